@@ -1,0 +1,95 @@
+//! `madvise` inside a pool.
+
+use crate::area::Area;
+use crate::pool::Pool;
+use crate::system::Outcome;
+use crate::{Backing, Errno, Span, System};
+
+const MADV_COLLAPSE: i32 = 25;
+
+/// What a piece of advice means for memory in huge pages.
+#[derive(Clone, Copy, PartialEq)]
+enum Meaning {
+    /// It chooses a page size, which is the layout's job.
+    PageSize,
+    /// The memory must read as zeros afterwards.
+    Discard,
+    /// The kernel is free to ignore it.
+    Hint,
+    /// It changes behaviour in a way that only the kernel can provide.
+    Binding,
+}
+
+fn meaning(advice: i32) -> Meaning {
+    match advice {
+        libc::MADV_HUGEPAGE | libc::MADV_NOHUGEPAGE | MADV_COLLAPSE => Meaning::PageSize,
+        libc::MADV_DONTNEED | libc::MADV_DONTNEED_LOCKED => Meaning::Discard,
+        libc::MADV_NORMAL
+        | libc::MADV_RANDOM
+        | libc::MADV_SEQUENTIAL
+        | libc::MADV_WILLNEED
+        | libc::MADV_FREE
+        | libc::MADV_COLD
+        | libc::MADV_PAGEOUT
+        | libc::MADV_MERGEABLE
+        | libc::MADV_UNMERGEABLE
+        | libc::MADV_POPULATE_READ
+        | libc::MADV_POPULATE_WRITE
+        | libc::MADV_DONTDUMP
+        | libc::MADV_DODUMP
+        // These two undo binding advice, which no open frame carries.
+        | libc::MADV_DOFORK
+        | libc::MADV_KEEPONFORK => Meaning::Hint,
+        _ => Meaning::Binding,
+    }
+}
+
+impl<S: System> Pool<S> {
+    /// Like the kernel, this advises every mapped part and then reports any hole.
+    pub fn advise(&mut self, mut span: Span, advice: i32) -> Outcome {
+        let meaning = meaning(advice);
+        if meaning == Meaning::Binding {
+            // An empty range tells whether the kernel knows the advice, before a page is split.
+            self.system.madvise(Span::at(span.start, 0), advice)?;
+        }
+        let mut outcome = Ok(());
+        while let Some((run, area)) = self.areas.next_piece(&mut span) {
+            match (area, meaning) {
+                (None, _) => outcome = Err(Errno(libc::ENOMEM)),
+                (Some(Area::Foreign), _) => self.system.madvise(run, advice)?,
+                (_, Meaning::PageSize) => {}
+                (Some(area), Meaning::Binding) => self.bind(run, area, advice)?,
+                _ => self.advise_anonymous(run, advice, meaning)?,
+            }
+        }
+        outcome
+    }
+
+    fn bind(&mut self, run: Span, area: Area, advice: i32) -> Outcome {
+        self.demote(run, Span::default())?;
+        self.system.madvise(run, advice)?;
+        // Opening a frame over a reservation would drop the advice.
+        self.areas.insert(run, Area::Data { prot: area.prot() });
+        Ok(())
+    }
+
+    fn advise_anonymous(&mut self, mut run: Span, advice: i32, meaning: Meaning) -> Outcome {
+        while let Some((piece, frames)) = self.open.next_piece(&mut run) {
+            match frames {
+                None => self.system.madvise(piece, advice)?,
+                Some(frames) if meaning == Meaning::Discard => self.discard(piece, frames)?,
+                Some(frames) => {
+                    let (whole, _) = piece.split_whole(frames.size);
+                    if !whole.is_empty() {
+                        let outcome = self.system.madvise(whole, advice);
+                        // hugetlb refuses most hints.
+                        if frames.backing == Backing::Thp {
+                            outcome?;
+                        }
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}

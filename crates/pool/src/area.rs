@@ -1,0 +1,59 @@
+//! What the program believes about a mapped range.
+
+use crate::system::READ_WRITE;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Area {
+    /// Private anonymous memory that may hold data.
+    Data { prot: i32 },
+    /// `PROT_NONE` memory that was never opened. In a huge page it may be accessible.
+    Reserved,
+    /// `PROT_NONE` memory that holds no data and must fault.
+    Guard,
+    /// A file, shared or stack mapping, which is left to the kernel.
+    Foreign,
+}
+
+impl Area {
+    /// WebAssembly runtimes reserve at least this much and rely on faults for bounds checks.
+    const GUARD_RESERVATION: u64 = 4 << 30;
+
+    pub const WRITABLE: Self = Self::Data { prot: READ_WRITE };
+
+    /// A new private anonymous mapping. One that `replaces` memory tightens its protection.
+    pub fn anonymous(prot: i32, len: u64, replaces: bool) -> Self {
+        match prot {
+            libc::PROT_NONE if replaces || len >= Self::GUARD_RESERVATION => Self::Guard,
+            libc::PROT_NONE => Self::Reserved,
+            _ => Self::Data { prot },
+        }
+    }
+
+    pub fn after_mprotect(self, prot: i32) -> Self {
+        match self {
+            Self::Foreign => self,
+            Self::Reserved | Self::Guard if prot == libc::PROT_NONE => Self::Guard,
+            _ => Self::Data { prot },
+        }
+    }
+
+    pub fn may_hold_data(self) -> bool {
+        matches!(self, Self::Data { .. } | Self::Foreign)
+    }
+
+    /// The protection that the program asked for.
+    pub fn prot(self) -> i32 {
+        match self {
+            Self::Data { prot } => prot,
+            _ => libc::PROT_NONE,
+        }
+    }
+
+    /// The protection that an area, or a free gap, should have inside a huge page.
+    pub fn prot_in_frame(area: Option<Self>) -> i32 {
+        match area {
+            None | Some(Self::Reserved) => READ_WRITE,
+            Some(area) => area.prot(),
+        }
+    }
+}

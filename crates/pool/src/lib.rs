@@ -1,0 +1,26 @@
+//! Places a program's memory in pools at fixed addresses and backs it with a mosaic of page sizes.
+//!
+//! The [`Engine`] stands in for the kernel's mapping calls. It runs inside the program, below
+//! malloc, so it needs no `std` and reaches the kernel only through a [`System`].
+//! `docs/running.md` describes the behaviour that a program sees.
+
+#![cfg_attr(not(test), no_std)]
+
+extern crate alloc;
+
+mod advice;
+mod area;
+mod engine;
+mod frames;
+mod plan;
+mod pool;
+mod range_map;
+mod remap;
+mod span;
+mod system;
+
+pub use engine::Engine;
+pub use plan::{Backing, Plan, PoolKind, Window};
+pub use pool::Incidents;
+pub use span::{PAGE, PageSize, Span};
+pub use system::{Errno, MapCall, RemapCall, System};

@@ -1,0 +1,77 @@
+//! What the engine asks of the kernel.
+
+use crate::Span;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Errno(pub i32);
+
+pub(crate) type Outcome<T = ()> = Result<T, Errno>;
+
+pub(crate) const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
+pub(crate) const PRIVATE_ANONYMOUS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+
+/// The arguments of `mmap`.
+#[derive(Clone, Copy, Debug)]
+pub struct MapCall {
+    pub address: u64,
+    pub len: u64,
+    pub prot: i32,
+    pub flags: i32,
+    pub fd: i32,
+    pub offset: u64,
+}
+
+impl MapCall {
+    /// Private anonymous memory wherever the kernel likes.
+    pub fn anonymous(len: u64, prot: i32) -> Self {
+        Self { address: 0, len, prot, flags: PRIVATE_ANONYMOUS, fd: -1, offset: 0 }
+    }
+
+    pub(crate) fn fixed_at(self, address: u64) -> Self {
+        Self { address, ..self.with_flags(libc::MAP_FIXED) }
+    }
+
+    pub(crate) fn over(span: Span, prot: i32) -> Self {
+        Self::anonymous(span.len(), prot).fixed_at(span.start)
+    }
+
+    pub(crate) fn with_flags(self, flags: i32) -> Self {
+        Self { flags: self.flags | flags, ..self }
+    }
+}
+
+/// The arguments of `mremap`.
+#[derive(Clone, Copy, Debug)]
+pub struct RemapCall {
+    pub address: u64,
+    pub old_len: u64,
+    pub new_len: u64,
+    pub flags: i32,
+    pub new_address: u64,
+}
+
+impl RemapCall {
+    pub(crate) fn moving(from: Span, to: Span) -> Self {
+        Self {
+            address: from.start,
+            old_len: from.len(),
+            new_len: to.len(),
+            flags: libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED,
+            new_address: to.start,
+        }
+    }
+}
+
+/// The kernel, and the memory of the process that the engine serves.
+pub trait System {
+    fn mmap(&self, call: MapCall) -> Outcome<u64>;
+    fn mremap(&self, call: RemapCall) -> Outcome<u64>;
+    fn munmap(&self, span: Span) -> Outcome;
+    fn mprotect(&self, span: Span, prot: i32) -> Outcome;
+    fn madvise(&self, span: Span, advice: i32) -> Outcome;
+    /// Fills writable memory with zeros.
+    fn zero(&self, span: Span);
+    /// Copies readable memory over writable zeros, leaving pages of zeros untouched.
+    fn copy(&self, from: Span, to: u64);
+    fn is_single_threaded(&self) -> bool;
+}

@@ -1,0 +1,28 @@
+//! The file that all processes of a run append their records to.
+//!
+//! It takes no lock, because the child of a raw `clone` may write to it.
+
+use alloc::ffi::CString;
+use alloc::string::String;
+use core::ffi::{CStr, c_char};
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::Relaxed;
+
+use crate::file::File;
+
+static PATH: AtomicPtr<c_char> = AtomicPtr::new(c"".as_ptr().cast_mut());
+
+pub fn start_beside(plan_path: &CStr) {
+    let path = CString::new([plan_path.to_bytes(), b".log"].concat()).expect("a path holds no NUL");
+    PATH.store(path.into_raw(), Relaxed);
+}
+
+/// Takes the line by value so that it is freed here: a vfork child would leak it into its parent.
+pub fn append(line: String) {
+    // SAFETY: the pointer is a literal or a string that is never freed.
+    let path = unsafe { CStr::from_ptr(PATH.load(Relaxed)) };
+    // Kept closed in between, because programs close and reuse descriptors that they did not open.
+    if let Some(log) = File::open(path, libc::O_WRONLY | libc::O_APPEND) {
+        log.write(line.as_bytes());
+    }
+}

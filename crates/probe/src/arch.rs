@@ -1,0 +1,21 @@
+//! Everything that depends on the instruction set.
+
+/// Runs a chain of dependent one-cycle additions and returns the cycles that it took.
+pub fn spin(rounds: u64) -> u64 {
+    // SAFETY: the loop changes only the registers that it declares.
+    unsafe {
+        std::arch::asm!(
+            "2:",
+            // A register added to itself: recent cores fold additions of constants away.
+            ".rept 32",
+            "add {sum}, {sum}",
+            ".endr",
+            "dec {rounds}",
+            "jnz 2b",
+            sum = inout(reg) 1u64 => _,
+            rounds = inout(reg) rounds => _,
+            options(nomem, nostack),
+        );
+    }
+    32 * rounds
+}

@@ -1,0 +1,63 @@
+//! GUPS: updates of random words in one large table, the classic worst case for a TLB.
+
+use serde_json::{Value, json};
+
+use crate::parse_size;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Bytes in the table
+    #[arg(long, default_value = "512M", value_parser = parse_size)]
+    size: u64,
+    /// Number of updates; K, M and G are binary here too
+    #[arg(long, default_value = "32M", value_parser = parse_size)]
+    updates: u64,
+    /// Seed of the random numbers
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+}
+
+pub fn run(options: &Options) -> Result<Value, String> {
+    let words = options.size / 8;
+    if words == 0 {
+        return Err("the table needs a --size of at least 8 bytes".into());
+    }
+    let mut table = Vec::new();
+    table.try_reserve_exact(words as usize).map_err(|_| {
+        format!("cannot allocate a table of {} bytes; choose a smaller --size", options.size)
+    })?;
+    table.extend(0..words);
+
+    let mut expected_sum = (u128::from(words) * u128::from(words - 1) / 2) as u64;
+    let mut state = options.seed;
+    for _ in 0..options.updates {
+        let random = split_mix(&mut state);
+        let word = &mut table[((u128::from(random) * u128::from(words)) >> 64) as usize];
+        *word = word.wrapping_add(random);
+        expected_sum = expected_sum.wrapping_add(random);
+    }
+
+    // The plain sum proves that no update was lost; the sum of sums also depends on where each went.
+    let (sum, checksum) = table
+        .iter()
+        .fold((0u64, 0u64), |(sum, sums), word| (sum.wrapping_add(*word), sums.wrapping_add(sum)));
+    if sum != expected_sum {
+        return Err(
+            "the table does not hold the updates that were made: memory was corrupted".into()
+        );
+    }
+    Ok(json!({
+        "workload": "gups",
+        "table_bytes": words * 8,
+        "updates": options.updates,
+        "checksum": format!("{checksum:016x}"),
+    }))
+}
+
+/// SplitMix64, spelled out so that a seed gives the same accesses in every release.
+fn split_mix(state: &mut u64) -> u64 {
+    *state = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
+    let mixed = (*state ^ (*state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    mixed ^ (mixed >> 31)
+}
