@@ -1,0 +1,12 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+
+#ifndef PAGELAB_INSTRUMENT_H
+#define PAGELAB_INSTRUMENT_H
+
+#include "pub_tool_basics.h"
+#include "pub_tool_tooliface.h"
+
+/* Returns `in` with code added that appends its accesses to the raw words. */
+IRSB *instrument_superblock(IRSB *in);
+
+#endif

@@ -1,0 +1,123 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+
+/* pagelab's tracer: a Valgrind tool that reports accesses, instructions and mapping calls. */
+
+#include "instrument.h"
+#include "stream.h"
+
+#include "pub_tool_libcbase.h"
+#include "pub_tool_libcprint.h"
+#include "pub_tool_libcproc.h"
+#include "pub_tool_machine.h"
+#include "pub_tool_options.h"
+#include "pub_tool_threadstate.h"
+#include "pub_tool_vkiscnums.h"
+
+static const HChar *socket_path = "";
+static ThreadId running_thread = VG_INVALID_THREADID;
+
+static Bool process_option(const HChar *arg)
+{
+    if VG_STR_CLO (arg, "--socket", socket_path) {
+    } else if VG_XACT_CLO (arg, "--detail=pages", granule_bits, PAGE_BITS) {
+    } else if VG_XACT_CLO (arg, "--detail=lines", granule_bits, LINE_BITS) {
+    } else {
+        return False;
+    }
+    return True;
+}
+
+static void print_usage(void)
+{
+    VG_(printf)("    --socket=PATH          the Unix socket to send the stream to\n"
+                "    --detail=pages|lines   report pages or cache lines [pages]\n");
+}
+
+static void print_debug_usage(void)
+{
+    VG_(printf)("    (none)\n");
+}
+
+static void start_stream(void)
+{
+    running_thread = VG_INVALID_THREADID;
+    stream_open(socket_path);
+}
+
+static void in_forked_child(ThreadId thread)
+{
+    start_stream();
+}
+
+static void thread_runs(ThreadId thread, ULong blocks_done)
+{
+    if (thread == running_thread)
+        return;
+    running_thread = thread;
+    Addr stack_end = VG_(thread_get_stack_max)(thread) + 1;
+    stream_notice(NOTICE_THREAD, thread, stack_end - VG_(thread_get_stack_size)(thread), stack_end, 0);
+}
+
+static void before_syscall(ThreadId thread, UInt number, UWord *args, UInt count)
+{
+    /* A successful exec never reaches `finish`. */
+    if (number == __NR_execve || number == __NR_execveat)
+        stream_end();
+}
+
+static void after_syscall(ThreadId thread, UInt number, UWord *args, UInt count, SysRes result)
+{
+    if (sr_isError(result))
+        return;
+    switch (number) {
+    case __NR_mmap:
+        stream_notice(NOTICE_MAP, sr_Res(result), args[1], args[2], args[3]);
+        break;
+    case __NR_munmap:
+        stream_notice(NOTICE_UNMAP, args[0], args[1], 0, 0);
+        break;
+    case __NR_mremap:
+        stream_notice(NOTICE_REMAP, args[0], args[1], sr_Res(result), args[2]);
+        break;
+    case __NR_mprotect:
+        stream_notice(NOTICE_PROTECT, args[0], args[1], args[2], 0);
+        break;
+    case __NR_madvise:
+        stream_notice(NOTICE_ADVISE, args[0], args[1], args[2], 0);
+        break;
+    case __NR_brk:
+        stream_notice(NOTICE_BREAK, sr_Res(result), 0, 0, 0);
+        break;
+    default:
+        break;
+    }
+}
+
+static IRSB *instrument(VgCallbackClosure *closure, IRSB *in, const VexGuestLayout *layout,
+                        const VexGuestExtents *extents, const VexArchInfo *host,
+                        IRType guest_word, IRType host_word)
+{
+    return instrument_superblock(in);
+}
+
+static void finish(Int exit_status)
+{
+    stream_end();
+}
+
+static void describe_tool(void)
+{
+    VG_(details_name)("pagelab");
+    VG_(details_version)(NULL);
+    VG_(details_description)("a tracer of pages and mapping calls");
+    VG_(details_copyright_author)("Copyright the pagelab authors, GNU GPL version 2 or later.");
+    VG_(details_bug_reports_to)("the pagelab project");
+    VG_(details_avg_translation_sizeB)(400);
+    VG_(basic_tool_funcs)(start_stream, instrument, finish);
+    VG_(needs_command_line_options)(process_option, print_usage, print_debug_usage);
+    VG_(needs_syscall_wrapper)(before_syscall, after_syscall);
+    VG_(track_start_client_code)(thread_runs);
+    VG_(atfork)(NULL, NULL, in_forked_child);
+}
+
+VG_DETERMINE_INTERFACE_VERSION(describe_tool)
