@@ -1,0 +1,55 @@
+# `make demo` and `make test` do all their own set-up.
+
+# The system's Python comes first: other users can run it, which is not so for one in a home directory.
+PYTHON ?= $(shell for python in /usr/bin/python3 python3 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+export PYTHON
+export PATH := $(PATH):$(HOME)/.cargo/bin
+
+BIN := .venv/bin
+NATIVE_SOURCES := Cargo.toml Cargo.lock $(shell find crates -name '*.rs' -o -name Cargo.toml)
+
+.PHONY: setup tools demo test lint format bench clean
+
+setup: .venv/installed
+
+tools:
+	@test "$$(uname -sm)" = "Linux x86_64" || { echo "pagelab supports x86-64 Linux only." >&2; exit 1; }
+	@test -n "$(PYTHON)" || { echo "pagelab needs Python 3.11 or later; name one with PYTHON=..." >&2; exit 1; }
+	@scripts/install-packages build
+	@scripts/install-rust
+
+.venv/installed: pyproject.toml constraints.txt $(NATIVE_SOURCES) | tools
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@echo "Installing Python packages and building the native parts; the first time takes a few minutes."
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: setup
+	$(BIN)/pagelab study -o demo --restart --repeats 5 -- $(BIN)/pagelab-workload gups
+
+test: setup
+	@scripts/install-packages test
+	cargo test --workspace --locked --quiet
+	$(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked --quiet -- -D warnings
+	$(CC) -fsyntax-only -Wall -Wextra -Werror -Wno-unused-parameter -DVGA_amd64 -DVGO_linux \
+		-DVGP_amd64_linux -isystem "$$(pkg-config --variable=includedir valgrind)" tracer/*.c
+	$(CC) -fsyntax-only -Wall -Wextra -Werror tests/programs/*.c
+
+format: setup
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format .
+	cargo fmt --all
+
+bench: setup
+	$(BIN)/python benchmarks/simulator.py
+
+clean:
+	rm -rf .venv build target python/*.egg-info python/pagelab/*.so

@@ -1,0 +1,82 @@
+"""A lab for virtual-memory performance on Linux.
+
+The names in `__all__` are the public interface; the submodules are not.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pagelab.errors import PagelabError
+    from pagelab.host.cpu import Cpu, load_cpu
+    from pagelab.layouts.formats import build_layout, read_layout, write_layout
+    from pagelab.layouts.layout import Layout, Window
+    from pagelab.measure.run import RunResult
+    from pagelab.models.fitted import Fit
+    from pagelab.runner.summary import Study
+    from pagelab.sim.recording import TraceInfo
+    from pagelab.sim.simulator import Simulation
+    from pagelab.workflows.modelling import fit, load_fit, predict
+    from pagelab.workflows.reporting import build_report
+    from pagelab.workflows.running import run
+    from pagelab.workflows.simulation import simulate, simulate_command, trace
+    from pagelab.workflows.studying import Progress, study
+    from pagelab.workflows.workloads import workload_command
+
+__all__ = [
+    "Cpu",
+    "Fit",
+    "Layout",
+    "PagelabError",
+    "Progress",
+    "RunResult",
+    "Simulation",
+    "Study",
+    "TraceInfo",
+    "Window",
+    "build_layout",
+    "build_report",
+    "fit",
+    "load_cpu",
+    "load_fit",
+    "predict",
+    "read_layout",
+    "run",
+    "simulate",
+    "simulate_command",
+    "study",
+    "trace",
+    "workload_command",
+    "write_layout",
+]
+
+# Loaded on first use, so that `pagelab run` does not wait for pandas and scikit-learn.
+_HOMES = {
+    "errors": ["PagelabError"],
+    "host.cpu": ["Cpu", "load_cpu"],
+    "layouts.formats": ["build_layout", "read_layout", "write_layout"],
+    "layouts.layout": ["Layout", "Window"],
+    "measure.run": ["RunResult"],
+    "models.fitted": ["Fit"],
+    "runner.summary": ["Study"],
+    "sim.recording": ["TraceInfo"],
+    "sim.simulator": ["Simulation"],
+    "workflows.modelling": ["fit", "load_fit", "predict"],
+    "workflows.reporting": ["build_report"],
+    "workflows.running": ["run"],
+    "workflows.simulation": ["simulate", "simulate_command", "trace"],
+    "workflows.studying": ["Progress", "study"],
+    "workflows.workloads": ["workload_command"],
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"pagelab.{home}"), name)
+        raise AttributeError(f"module 'pagelab' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,69 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import pagelab
+from pagelab.cli import options
+from pagelab.cli.output import emit, format_table, require_writable
+from pagelab.units import optional
+
+if TYPE_CHECKING:
+    from pagelab import Fit
+
+
+def fit(
+    samples: Annotated[Path, Argument(metavar="TABLE|DIR", show_default=False)],
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="MODEL", help="Save the models for `predict`."),
+    ] = None,
+    clock: Annotated[
+        float | None,
+        Option(metavar="HZ", help="The measured clock rate, if runtimes are in seconds."),
+    ] = None,
+    whole_runtime: Annotated[
+        bool,
+        Option("--whole-runtime", help="Let H, M and C explain system time too, as published."),
+    ] = False,
+    json: options.Json = None,
+) -> None:
+    """Fit and validate every runtime model on a samples table or a study."""
+    require_writable(output)
+    require_writable(json)
+    result = pagelab.fit(samples, clock_hz=clock, whole_runtime=whole_runtime)
+    if output:
+        result.save(output)
+    emit(result.to_dict(), json, describe_fit(result))
+
+
+def describe_fit(result: "Fit") -> str:
+    rows = [
+        [
+            f"{name} (default)" if name == result.default else name,
+            *(
+                optional(error, ".2%")
+                for error in (it.max_error, it.geomean_error, it.cv_max_error)
+            ),
+        ]
+        for name, it in result.models.items()
+    ]
+    shares = ", ".join(
+        f"{name} {optional(value, '.3f')}" for name, value in result.r_squared.items()
+    )
+    noise = "Noise is unknown: no layout has repeats."
+    if result.noise:
+        noise = (
+            f"Repeats vary by {result.noise.between_repeats:.1%}, which alone gives a maximal "
+            f"error of about {result.noise.max_error:.1%}."
+        )
+    lines = [
+        f"Errors of predicted runtimes on {len(result.points)} layouts "
+        f"(counts: {result.counts_source or 'source not stated'}):",
+        format_table(["model", "maximal", "geometric mean", "maximal, held out"], rows),
+        noise,
+        f"R² with runtime: {shares}.",
+        *(f"{name} is not fitted: {reason}." for name, reason in result.skipped.items()),
+        *result.notes,
+    ]
+    return "\n".join(lines)

@@ -1,0 +1,34 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+Program = Annotated[list[str], Argument(metavar="-- PROGRAM [ARGS]...", show_default=False)]
+Json = Annotated[
+    Path | None,
+    Option("--json", metavar="FILE", help="Write the result as JSON; - is standard output."),
+]
+Backing = Annotated[
+    Literal["auto", "thp", "hugetlb"],
+    Option(case_sensitive=False, help="Where huge pages come from; auto prefers THP."),
+]
+Huge = Annotated[
+    list[str] | None,
+    Option(
+        metavar="SPEC",
+        help="Huge pages: all, none, all:1G, brk:0-64M or mmap:1G-2G:1G. Later ones win.",
+    ),
+]
+CpuName = Annotated[
+    str, Option("--cpu", metavar="NAME|FILE", help="The CPU to simulate: a preset or a TOML file.")
+]
+Detail = Annotated[
+    Literal["pages", "lines"],
+    Option(help="What the trace resolves; lines give exact caches, at several times the cost."),
+]
+NoPools = Annotated[
+    bool,
+    Option("--no-pools", help="Leave memory where Valgrind puts it; layouts then do not apply."),
+]

@@ -1,0 +1,68 @@
+"""Printing: results to standard output, and our own messages to standard error."""
+
+import json
+import logging
+import os
+import resource
+import signal
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from pagelab.errors import PagelabError, file_errors
+from pagelab.files import write_text
+
+
+def say(message: str) -> None:
+    print(f"pagelab: {message}", file=sys.stderr)
+
+
+def warn(message: str) -> None:
+    say(f"warning: {message}")
+
+
+class MessageHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        (warn if record.levelno >= logging.WARNING else say)(record.getMessage())
+
+
+def format_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Plain columns that never wrap or cut a number: the first flush left, the rest right."""
+    lines = [header, *rows]
+    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
+    return "\n".join(
+        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in lines
+    )
+
+
+def require_writable(path: Path | None) -> None:
+    """Fails before the work is done, where it would otherwise fail after."""
+    if path is None or str(path) == "-":
+        return
+    if path.is_dir() or not path.parent.is_dir():
+        problem = "it is a directory" if path.is_dir() else f"{path.parent} is not a directory"
+        raise PagelabError(f"cannot write {path}: {problem}")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise PagelabError(f"cannot write {path}: permission denied")
+
+
+def emit(result: Mapping[str, object], json_path: Path | None, text: str | None = None) -> None:
+    """Prints `text` unless the JSON takes standard output."""
+    document = json.dumps(result, indent=2, allow_nan=False)
+    if json_path is not None and str(json_path) != "-":
+        write_text(json_path, document + "\n")
+    if shown := document if str(json_path) == "-" else text:
+        # Not through sys.stdout, whose buffer would fail again at exit.
+        with file_errors("write", "standard output"), open(1, "wb", closefd=False) as stdout:
+            stdout.write(f"{shown}\n".encode(errors="backslashreplace"))
+
+
+def exit_like(status: int) -> NoReturn:
+    """Ends as the program did: with its status, or by its signal."""
+    if status < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Our core must not replace the program's.
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    sys.exit(status if status >= 0 else 128 - status)

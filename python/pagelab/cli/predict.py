@@ -1,0 +1,44 @@
+import math
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import pagelab
+from pagelab.cli import options
+from pagelab.cli.output import emit, format_table, require_writable
+from pagelab.units import optional
+
+
+def predict(
+    model: Annotated[Path, Argument(help="A file from `fit -o`, or a study's directory.")],
+    table: Annotated[Path, Argument(help="Rows of l2_hits, walks, walk_cycles and faults.")],
+    name: Annotated[
+        str | None, Option("--model", metavar="NAME", help="Other than the default.")
+    ] = None,
+    json: options.Json = None,
+) -> None:
+    """Predict the runtime for each row of a table."""
+    require_writable(json)
+    fitted = pagelab.load_fit(model)
+    frame = pagelab.predict(fitted, table, name=name)
+    predictions = [
+        {key: None if math.isnan(value) else value for key, value in row.items()}
+        for row in frame.to_dict(orient="records")
+    ]
+    rows = [
+        [
+            str(line),
+            *(optional(row[key], ".6g") for key in ("runtime", "low", "high")),
+            "yes" if row["extrapolated"] else "no",
+        ]
+        for line, row in zip(frame.index, predictions, strict=True)
+    ]
+    name = name or fitted.default
+    text = (
+        f"Predicted by {name}, in {fitted.runtime_unit}. The 95% intervals do not hold for "
+        "extrapolated rows.\n"
+        + format_table(["line", "runtime", "low", "high", "extrapolated"], rows)
+    )
+    about = {"source": "predicted", "model": name, "runtime_unit": fitted.runtime_unit}
+    emit(about | {"predictions": predictions}, json, text)

@@ -1,0 +1,30 @@
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument
+
+import pagelab
+from pagelab.cli import options
+from pagelab.cli.fit import describe_fit
+from pagelab.cli.output import emit, require_writable, warn
+
+if TYPE_CHECKING:
+    from pagelab import Study
+
+
+def report(
+    directory: Annotated[Path, Argument(metavar="DIR", show_default=False)],
+    json: options.Json = None,
+) -> None:
+    """Rebuild a study's report from the runs that it has recorded."""
+    require_writable(json)
+    show_study(pagelab.build_report(directory), directory, json)
+
+
+def show_study(study: "Study", directory: Path, json: Path | None) -> None:
+    for warning in study.warnings:
+        warn(warning)
+    parts = [describe_fit(study.fit)] if study.fit else []
+    parts += [study.verdict.sentence, f"Report: {shlex.quote(str(directory / 'report.html'))}"]
+    emit(study.to_dict(), json, "\n\n".join(parts))

@@ -1,0 +1,58 @@
+"""Writing files so that a crash or a full disk leaves the old contents."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pagelab.errors import disk_full, file_errors
+from pagelab.units import KIB
+
+StrPath = str | os.PathLike[str]
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write, which takes the place of `path` if the block succeeds."""
+    if path.exists() and not path.is_file():
+        # Renaming would destroy a device or a pipe.
+        with file_errors("write", path):
+            yield path
+        return
+    target = path.resolve()
+    partial = target.with_name(f".{target.name}.partial")
+    with file_errors("write", path):
+        try:
+            yield partial
+            partial.replace(target)
+        finally:
+            if partial.exists():
+                partial.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+@contextmanager
+def scratch_directory() -> Iterator[Path]:
+    """A temporary directory whose path is fit for LD_PRELOAD and for a Unix socket."""
+    with file_errors("write", os.environ.get("TMPDIR", "/tmp")):
+        parent = tempfile.gettempdir()
+        if not re.fullmatch(r"[\w./-]{1,60}", parent, re.ASCII):
+            parent = "/tmp"
+        directory = Path(tempfile.mkdtemp(prefix="pagelab-", dir=parent))
+    try:
+        yield directory
+    finally:
+        shutil.rmtree(directory, ignore_errors=True)
+
+
+def require_space(directory: Path) -> None:
+    """Raises if the disk is full, which would explain a failure better than its own message."""
+    if shutil.disk_usage(directory).free < 64 * KIB:
+        raise disk_full(directory)

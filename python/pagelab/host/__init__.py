@@ -1,0 +1,1 @@
+"""The machine: CPU presets, huge pages, and what identifies it."""

@@ -1,0 +1,1 @@
+"""Layouts: which parts of the pools sit on which page size."""

@@ -1,0 +1,182 @@
+"""What the processes of a run saw of their own memory; `crates/preload/src/record.rs` writes it."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pagelab.layouts.layout import ANONYMOUS_POOLS, POOLS, Layout, Pool
+from pagelab.measure.backing import Backing
+from pagelab.measure.placement import LARGE_MAPPING, Span
+from pagelab.measure.plan import Plan
+from pagelab.units import describe_size
+
+#: A run with less of its touched window memory on huge pages did not run its layout.
+REQUIRED_HUGE_SHARE = 0.95
+
+
+@dataclass(frozen=True)
+class WindowProof:
+    pool: Pool
+    start: int
+    end: int
+    page_size: int
+    backing: Backing
+    touched_bytes: int
+    #: The share of the touched bytes that was on huge pages; None if nothing was touched.
+    huge_share: float | None
+
+
+@dataclass(frozen=True)
+class Proof:
+    """What the kernel really backed, summed over the processes of a run. All of it is measured."""
+
+    #: How the kernel was asked; None if no process was looked at.
+    method: str | None
+    anonymous_bytes: int
+    #: The share of anonymous memory that was inside the pools.
+    pool_share: float | None
+    #: The share of touched window memory that was on huge pages.
+    huge_share: float | None
+    windows: list[WindowProof]
+    #: Pool memory on huge pages where the layout has 4K pages.
+    stray_huge_bytes: int
+    #: Bytes that did not fit, for each pool that was full.
+    overflow_bytes: dict[Pool, int]
+    #: Programs that loaded the pools, and those that were started but did not load them.
+    placed_programs: int
+    unplaced_programs: int
+    hugetlb_shortages: int
+    unenforced_protections: int
+    refused_calls: int
+    #: Times that freed or reserved memory stayed accessible inside a huge page.
+    left_accessible: int
+
+    @property
+    def miss(self) -> str | None:
+        """Why the run cannot count as a run of its layout."""
+        if not self.placed_programs:
+            return "the program did not load the pools (it is statically linked or set-user-ID)"
+        if self.method is None:
+            return "the program ended before its memory could be looked at"
+        if self.overflow_bytes:
+            pool, size = next(iter(self.overflow_bytes.items()))
+            return (
+                f"the {pool} pool was full and {describe_size(size)} did not fit; "
+                "enlarge it, or remove its size from the layout"
+            )
+        if self.huge_share is not None and self.huge_share < REQUIRED_HUGE_SHARE:
+            cause = (
+                "hugetlb ran out of pages; reserve more"
+                if self.hugetlb_shortages
+                else "free memory may be fragmented, or the program splits its huge pages"
+            )
+            return f"only {self.huge_share:.1%} of touched window memory was on huge pages: {cause}"
+        if self.stray_huge_bytes > (1 - REQUIRED_HUGE_SHARE) * self.anonymous_bytes:
+            return f"{describe_size(self.stray_huge_bytes)} outside the windows was on huge pages"
+        return None
+
+    @property
+    def caveats(self) -> list[str]:
+        """What else made the run differ from what was asked."""
+        messages = {
+            "programs that it started ran outside the pools (statically linked, set-user-ID, "
+            "or started with a cleared environment)": self.unplaced_programs,
+            "protections that were finer than a hugetlb page and were not enforced "
+            "(THP enforces them)": self.unenforced_protections,
+            "mapping calls that failed because they would have split a hugetlb page "
+            "(THP allows them)": self.refused_calls,
+        }
+        return [f"{text}: {count}" for text, count in messages.items() if count]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    proof: Proof
+    #: Where the large mappings and the heaps lay.
+    placement: list[Span]
+    #: What looking cost, in seconds on the clock and on a CPU.
+    looking_time: float
+    looking_cpu_time: float
+
+
+def read_evidence(plan: Plan) -> Evidence:
+    records, unplaced = _latest_records(plan.log)
+
+    def total(name: str) -> int:
+        return sum(record[name] for record in records)
+
+    def incidents(column: int, pools: tuple[Pool, ...] = POOLS) -> int:
+        tables = [record["pools"] for record in records if record["pools"]]
+        return sum(table[POOLS.index(pool)][column] for table in tables for pool in pools)
+
+    windows = _window_proofs(records, plan)
+    touched = sum(window.touched_bytes for window in windows)
+    huge = sum(window.touched_bytes * (window.huge_share or 0) for window in windows)
+    anonymous = total("anonymous_bytes")
+    proof = Proof(
+        method=next((record["method"] for record in records if record["method"]), None),
+        anonymous_bytes=anonymous,
+        pool_share=total("pooled_bytes") / anonymous if anonymous else None,
+        huge_share=huge / touched if touched else None,
+        windows=windows,
+        stray_huge_bytes=total("stray_huge_bytes"),
+        overflow_bytes={pool: size for pool in POOLS if (size := incidents(1, (pool,)))},
+        placed_programs=sum(not record["forked"] for record in records),
+        unplaced_programs=unplaced,
+        hugetlb_shortages=incidents(2),
+        unenforced_protections=incidents(3),
+        refused_calls=incidents(4),
+        left_accessible=incidents(5),
+    )
+    placement = sorted(span for record in records for span in _placement(record, plan.layout))
+    return Evidence(proof, placement, total("looking_ns") / 1e9, total("looking_cpu_ns") / 1e9)
+
+
+def _latest_records(log: Path) -> tuple[list[dict[str, Any]], int]:
+    """The last record of each address space, and how many execs no start followed."""
+    latest: dict[tuple[int, int], dict[str, Any]] = {}
+    in_exec: set[int] = set()
+    for line in log.read_bytes().splitlines():
+        try:
+            record = json.loads(line)
+        except ValueError:
+            continue  # Cut short by a kill or a full disk.
+        if record["stage"] == "Exec":
+            in_exec.add(record["pid"])
+            continue
+        in_exec.discard(record["pid"])
+        if record["stage"] != "ExecFailed":
+            latest[record["pid"], record["born_ns"]] = record
+    return list(latest.values()), len(in_exec)
+
+
+def _window_proofs(records: list[dict[str, Any]], plan: Plan) -> list[WindowProof]:
+    touched: dict[int, int] = defaultdict(int)
+    huge: dict[int, float] = defaultdict(float)
+    for record in records:
+        for index, peak, resident_in_looks, huge_in_looks in record["windows"]:
+            touched[index] += peak
+            huge[index] += peak * huge_in_looks / resident_in_looks
+    return [
+        WindowProof(
+            window.pool,
+            window.start,
+            window.end,
+            window.page_size,
+            backing,
+            touched[index],
+            huge[index] / touched[index] if touched[index] else None,
+        )
+        for index, (window, backing) in enumerate(plan.windows)
+    ]
+
+
+def _placement(record: dict[str, Any], layout: Layout) -> list[Span]:
+    spans = [(start, end) for start, end in record["large_mappings"]]
+    # A pool's extent stands for the small allocations in it. A forked child's is its parent's.
+    if not record["forked"]:
+        for pool, (extent, *_) in zip(ANONYMOUS_POOLS, record["pools"], strict=False):
+            spans.append((layout.pool_base(pool), layout.pool_base(pool) + extent))
+    return [(start, end) for start, end in spans if end - start >= LARGE_MAPPING]

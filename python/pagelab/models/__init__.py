@@ -1,0 +1,1 @@
+"""Runtime models: one file a family, and their validation."""

@@ -1,0 +1,69 @@
+"""Mosmodel: a cubic in H, M and C, of which the Lasso keeps at most five terms."""
+
+import warnings
+from collections import Counter
+from itertools import combinations_with_replacement
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import lars_path
+
+from pagelab.models.formula import Family, Floats, Formula, Term, monomial
+from pagelab.models.samples import Samples
+
+MOST_TERMS = 5
+_FOLDS = 5
+
+
+def _fit(samples: Samples) -> Formula:
+    target = samples.points["target"].to_numpy()
+    inputs = samples.varying_inputs()
+    if not inputs or np.ptp(target) == 0:
+        return Formula(intercept=target.mean())
+    powers = [
+        dict(Counter(factors))
+        for degree in (1, 2, 3)
+        for factors in combinations_with_replacement(inputs, degree)
+    ]
+    raw = np.column_stack([monomial(samples.points, each) for each in powers])
+    # The path ends at an absolute penalty, so the units of the table must not matter.
+    spread = np.where(raw.std(axis=0) > 0, raw.std(axis=0), 1.0)
+    features, standard = raw / spread, target / target.std()
+
+    penalties, path = _lasso_path(features, standard)
+    sparse = np.flatnonzero(np.count_nonzero(path, axis=0) <= min(MOST_TERMS, len(target) - 1))
+    best = sparse[np.argmin(_held_out_errors(features, standard, penalties[sparse]))]
+    coefficients = path[:, best] * target.std() / spread
+    terms = [
+        Term(coefficient=coefficient, powers=each)
+        for coefficient, each in zip(coefficients, powers, strict=True)
+        if coefficient
+    ]
+    return Formula(intercept=target.mean() - raw.mean(axis=0) @ coefficients, terms=terms)
+
+
+def _lasso_path(features: Floats, target: Floats) -> tuple[Floats, Floats]:
+    """The penalties at which a term comes or goes, falling, and the coefficients at each."""
+    with warnings.catch_warnings():
+        # H, M and C are often collinear; the path then drops one, which is what we want.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        centred = features - features.mean(axis=0)
+        penalties, _, path = lars_path(centred, target - target.mean(), method="lasso")
+    # A term that has just left can be a rounding error away from zero.
+    return penalties, np.where(np.abs(path) < 1e-12, 0.0, path)
+
+
+def _held_out_errors(features: Floats, target: Floats, penalties: Floats) -> Floats:
+    """The squared error of each penalty, in folds that each span the range of the last feature."""
+    folds = np.argsort(np.argsort(features[:, -1], kind="stable")) % _FOLDS
+    errors = np.zeros(len(penalties))
+    for fold in np.unique(folds):
+        held, kept = folds == fold, folds != fold
+        knots, path = _lasso_path(features[kept], target[kept])
+        coefficients = np.array([np.interp(-penalties, -knots, row) for row in path])
+        predicted = (features[held] - features[kept].mean(axis=0)) @ coefficients
+        errors += ((predicted + target[kept].mean() - target[held, None]) ** 2).sum(axis=0)
+    return errors
+
+
+FAMILIES = [Family("mosmodel", _fit, least_layouts=3)]

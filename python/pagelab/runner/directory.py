@@ -1,0 +1,119 @@
+"""A study's directory. The journal is the record of its runs; the tables derive from it."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from pagelab.errors import PagelabError, file_errors
+from pagelab.runner.records import RunRecord
+from pagelab.stored import first_problem
+from pagelab.units import KIB
+
+
+class StudyDirectory:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.study_file = path / "study.json"
+        self.journal = path / "journal.jsonl"
+        self.trace = path / "program.trace"
+        self.simulation = path / "simulation.json"
+        self.layouts = path / "layouts"
+        self.output = path / "output"
+        self.runs_table = path / "runs.csv"
+        self.native_table = path / "native.csv"
+        self.model = path / "model.json"
+        self.summary = path / "summary.json"
+        self.report = path / "report.html"
+        self._marker = path / ".pagelab-study"
+        self._ballast = path / ".ballast"
+
+    def _contents(self) -> list[Path]:
+        # The study file goes last, so that an interrupted clearing can be repeated.
+        results = [self.report, self.summary, self.model, self.runs_table, self.native_table]
+        sources = [self.simulation, self.trace, self.layouts, self.output, self.journal]
+        return [*results, *sources, self.study_file]
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Creates the directory if need be, and keeps other studies out of it."""
+        if not self._marker.exists() and not self.study_file.exists():
+            for path in filter(Path.exists, self._contents()):
+                raise PagelabError(
+                    f"{path} exists and is not part of a study; choose another directory with -o"
+                )
+        with file_errors("write", self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            marker = self._marker.open("a")
+        with marker:
+            try:
+                fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise PagelabError(
+                    f"another pagelab is working in {self.path}; wait for it or choose another -o"
+                ) from None
+            try:
+                yield
+            finally:
+                self._ballast.unlink(missing_ok=True)
+
+    def clear(self) -> None:
+        with file_errors("write", self.path):
+            for path in self._contents():
+                if path.is_dir() and not path.is_symlink():
+                    shutil.rmtree(path)
+                else:
+                    path.unlink(missing_ok=True)
+
+    def prepare_for_runs(self) -> None:
+        with file_errors("write", self.path):
+            self.layouts.mkdir(exist_ok=True)
+            self.output.mkdir(exist_ok=True)
+            # Given up when the disk fills, so that the run in hand can still be recorded.
+            self._ballast.write_bytes(os.urandom(128 * KIB))
+            with self.journal.open("ab") as journal:
+                journal.truncate(len(self._whole_lines()))
+
+    def layout_file(self, name: str) -> Path:
+        return self.layouts / f"{name}.csv"
+
+    def _whole_lines(self) -> bytes:
+        """A kill can leave the last line unfinished; that run was never reported as recorded."""
+        with file_errors("read", self.journal):
+            data = self.journal.read_bytes() if self.journal.exists() else b""
+        return data[: data.rfind(b"\n") + 1]
+
+    def read_runs(self) -> list[RunRecord]:
+        runs = []
+        for number, line in enumerate(self._whole_lines().splitlines(), start=1):
+            try:
+                runs.append(RunRecord.model_validate_json(line))
+            except ValidationError as error:
+                raise PagelabError(
+                    f"{self.journal}, line {number} is damaged ({first_problem(error)}); "
+                    "delete that line and the run will be repeated"
+                ) from error
+        return runs
+
+    def append_run(self, run: RunRecord) -> None:
+        line = run.model_dump_json().encode() + b"\n"
+        with file_errors("write", self.path):
+            size = self.journal.stat().st_size
+            try:
+                self._write_at(size, line)
+            except OSError:
+                with suppress(OSError):
+                    self._ballast.unlink()
+                    self._write_at(size, line)
+                raise
+
+    def _write_at(self, offset: int, line: bytes) -> None:
+        with self.journal.open("r+b") as journal:
+            journal.seek(offset)
+            journal.write(line)
+            journal.flush()
+            os.fsync(journal.fileno())

@@ -1,0 +1,56 @@
+"""Keeps a study from being continued with another program, input or machine."""
+
+import os
+from pathlib import Path
+
+from pagelab.errors import PagelabError
+from pagelab.host.machine import this_machine
+from pagelab.measure.program import find_program
+from pagelab.runner.records import StudyFile, Subject
+from pagelab.runner.trial import Trials, file_digest
+from pagelab.sim.recording import printable
+
+REMEDY = "choose another directory with -o, or discard that study with --restart"
+
+
+def describe_subject(trials: Trials) -> Subject:
+    here, stdin, prepare = printable(
+        [str(Path.cwd()), str(trials.stdin or ""), trials.prepare or ""]
+    )
+    return Subject(
+        command=printable(trials.arguments),
+        working_directory=here,
+        stdin=stdin or None,
+        prepare=prepare or None,
+        backing=trials.backing,
+        machine=this_machine(),
+    )
+
+
+def warm_up_and_digest(trials: Trials) -> dict[str, str]:
+    """Digests the files on the command line that a first run leaves alone; the rest are outputs."""
+    names = [str(find_program(trials.arguments[0])), *trials.arguments[1:], str(trials.stdin or "")]
+    before = {name: _stamp(name) for name in names if printable([name]) == [name]}
+    trials.warm_up()
+    unchanged = [name for name, stamp in before.items() if stamp and stamp == _stamp(name)]
+    return {name: file_digest(Path(name)) for name in unchanged}
+
+
+def _stamp(name: str) -> tuple[int, int] | None:
+    """The size and age of a readable file. Those in /proc, which change freely, have no size."""
+    if not os.access(name, os.R_OK) or not Path(name).is_file():
+        return None
+    status = Path(name).stat()
+    return (status.st_size, status.st_mtime_ns) if status.st_size else None
+
+
+def require_same_subject(study: StudyFile, trials: Trials, directory: Path) -> None:
+    for (name, old), (_, new) in zip(study.subject, describe_subject(trials), strict=True):
+        if old != new:
+            shown = " ".join(old) if isinstance(old, list) else old
+            raise PagelabError(
+                f"{directory} holds a study with another {name.replace('_', ' ')} ({shown}); {REMEDY}"
+            )
+    for name, digest in study.inputs.items():
+        if not _stamp(name) or file_digest(Path(name)) != digest:
+            raise PagelabError(f"{name} has changed since the study in {directory} began; {REMEDY}")

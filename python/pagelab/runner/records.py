@@ -1,0 +1,79 @@
+"""What a study stores about itself and about each run."""
+
+from typing import ClassVar, Literal
+
+from pydantic import BaseModel
+
+from pagelab.host.cpu import Cpu
+from pagelab.host.machine import Machine
+from pagelab.measure.backing import BackingChoice
+from pagelab.measure.placement import Span
+from pagelab.sim.recording import TraceInfo
+from pagelab.sim.simulator import DesignResult, RegionMisses
+from pagelab.stored import Document
+
+#: The program as it runs today, without pagelab.
+NATIVE = "native"
+ALL_4K = "all-4k"
+ALL_2M = "all-2m"
+BASELINES = (NATIVE, ALL_4K, ALL_2M)
+
+Phase = Literal["baselines", "layouts"]
+
+
+class Subject(BaseModel):
+    """What is studied, and where. Runs of different subjects must not share a directory."""
+
+    command: list[str]
+    working_directory: str
+    stdin: str | None
+    prepare: str | None
+    backing: BackingChoice
+    machine: Machine
+
+
+class StudyFile(Document):
+    FORMAT: ClassVar[str] = "pagelab-study"
+
+    subject: Subject
+    #: Digests of the program and of the files on its command line that it does not write.
+    inputs: dict[str, str]
+    #: Measured when the study began; it converts cycles to seconds.
+    clock_hz: float
+
+
+class SimulationFile(Document):
+    """The layouts of a study, and their simulated counts."""
+
+    FORMAT: ClassVar[str] = "pagelab-study-simulation"
+
+    cpu: Cpu
+    layout_count: int
+    seed: int
+    trace: TraceInfo
+    #: Misses on 4K pages.
+    profile: list[RegionMisses]
+    counts: dict[str, DesignResult]
+    caveats: list[str]
+
+
+class RunRecord(BaseModel):
+    """One line of the journal. Times are measured, in seconds."""
+
+    layout: str
+    phase: Phase
+    #: Runs of one phase with the same number ran close together, so they can be paired.
+    repeat: int
+    finished: str
+    #: Why the run is not a sample.
+    rejected: str | None
+    runtime: float
+    user_time: float
+    system_time: float
+    faults: int
+    stdout_digest: str
+    anonymous_bytes: int | None = None
+    pool_share: float | None = None
+    huge_share: float | None = None
+    placement: list[Span] = []
+    caveats: list[str] = []

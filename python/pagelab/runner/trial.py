@@ -1,0 +1,109 @@
+"""Runs the program under study once, and judges whether the run is a sample."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pagelab.errors import PagelabError, file_errors
+from pagelab.files import require_space
+from pagelab.layouts.layout import Layout
+from pagelab.measure.backing import BackingChoice
+from pagelab.measure.launch import Exit, Unattended, launch
+from pagelab.measure.program import user_environment
+from pagelab.measure.run import run_on_layout
+from pagelab.runner.records import Phase, RunRecord
+
+
+def file_digest(path: Path) -> str:
+    with file_errors("read", path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Trials:
+    arguments: list[str]
+    stdin: Path | None
+    prepare: str | None
+    backing: BackingChoice
+    timeout: float | None
+    #: The folder for the program's standard output and error.
+    output: Path
+
+    def streams(self, name: str, timed: bool = True) -> Unattended:
+        stdout, stderr = (self.output / f"{name}.{stream}" for stream in ("stdout", "stderr"))
+        return Unattended(
+            self.stdin or Path(os.devnull), stdout, stderr, self.timeout if timed else None
+        )
+
+    def run_prepare(self) -> None:
+        if self.prepare is None:
+            return
+        streams = Unattended(
+            Path(os.devnull), self.output / "prepare.stdout", self.output / "prepare.stderr"
+        )
+        ended = launch(["sh", "-c", self.prepare], user_environment(), streams)
+        if failure := self.explain(ended.failure, streams):
+            raise PagelabError(f"the --prepare command {failure}")
+
+    def explain(self, failure: str | None, streams: Unattended) -> str | None:
+        """Adds the last words of a process that failed. A full disk is an error of its own."""
+        if failure is None:
+            return None
+        require_space(self.output)
+        with file_errors("read", streams.stderr), streams.stderr.open("rb") as stderr:
+            stderr.seek(max(0, streams.stderr.stat().st_size - 300))
+            last_words = stderr.read().decode(errors="replace").strip().splitlines()
+        return f"{failure} (it said: {last_words[-1]})" if last_words else failure
+
+    def warm_up(self) -> None:
+        """An untimed native run, which fills the page cache and shows that the program works."""
+        self.run_prepare()
+        streams = self.streams("native")
+        ended = launch(self.arguments, user_environment(), streams)
+        if failure := self.explain(ended.failure, streams):
+            raise PagelabError(
+                f"the program {failure} when run without pagelab; make it work first "
+                "(--stdin and --prepare give it its input and a clean start)"
+            )
+
+    def run(self, name: str, layout: Layout | None, phase: Phase, repeat: int) -> RunRecord:
+        """Runs on a layout, or without pagelab."""
+        self.run_prepare()
+        streams = self.streams("latest")
+        details: Mapping[str, object] = {}
+        miss = None
+        if layout is None:
+            ended = launch(self.arguments, user_environment(), streams)
+        else:
+            result = run_on_layout(self.arguments, layout, self.backing, streams)
+            ended, miss = result.exit, result.proof.miss
+            details = {
+                "anonymous_bytes": result.proof.anonymous_bytes,
+                "pool_share": result.proof.pool_share,
+                "huge_share": result.proof.huge_share,
+                "placement": result.placement,
+                "caveats": result.proof.caveats,
+            }
+        return RunRecord.model_validate(
+            {
+                "layout": name,
+                "phase": phase,
+                "repeat": repeat,
+                "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+                "rejected": self._fault(ended, streams) or miss,
+                "runtime": ended.runtime,
+                "user_time": ended.user_time,
+                "system_time": ended.system_time,
+                "faults": ended.faults,
+                "stdout_digest": file_digest(streams.stdout),
+                **details,
+            }
+        )
+
+    def _fault(self, ended: Exit, streams: Unattended) -> str | None:
+        if failure := self.explain(ended.failure, streams):
+            return f"the program {failure}"
+        return "pagelab was suspended during the run" if ended.suspended else None

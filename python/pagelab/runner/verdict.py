@@ -1,0 +1,133 @@
+"""Compares the baselines, round by round, and says the result in words."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import BaseModel
+
+from pagelab.runner.intervals import Estimate, mean_interval, ratio_interval
+from pagelab.runner.records import ALL_2M, ALL_4K, NATIVE, RunRecord
+
+#: The paper studies only programs whose runtime changes by this much with huge pages.
+SENSITIVITY_THRESHOLD = 0.05
+
+
+class Comparison(BaseModel):
+    """What moving from one baseline to another does. All of it is measured."""
+
+    pairs: int
+    speedup: Estimate
+    #: Seconds of system time saved, which is where fewer faults show.
+    saved_on_faults: Estimate
+    #: Seconds of user time saved, which is where fewer walks show.
+    saved_on_walks: Estimate
+
+
+class Verdict(BaseModel):
+    sentence: str
+    outcome: Literal["faster", "slower", "no difference", "unknown"]
+    #: All-2M against the program as it runs today.
+    over_today: Comparison
+    #: All-2M against all-4K.
+    over_4k: Comparison
+    #: Whether page size changes the runtime by 5% or more; None if noise hides the answer.
+    sensitive: bool | None
+    sensitivity_sentence: str
+
+
+def compare(runs: Sequence[RunRecord], before: str, after: str) -> Comparison | None:
+    samples = {(run.layout, run.phase, run.repeat): run for run in runs if not run.rejected}
+    pairs = [
+        (run, samples[after, phase, repeat])
+        for (layout, phase, repeat), run in samples.items()
+        if layout == before and (after, phase, repeat) in samples
+    ]
+    if not pairs:
+        return None
+    return Comparison(
+        pairs=len(pairs),
+        speedup=ratio_interval([old.runtime / new.runtime for old, new in pairs]),
+        saved_on_faults=mean_interval([old.system_time - new.system_time for old, new in pairs]),
+        saved_on_walks=mean_interval([old.user_time - new.user_time for old, new in pairs]),
+    )
+
+
+def reach_verdict(runs: Sequence[RunRecord]) -> Verdict | None:
+    """None until each baseline has a sample."""
+    over_today, over_4k = compare(runs, NATIVE, ALL_2M), compare(runs, ALL_4K, ALL_2M)
+    if over_today is None or over_4k is None:
+        return None
+    speedup = over_today.speedup
+    outcome: Literal["faster", "slower", "no difference", "unknown"]
+    if speedup.low is None:
+        outcome = "unknown"
+        sentence = (
+            f"One pair of runs cannot tell: 2 MiB pages gave {_speed(speedup)} today's speed, "
+            "but the noise is unknown without more --repeats."
+        )
+    elif speedup.is_above(1) or speedup.is_below(1):
+        outcome = "faster" if speedup.value > 1 else "slower"
+        opening = "makes this program run at" if outcome == "faster" else "slows this program to"
+        sentence = (
+            f"Putting its heap on 2 MiB pages {opening} {_speed(speedup)} today's speed "
+            f"({_interval(speedup)}): {_causes(over_today)}."
+        )
+    else:
+        outcome = "no difference"
+        sentence = (
+            "Putting this program's heap on 2 MiB pages makes no difference beyond noise: "
+            f"{_speed(speedup)} today's speed ({_interval(speedup)})."
+        )
+    sensitive = _is_sensitive(over_4k.speedup)
+    finding = {
+        True: "The program is sensitive to page size",
+        False: "The program is not sensitive to page size",
+        None: "These runs cannot tell whether the program is sensitive to page size",
+    }[sensitive]
+    return Verdict(
+        sentence=sentence,
+        outcome=outcome,
+        over_today=over_today,
+        over_4k=over_4k,
+        sensitive=sensitive,
+        sensitivity_sentence=(
+            f"{finding}: all-2M runs at {_speed(over_4k.speedup)} the speed of all-4K "
+            f"({_interval(over_4k.speedup)}), and the threshold is {SENSITIVITY_THRESHOLD:.0%}."
+        ),
+    )
+
+
+def _is_sensitive(speedup: Estimate) -> bool | None:
+    threshold = 1 + SENSITIVITY_THRESHOLD
+    if speedup.is_above(threshold) or speedup.is_below(1 / threshold):
+        return True
+    return False if speedup.is_below(threshold) and speedup.is_above(1 / threshold) else None
+
+
+def _speed(speedup: Estimate) -> str:
+    return f"{speedup.value:.2f}×"
+
+
+def _interval(speedup: Estimate) -> str:
+    if speedup.low is None:
+        return "no interval from one pair of runs"
+    return f"95% interval {speedup.low:.2f}–{speedup.high:.2f}×"
+
+
+def _causes(comparison: Comparison) -> str:
+    faults, walks = comparison.saved_on_faults, comparison.saved_on_walks
+    if faults.is_above(0) and walks.is_above(0):
+        total = faults.value + walks.value
+        return (
+            f"of the {total:.3g} s of CPU time saved, {faults.value / total:.0%} is fewer page "
+            f"faults (system time) and {walks.value / total:.0%} is fewer page walks (user time)"
+        )
+    return f"{_cause('faults', 'system', faults)}, and {_cause('walks', 'user', walks)}"
+
+
+def _cause(what: str, kind: str, saved: Estimate) -> str:
+    if saved.is_above(0):
+        return f"fewer page {what} save {saved.value:.3g} s of {kind} time"
+    if saved.is_below(0):
+        return f"{kind} time rises by {-saved.value:.3g} s despite any saving in page {what}"
+    return f"any saving from fewer page {what} ({kind} time) is within noise"

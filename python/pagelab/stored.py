@@ -1,0 +1,48 @@
+"""JSON documents that users keep, each of which names its format and version."""
+
+import json
+from pathlib import Path
+from typing import ClassVar, Self
+
+from pydantic import BaseModel, ValidationError
+
+from pagelab.errors import PagelabError, file_errors
+from pagelab.files import StrPath, write_text
+
+
+class Document(BaseModel):
+    FORMAT: ClassVar[str]
+    VERSION: ClassVar[int] = 1
+
+    def to_dict(self) -> dict[str, object]:
+        return {"format": self.FORMAT, "version": self.VERSION} | self.model_dump(mode="json")
+
+    def save(self, path: StrPath) -> None:
+        write_text(Path(path), json.dumps(self.to_dict(), indent=2, allow_nan=False) + "\n")
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        with file_errors("read", str(path)):
+            data = Path(path).read_bytes()
+        try:
+            fields = json.loads(data)
+        except ValueError as error:
+            raise PagelabError(f"{path} is not a {cls.FORMAT} file: {error}") from error
+        if not isinstance(fields, dict) or fields.pop("format", None) != cls.FORMAT:
+            raise PagelabError(f"{path} is not a {cls.FORMAT} file")
+        if (version := fields.pop("version", None)) != cls.VERSION:
+            raise PagelabError(
+                f"{path} has format version {version}, and this pagelab reads version "
+                f"{cls.VERSION}; upgrade pagelab"
+            )
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            raise PagelabError(f"{path} is damaged: {first_problem(error)}") from error
+
+
+def first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    place = ".".join(str(part) for part in problem["loc"])
+    message = problem["msg"].removeprefix("Value error, ")
+    return f"{place}: {message}" if place else message

@@ -1,0 +1,1 @@
+"""What the commands do. Only here are the lower layers joined."""

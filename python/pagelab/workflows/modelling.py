@@ -1,0 +1,41 @@
+"""`fit` and `predict`."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from pagelab.errors import PagelabError
+from pagelab.files import StrPath
+from pagelab.models.fitted import Fit, predict_rows
+from pagelab.models.table import read_samples
+from pagelab.models.validation import fit_models
+
+
+def fit(
+    samples: StrPath | pd.DataFrame, *, clock_hz: float | None = None, whole_runtime: bool = False
+) -> Fit:
+    """Fits and validates every model on a samples table or a study's directory.
+
+    Where the samples have user time, system time and faults, faults predict system time and the
+    models predict the rest, unless `whole_runtime` is set.
+    """
+    if clock_hz is not None and not 1e6 <= clock_hz < 1e12:
+        raise PagelabError(f"{clock_hz:g} is not a clock rate; give hertz, as in 2.6e9")
+    return fit_models(read_samples(samples), clock_hz, whole_runtime)
+
+
+def predict(
+    model: Fit | StrPath, rows: StrPath | pd.DataFrame, *, name: str | None = None
+) -> pd.DataFrame:
+    """Predicts `runtime`, `low`, `high` and `extrapolated` for each row.
+
+    `model` is a fit, a saved one, or a study's directory; `name` picks other than its default.
+    """
+    return predict_rows(load_fit(model), read_samples(rows, need_runtime=False), name)
+
+
+def load_fit(model: Fit | StrPath) -> Fit:
+    """Opens a saved fit, or that of a study's directory."""
+    if isinstance(model, Fit):
+        return model
+    return Fit.load(Path(model, "model.json") if Path(model).is_dir() else model)

@@ -1,0 +1,37 @@
+"""`report`: everything that derives from a study's journal."""
+
+from pathlib import Path
+
+from pagelab.errors import PagelabError
+from pagelab.files import StrPath, write_text
+from pagelab.report.html import render_report
+from pagelab.runner.directory import StudyDirectory
+from pagelab.runner.records import SimulationFile, StudyFile
+from pagelab.runner.summary import Study, summarise_study
+from pagelab.runner.tables import SampleTables
+
+
+def build_report(directory: StrPath) -> Study:
+    """Rebuilds a study's tables, model, summary and report from the runs that it has recorded."""
+    folder = StudyDirectory(Path(directory))
+    if not folder.study_file.exists():
+        raise PagelabError(f"{directory} holds no study; start one with `pagelab study -o DIR`")
+    with folder.claimed():
+        return write_results(folder)
+
+
+def write_results(folder: StudyDirectory) -> Study:
+    study, runs = StudyFile.load(folder.study_file), folder.read_runs()
+    simulation = load_simulation(folder)
+    tables = SampleTables(runs, simulation, study.clock_hz)
+    tables.write(folder)
+    results = summarise_study(study, runs, simulation, tables.runs())
+    if results.fit:
+        results.fit.save(folder.model)
+    results.save(folder.summary)
+    write_text(folder.report, render_report(results))
+    return results
+
+
+def load_simulation(folder: StudyDirectory) -> SimulationFile | None:
+    return SimulationFile.load(folder.simulation) if folder.simulation.exists() else None
