@@ -26,7 +26,7 @@ tools:
 	touch $@
 
 demo: setup
-	$(BIN)/pagelab study -o demo --restart --repeats 5 -- $(BIN)/pagelab-workload gups
+	$(BIN)/pagelab study -o demo --restart --repeats 5 -- $(BIN)/pagelab-workload gups --size 256M
 
 test: setup
 	@scripts/install-packages test

@@ -32,10 +32,12 @@ impl Walker {
         let entry = |level: usize| address >> (12 + 9 * level);
         let leaf = size as usize;
         // The deepest hit wins; the caches below it are filled by the walk.
-        let cached = (leaf + 1..=TOP_LEVEL)
-            .find(|&level| self.caches[level - 1].touch(entry(level), entry(level)));
+        let mut top = leaf;
+        while top < TOP_LEVEL && !self.caches[top].touch(entry(top + 1), entry(top + 1)) {
+            top += 1;
+        }
         counts.walks += 1;
-        for level in (leaf..cached.unwrap_or(TOP_LEVEL + 1)).rev() {
+        for level in (leaf..top + 1).rev() {
             counts.walk_refs += 1;
             counts.walk_cycles += memory.read_table(TableLine::holding(level, entry(level)));
         }

@@ -10,7 +10,7 @@ pub struct Options {
     #[arg(long, default_value = "512M", value_parser = parse_size)]
     size: u64,
     /// Number of updates; K, M and G are binary here too
-    #[arg(long, default_value = "32M", value_parser = parse_size)]
+    #[arg(long, default_value = "16M", value_parser = parse_size)]
     updates: u64,
     /// Seed of the random numbers
     #[arg(long, default_value_t = 1)]

@@ -38,6 +38,13 @@ def study(
     ] = None,
     cpu: options.CpuName = "host",
     backing: options.Backing = "auto",
+    warm_memory: Annotated[
+        bool | None,
+        Option(
+            help="Touch free memory before each run. [default: if a hypervisor reclaims it]",
+            show_default=False,
+        ),
+    ] = None,
     seed: Annotated[
         int, Option(metavar="N", help="Seeds the random layouts and the order of runs.")
     ] = 0,
@@ -61,14 +68,13 @@ def study(
                 timeout=timeout,
                 cpu=cpu,
                 backing=backing,
+                warm_memory=warm_memory,
                 seed=seed,
                 restart=restart,
                 on_progress=display.show,
             )
     except KeyboardInterrupt:
         without = ", without --restart," if restart else ""
-        say(
-            f"interrupted; finished runs are kept, and the same command{without} continues"
-        )
+        say(f"interrupted; finished runs are kept, and the same command{without} continues")
         raise Exit(130) from None
     show_study(results, output, json)

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import resource
 import signal
 import time
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from pagelab.errors import PagelabError, file_errors
 from pagelab.measure.program import find_program
+from pagelab.units import KIB
 
 _STOPPING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
 _FORWARDED = _STOPPING | {signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGWINCH}
@@ -39,6 +39,8 @@ class Exit:
     user_time: float
     system_time: float
     faults: int
+    #: Bytes resident in the largest process. Linux counts the launcher's at the exec too.
+    peak_memory: int
     timed_out: bool = False
     #: pagelab itself was stopped for a while, so `runtime` may be too long.
     suspended: bool = False
@@ -121,12 +123,16 @@ def _wait(
     _, status, usage = os.wait4(pid, 0)
     if stopped_by:
         raise KeyboardInterrupt
-    code = os.waitstatus_to_exitcode(status)
-    return Exit(code, runtime, usage.ru_utime, usage.ru_stime, _faults(usage), timed_out, suspended)
-
-
-def _faults(usage: resource.struct_rusage) -> int:
-    return usage.ru_minflt + usage.ru_majflt
+    return Exit(
+        status=os.waitstatus_to_exitcode(status),
+        runtime=runtime,
+        user_time=usage.ru_utime,
+        system_time=usage.ru_stime,
+        faults=usage.ru_minflt + usage.ru_majflt,
+        peak_memory=usage.ru_maxrss * KIB,
+        timed_out=timed_out,
+        suspended=suspended,
+    )
 
 
 def _end_group(leader: int) -> None:

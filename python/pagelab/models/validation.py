@@ -36,7 +36,7 @@ def fit_models(
     notes += [
         f"{name} is constant." for name in samples.inputs if name not in samples.varying_inputs()
     ]
-    if (models[default].cv_max_error or 0) >= constant_error:
+    if (models[default].cv_max_error or 0) >= constant_error - _EXACT:
         notes.append("On held-out layouts the default model is no better than a constant.")
     sources = sorted({source for source in runs.get("counts_source", []) if source})
     saved = samples.points.drop(columns=["target", "kernel_time"], errors="ignore")

@@ -113,7 +113,8 @@ def runtime_against_walks(study: Study, fit: Fit) -> Chart:
     low, high = points["fastest"].min(), points["slowest"].max()
     margin = 0.15 * (high - low) + 0.01 * high
     scale = alt.Scale(domain=[max(0.0, low - margin), high + margin], zero=False)
-    y = alt.Y("runtime:Q", title="runtime in seconds (dots measured, lines predicted)", scale=scale)
+    title = "runtime in seconds (dots measured, lines predicted)"
+    y = alt.Y("runtime:Q", title=title, scale=scale)
 
     curves = pd.concat(
         points[["walk_cycles"]].assign(runtime=model.evaluate(points), model=name)
@@ -138,7 +139,9 @@ def runtime_against_walks(study: Study, fit: Fit) -> Chart:
         )
     )
     measured = alt.Chart(points.reset_index(names="layout"))
-    ranges = measured.mark_rule(color="#c4c8cf").encode(x=x, y=y.field("fastest"), y2="slowest:Q")
+    ranges = measured.mark_rule(color="#c4c8cf").encode(
+        x=x, y=alt.Y("fastest:Q", title=title, scale=scale), y2="slowest:Q"
+    )
     dots = measured.mark_circle(color="#111827", size=32, opacity=0.9).encode(x=x, y=y)
     labels = (
         measured.transform_filter(alt.FieldOneOfPredicate(field="layout", oneOf=[ALL_4K, ALL_2M]))

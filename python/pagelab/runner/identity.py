@@ -23,6 +23,7 @@ def describe_subject(trials: Trials) -> Subject:
         stdin=stdin or None,
         prepare=prepare or None,
         backing=trials.backing,
+        warm_memory=trials.warm_memory,
         machine=this_machine(),
     )
 

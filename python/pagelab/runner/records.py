@@ -29,6 +29,8 @@ class Subject(BaseModel):
     stdin: str | None
     prepare: str | None
     backing: BackingChoice
+    #: Free memory was touched just before each run.
+    warm_memory: bool
     machine: Machine
 
 

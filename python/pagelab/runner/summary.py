@@ -86,6 +86,12 @@ def summarise_study(
     }
 
     warnings = _run_warnings(samples)
+    if study.subject.warm_memory:
+        warnings.append(
+            "Free memory was touched just before each run, so that no run waited for a hypervisor "
+            "to back it. A program that starts on cold memory pays more for its faults, above all "
+            "on huge pages; --no-warm-memory measures that."
+        )
     output_unchanged = _check_output(samples, warnings)
     rejected = _rejected(runs)
     if rejected:

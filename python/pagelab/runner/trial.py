@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pagelab.errors import PagelabError, file_errors
 from pagelab.files import require_space
+from pagelab.host.memory import warm_free_memory
 from pagelab.layouts.layout import Layout
 from pagelab.measure.backing import BackingChoice
 from pagelab.measure.launch import Exit, Unattended, launch
@@ -22,7 +23,7 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Trials:
     arguments: list[str]
     stdin: Path | None
@@ -31,6 +32,9 @@ class Trials:
     timeout: float | None
     #: The folder for the program's standard output and error.
     output: Path
+    warm_memory: bool
+    #: Known once the program has been warmed up.
+    peak_memory: int | None = None
 
     def streams(self, name: str, timed: bool = True) -> Unattended:
         stdout, stderr = (self.output / f"{name}.{stream}" for stream in ("stdout", "stderr"))
@@ -68,10 +72,15 @@ class Trials:
                 f"the program {failure} when run without pagelab; make it work first "
                 "(--stdin and --prepare give it its input and a clean start)"
             )
+        self.peak_memory = ended.peak_memory
 
     def run(self, name: str, layout: Layout | None, phase: Phase, repeat: int) -> RunRecord:
         """Runs on a layout, or without pagelab."""
+        if self.peak_memory is None:
+            self.warm_up()
         self.run_prepare()
+        if self.warm_memory and self.peak_memory:
+            warm_free_memory(self.peak_memory + self.peak_memory // 8)
         streams = self.streams("latest")
         details: Mapping[str, object] = {}
         miss = None

@@ -11,6 +11,7 @@ from pagelab import _native
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath
 from pagelab.host.cpu import Cpu, load_cpu
+from pagelab.host.memory import host_reclaims_free_memory
 from pagelab.layouts.formats import build_layout, read_layout, write_layout
 from pagelab.layouts.generators import PAPER_LAYOUT_COUNT, Region, generate_layouts
 from pagelab.layouts.layout import Layout
@@ -73,6 +74,7 @@ def study(
     timeout: float | None = None,
     cpu: StrPath | Cpu = "host",
     backing: BackingChoice = "auto",
+    warm_memory: bool | None = None,
     seed: int = 0,
     restart: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
@@ -99,7 +101,11 @@ def study(
         raise PagelabError(f"--stdin {stdin} is not a file; every run must be able to read it anew")
     folder = StudyDirectory(Path(directory))
     input_file = None if stdin is None else Path(stdin)
-    trials = Trials(as_arguments(command), input_file, prepare, backing, timeout, folder.output)
+    if warm_memory is None:
+        warm_memory = host_reclaims_free_memory()
+    trials = Trials(
+        as_arguments(command), input_file, prepare, backing, timeout, folder.output, warm_memory
+    )
 
     # Whatever is lacking should show before the first run, and before --restart discards anything.
     require_preloadable(find_program(trials.arguments[0]))
@@ -157,8 +163,7 @@ class _Job:
     ) -> None:
         self.folder, self.trials, self.stability = folder, trials, stability
         self.seed, self.on_progress = seed, on_progress
-        self.is_warm = not folder.study_file.exists()
-        self.study = self._begin() if self.is_warm else self._resume()
+        self.study = self._resume() if folder.study_file.exists() else self._begin()
         self.runs = folder.read_runs()
         if self.runs:
             _log.info("Continuing the study in %s after %d runs.", folder.path, len(self.runs))
@@ -188,9 +193,6 @@ class _Job:
         schedule = Schedule(phase, [NATIVE, *layouts], self.stability, self.seed, self.runs)
         tables = SampleTables(self.runs, self.simulation, self.study.clock_hz)
         while upcoming := schedule.next_run():
-            if not self.is_warm:
-                self.trials.warm_up()
-                self.is_warm = True
             name, repeat = upcoming
             started = time.monotonic()
             run = self.trials.run(name, layouts.get(name), phase, repeat)

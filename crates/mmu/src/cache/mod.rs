@@ -13,7 +13,7 @@ const LINE_BYTES: usize = 64;
 const LINES_IN_PAGE: u64 = 64;
 
 /// A cache line of page-table entries, numbered like the program's lines but apart from them.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy)]
 pub(crate) struct TableLine(u64);
 
 impl TableLine {

@@ -4,6 +4,8 @@
 //! such a miniature evicts shows how long an unused line survives in the real cache, and so a
 //! page-table line hits in a level if it was used after that level's latest victim.
 
+use std::hint::select_unpredictable;
+
 use pagelab_trace::Detail;
 use rustc_hash::FxHashMap;
 
@@ -48,7 +50,8 @@ impl Miniature {
 pub(crate) struct SampledCaches {
     levels: Vec<Miniature>,
     memory_latency: u64,
-    last_use: FxHashMap<TableLine, u64>,
+    /// For each page table, when each of its lines was last read.
+    last_use: FxHashMap<u64, Box<[u64; LINES_IN_PAGE as usize]>>,
     now: u64,
 }
 
@@ -77,13 +80,14 @@ impl Caches for SampledCaches {
     #[inline(always)]
     fn read_table(&mut self, line: TableLine) -> u64 {
         self.now += 1;
-        let last_use = self.last_use.insert(line, self.now).unwrap_or(0);
-        // From the farthest level in, so that the choice compiles to conditional moves.
-        let levels = self.levels.iter().rev();
-        let latency = levels.fold(self.memory_latency, |far, level| {
-            if last_use > level.horizon { level.latency } else { far }
+        let (table, index) = (line.0 / LINES_IN_PAGE, line.0 % LINES_IN_PAGE);
+        let uses =
+            self.last_use.entry(table).or_insert_with(|| Box::new([0; LINES_IN_PAGE as usize]));
+        let last_use = std::mem::replace(&mut uses[index as usize], self.now);
+        let latency = self.levels.iter().rev().fold(self.memory_latency, |farther, level| {
+            select_unpredictable(last_use > level.horizon, level.latency, farther)
         });
-        if line.0 % LINES_IN_PAGE == scatter(line.0 / LINES_IN_PAGE) % LINES_IN_PAGE {
+        if index == scatter(table) % LINES_IN_PAGE {
             self.touch_data(line.0);
         }
         latency

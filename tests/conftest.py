@@ -1,0 +1,48 @@
+import functools
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from pagelab.host.hugepages import why_no_thp
+from support import SMALL_GUPS, pagelab
+
+settings.register_profile("steady", deadline=None, derandomize=True, database=None)
+settings.load_profile("steady")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    """Every test run builds the tracer afresh, and leaves nothing in the user's cache."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def thp():
+    if reason := why_no_thp():
+        pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def c_program(tmp_path_factory):
+    """Compiles a file of tests/programs and returns the executable."""
+    folder = tmp_path_factory.mktemp("programs")
+
+    @functools.cache
+    def build(name, *flags):
+        source = Path(__file__).with_name("programs") / f"{name}.c"
+        output = folder / (name + "".join(flags))
+        subprocess.run(["cc", "-O1", "-pthread", *flags, "-o", output, source], check=True)
+        return str(output)
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def gups_study(tmp_path_factory, thp):
+    """A finished study, for tests that only read it."""
+    directory = tmp_path_factory.mktemp("gups") / "study"
+    done = pagelab("study", "-o", directory, "--layouts", 12, "--repeats", 2, "--", *SMALL_GUPS)
+    return directory, done

@@ -1,0 +1,91 @@
+"""Running pagelab as a user would."""
+
+import ctypes
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+BIN = Path(sys.executable).parent
+PAGELAB = str(BIN / "pagelab")
+WORKLOAD = str(BIN / "pagelab-workload")
+SMALL_GUPS = [WORKLOAD, "gups", "--size", "32M", "--updates", "300K"]
+MIB = 1 << 20
+GIB = 1 << 30
+
+
+def pagelab(*arguments, status=0, prefix=(), **options):
+    command = [*prefix, PAGELAB, *map(str, arguments)]
+    if "input" not in options:
+        options.setdefault("stdin", subprocess.DEVNULL)
+    done = subprocess.run(
+        command, capture_output=True, text=True, timeout=300, check=False, **options
+    )
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def pagelab_json(command, *arguments, **options):
+    """Returns the JSON result and the finished process."""
+    with tempfile.NamedTemporaryFile() as file:
+        done = pagelab(command, "--json", file.name, *arguments, **options)
+        return json.loads(Path(file.name).read_text()), done
+
+
+def error_of(*arguments, **options):
+    """The one message of a command that must refuse its input."""
+    lines = pagelab(*arguments, status=2, **options).stderr.splitlines()
+    assert [line for line in lines if "error" in line.lower()] == lines[-1:]
+    return lines[-1]
+
+
+def output_of(command, **options):
+    return subprocess.run(command, capture_output=True, text=True, check=True, **options).stdout
+
+
+def disable_thp():
+    """For `preexec_fn`: switches THP off for one process tree."""
+    pr_set_thp_disable = 41
+    assert ctypes.CDLL(None).prctl(pr_set_thp_disable, 1, 0, 0, 0) == 0
+
+
+@contextmanager
+def kernel_setting(path, value):
+    """Changes a file under /sys and puts it back."""
+    if not os.access(path, os.W_OK):
+        pytest.skip(f"needs root, to change {path}")
+    before = Path(path).read_text().split("[")[-1].split("]")[0]
+    Path(path).write_text(str(value))
+    try:
+        yield
+    finally:
+        Path(path).write_text(before)
+
+
+@contextmanager
+def hugetlb_pages(page_size, count):
+    """Leaves exactly `count` pages of this size free."""
+    pool = Path(f"/sys/kernel/mm/hugepages/hugepages-{page_size // 1024}kB")
+    if not pool.exists():
+        pytest.skip(f"this machine has no {page_size >> 20} MiB hugetlb pages")
+
+    def read(name):
+        return int((pool / f"{name}_hugepages").read_text())
+
+    with kernel_setting(pool / "nr_hugepages", read("nr") - read("free") + count):
+        if read("free") < count:
+            pytest.skip(f"this machine lacks the memory for {count} pages of {page_size >> 20} MiB")
+        yield
+
+
+def published(name):
+    folder = os.environ.get("PAGELAB_TEST_DATA")
+    if not folder:
+        pytest.skip("PAGELAB_TEST_DATA does not name the folder of published sample files")
+    return Path(folder, name)

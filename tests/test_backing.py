@@ -1,0 +1,127 @@
+"""Huge pages are where the layout put them, going by the kernel's own smaps."""
+
+import re
+
+import pytest
+
+from support import GIB, MIB, disable_thp, error_of, hugetlb_pages, kernel_setting, pagelab_json
+
+BASES = {"brk": 32 << 40, "mmap": 48 << 40, "file": 64 << 40}
+THP_SETTING = "/sys/kernel/mm/transparent_hugepage/enabled"
+MOSAIC = [
+    "--huge",
+    "brk:2M-6M",
+    "--huge",
+    "mmap:0-2M",
+    "--huge",
+    "mmap:8M-20M",
+    "--huge",
+    "mmap:24M-26M",
+]
+MOSAIC_MIB = {"brk": [(2, 6)], "mmap": [(0, 2), (8, 20), (24, 26)]}
+
+
+def huge_ranges(output):
+    """The program's pool addresses, and each range on huge pages with its kind."""
+    first_line, smaps = output.split("\n", 1)
+    pools = dict(zip(BASES, (int(address, 16) for address in first_line.split()), strict=True))
+    ranges = []
+    for start, end, fields in re.findall(r"^(\w+)-(\w+) .*\n((?:\w+:.*\n)+)", smaps, re.MULTILINE):
+        start, end = int(start, 16), int(end, 16)
+        sizes = {name: int(kib) << 10 for name, kib in re.findall(r"(\w+): +(\d+) kB", fields)}
+        huge = sizes["AnonHugePages"] + sizes["Private_Hugetlb"]
+        if huge and BASES["brk"] <= start < BASES["file"]:
+            assert huge == end - start, "a mapping is only partly on huge pages"
+            kind = "thp" if sizes["AnonHugePages"] else sizes["KernelPageSize"]
+            # The kernel never merges hugetlb mappings.
+            if ranges and ranges[-1][1:] == (start, kind):
+                start = ranges.pop()[0]
+            ranges.append((start, end, kind))
+    return pools, ranges
+
+
+def expect_mosaic(c_program, kind, *arguments, pieces=1, **options):
+    program = [c_program("own_smaps"), 8, 32, pieces]
+    result, done = pagelab_json("run", *MOSAIC, *arguments, "--", *program, **options)
+    pools, ranges = huge_ranges(done.stdout)
+    assert pools == BASES
+    assert ranges == [
+        (pools[pool] + start * MIB, pools[pool] + end * MIB, kind)
+        for pool, windows in MOSAIC_MIB.items()
+        for start, end in windows
+    ]
+    backed = [(window["touched_bytes"], window["huge_share"]) for window in result["windows"]]
+    assert backed == [(size * MIB, 1.0) for size in (4, 2, 12, 2)]
+    assert result["pool_share"] > 0.98
+    assert result["anonymous_bytes"] == pytest.approx(40 * MIB, abs=MIB)
+    assert (result["missed_layout"], result["stray_huge_bytes"]) == (None, 0)
+    return result
+
+
+@pytest.mark.parametrize("pieces", [1, 256])
+@pytest.mark.usefixtures("thp")
+def test_thp_lies_exactly_in_the_windows(c_program, pieces):
+    expect_mosaic(c_program, "thp", pieces=pieces)
+
+
+@pytest.mark.parametrize("pieces", [1, 256])
+def test_hugetlb_lies_exactly_in_the_windows(c_program, pieces):
+    with hugetlb_pages(2 * MIB, 10):
+        expect_mosaic(c_program, 2 * MIB, "--backing", "hugetlb", pieces=pieces)
+
+
+def test_4k_stays_4k_where_thp_is_always(c_program):
+    with kernel_setting(THP_SETTING, "always"):
+        expect_mosaic(c_program, "thp")
+
+
+@pytest.mark.usefixtures("thp")
+def test_an_older_kernel_is_asked_through_smaps(c_program):
+    prefix = [c_program("without_pagemap_scan")]
+    assert expect_mosaic(c_program, "thp", prefix=prefix)["method"] == "smaps"
+
+
+@pytest.mark.usefixtures("thp")
+def test_all_three_sizes_share_a_pool(c_program, tmp_path):
+    layout = tmp_path / "layout.csv"
+    layout.write_text(
+        "type,pageSize,startOffset,endOffset\nmmap,2M,4K,4100K\nmmap,1G,6148K,1054724K\n"
+    )
+    with hugetlb_pages(GIB, 1):
+        _, done = pagelab_json("run", "--layout", layout, "--", c_program("own_smaps"), 1, 1040)
+    pools, ranges = huge_ranges(done.stdout)
+    offsets = [(start - pools["mmap"], end - pools["mmap"], kind) for start, end, kind in ranges]
+    assert offsets == [(4 << 10, 4100 << 10, "thp"), (6148 << 10, 1054724 << 10, GIB)]
+
+
+def test_a_hugetlb_shortfall_names_the_pages_and_the_remedy():
+    with hugetlb_pages(2 * MIB, 3):
+        message = error_of("run", "--backing", "hugetlb", "--huge", "mmap:0-20M", "--", "true")
+    assert re.search("needs 10 hugetlb pages of 2M and 3 are free.*nr_hugepages", message)
+
+
+def test_running_out_of_hugetlb_pages_is_reported(c_program):
+    arguments = ["--backing", "hugetlb", "--huge", "mmap", "--", c_program("own_smaps"), 1, 32]
+    with hugetlb_pages(2 * MIB, 4):
+        result, done = pagelab_json("run", *arguments)
+    assert result["huge_share"] == 0.25
+    assert "hugetlb ran out of pages" in done.stderr
+
+
+def test_thp_has_no_1g_pages():
+    assert "THP has no 1G" in error_of("run", "--backing", "thp", "--huge", "all:1G", "--", "true")
+
+
+@pytest.mark.usefixtures("thp")
+def test_thp_switched_off_for_the_process_is_named():
+    arguments = ["run", "--backing", "thp", "--huge", "all", "--", "true"]
+    assert "switched off for this process" in error_of(*arguments, preexec_fn=disable_thp)
+
+
+def test_without_thp_auto_takes_hugetlb_or_names_both_remedies(c_program):
+    with kernel_setting(THP_SETTING, "never"):
+        with hugetlb_pages(2 * MIB, 0):
+            message = error_of("run", "--huge", "all", "--", "true")
+        with hugetlb_pages(2 * MIB, 10):
+            expect_mosaic(c_program, 2 * MIB)
+    assert re.search(f"switched off.*echo madvise.*{THP_SETTING}.*nr_hugepages", message)

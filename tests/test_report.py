@@ -1,0 +1,69 @@
+"""The report, in a real browser with no network."""
+
+import json
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from pagelab.host.machine import this_processor
+from support import pagelab
+
+
+@pytest.fixture(scope="module")
+def browser():
+    found = filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"]))
+    executable = next(found, None)
+    assert executable, "Chromium is not in PATH; `make test` installs it"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=executable, args=["--disable-background-networking"]
+        )
+
+
+def open_offline(browser, path):
+    page = browser.new_context(offline=True).new_page()
+    events = []
+    page.on("request", lambda request: events.append(request.url))
+    page.on("pageerror", events.append)
+    page.on("console", events.append)
+    page.goto(path.as_uri(), wait_until="networkidle")
+    assert events == [path.as_uri()]
+    return page
+
+
+def drawn(page, figure, mark):
+    """How many marks of a kind take up room on the screen."""
+    boxes = page.locator(f"#{figure} svg .role-mark.mark-{mark} > *").evaluate_all(
+        "marks => marks.map(mark => mark.getBoundingClientRect().toJSON())"
+    )
+    return sum(box["width"] > 1 and box["height"] > 0.5 for box in boxes)
+
+
+def test_the_charts_draw_with_no_network(browser, gups_study):
+    page = open_offline(browser, gups_study[0] / "report.html")
+    assert drawn(page, "baselines", "rect") >= 3
+    assert drawn(page, "misses", "rect") >= 16
+    assert drawn(page, "runtime", "symbol") == 14
+    assert drawn(page, "runtime", "line") >= 4
+    assert page.locator("#runtime svg .role-mark.mark-line path").count() == 9
+    assert drawn(page, "errors", "rect") == 18
+    assert "noise alone" in page.locator("#errors svg").text_content()
+
+
+def test_it_opens_with_the_verdict_and_says_what_is_simulated(browser, gups_study):
+    text = open_offline(browser, gups_study[0] / "report.html").locator("body").inner_text()
+    summary = json.loads((gups_study[0] / "summary.json").read_text())
+    assert text.startswith(summary["verdict"]["sentence"])
+    assert "Where the misses are simulated" in text
+    assert "stacks (outside the pools)" in text
+    assert ("may not describe the machine" in text) == this_processor().hypervisor
+
+
+@pytest.mark.usefixtures("thp")
+def test_a_command_line_stays_text(browser, tmp_path):
+    argument = "</title><b id=injected>\udcff"
+    pagelab("study", "-o", tmp_path, "--quick", "--repeats", 1, "--", "true", argument)
+    page = open_offline(browser, tmp_path / "report.html")
+    assert page.locator("#injected").count() == 0
+    assert "<b id=injected>\\xff" in page.locator(".subject").inner_text()

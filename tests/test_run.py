@@ -1,0 +1,147 @@
+"""`pagelab run` as a stand-in for the program itself."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import pagelab as library
+from support import MIB, PAGELAB, SMALL_GUPS, error_of, output_of, pagelab, pagelab_json
+
+pytestmark = pytest.mark.usefixtures("thp")
+
+
+def test_streams_and_status_pass_through():
+    done = pagelab(
+        "run", "-q", "--", "sh", "-c", "cat; echo said >&2; exit 7", input="text", status=7
+    )
+    assert (done.stdout, done.stderr) == ("text", "said\n")
+
+
+def test_death_by_a_signal_passes_through():
+    pagelab("run", "--", "sh", "-c", "kill -USR1 $$", status=-signal.SIGUSR1)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR2])
+def test_a_signal_reaches_the_program(number):
+    script = (
+        f"import signal, sys, time; signal.signal({number.value}, lambda *_: sys.exit(42)); "
+        "print(flush=True); time.sleep(60)"
+    )
+    command = [PAGELAB, "run", "--", sys.executable, "-c", script]
+
+    def undo_nohup():
+        signal.signal(number, signal.SIG_DFL)
+
+    with subprocess.Popen(command, stdout=subprocess.PIPE, preexec_fn=undo_nohup) as process:
+        process.stdout.readline()
+        process.send_signal(number)
+        assert process.wait(30) == 42
+
+
+def test_the_program_inherits_only_what_it_would_natively():
+    # The last seven digits of a mask are the signals below glibc's own.
+    script = r"""
+        env | grep -v '^PAGELAB_PLAN=\|^LD_PRELOAD=' | sort
+        sed -n 's/^Sig[BI].*\(.\{7\}\)$/\1/p' /proc/self/status
+        ls /proc/self/fd
+    """
+    environment = {"PATH": os.environ["PATH"]}
+    native = output_of(["sh", "-c", script], env=environment)
+    assert pagelab("run", "--", "sh", "-c", script, env=environment).stdout == native
+
+
+def test_the_users_own_preload_survives():
+    environment = os.environ | {"LD_PRELOAD": "libanl.so.1"}
+    assert "libanl" in pagelab("run", "--", "cat", "/proc/self/maps", env=environment).stdout
+
+
+def test_children_get_the_layout_too():
+    gups = " ".join(SMALL_GUPS)
+    result, done = pagelab_json("run", "--huge", "all", "--", "sh", "-c", f"{gups}; {gups} | cat")
+    assert done.stdout == 2 * output_of(SMALL_GUPS)
+    assert (result["placed_programs"], result["unplaced_programs"]) == (4, 0)
+    assert result["windows"][1]["touched_bytes"] >= 64 * MIB
+    assert result["huge_share"] > 0.95
+
+
+def test_threads_allocate_inside_the_pools():
+    script = """if True:
+        from concurrent.futures import ThreadPoolExecutor
+        with ThreadPoolExecutor(4) as pool:
+            kept = list(pool.map(lambda _: [b"x" * n for n in range(1000, 9000)], range(4)))
+    """
+    result, _ = pagelab_json("run", "--huge", "all", "--", sys.executable, "-c", script)
+    assert result["anonymous_bytes"] > 150 * MIB
+    assert min(result["pool_share"], result["huge_share"]) > 0.97
+
+
+def test_a_run_that_gets_no_huge_pages_says_so():
+    script = "import ctypes; ctypes.CDLL(None).prctl(41, 1, 0, 0, 0); kept = b'x' * (64 << 20)"
+    result, done = pagelab_json("run", "--huge", "all", "--", sys.executable, "-c", script)
+    assert result["huge_share"] < 0.3
+    assert "warning: the run missed its layout" in done.stderr
+
+
+def test_a_static_program_is_refused_and_a_static_child_reported(c_program):
+    static = c_program("own_smaps", "-static")
+    assert "statically linked" in error_of("run", "--", static, 1, 1)
+    result, done = pagelab_json("run", "--", "sh", "-c", f"{static} 1 1; /bin/true; /dev/null; :")
+    assert result["unplaced_programs"] == 1
+    assert "ran outside the pools" in done.stderr
+
+
+@pytest.mark.parametrize("command", [["run"], ["trace", "-o", "t"], ["sim"], ["study", "-o", "d"]])
+def test_a_missing_program_is_named(tmp_path, command):
+    message = error_of(*command, "--", "no-such-program", cwd=tmp_path)
+    assert "program not found in PATH: no-such-program" in message
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("contents", "mode", "cause"),
+    [
+        ("#!/bin/sh\n", 0o644, "not executable"),
+        ("#!/no/such/shell\n", 0o755, "interpreter is missing"),
+        ("echo\n", 0o755, "no #! line"),
+    ],
+)
+def test_a_program_that_cannot_start_is_explained(tmp_path, contents, mode, cause):
+    (tmp_path / "script").write_text(contents)
+    (tmp_path / "script").chmod(mode)
+    assert cause in error_of("run", "--", tmp_path / "script")
+
+
+def test_an_unwritable_result_is_refused_before_the_run(tmp_path):
+    message = error_of("run", "--json", "absent/result.json", "--", "touch", "ran", cwd=tmp_path)
+    assert "absent is not a directory" in message
+    assert not (tmp_path / "ran").exists()
+
+
+def test_the_library_runs_a_program_too(capfd):
+    result = library.run(SMALL_GUPS, huge="mmap:0-16M")
+    assert (result.exit.status, result.proof.huge_share, result.proof.miss) == (0, 1.0, None)
+    assert result.exit.faults == pytest.approx(16 * 256, abs=400)
+    assert "checksum" in capfd.readouterr().out
+
+
+def test_every_public_name_resolves():
+    assert all(callable(getattr(library, name)) for name in library.__all__)
+
+
+def test_gups_matches_a_plain_implementation():
+    mask, table, state = (1 << 64) - 1, list(range(1024)), 5
+    for _ in range(3000):
+        state = (state + 0x9E3779B97F4A7C15) & mask
+        mixed = ((state ^ state >> 30) * 0xBF58476D1CE4E5B9) & mask
+        mixed = ((mixed ^ mixed >> 27) * 0x94D049BB133111EB) & mask
+        mixed ^= mixed >> 31
+        table[mixed * len(table) >> 64] += mixed
+    checksum = sum(word * (len(table) - 1 - index) for index, word in enumerate(table)) & mask
+    done = pagelab(
+        "workload", "gups", "--size", "8KiB", "--updates", 3000, "--seed", 5, "--json", "-"
+    )
+    assert json.loads(done.stdout)["checksum"] == f"{checksum:016x}"

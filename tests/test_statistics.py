@@ -1,0 +1,114 @@
+"""The schedule of runs and the verdict, on made-up runs whose truth is known."""
+
+import random
+from collections import Counter
+
+import pytest
+from scipy import stats
+
+from pagelab.measure.placement import placement_mismatch
+from pagelab.runner.records import BASELINES, RunRecord
+from pagelab.runner.schedule import Schedule, Stability
+from pagelab.runner.verdict import reach_verdict
+from support import MIB
+
+LAYOUTS = [*BASELINES, "steady", "noisy", "broken"]
+
+
+def record(layout, repeat, user, system=0.0, rejected=None):
+    times = {"runtime": user + system, "user_time": user, "system_time": system}
+    rest = {"phase": "layouts", "finished": "", "faults": 0, "stdout_digest": ""}
+    return RunRecord(layout=layout, repeat=repeat, rejected=rejected, **times, **rest)
+
+
+def play(runs, limit=None, layouts=LAYOUTS):
+    schedule = Schedule("layouts", layouts, Stability(6, 0.03), 0, runs)
+    while len(runs) != limit and (upcoming := schedule.next_run()):
+        name, repeat = upcoming
+        runtime = 1 + repeat % 2 if name == "noisy" else 1
+        runs.append(record(name, repeat, runtime, rejected="failed" if name == "broken" else None))
+        schedule.record(runs[-1])
+    return runs
+
+
+def test_repeats_stop_when_stable_and_baselines_keep_pace():
+    runs = play([])
+    assert Counter(run.layout for run in runs) == dict.fromkeys(BASELINES, 6) | {
+        "steady": 3,
+        "noisy": 6,
+        "broken": 3,
+    }
+    assert [run.repeat for run in runs] == sorted(run.repeat for run in runs)
+    orders = {tuple(run.layout for run in runs if run.repeat == repeat) for repeat in range(6)}
+    assert len(orders) >= 5
+
+
+@pytest.mark.parametrize("stop", range(1, 27, 4))
+def test_a_resumed_schedule_runs_what_an_unbroken_one_would(stop):
+    working = LAYOUTS[:-1]
+    assert play(play([], stop, working), None, working) == play([], None, working)
+
+
+def baselines(user_2m, system_2m, noise, rounds=10, seed=1):
+    generator = random.Random(seed)
+    times = {"native": (1.0, 0.5), "all-4k": (1.0, 0.5), "all-2m": (user_2m, system_2m)}
+    return [
+        record(name, repeat, *(time * generator.gauss(1, noise) for time in pair))
+        for repeat in range(rounds)
+        for name, pair in times.items()
+    ]
+
+
+def test_a_gain_is_split_between_faults_and_walks():
+    verdict = reach_verdict(baselines(0.9, 0.1, noise=0.0005))
+    assert (verdict.outcome, verdict.sensitive) == ("faster", True)
+    assert "1.50× today's speed" in verdict.sentence
+    assert "80% is fewer page faults" in verdict.sentence
+    assert "20% is fewer page walks" in verdict.sentence
+
+
+@pytest.mark.parametrize(
+    ("runs", "outcome", "sensitive", "words"),
+    [
+        (baselines(1.0, 0.5, 0.01), "no difference", False, "no difference beyond noise"),
+        (baselines(1.0, 0.5, 0.2), "no difference", None, "no difference beyond noise"),
+        (baselines(0.97, 0.5, 0.002), "faster", False, "faults (system time) is within noise"),
+        (baselines(1.0, 1.0, 0.01), "slower", True, "system time rises"),
+        (baselines(0.5, 0.1, 0.01, rounds=1), "unknown", None, "cannot tell"),
+    ],
+)
+def test_the_verdict_claims_no_more_than_the_runs_show(runs, outcome, sensitive, words):
+    verdict = reach_verdict(runs)
+    assert (verdict.outcome, verdict.sensitive) == (outcome, sensitive)
+    assert words in verdict.sentence
+
+
+def test_the_interval_is_a_paired_t_interval_and_rarely_cries_wolf():
+    runs = baselines(0.8, 0.4, 0.05)
+    native, huge = (
+        [run.user_time for run in runs if run.layout == name] for name in ("native", "all-2m")
+    )
+    saved = reach_verdict(runs).over_today.saved_on_walks
+    assert (saved.low, saved.high) == pytest.approx(
+        stats.ttest_rel(native, huge).confidence_interval()
+    )
+    outcomes = [reach_verdict(baselines(1.0, 0.5, 0.1, seed=seed)).outcome for seed in range(400)]
+    assert 0.92 < outcomes.count("no difference") / 400 < 0.98
+
+
+@pytest.mark.parametrize(
+    ("run", "matches"),
+    [
+        ([(0, 200), (200, 300)], True),
+        ([(1, 201), (201, 301)], True),
+        ([(0, 200), (200, 300), (300, 302)], True),
+        ([(0, 100), (100, 300)], False),
+        ([(0, 400), (400, 500)], False),
+        ([(0, 200)], False),
+        ([], False),
+    ],
+)
+def test_placement_tolerates_only_small_drift(run, matches):
+    traced = [(0, 200 * MIB), (200 * MIB, 300 * MIB)]
+    mismatch = placement_mismatch(traced, [(start * MIB, end * MIB) for start, end in run])
+    assert (mismatch is None) == matches

@@ -1,0 +1,325 @@
+"""`pagelab study`, end to end."""
+
+import json
+import os
+import random
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import pagelab as library
+from support import (
+    BIN,
+    MIB,
+    PAGELAB,
+    SMALL_GUPS,
+    disable_thp,
+    error_of,
+    hugetlb_pages,
+    output_of,
+    pagelab,
+    pagelab_json,
+)
+
+pytestmark = pytest.mark.usefixtures("thp")
+
+GUPS = shlex.join(SMALL_GUPS)
+NOBODY = 65534
+
+
+def summary_of(directory):
+    return json.loads((directory / "summary.json").read_text())
+
+
+def journal_of(directory):
+    path = directory / "journal.jsonl"
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def test_a_study_leaves_samples_that_follow_its_layouts(gups_study):
+    directory, done = gups_study
+    runs = pd.read_csv(directory / "runs.csv")
+    layouts = {path.stem: library.read_layout(path) for path in directory.glob("layouts/*.csv")}
+    assert runs["layout"].value_counts().to_dict() == dict.fromkeys(layouts, 2) | {
+        "all-4k": 4,
+        "all-2m": 4,
+    }
+    assert len(layouts) == 14
+    assert len(pd.read_csv(directory / "native.csv")) == 4
+    assert set(runs["counts_source"]) == {"simulated"}
+    assert runs["energy"].isna().all()
+
+    # Each huge page of the table saves 511 measured faults, and its share of the simulated misses.
+    medians = runs.groupby("layout")[["faults", "walks"]].median()
+    for name, layout in layouts.items():
+        huge = sum(
+            max(0, min(w.end, 32 * MIB) - w.start) for w in layout.windows if w.pool == "mmap"
+        )
+        saved = medians["faults"]["all-4k"] - medians["faults"][name]
+        assert saved == pytest.approx(huge / 4096, abs=100)
+        assert medians["walks"][name] <= medians["walks"]["all-4k"] * (1 - huge / (32 * MIB)) + 1000
+
+    summary = summary_of(directory)
+    assert summary["verdict"]["sentence"] in done.stdout
+    assert summary["output_unchanged"] is True
+    assert len(summary["fit"]["models"]) == 9
+    steps = [
+        "sensitive to page size",
+        "The full study takes 30 to 30 more runs",
+        "Tracing",
+        " left.",
+    ]
+    positions = [done.stderr.rindex(step) for step in steps]
+    assert positions == sorted(positions)
+
+
+def test_fit_predict_and_report_take_a_study(gups_study, tmp_path):
+    directory = shutil.copytree(gups_study[0], tmp_path / "copy")
+    stored = summary_of(directory)
+    refitted = library.fit(directory)
+    assert refitted.models["poly2"].max_error == pytest.approx(
+        stored["fit"]["models"]["poly2"]["max_error"], rel=1e-3
+    )
+    predicted = library.predict(directory, directory / "runs.csv")
+    assert len(predicted) == 32
+    assert not predicted["extrapolated"].any()
+    (directory / "report.html").unlink()
+    assert pagelab_json("report", directory)[0] == stored
+    assert (directory / "report.html").exists()
+
+
+def test_quick_stops_after_the_baselines_and_needs_no_valgrind(tmp_path):
+    arguments = ["study", "-o", tmp_path, "--repeats", 2, "--layouts", 1]
+    done = pagelab(*arguments, "--quick", "--", *SMALL_GUPS, env={"PATH": str(BIN)})
+    assert "The full study would take" in done.stderr
+    runs = pd.read_csv(tmp_path / "runs.csv")
+    assert sorted(runs["layout"]) == ["all-2m"] * 2 + ["all-4k"] * 2
+    assert runs["walks"].isna().all()
+    assert summary_of(tmp_path)["fit"] is None
+
+    before = journal_of(tmp_path)
+    pagelab(*arguments, "--", *SMALL_GUPS)
+    assert journal_of(tmp_path)[:6] == before
+    assert pd.read_csv(tmp_path / "runs.csv")["walks"].notna().all()
+
+
+def test_a_study_continues_after_any_kind_of_stop(tmp_path):
+    slow_gups = ["--", "sh", "-c", f"sleep 0.05; exec {GUPS}"]
+    arguments = ["study", "-o", str(tmp_path), "--layouts", "4", "--repeats", "2", *slow_gups]
+    for runs, stop, status in [
+        (2, signal.SIGKILL, -9),
+        (8, signal.SIGTERM, 130),
+        (12, signal.SIGKILL, -9),
+    ]:
+        before = journal_of(tmp_path)
+        with subprocess.Popen([PAGELAB, *arguments], stderr=subprocess.DEVNULL) as process:
+            while len(journal_of(tmp_path)) < runs:
+                assert process.poll() is None
+                time.sleep(0.01)
+            process.send_signal(stop)
+            assert process.wait(60) == status
+        assert journal_of(tmp_path)[: len(before)] == before
+    with (tmp_path / "journal.jsonl").open("a") as journal:
+        journal.write('{"layout": "half a li')
+    assert "Continuing the study" in pagelab(*arguments).stderr
+    records = [json.loads(line) for line in journal_of(tmp_path)]
+    keys = {(run["layout"], run["phase"], run["repeat"]) for run in records}
+    assert len(keys) == len(records) == 3 * 2 + 7 * 2
+
+    assert "another command" in error_of("study", "-o", tmp_path, "--", "true")
+    assert "--layouts 4" in error_of("study", "-o", tmp_path, *slow_gups)
+    assert len(journal_of(tmp_path)) == len(records)
+
+
+def test_a_changed_input_is_not_mixed_with_old_runs(tmp_path):
+    (tmp_path / "input").write_text("b\na\n")
+    arguments = ["study", "-o", "study", "--quick", "--repeats", 1]
+    command = ["--", "sort", "-o", "sorted", "input"]
+    pagelab(*arguments, *command, cwd=tmp_path)
+    (tmp_path / "input").write_text("c\nb\na\n")
+    assert "input has changed" in error_of(*arguments, *command, cwd=tmp_path)
+    (tmp_path / "study" / "notes.txt").write_text("mine")
+    pagelab(*arguments, "--restart", *command, cwd=tmp_path)
+    assert len(journal_of(tmp_path / "study")) == 3
+    assert (tmp_path / "study" / "notes.txt").exists()
+
+
+def test_someone_elses_files_are_left_alone(tmp_path):
+    (tmp_path / "layouts").mkdir()
+    assert "not part of a study" in error_of("study", "-o", tmp_path, "--restart", "--", "true")
+    assert [path.name for path in tmp_path.iterdir()] == ["layouts"]
+
+
+def test_stdin_and_prepare_serve_every_run(tmp_path):
+    (tmp_path / "input").write_text("word\n")
+    script = 'read line && [ "$line" = word ] && mkdir left-behind'
+    options = [
+        "--stdin",
+        "input",
+        "--prepare",
+        "rm -rf left-behind",
+        "--layouts",
+        0,
+        "--repeats",
+        2,
+    ]
+    result, _ = pagelab_json(
+        "study", "-o", "study", *options, "--", "sh", "-c", script, cwd=tmp_path
+    )
+    assert (result["rejected"], result["layouts"]["all-2m"]["samples"]) == ([], 4)
+
+
+@pytest.mark.parametrize(
+    ("options", "script", "cause"),
+    [
+        ([], "echo no input >&2; exit 3", "status 3 (it said: no input) when run without pagelab"),
+        (
+            [],
+            '[ -z "$PAGELAB_PLAN" ] || kill -SEGV $$',
+            "baseline gave no sample in 3 tries: the program was killed by signal 11",
+        ),
+        ([], '[ -z "$VALGRIND_LIB" ]', "under Valgrind the program exited with status 1"),
+        (["--prepare", "false"], "true", "--prepare command exited with status 1"),
+        (["--timeout", "0.2"], "sleep 60", "time limit"),
+        (["--stdin", "absent"], "true", "--stdin absent is not a file"),
+    ],
+)
+def test_a_failing_program_is_explained(tmp_path, options, script, cause):
+    assert cause in error_of(
+        "study", "-o", tmp_path, "--repeats", 1, *options, "--", "sh", "-c", script
+    )
+
+
+def test_failed_runs_and_missed_layouts_never_become_samples(tmp_path):
+    """The second and third runs on pools fail; the first all-2M run after them gets no THP."""
+    script = """if True:
+        import ctypes, os, pathlib, sys
+        count = pathlib.Path("count")
+        if "PAGELAB_PLAN" in os.environ:
+            count.write_text(count.read_text() + "x")
+            if len(count.read_text()) in (2, 3):
+                sys.exit(9)
+            is_huge = "AnonHugePages: 0 kB" not in " ".join(open("/proc/self/smaps_rollup").read().split())
+            if is_huge and len(count.read_text()) > 5 and not os.path.exists("missed"):
+                pathlib.Path("missed").touch()
+                ctypes.CDLL(None).prctl(41, 1, 0, 0, 0)
+        kept = b"x" * (32 << 20)
+    """
+    (tmp_path / "count").touch()
+    options = ["--quick", "--repeats", 4, "--", sys.executable, "-c", script]
+    _, done = pagelab_json("study", "-o", "study", *options, cwd=tmp_path)
+    rejections = [json.loads(line)["rejected"] for line in journal_of(tmp_path / "study")]
+    assert sum("status 9" in (reason or "") for reason in rejections) == 2
+    assert sum("of touched window memory" in (reason or "") for reason in rejections) == 1
+    assert done.stderr.count("is not a sample") == 3
+    runs = pd.read_csv(tmp_path / "study" / "runs.csv")
+    assert runs["layout"].value_counts().to_dict() == {"all-4k": 4, "all-2m": 4}
+    assert runs["huge_share"].min() > 0.95
+
+
+def test_changed_output_and_a_trace_that_does_not_fit_are_reported(tmp_path):
+    script = f'[ -z "$PAGELAB_PLAN" ] || echo odd; {GUPS.replace("32M", "${VALGRIND_LIB:+1}32M")}'
+    options = ["--layouts", 1, "--repeats", 1, "--", "sh", "-c", script]
+    result, done = pagelab_json("study", "-o", tmp_path, *options)
+    runs = pd.read_csv(tmp_path / "runs.csv")
+    assert runs["walks"].isna().all()
+    assert runs["counts_missing_because"].str.contains("lay elsewhere").all()
+    assert (result["fit"], result["output_unchanged"]) == (None, False)
+    assert "no simulated counts" in done.stderr
+
+
+def test_thp_switched_off_stops_a_study_and_loses_nothing(tmp_path):
+    options = ["-o", tmp_path, "--quick", "--repeats", 1]
+    pagelab("study", *options, "--", "true")
+    before = journal_of(tmp_path)
+    with hugetlb_pages(2 * MIB, 0):
+        message = error_of("study", *options, "--restart", "--", "true", preexec_fn=disable_thp)
+    assert "transparent huge pages are switched off" in message
+    assert journal_of(tmp_path) == before
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    mounted = subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=8m", "none", tmp_path],
+        check=False,
+        capture_output=True,
+    )
+    if mounted.returncode:
+        pytest.skip("needs root, to mount a small file system")
+    yield tmp_path
+    subprocess.run(["umount", tmp_path], check=True)
+
+
+@pytest.mark.parametrize(
+    ("launch", "moment"), [(4, "a baseline"), (8, "the trace"), (12, "a layout")]
+)
+def test_a_full_disk_gives_one_message_and_loses_no_run(
+    small_disk, tmp_path_factory, launch, moment
+):
+    counter, filler = tmp_path_factory.mktemp("counter") / "launches", small_disk / "filler"
+    fill = f"echo >> {counter}; [ $(wc -l < {counter}) != {launch} ] || cat /dev/zero > {filler} 2>&- || :"
+    directory = small_disk / "study"
+    arguments = [
+        "study",
+        "-o",
+        directory,
+        "--layouts",
+        2,
+        "--repeats",
+        2,
+        "--prepare",
+        fill,
+        "--",
+        *SMALL_GUPS,
+    ]
+    assert "no space left on the disk" in error_of(*arguments)
+    finished = journal_of(directory)
+    assert len(finished) >= launch - (3 if moment == "a layout" else 2)
+
+    filler.unlink()
+    pagelab(*arguments)
+    assert journal_of(directory)[: len(finished)] == finished
+    assert len(journal_of(directory)) == 3 * 2 + 5 * 2
+
+
+@pytest.fixture
+def unprivileged():
+    """A folder, and the options that run pagelab in it as a user without privileges."""
+    with tempfile.TemporaryDirectory() as name:
+        options = {"cwd": name, "env": {"PATH": f"{BIN}:/usr/bin:/bin", "HOME": "/nonexistent"}}
+        if os.geteuid() == 0:
+            os.chown(name, NOBODY, NOBODY)
+            prefix = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+            if subprocess.run(
+                [*prefix, PAGELAB, "-h"], capture_output=True, check=False
+            ).returncode:
+                pytest.skip("another user lacks the privilege to read this checkout or its Python")
+            options["prefix"] = prefix
+        yield Path(name), options
+
+
+@pytest.mark.parametrize("program", ["sort", "python"])
+def test_real_programs_run_through_without_privileges(unprivileged, program):
+    folder, options = unprivileged
+    generator = random.Random(2)
+    (folder / "input").write_text("".join(f"{generator.random()}\n" for _ in range(300_000)))
+    script = (
+        "table = {n * 7919: str(n) for n in range(500_000)}; print(sum(map(len, table.values())))"
+    )
+    command = {"sort": ["sort", "input"], "python": ["python", "-c", script]}[program]
+    pagelab("study", "-o", "study", "--layouts", 5, "--repeats", 2, "--", *command, **options)
+    summary = summary_of(folder / "study")
+    assert summary["output_unchanged"] is True
+    native = output_of(command, cwd=folder, env=options["env"])
+    assert (folder / "study/output/latest.stdout").read_text() == native
+    assert len(summary["fit"]["points"]) == 7
+    assert summary["layouts"]["all-2m"]["huge_share"] >= 0.95

@@ -1,0 +1,181 @@
+"""The tracer and the simulator, on real programs."""
+
+import os
+import random
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import pagelab as library
+from pagelab.sim.valgrind import find_valgrind
+from support import BIN, SMALL_GUPS, WORKLOAD, error_of, output_of, pagelab, pagelab_json
+
+
+@pytest.fixture(scope="module")
+def text_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("input") / "numbers.txt"
+    generator = random.Random(1)
+    path.write_text("".join(f"{generator.getrandbits(60)}\n" for _ in range(150_000)))
+    return path
+
+
+@pytest.fixture(scope="module")
+def gups_trace(tmp_path_factory):
+    path = tmp_path_factory.mktemp("trace") / "gups.trace"
+    done = pagelab("trace", "-o", path, "--", *SMALL_GUPS)
+    assert done.stdout == output_of(SMALL_GUPS)
+    return path
+
+
+def cachegrind_as_tlb(command, environment):
+    """Skylake's two TLBs, as caches with 4K lines."""
+    flags = (
+        "--tool=cachegrind --cache-sim=yes --I1=32768,8,64 --D1=262144,4,4096 --LL=6291456,12,4096 "
+        "--px-default=allregs-at-each-insn --px-file-backed=allregs-at-each-insn "
+        "--run-libc-freeres=no --run-cxx-freeres=no --cachegrind-out-file=/dev/null"
+    )
+    done = subprocess.run(
+        [find_valgrind().launcher, *flags.split(), *command],
+        env=environment,
+        capture_output=True,
+        check=True,
+    )
+    patterns = {
+        "instructions": "I +refs",
+        "accesses": "D +refs",
+        "l1_misses": "D1 +misses",
+        "walks": "LLd misses",
+    }
+    return {
+        name: int(re.search(rf"{pattern}: +([\d,]+)", done.stderr.decode())[1].replace(",", ""))
+        for name, pattern in patterns.items()
+    }
+
+
+@pytest.mark.parametrize("name", ["gups", "gzip", "sort"])
+def test_both_tlb_levels_agree_with_cachegrind(name, text_file, tmp_path):
+    command = {
+        "gups": [WORKLOAD, "gups", "--size", "64M", "--updates", "1M"],
+        "gzip": ["gzip", "-kf", str(text_file)],
+        "sort": ["sort", "--parallel=1", "-o", str(tmp_path / "sorted"), str(text_file)],
+    }[name]
+    environment = {key: os.environ[key] for key in ("PATH", "XDG_CACHE_HOME")}
+    flags = ["--no-pools", "--cpu", "skylake", "--design", "4k"]
+    simulation, _ = pagelab_json("sim", *flags, "--", *command, env=environment)
+    ours = simulation["results"][0] | {"instructions": simulation["instructions"]}
+    theirs = cachegrind_as_tlb(command, environment)
+    print({key: (ours[key], theirs[key]) for key in theirs})
+    assert {key: ours[key] for key in theirs} == pytest.approx(theirs, rel=0.01)
+
+
+@pytest.mark.parametrize("detail", ["pages", "lines"])
+@pytest.mark.parametrize(
+    ("kind", "per_step"),
+    [
+        ("load", {"loads": 1, "stores": 0, "instructions": 4, "walks": 1}),
+        ("store", {"loads": 0, "stores": 1, "instructions": 4, "walks": 1}),
+        ("modify", {"loads": 0, "stores": 1, "instructions": 4, "walks": 1}),
+        ("unused", {"loads": 1, "stores": 0, "instructions": 5, "walks": 1}),
+        ("crossing", {"loads": 1, "stores": 0, "instructions": 4, "walks": 2}),
+        ("refault", {"walks": 1}),
+    ],
+)
+def test_known_accesses_are_counted(c_program, tmp_path, kind, per_step, detail):
+    def count(rounds):
+        command = [c_program("known_accesses"), kind, str(rounds)]
+        info = library.trace(command, tmp_path / "trace", detail=detail)
+        result = library.simulate(tmp_path / "trace", cpu="skylake", designs="4k").results[0]
+        return info.model_dump() | result.model_dump()
+
+    few, many = count(1), count(4)
+    measured = {key: (many[key] - few[key]) / 30_000 for key in per_step}
+    assert measured == pytest.approx(per_step, abs=0.003)
+
+
+@pytest.mark.parametrize("cpu", ["zen3", "icelake"])
+def test_a_page_trace_gives_the_misses_and_nearly_the_cycles_of_a_line_trace(
+    text_file, tmp_path, cpu
+):
+    commands = [
+        [WORKLOAD, "gups", "--size", "256M", "--updates", "1M"],
+        ["sort", "--parallel=1", "-o", str(tmp_path / "sorted"), str(text_file)],
+    ]
+    for command in commands:
+        pages, lines = (
+            library.simulate_command(command, cpu=cpu, designs="4k", detail=detail).results[0]
+            for detail in ("pages", "lines")
+        )
+        assert (pages.l2_hits, pages.walks) == pytest.approx((lines.l2_hits, lines.walks), rel=1e-3)
+        assert pages.walk_cycles == pytest.approx(lines.walk_cycles, rel=0.15)
+
+
+def test_a_layout_removes_the_walks_under_its_window(gups_trace):
+    flags = ["--cpu", "sandybridge", "--design", "4k", "--huge", "mmap:8M-16M", "--profile"]
+    base, mosaic = pagelab_json("sim", gups_trace, *flags)[0]["results"]
+    assert base["l1_misses"] == base["l2_hits"] + base["walks"]
+    assert sum(region["walks"] for region in base["profile"]) == base["walks"]
+    assert {"brk", "mmap", "stack", "other"} == {region["area"] for region in base["profile"]}
+    table = {r["offset"] >> 20: r["walks"] for r in mosaic["profile"] if r["area"] == "mmap"}
+    assert [offset for offset, walks in table.items() if walks == 1 and offset < 32] == [
+        8,
+        10,
+        12,
+        14,
+    ]
+    # A random update misses a 512-entry TLB unless its page is among the last 512 touched.
+    updates, pages = 300 << 10, 32 << 8
+    assert base["walks"] == pytest.approx(updates * (1 - 512 / pages) + 2 * pages, rel=0.01)
+
+
+def test_children_and_threads_are_traced(tmp_path):
+    gups = " ".join(SMALL_GUPS)
+    alone = library.simulate_command(SMALL_GUPS, designs="4k").results[0]
+    info = library.trace(["sh", "-c", f"{gups} | cat; exec {gups}"], tmp_path / "trace")
+    both = library.simulate(tmp_path / "trace", designs="4k").results[0]
+    assert both.walks == pytest.approx(2 * alone.walks, rel=0.01)
+    assert (info.address_spaces, info.cut_short) == (6, 0)
+    script = (
+        "import threading as t; [t.Thread(target=sum, args=[range(9999)]).start() for _ in 'ab']"
+    )
+    threaded = library.simulate_command([sys.executable, "-S", "-c", script])
+    assert any("threads" in caveat for caveat in threaded.caveats)
+
+
+def test_a_failed_program_keeps_its_status_and_its_trace_says_so(tmp_path):
+    pagelab("trace", "-o", tmp_path / "trace", "--", "sh", "-c", "exit 3", status=3)
+    assert "exited with status 3" in pagelab("sim", tmp_path / "trace").stderr
+
+
+def test_a_shifted_layout_needs_its_own_trace(gups_trace):
+    assert "trace --layout" in error_of("sim", gups_trace, "--huge", "mmap:1M-33M")
+    shifted = pagelab_json("sim", "--huge", "mmap:4K-32772K", "--", *SMALL_GUPS)[0]["results"][0]
+    assert shifted["walks"] < 1000
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda data: b"", "not a pagelab trace"),
+        (lambda data: b"layout,runtime\n" * 9, "not a pagelab trace"),
+        (lambda data: data[:5000], "cut short in the frame at byte 16"),
+        (lambda data: data[:-3], "cut short"),
+        (
+            lambda data: data[:5000] + bytes([data[5000] ^ 1]) + data[5001:],
+            "damaged in the frame at byte 16",
+        ),
+        (lambda data: data[:8] + b"\x09" + data[9:], "format version 9"),
+    ],
+)
+def test_a_damaged_trace_is_refused(gups_trace, tmp_path, damage, cause):
+    (tmp_path / "trace").write_bytes(damage(gups_trace.read_bytes()))
+    assert cause in error_of("sim", tmp_path / "trace")
+
+
+@pytest.mark.parametrize("command", [["trace", "-o", "t"], ["sim"], ["study", "-o", "d"]])
+def test_without_valgrind_the_remedy_is_named(tmp_path, command):
+    message = error_of(*command, "--", shutil.which("true"), cwd=tmp_path, env={"PATH": str(BIN)})
+    assert re.search("needs Valgrind.*apt install valgrind", message)
+    assert not list(tmp_path.iterdir())
