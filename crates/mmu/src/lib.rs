@@ -3,6 +3,7 @@
 //! `docs/simulator.md` states the model and its limits.
 
 mod cache;
+mod condense;
 mod designs;
 mod lru;
 mod machine;

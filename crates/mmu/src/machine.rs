@@ -1,5 +1,6 @@
 //! The simulated CPU. `pagelab/host/cpu.py` validates presets before they arrive here.
 
+use pagelab_trace::AccessKind;
 use serde::Deserialize;
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -14,6 +15,12 @@ pub enum Serves {
     Loads,
     Stores,
     Both,
+}
+
+impl Serves {
+    pub(crate) fn includes(self, kind: AccessKind) -> bool {
+        self != if kind == AccessKind::Store { Self::Loads } else { Self::Stores }
+    }
 }
 
 /// One array of a TLB level.

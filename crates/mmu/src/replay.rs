@@ -4,7 +4,9 @@ use pagelab_trace::{Block, Detail, Notice, Totals};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
+use crate::condense::Condenser;
 use crate::designs::Design;
+use crate::tlb::Tlb;
 use crate::{DesignSpec, Machine, Outcome, Simulation};
 
 /// Each address space runs on a core of its own, which its threads share.
@@ -21,10 +23,17 @@ pub fn simulate<E: Send>(
         Simulation { outcomes: vec![Outcome::default(); designs.len()], ..Simulation::default() };
     let mut totals = Totals::default();
     let mut cores: FxHashMap<u32, Vec<Box<dyn Design>>> = FxHashMap::default();
-    // No design looks at fetches, so they go once for all.
+    // A line-level trace needs every access for its caches, and an L1 TLB that lacks a page size
+    // misses even on repeats.
+    let can_condense = detail == Detail::Pages && Tlb::new(&machine.l1_tlb).holds_everything();
+    let mut condenser = can_condense.then(|| Condenser::new(machine));
     let mut blocks = blocks.map(|block| {
         let mut block = block?;
+        // No design looks at fetches, so they go once for all.
         block.drop_fetches();
+        if let Some(condenser) = &mut condenser {
+            condenser.condense(&mut block);
+        }
         Ok(block)
     });
 

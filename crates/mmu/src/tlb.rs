@@ -3,8 +3,8 @@
 use pagelab_pool::{PageSize, Span};
 use pagelab_trace::AccessKind;
 
+use crate::TlbSpec;
 use crate::lru::Lru;
-use crate::{Serves, TlbSpec};
 
 /// An array that holds a page size, and the size of the entries that it keeps for it.
 #[derive(Clone, Copy)]
@@ -21,7 +21,7 @@ pub(crate) struct Tlb {
 
 impl Tlb {
     pub fn new(specs: &[TlbSpec]) -> Self {
-        let holder = |array: usize, size: PageSize, serves: Serves| {
+        let holder = |array: usize, size: PageSize, kind: AccessKind| {
             let spec = &specs[array];
             let entry_size = if spec.sizes.contains(&size.bytes()) {
                 size
@@ -30,16 +30,19 @@ impl Tlb {
             } else {
                 return None;
             };
-            [serves, Serves::Both].contains(&spec.serves).then_some(Holder { array, entry_size })
+            spec.serves.includes(kind).then_some(Holder { array, entry_size })
         };
-        let holders = |size, serves| {
-            (0..specs.len()).filter_map(|array| holder(array, size, serves)).collect()
-        };
+        let holders =
+            |size, kind| (0..specs.len()).filter_map(|array| holder(array, size, kind)).collect();
         Self {
             arrays: specs.iter().map(|spec| Lru::new(spec.geometry)).collect(),
             holders: PageSize::ALL
-                .map(|size| [Serves::Loads, Serves::Stores].map(|serves| holders(size, serves))),
+                .map(|size| [AccessKind::Load, AccessKind::Store].map(|kind| holders(size, kind))),
         }
+    }
+
+    pub fn holds_everything(&self) -> bool {
+        self.holders.iter().flatten().all(|holders| !holders.is_empty())
     }
 
     /// Looks up an address on a page of `size`, and fills the entry if that misses.

@@ -9,6 +9,7 @@ use pagelab_mmu::{
 };
 use pagelab_trace::{Access, AccessKind, Block, Detail, Notice};
 use proptest::prelude::*;
+use proptest::sample::Index;
 
 const K4: u64 = 4 << 10;
 const M2: u64 = 2 << 20;
@@ -211,7 +212,17 @@ fn traces() -> impl Strategy<Value = Vec<Event>> {
         60 => (addresses(), 0..K4, kinds).prop_map(|(page, offset, kind)| Event::Touch(page + offset, kind)),
         1 => (addresses(), lengths).prop_map(|(address, len)| Event::Unmap(address, len)),
     ];
-    prop::collection::vec(event, 1..1500)
+    // Loops over a few pages, as real programs have, are what the condenser shortens.
+    let looping =
+        (prop::collection::vec(event, 1..9), prop::collection::vec(any::<Index>(), 0..24));
+    let looping = looping.prop_map(|(events, again)| {
+        events
+            .iter()
+            .chain(again.iter().map(|index| index.get(&events)))
+            .copied()
+            .collect::<Vec<_>>()
+    });
+    prop::collection::vec(looping, 1..120).prop_map(|loops| loops.concat())
 }
 
 /// Each of three gigabytes is one 1G page, or has a window of 2M pages that may be empty.
