@@ -99,16 +99,18 @@ def test_the_interval_is_a_paired_t_interval_and_rarely_cries_wolf():
 @pytest.mark.parametrize(
     ("run", "matches"),
     [
-        ([(0, 200), (200, 300)], True),
-        ([(1, 201), (201, 301)], True),
-        ([(0, 200), (200, 300), (300, 302)], True),
-        ([(0, 100), (100, 300)], False),
-        ([(0, 400), (400, 500)], False),
-        ([(0, 200)], False),
+        ([(0, 100), (100, 1100)], True),
+        ([(1, 101), (101, 1101)], True),
+        ([(0, 100), (100, 1100), (1200, 1202)], True),
+        # Small beside the second mapping, but not beside the part of it that is touched.
+        ([(0, 100), (120, 1120)], False),
+        ([(1000, 1100), (0, 1000)], False),
+        ([(0, 100), (100, 1100), (1100, 1200)], False),
+        ([(0, 100)], False),
         ([], False),
     ],
 )
-def test_placement_tolerates_only_small_drift(run, matches):
-    traced = [(0, 200 * MIB), (200 * MIB, 300 * MIB)]
-    mismatch = placement_mismatch(traced, [(start * MIB, end * MIB) for start, end in run])
+def test_placement_tolerates_only_small_drift_of_touched_memory(run, matches):
+    traced, touched = [(0, 100 * MIB), (100 * MIB, 1100 * MIB)], range(0, 140 * MIB, 2 * MIB)
+    mismatch = placement_mismatch(traced, touched, [(start * MIB, end * MIB) for start, end in run])
     assert (mismatch is None) == matches

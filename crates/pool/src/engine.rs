@@ -48,8 +48,9 @@ impl<S: System> Engine<S> {
         if is_poolable_anonymous(call) && (call.prot != libc::PROT_NONE || len > SMALL_GUARD) {
             let pool = &mut self.pools[PoolKind::Mmap as usize];
             if let Some(span) = pool.place(len) {
-                pool.map_anonymous(span, Area::anonymous(call.prot, len, false), call.flags)?;
-                self.log_placement(span);
+                let area = Area::anonymous(call.prot, len, false);
+                pool.map_anonymous(span, area, call.flags)?;
+                self.log_placement(span, area);
                 return Ok(span.start);
             }
         } else if call.flags & (libc::MAP_TYPE | libc::MAP_ANONYMOUS | UNPOOLED_FLAGS)
@@ -144,25 +145,33 @@ impl<S: System> Engine<S> {
         self.program_break
     }
 
-    /// Each pool's incidents and the most bytes that it has spanned, indexed by [`PoolKind`].
-    pub fn usage(&self) -> [(Incidents, u64); 3] {
-        self.pools.each_ref().map(|pool| (pool.incidents, pool.high_water - pool.range.start))
+    /// Indexed by [`PoolKind`].
+    pub fn incidents(&self) -> [Incidents; 3] {
+        self.pools.each_ref().map(|pool| pool.incidents)
     }
 
-    /// The first distinct large mappings that first fit placed in the mmap pool.
-    pub fn large_mappings(&self) -> &[Span] {
-        &self.large_mappings
+    /// Where the data has lain: the first distinct large mappings, and then the ranges that were
+    /// ever in use, which stand for the small ones. Reservations are left out, since threads race
+    /// for them and they hold nothing.
+    pub fn placement(&self) -> impl Iterator<Item = Span> {
+        let used =
+            self.pools.iter().flat_map(|pool| pool.used.entries(pool.range).take(MOST_LOGGED));
+        self.large_mappings.iter().copied().chain(used.map(|(span, ())| span))
     }
 
     /// Starts a forked child's own account.
     pub fn forget_history(&mut self) {
         self.large_mappings.clear();
-        self.pools.iter_mut().for_each(|pool| pool.incidents = Incidents::default());
+        for pool in &mut self.pools {
+            pool.incidents = Incidents::default();
+            pool.used.clear();
+        }
     }
 
-    pub(crate) fn log_placement(&mut self, span: Span) {
+    pub(crate) fn log_placement(&mut self, span: Span, area: Area) {
         let log = &mut self.large_mappings;
-        if span.len() >= LARGE_MAPPING && log.len() < MOST_LOGGED && !log.contains(&span) {
+        let matters = span.len() >= LARGE_MAPPING && area.prot() != libc::PROT_NONE;
+        if matters && log.len() < MOST_LOGGED && !log.contains(&span) {
             log.push(span);
         }
     }

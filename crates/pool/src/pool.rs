@@ -10,7 +10,7 @@ use crate::area::Area;
 use crate::frames::{Frames, SPARE_FRAMES};
 use crate::range_map::RangeMap;
 use crate::system::Outcome;
-use crate::{Errno, MapCall, Span, System, Window};
+use crate::{Errno, MapCall, PageSize, Span, System, Window};
 
 /// Everything that makes a run differ from its layout or from a native run.
 #[derive(Clone, Copy, Debug, Default)]
@@ -38,8 +38,8 @@ pub(crate) struct Pool<S> {
     pub stale: RangeMap<()>,
     /// Frames that were emptied lately, oldest first.
     pub spare: [Span; SPARE_FRAMES],
-    /// The end of the highest mapping so far.
-    pub high_water: u64,
+    /// The 2 MiB regions that have ever held accessible anonymous memory.
+    pub used: RangeMap<()>,
     pub incidents: Incidents,
 }
 
@@ -54,7 +54,7 @@ impl<S: System> Pool<S> {
             open: RangeMap::default(),
             stale: RangeMap::default(),
             spare: Default::default(),
-            high_water: range.start,
+            used: RangeMap::default(),
             incidents: Incidents::default(),
         }
     }
@@ -71,7 +71,15 @@ impl<S: System> Pool<S> {
 
     pub fn record(&mut self, span: Span, area: Area) {
         self.areas.insert(span, area);
-        self.high_water = self.high_water.max(span.end);
+        self.note_use(span, area);
+    }
+
+    fn note_use(&mut self, span: Span, area: Area) {
+        let is_known =
+            || self.used.first_overlap(span).is_some_and(|(used, ())| used.contains(span));
+        if area.prot() != libc::PROT_NONE && !is_known() {
+            self.used.insert(span.round_out(PageSize::Huge2M), ());
+        }
     }
 
     /// Whether the kernel alone handles `span`, now and after any mapping there.
@@ -86,7 +94,7 @@ impl<S: System> Pool<S> {
             let _ = self.unmap(span);
             return outcome;
         }
-        self.high_water = self.high_water.max(span.end);
+        self.note_use(span, area);
         if flags & libc::MAP_POPULATE != 0 {
             // Like the flag, this is best effort.
             let _ = self.system.madvise(span, libc::MADV_POPULATE_WRITE);
@@ -158,6 +166,7 @@ impl<S: System> Pool<S> {
         while let Some((mut run, old)) = self.areas.next_piece(&mut span) {
             let old = old.ok_or(Errno(libc::ENOMEM))?;
             let new = old.after_mprotect(prot);
+            self.note_use(run, new);
             if new.may_hold_data() && !old.may_hold_data() {
                 self.open_frames(run, libc::MAP_NORESERVE)?;
             }

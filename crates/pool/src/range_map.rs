@@ -92,6 +92,11 @@ impl<V: Copy + PartialEq> RangeMap<V> {
         self.link_node(span, value);
     }
 
+    pub fn clear(&mut self) {
+        self.nodes.clear();
+        (self.root, self.unused) = (None, None);
+    }
+
     pub fn remove(&mut self, span: Span) {
         while let Some((entry, value)) = self.first_overlap(span) {
             self.root = self.unlink_node(self.root, entry.start);

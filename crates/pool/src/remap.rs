@@ -37,7 +37,7 @@ impl<S: System> Engine<S> {
             return Ok(old.start);
         }
         if !must_move && self.pools[source].grow_in_place(old, grown, area) {
-            self.log_remapped(source, grown);
+            self.log_placement(grown, area);
             return Ok(old.start);
         }
         if call.flags & libc::MREMAP_MAYMOVE == 0 {
@@ -51,12 +51,6 @@ impl<S: System> Engine<S> {
             Ok(None)
         } else {
             self.locate(call.new_address, call.new_len)
-        }
-    }
-
-    fn log_remapped(&mut self, pool: usize, span: Span) {
-        if pool == PoolKind::Mmap as usize {
-            self.log_placement(span);
         }
     }
 
@@ -79,7 +73,7 @@ impl<S: System> Engine<S> {
             None if area == Area::Foreign => self.system.mremap(call)?,
             Some((index, new)) => {
                 self.move_anonymous(source, old, area, index, new)?;
-                self.log_remapped(index, new);
+                self.log_placement(new, area);
                 new.start
             }
             None => self.move_out_of_pools(source, area, call)?,

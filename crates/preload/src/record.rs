@@ -106,9 +106,8 @@ fn write_line(
         [index as u64, seen.peak_resident, seen.total.resident, seen.total.huge]
     });
     write_table(out, "windows", rows)?;
-    let pools = engine.iter().flat_map(|engine| engine.usage()).map(|(incidents, extent)| {
+    let pools = engine.iter().flat_map(|engine| engine.incidents()).map(|incidents| {
         [
-            extent,
             incidents.overflow_bytes,
             incidents.hugetlb_shortages,
             incidents.unenforced_protections,
@@ -116,9 +115,9 @@ fn write_line(
             incidents.left_accessible,
         ]
     });
-    write_table(out, "pools", pools)?;
-    let mappings = engine.iter().flat_map(|engine| engine.large_mappings());
-    write_table(out, "large_mappings", mappings.map(|span| [span.start, span.end]))?;
+    write_table(out, "incidents", pools)?;
+    let placement = engine.iter().flat_map(|engine| engine.placement());
+    write_table(out, "placement", placement.map(|span| [span.start, span.end]))?;
     out.write_str("}\n")
 }
 

@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pagelab.layouts.layout import ANONYMOUS_POOLS, POOLS, Layout, Pool
+from pagelab.layouts.layout import POOLS, Pool
 from pagelab.measure.backing import Backing
-from pagelab.measure.placement import LARGE_MAPPING, Span
+from pagelab.measure.placement import Span
 from pagelab.measure.plan import Plan
 from pagelab.units import describe_size
 
 #: A run with less of its touched window memory on huge pages did not run its layout.
 REQUIRED_HUGE_SHARE = 0.95
+#: The columns of a record's table, which has a row for each pool.
+_INCIDENTS = ("overflow", "shortages", "unenforced", "refused", "accessible")
 
 
 @dataclass(frozen=True)
@@ -107,8 +109,9 @@ def read_evidence(plan: Plan) -> Evidence:
     def total(name: str) -> int:
         return sum(record[name] for record in records)
 
-    def incidents(column: int, pools: tuple[Pool, ...] = POOLS) -> int:
-        tables = [record["pools"] for record in records if record["pools"]]
+    def incidents(name: str, pools: tuple[Pool, ...] = POOLS) -> int:
+        tables = [record["incidents"] for record in records if record["incidents"]]
+        column = _INCIDENTS.index(name)
         return sum(table[POOLS.index(pool)][column] for table in tables for pool in pools)
 
     windows = _window_proofs(records, plan)
@@ -122,15 +125,15 @@ def read_evidence(plan: Plan) -> Evidence:
         huge_share=huge / touched if touched else None,
         windows=windows,
         stray_huge_bytes=total("stray_huge_bytes"),
-        overflow_bytes={pool: size for pool in POOLS if (size := incidents(1, (pool,)))},
+        overflow_bytes={pool: size for pool in POOLS if (size := incidents("overflow", (pool,)))},
         placed_programs=sum(not record["forked"] for record in records),
         unplaced_programs=unplaced,
-        hugetlb_shortages=incidents(2),
-        unenforced_protections=incidents(3),
-        refused_calls=incidents(4),
-        left_accessible=incidents(5),
+        hugetlb_shortages=incidents("shortages"),
+        unenforced_protections=incidents("unenforced"),
+        refused_calls=incidents("refused"),
+        left_accessible=incidents("accessible"),
     )
-    placement = sorted(span for record in records for span in _placement(record, plan.layout))
+    placement = sorted((start, end) for record in records for start, end in record["placement"])
     return Evidence(proof, placement, total("looking_ns") / 1e9, total("looking_cpu_ns") / 1e9)
 
 
@@ -171,12 +174,3 @@ def _window_proofs(records: list[dict[str, Any]], plan: Plan) -> list[WindowProo
         )
         for index, (window, backing) in enumerate(plan.windows)
     ]
-
-
-def _placement(record: dict[str, Any], layout: Layout) -> list[Span]:
-    spans = [(start, end) for start, end in record["large_mappings"]]
-    # A pool's extent stands for the small allocations in it. A forked child's is its parent's.
-    if not record["forked"]:
-        for pool, (extent, *_) in zip(ANONYMOUS_POOLS, record["pools"], strict=False):
-            spans.append((layout.pool_base(pool), layout.pool_base(pool) + extent))
-    return [(start, end) for start, end in spans if end - start >= LARGE_MAPPING]

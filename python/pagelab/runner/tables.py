@@ -22,6 +22,9 @@ class SampleTables:
         self, runs: Sequence[RunRecord], simulation: SimulationFile | None, clock_hz: float
     ) -> None:
         self._simulation, self._clock_hz = simulation, clock_hz
+        self._touched = (
+            sorted(region.address for region in simulation.profile) if simulation else []
+        )
         self._rows: list[dict[str, object]] = []
         for run in runs:
             self.add(run)
@@ -34,7 +37,9 @@ class SampleTables:
     def _counts(self, run: RunRecord) -> dict[str, object]:
         if self._simulation is None or run.layout == NATIVE:
             return {"counts_missing_because": "the program has not been traced"}
-        if mismatch := placement_mismatch(self._simulation.trace.placement, run.placement):
+        if mismatch := placement_mismatch(
+            self._simulation.trace.placement, self._touched, run.placement
+        ):
             return {"counts_missing_because": mismatch}
         counts = self._simulation.counts[run.layout].model_dump(include=set(INPUTS))
         return counts | {"counts_source": "simulated"}
