@@ -73,7 +73,7 @@ def test_a_study_leaves_samples_that_follow_its_layouts(gups_study):
     assert len(summary["fit"]["models"]) == 9
     steps = [
         "sensitive to page size",
-        "The full study takes 30 to 30 more runs",
+        "The full study takes 30 more runs",
         "Tracing",
         " left.",
     ]

@@ -4,13 +4,12 @@ import os
 import random
 import re
 import shutil
-import subprocess
 import sys
 
 import pytest
 
 import pagelab as library
-from pagelab.sim.valgrind import find_valgrind
+from cachegrind import MATCHING_SIM_FLAGS, cachegrind_counts
 from support import BIN, SMALL_GUPS, WORKLOAD, error_of, output_of, pagelab, pagelab_json
 
 
@@ -18,7 +17,7 @@ from support import BIN, SMALL_GUPS, WORKLOAD, error_of, output_of, pagelab, pag
 def text_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("input") / "numbers.txt"
     generator = random.Random(1)
-    path.write_text("".join(f"{generator.getrandbits(60)}\n" for _ in range(150_000)))
+    path.write_text("".join(f"{generator.getrandbits(60)}\n" for _ in range(300_000)))
     return path
 
 
@@ -30,31 +29,6 @@ def gups_trace(tmp_path_factory):
     return path
 
 
-def cachegrind_as_tlb(command, environment):
-    """Skylake's two TLBs, as caches with 4K lines."""
-    flags = (
-        "--tool=cachegrind --cache-sim=yes --I1=32768,8,64 --D1=262144,4,4096 --LL=6291456,12,4096 "
-        "--px-default=allregs-at-each-insn --px-file-backed=allregs-at-each-insn "
-        "--run-libc-freeres=no --run-cxx-freeres=no --cachegrind-out-file=/dev/null"
-    )
-    done = subprocess.run(
-        [find_valgrind().launcher, *flags.split(), *command],
-        env=environment,
-        capture_output=True,
-        check=True,
-    )
-    patterns = {
-        "instructions": "I +refs",
-        "accesses": "D +refs",
-        "l1_misses": "D1 +misses",
-        "walks": "LLd misses",
-    }
-    return {
-        name: int(re.search(rf"{pattern}: +([\d,]+)", done.stderr.decode())[1].replace(",", ""))
-        for name, pattern in patterns.items()
-    }
-
-
 @pytest.mark.parametrize("name", ["gups", "gzip", "sort"])
 def test_both_tlb_levels_agree_with_cachegrind(name, text_file, tmp_path):
     command = {
@@ -63,11 +37,9 @@ def test_both_tlb_levels_agree_with_cachegrind(name, text_file, tmp_path):
         "sort": ["sort", "--parallel=1", "-o", str(tmp_path / "sorted"), str(text_file)],
     }[name]
     environment = {key: os.environ[key] for key in ("PATH", "XDG_CACHE_HOME")}
-    flags = ["--no-pools", "--cpu", "skylake", "--design", "4k"]
-    simulation, _ = pagelab_json("sim", *flags, "--", *command, env=environment)
+    simulation, _ = pagelab_json("sim", *MATCHING_SIM_FLAGS, "--", *command, env=environment)
     ours = simulation["results"][0] | {"instructions": simulation["instructions"]}
-    theirs = cachegrind_as_tlb(command, environment)
-    print({key: (ours[key], theirs[key]) for key in theirs})
+    theirs = cachegrind_counts(command, environment)
     assert {key: ours[key] for key in theirs} == pytest.approx(theirs, rel=0.01)
 
 

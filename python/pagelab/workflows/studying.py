@@ -47,8 +47,8 @@ from pagelab.workflows.reporting import load_simulation, write_results
 _log = logging.getLogger(__name__)
 
 #: Seconds of tracing, and of simulating one layout, for a second of the program's user time.
-_TRACING_COST = 15
-_SIMULATION_COST = 2
+_TRACING_COST = 25
+_SIMULATION_COST = 1.5
 
 
 @dataclass(frozen=True)
@@ -229,14 +229,15 @@ class _Job:
             (layout_count + len(BASELINES)) * repeats
             for repeats in (self.stability.least_repeats("layouts"), self.stability.most_repeats)
         )
+        runs = " to ".join(map(str, sorted({least, most})))
+        durations = dict.fromkeys(
+            describe_duration(count * self._run_cost()) for count in (least, most)
+        )
         _log.info(
-            "The full study %s %d to %d more runs (%s to %s), "
-            "and roughly %s to trace and simulate.",
+            "The full study %s %s more runs (%s), and roughly %s to trace and simulate.",
             "would take" if quick else "takes",
-            least,
-            most,
-            describe_duration(least * self._run_cost()),
-            describe_duration(most * self._run_cost()),
+            runs,
+            " to ".join(durations),
             describe_duration(offline + 2),
         )
 
