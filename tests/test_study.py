@@ -207,7 +207,8 @@ def test_failed_runs_and_missed_layouts_never_become_samples(tmp_path):
             count.write_text(count.read_text() + "x")
             if len(count.read_text()) in (2, 3):
                 sys.exit(9)
-            is_huge = "AnonHugePages: 0 kB" not in " ".join(open("/proc/self/smaps_rollup").read().split())
+            words = open("/proc/self/smaps_rollup").read().split()
+            is_huge = words[words.index("AnonHugePages:") + 1] != "0"
             if is_huge and len(count.read_text()) > 5 and not os.path.exists("missed"):
                 pathlib.Path("missed").touch()
                 ctypes.CDLL(None).prctl(41, 1, 0, 0, 0)
@@ -266,7 +267,7 @@ def test_a_full_disk_gives_one_message_and_loses_no_run(
     small_disk, tmp_path_factory, launch, moment
 ):
     counter, filler = tmp_path_factory.mktemp("counter") / "launches", small_disk / "filler"
-    fill = f"echo >> {counter}; [ $(wc -l < {counter}) != {launch} ] || cat /dev/zero > {filler} 2>&- || :"
+    fill = f"echo >> {counter}; [ $(wc -l < {counter}) != {launch} ] || cat /dev/zero > {filler}; :"
     directory = small_disk / "study"
     arguments = [
         "study",
@@ -323,3 +324,11 @@ def test_real_programs_run_through_without_privileges(unprivileged, program):
     assert (folder / "study/output/latest.stdout").read_text() == native
     assert len(summary["fit"]["points"]) == 7
     assert summary["layouts"]["all-2m"]["huge_share"] >= 0.95
+
+
+def test_the_python_page_runs_as_written(tmp_path):
+    page = (Path(__file__).parents[1] / "docs/python.md").read_text()
+    example = page.split("```python\n")[1].split("```")[0]
+    printed = output_of([sys.executable, "-c", example], cwd=tmp_path)
+    assert "2 MiB pages" in printed
+    assert "extrapolated" in printed

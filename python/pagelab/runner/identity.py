@@ -49,9 +49,8 @@ def require_same_subject(study: StudyFile, trials: Trials, directory: Path) -> N
     for (name, old), (_, new) in zip(study.subject, describe_subject(trials), strict=True):
         if old != new:
             shown = " ".join(old) if isinstance(old, list) else old
-            raise PagelabError(
-                f"{directory} holds a study with another {name.replace('_', ' ')} ({shown}); {REMEDY}"
-            )
+            what = name.replace("_", " ")
+            raise PagelabError(f"{directory} holds a study with another {what} ({shown}); {REMEDY}")
     for name, digest in study.inputs.items():
         if not _stamp(name) or file_digest(Path(name)) != digest:
             raise PagelabError(f"{name} has changed since the study in {directory} began; {REMEDY}")
