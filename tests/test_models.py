@@ -223,6 +223,7 @@ def test_a_table_saved_another_way_reads_the_same(tmp_path, saved):
         ("runtime,walks\n1,2\n0,3\n", "line 3: runtime cannot be 0"),
         ("runtime;walks\n1.500;2\n2.250;3\n", "may or may not be a fraction"),
         ("runtime,runtime_unit,walks\n1,s,2\n2,cycles,3\n", "mix runtime units"),
+        ("layout,runtime,walks\na,1,2\nb,2,3\nTotal,3,5\n", "line 4: 'Total' looks like a summary"),
         ("runtime,walks,M\n1,2,3\n", "two columns for walks"),
     ],
 )

@@ -37,7 +37,7 @@ def _add_row(cells: dict[str, str], windows: list[Window], sizes: dict[Pool, int
         raise PagelabError(f"{empty[0]} is missing")
     pool = _parse_pool(cells["type"])
     start, end = parse_size(cells["startOffset"]), parse_size(cells["endOffset"])
-    if re.fullmatch(r"[-−]1([.,]0+)?", cells["pageSize"]):
+    if re.fullmatch(r"[-−]1([.,]0+)?([eE]\+?0+)?", cells["pageSize"]):
         if sizes.setdefault(pool, end - start) != end - start:
             raise PagelabError(f"the {pool} pool already has another size")
     elif start != end:  # Mosalloc's generators write empty windows.

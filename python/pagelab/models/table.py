@@ -23,6 +23,7 @@ NUMBER_COLUMNS = [
 ]
 _NAMES = {name: name for name in (*TEXT_COLUMNS, *NUMBER_COLUMNS)}
 _NAMES |= {"R": "runtime", "H": "l2_hits", "M": "walks", "C": "walk_cycles"}
+_SUMMARY_ROW = r"((grand )?totals?|sum|average|mean|median):?"
 _MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "<not counted>", "<not supported>"}
 
 
@@ -63,6 +64,12 @@ def _from_frame(source: pd.DataFrame) -> pd.DataFrame:
 
 
 def _from_table(table: Table, path: Path) -> pd.DataFrame:
+    for row in table.rows:
+        if re.fullmatch(_SUMMARY_ROW, name := row.cells.get("layout", ""), re.IGNORECASE):
+            raise PagelabError(
+                f"{path}, line {row.line}: {name!r} looks like a summary of the other rows, "
+                "not a run; delete the row or rename its layout"
+            )
     mark = _decimal_mark(table, path)
     rows = [
         {
