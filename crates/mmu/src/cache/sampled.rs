@@ -1,8 +1,8 @@
 //! Caches for a page-level trace, which names only one data line in 64.
 //!
-//! Those lines, and one page-table line in 64, compete in caches of a 64th of the real size. What
-//! such a miniature evicts shows how long an unused line survives in the real cache, and so a
-//! page-table line hits in a level if it was used after that level's latest victim.
+//! Those lines, and one page-table line in 64, compete in caches of a 64th of the real size. A set
+//! of such a miniature is as busy as a real one, so any page-table line hits in a level if it was
+//! used after the oldest line in the set that it maps to.
 
 use std::hint::select_unpredictable;
 
@@ -21,8 +21,8 @@ struct Entry {
 struct Miniature {
     ways: usize,
     entries: Vec<Entry>,
-    /// When the latest victim was last used.
-    horizon: u64,
+    /// For each set, when its oldest entry was last used; 0 while it has room.
+    horizons: Vec<u64>,
     latency: u64,
 }
 
@@ -31,19 +31,23 @@ impl Miniature {
         let lines = (spec.size / LINE_BYTES / LINES_IN_PAGE as usize).max(1);
         let ways = spec.ways.min(lines);
         let entries = vec![Entry { line: u64::MAX, last_use: 0 }; lines / ways * ways];
-        Self { ways, entries, horizon: 0, latency: spec.latency }
+        Self { ways, entries, horizons: vec![0; lines / ways], latency: spec.latency }
+    }
+
+    #[inline(always)]
+    fn set_of(&self, line: u64) -> usize {
+        ((u64::from(scatter(line) as u32) * self.horizons.len() as u64) >> 32) as usize
     }
 
     fn hits(&mut self, line: u64, now: u64) -> bool {
-        let set = scatter(line) as usize % (self.entries.len() / self.ways);
-        let set = &mut self.entries[set * self.ways..][..self.ways];
-        if let Some(entry) = set.iter_mut().find(|entry| entry.line == line) {
-            entry.last_use = now;
-            return true;
-        }
-        let victim = set.iter_mut().min_by_key(|entry| entry.last_use).expect("a set has a way");
-        self.horizon = std::mem::replace(victim, Entry { line, last_use: now }).last_use;
-        false
+        let index = self.set_of(line);
+        // From the most to the least recently used.
+        let set = &mut self.entries[index * self.ways..][..self.ways];
+        let found = set.iter().position(|entry| entry.line == line);
+        set.copy_within(..found.unwrap_or(self.ways - 1), 1);
+        set[0] = Entry { line, last_use: now };
+        self.horizons[index] = set[self.ways - 1].last_use;
+        found.is_some()
     }
 }
 
@@ -85,7 +89,11 @@ impl Caches for SampledCaches {
             self.last_use.entry(table).or_insert_with(|| Box::new([0; LINES_IN_PAGE as usize]));
         let last_use = std::mem::replace(&mut uses[index as usize], self.now);
         let latency = self.levels.iter().rev().fold(self.memory_latency, |farther, level| {
-            select_unpredictable(last_use > level.horizon, level.latency, farther)
+            select_unpredictable(
+                last_use >= level.horizons[level.set_of(line.0)].max(1),
+                level.latency,
+                farther,
+            )
         });
         if index == scatter(table) % LINES_IN_PAGE {
             self.touch_data(line.0);
