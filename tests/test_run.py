@@ -92,6 +92,7 @@ def test_a_static_program_is_refused_and_a_static_child_reported(c_program):
     result, done = pagelab_json("run", "--", "sh", "-c", f"{static} 1 1; /bin/true; /dev/null; :")
     assert result["unplaced_programs"] == 1
     assert "ran outside the pools" in done.stderr
+    assert "did not load the pools" in pagelab("run", "--", "env", "-i", "true").stderr
 
 
 @pytest.mark.parametrize("command", [["run"], ["trace", "-o", "t"], ["sim"], ["study", "-o", "d"]])
@@ -145,3 +146,66 @@ def test_gups_matches_a_plain_implementation():
         "workload", "gups", "--size", "8KiB", "--updates", 3000, "--seed", 5, "--json", "-"
     )
     assert json.loads(done.stdout)["checksum"] == f"{checksum:016x}"
+
+
+SPLIT_64M = """
+import ctypes, os, time
+ctypes.CDLL(None).prctl(41, 1, 0, 0, 0)
+kept = b"x" * (64 << 20)
+ctypes.CDLL(None).prctl(41, 0, 0, 0, 0)
+"""
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "os.execve(os.open('/bin/true', os.O_RDONLY), ['true'], os.environ)",
+        "os.execv('/bin/true', ['true'])",
+        "os._exit(0)",
+        "del kept; huge = b'y' * (64 << 20)",
+        "[os.wait() if os.fork() else os._exit(sum(range(10**6)) * 0) for _ in range(9)]",
+    ],
+)
+def test_no_ending_hides_or_multiplies_memory_that_missed(ending):
+    result, _ = pagelab_json(
+        "run", "--huge=all", "--", sys.executable, "-c", f"{SPLIT_64M}time.sleep(0.3)\n{ending}"
+    )
+    assert result["huge_share"] < 0.5
+    assert 64 * MIB < result["anonymous_bytes"] < 100 * MIB
+
+
+def test_a_worker_with_memory_of_its_own_is_in_the_proof():
+    script = "import os\nif os.fork(): os.wait(); os._exit(0)" + SPLIT_64M
+    assert pagelab_json("run", "--huge=all", "--", sys.executable, "-c", script)[0]["missed_layout"]
+
+
+def test_a_shells_split_page_does_not_fail_its_pipeline():
+    assert (
+        pagelab_json("run", "--huge=all", "--", "bash", "-c", "ls / | wc -l")[0]["huge_share"] == 1
+    )
+
+
+def test_looks_that_overlap_the_program_are_not_taken_off_its_runtime():
+    script = """if True:
+        import os, time
+        started, kept = time.monotonic(), b"x" * (32 << 20)
+        for _ in range(24):
+            if os.fork() == 0:
+                own = b"y" * (64 << 20)
+                os._exit(0)
+        time.sleep(2)
+        print(time.monotonic() - started)
+    """
+    result, done = pagelab_json("run", "--", sys.executable, "-c", script)
+    assert result["runtime"] >= float(done.stdout)
+
+
+def test_limits_and_dispositions_that_are_natively_harmless_stay_so():
+    assert pagelab("run", "--", "sh", "-c", "ulimit -f 0; /bin/echo hi").stdout == "hi\n"
+    pagelab(
+        "run",
+        "--",
+        "false",
+        status=1,
+        preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN),
+    )

@@ -91,18 +91,34 @@ def test_a_reservation_that_opens_piece_by_piece_is_huge():
     assert result["left_accessible"] > 0
 
 
-def test_wipe_on_fork_wipes_only_its_own_pages():
-    program = python("""
-        memory = mmap.mmap(-1, 8192, flags=PRIVATE)
-        memory[0] = memory[4096] = 7
-        memory.madvise(18, 0, 4096)
+@pytest.mark.parametrize("afterwards", ["stay", "grow", "move"])
+def test_wipe_on_fork_wipes_its_own_pages_wherever_they_go(afterwards):
+    program = python(f"""
+        before, memory = (mmap.mmap(-1, 8 << 20, flags=PRIVATE) for _ in range(2))
+        before[-1] = memory[0] = 7
+        memory.madvise(18)
+        blocker = {afterwards == "move"} and mmap.mmap(-1, 8 << 20, flags=PRIVATE)
+        if {afterwards != "stay"}:
+            memory.resize(16 << 20)
+        memory[-1] = 7
         if os.fork() == 0:
-            print(memory[0], memory[4096], flush=True)
+            print(before[-1], memory[0], memory[-1], flush=True)
             os._exit(0)
         os.wait()
-        print(memory[0], memory[4096])
+        print(before[-1], memory[0], memory[-1])
     """)
-    assert pagelab("run", "--huge=all", "--", *program).stdout == "0 7\n7 7\n"
+    assert pagelab("run", "--huge=all", "--", *program).stdout == "7 0 0\n7 7 7\n"
+
+
+def test_a_page_opened_with_pkey_mprotect_keeps_its_data():
+    program = python("""
+        start = call("mmap", 0, 16 << 20, 0, PRIVATE, -1, 0) + (8 << 20) & -(2 << 20)
+        call("syscall", 329, start, 4096, 3, -1)
+        ctypes.memset(start, 42, 1)
+        call("mprotect", start + 4096, 4096, 3)
+        print(ctypes.string_at(start, 1))
+    """)
+    assert pagelab("run", "--huge=all", "--", *program).stdout == "b'*'\n"
 
 
 def test_splitting_a_hugetlb_page_under_threads_is_refused_aloud():

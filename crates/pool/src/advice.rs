@@ -56,21 +56,16 @@ impl<S: System> Pool<S> {
         while let Some((run, area)) = self.areas.next_piece(&mut span) {
             match (area, meaning) {
                 (None, _) => outcome = Err(Errno(libc::ENOMEM)),
-                (Some(Area::Foreign), _) => self.system.madvise(run, advice)?,
                 (_, Meaning::PageSize) => {}
-                (Some(area), Meaning::Binding) => self.bind(run, area, advice)?,
+                (Some(Area::Foreign), _) => self.system.madvise(run, advice)?,
+                (_, Meaning::Binding) => {
+                    self.surrender(run)?;
+                    self.system.madvise(run, advice)?;
+                }
                 _ => self.advise_anonymous(run, advice, meaning)?,
             }
         }
         outcome
-    }
-
-    fn bind(&mut self, run: Span, area: Area, advice: i32) -> Outcome {
-        self.demote(run, Span::default())?;
-        self.system.madvise(run, advice)?;
-        // Opening a frame over a reservation would drop the advice.
-        self.areas.insert(run, Area::Data { prot: area.prot() });
-        Ok(())
     }
 
     fn advise_anonymous(&mut self, mut run: Span, advice: i32, meaning: Meaning) -> Outcome {

@@ -10,7 +10,7 @@ pub(crate) enum Area {
     Reserved,
     /// `PROT_NONE` memory that holds no data and must fault.
     Guard,
-    /// A file, shared or stack mapping, which is left to the kernel.
+    /// A mapping that is left to the kernel: a file, shared memory, or one with binding advice.
     Foreign,
 }
 

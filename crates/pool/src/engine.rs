@@ -118,6 +118,11 @@ impl<S: System> Engine<S> {
         }
     }
 
+    /// Prepares a range for a call that the engine does not emulate, such as `pkey_mprotect`.
+    pub fn surrender(&mut self, address: u64, len: u64) -> Outcome {
+        self.locate(address, len)?.map_or(Ok(()), |(index, span)| self.pools[index].surrender(span))
+    }
+
     /// Like the system call, this returns the new break, or the old one on failure.
     pub fn brk(&mut self, wanted: u64) -> u64 {
         let pool = &mut self.pools[PoolKind::Brk as usize];

@@ -25,6 +25,8 @@ pub struct Incidents {
     pub refused_calls: u64,
     /// Times that freed or reserved memory stayed accessible inside a huge page.
     pub left_accessible: u64,
+    /// Bytes that `mremap` copied, where the kernel would have moved page tables.
+    pub copied_bytes: u64,
 }
 
 pub(crate) struct Pool<S> {
@@ -108,7 +110,9 @@ impl<S: System> Pool<S> {
             for (piece, _) in self.open.pieces(span).filter(|(_, frames)| frames.is_none()) {
                 self.areas.remove(piece);
             }
-            self.open_frames(span, flags)?;
+            // Frames open writable, but the kernel would not count read-only memory as committed.
+            let is_writable = area.prot() & libc::PROT_WRITE != 0;
+            self.open_frames(span, if is_writable { flags } else { libc::MAP_NORESERVE })?;
         }
         let mut rest = span;
         while let Some((piece, frames)) = self.open.next_piece(&mut rest) {
@@ -146,6 +150,18 @@ impl<S: System> Pool<S> {
         let address = call(&self.system)?;
         self.record(span, Area::Foreign);
         Ok(address)
+    }
+
+    /// Leaves what is mapped in `span` to the kernel, which is about to give it a property that
+    /// emulation would lose.
+    pub fn surrender(&mut self, mut span: Span) -> Outcome {
+        self.demote(span, Span::default())?;
+        while let Some((piece, area)) = self.areas.next_piece(&mut span) {
+            if area.is_some() {
+                self.areas.insert(piece, Area::Foreign);
+            }
+        }
+        Ok(())
     }
 
     pub fn unmap(&mut self, mut span: Span) -> Outcome {

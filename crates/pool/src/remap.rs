@@ -107,6 +107,7 @@ impl<S: System> Engine<S> {
         }
         self.pools[target].map_anonymous(new, Area::WRITABLE, 0)?;
         self.pools[source].unlock(old, area)?;
+        let mut copied = 0;
         for (part, frames) in self.pools[source].open.pieces(old) {
             let landing = Span::at(new.start + (part.start - old.start), part.len());
             for (to, to_frames) in self.pools[target].open.pieces(landing) {
@@ -119,8 +120,10 @@ impl<S: System> Engine<S> {
                     self.pools[target].map_base_pages(to, READ_WRITE, 0)?;
                 }
                 self.system.copy(from, to.start);
+                copied += from.len();
             }
         }
+        self.pools[target].incidents.copied_bytes += copied;
         if area == Area::WRITABLE { Ok(()) } else { self.pools[target].protect(new, area.prot()) }
     }
 

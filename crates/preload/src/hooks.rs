@@ -25,6 +25,9 @@ pub fn install() -> patch::Outcome {
         (c"madvise", madvise as *const ()),
         (c"syscall", syscall as *const ()),
         (c"execve", execve as *const ()),
+        (c"execveat", execveat as *const ()),
+        (c"fexecve", fexecve as *const ()),
+        (c"pkey_mprotect", pkey_mprotect as *const ()),
         (c"_exit", exit as *const ()),
     ];
     // SAFETY: this is the process's first constructor, so it has one thread, and each hook has
@@ -95,6 +98,17 @@ extern "C" fn mprotect(address: u64, len: u64, prot: c_int) -> c_long {
     finish(process::serve(0, |engine| engine.mprotect(address, len, prot)).map(|()| 0))
 }
 
+extern "C" fn pkey_mprotect(address: u64, len: u64, prot: c_int, key: c_int) -> c_long {
+    if key == -1 {
+        return mprotect(address, len, prot);
+    }
+    finish(process::serve(0, |engine| {
+        engine.surrender(address, len)?;
+        // SAFETY: the program asked for exactly this call.
+        unsafe { kernel::call(libc::SYS_pkey_mprotect, [address, len, prot as u64, key as u64]) }
+    }))
+}
+
 extern "C" fn madvise(address: u64, len: u64, advice: c_int) -> c_long {
     let released = if matches!(advice, libc::MADV_DONTNEED | libc::MADV_FREE) { len } else { 0 };
     finish(process::serve(released, |engine| engine.madvise(address, len, advice)).map(|()| 0))
@@ -114,6 +128,23 @@ extern "C" fn fork() -> libc::pid_t {
 
 extern "C" fn execve(path: u64, arguments: u64, environment: u64) -> c_long {
     syscall(libc::SYS_execve, path, arguments, environment, 0, 0, 0)
+}
+
+extern "C" fn execveat(
+    directory: c_int,
+    path: u64,
+    arguments: u64,
+    environment: u64,
+    flags: c_int,
+) -> c_long {
+    syscall(libc::SYS_execveat, directory as u64, path, arguments, environment, flags as u64, 0)
+}
+
+extern "C" fn fexecve(program: c_int, arguments: u64, environment: u64) -> c_long {
+    if program < 0 || arguments == 0 || environment == 0 {
+        return finish(Err(Errno(libc::EINVAL)));
+    }
+    execveat(program, c"".as_ptr() as u64, arguments, environment, libc::AT_EMPTY_PATH)
 }
 
 /// An exec that neither fails nor is followed by a start has left pagelab's reach.
@@ -146,6 +177,7 @@ extern "C" fn syscall(number: c_long, a: u64, b: u64, c: u64, d: u64, e: u64, f:
         libc::SYS_munmap => return munmap(a, b),
         libc::SYS_mremap => return mremap(a, b, c, d as c_int, e),
         libc::SYS_mprotect => return mprotect(a, b, c as c_int),
+        libc::SYS_pkey_mprotect => return pkey_mprotect(a, b, c as c_int, d as c_int),
         libc::SYS_madvise => return madvise(a, b, c as c_int),
         libc::SYS_brk => return process::move_break(a) as c_long,
         libc::SYS_execve | libc::SYS_execveat => return exec(number, [a, b, c, d, e, f]),

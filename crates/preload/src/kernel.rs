@@ -36,6 +36,25 @@ pub fn nanoseconds(clock: libc::clockid_t) -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
+/// This process's peak resident bytes, and its page faults.
+pub fn memory_use() -> (u64, u64) {
+    // SAFETY: the structure is plain integers, and the kernel writes one of it.
+    let usage = unsafe {
+        let mut usage: libc::rusage = core::mem::zeroed();
+        let _ = call(libc::SYS_getrusage, [libc::RUSAGE_SELF as u64, &raw mut usage as u64]);
+        usage
+    };
+    ((usage.ru_maxrss as u64) << 10, (usage.ru_minflt + usage.ru_majflt) as u64)
+}
+
+pub fn file_size_limit() -> u64 {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the kernel writes one rlimit.
+    let _ =
+        unsafe { call(libc::SYS_getrlimit, [libc::RLIMIT_FSIZE.into(), &raw mut limit as u64]) };
+    limit.rlim_cur
+}
+
 /// The real kernel. It is handed only ranges that the program named in a call of its own, ranges
 /// in the pools, and mappings that this library made for itself; no Rust reference points there.
 #[derive(Clone, Copy)]

@@ -9,6 +9,9 @@ use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::file::File;
+use crate::kernel::file_size_limit;
+
+const LARGEST_LOG: u64 = 64 << 20;
 
 static PATH: AtomicPtr<c_char> = AtomicPtr::new(c"".as_ptr().cast_mut());
 
@@ -19,6 +22,10 @@ pub fn start_beside(plan_path: &CStr) {
 
 /// Takes the line by value so that it is freed here: a vfork child would leak it into its parent.
 pub fn append(line: String) {
+    // A write beyond the limit would kill the program with SIGXFSZ.
+    if file_size_limit() < LARGEST_LOG {
+        return;
+    }
     // SAFETY: the pointer is a literal or a string that is never freed.
     let path = unsafe { CStr::from_ptr(PATH.load(Relaxed)) };
     // Kept closed in between, because programs close and reuse descriptors that they did not open.

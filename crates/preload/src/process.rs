@@ -54,6 +54,8 @@ pub fn fork(fork: impl FnOnce() -> libc::pid_t) -> libc::pid_t {
             OWNER.store(process_id(), Relaxed);
             engine.forget_history();
             witness.restart_in_child();
+        } else {
+            witness.note_fork();
         }
         child
     })

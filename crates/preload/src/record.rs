@@ -4,7 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt::{Result, Write};
 
-use pagelab_pool::Engine;
+use pagelab_pool::{Engine, PAGE};
 
 use crate::kernel::{Kernel, nanoseconds, process_id};
 use crate::survey::Residency;
@@ -19,7 +19,8 @@ pub enum Stage {
 #[derive(Clone, Copy, Default)]
 struct WindowEvidence {
     peak_resident: u64,
-    /// Summed over the looks, so that every phase of the program counts.
+    /// Summed over the looks, each weighted by the time that led up to it, so that every phase of
+    /// the program counts by its length. Only the ratio has a meaning.
     total: Residency,
 }
 
@@ -29,8 +30,11 @@ pub struct Evidence {
     pub born_ns: u64,
     pub forked: bool,
     pub method: Option<&'static str>,
-    pub looking_ns: u64,
+    pub forks: u64,
     pub looking_cpu_ns: u64,
+    /// The part of that time in which the process did nothing else.
+    pub stalled_ns: u64,
+    last_look_ns: u64,
     /// The most anonymous memory at any look.
     pub anonymous_bytes: u64,
     /// The part of it that was in the pools.
@@ -54,13 +58,16 @@ impl Evidence {
         windows: &[Residency],
     ) {
         self.method = Some(method);
+        let now = nanoseconds(libc::CLOCK_MONOTONIC);
+        let since = core::mem::replace(&mut self.last_look_ns, now).max(self.born_ns);
+        let weigh = |bytes: u64| bytes / PAGE * (1 + (now - since) / 1_000_000);
         if anonymous > self.anonymous_bytes {
             (self.anonymous_bytes, self.pooled_bytes) = (anonymous, pooled.resident);
         }
         let mut stray = pooled.huge;
         for (window, seen) in self.windows.iter_mut().zip(windows) {
             window.peak_resident = window.peak_resident.max(seen.resident);
-            window.total.add(*seen);
+            window.total.add(Residency { resident: weigh(seen.resident), huge: weigh(seen.huge) });
             stray = stray.saturating_sub(seen.huge);
         }
         self.stray_huge_bytes = self.stray_huge_bytes.max(stray);
@@ -92,7 +99,8 @@ fn write_line(
     for (name, value) in [
         ("pid", process_id()),
         ("born_ns", evidence.born_ns),
-        ("looking_ns", evidence.looking_ns),
+        ("forks", evidence.forks),
+        ("stalled_ns", evidence.stalled_ns),
         ("looking_cpu_ns", evidence.looking_cpu_ns),
         ("anonymous_bytes", evidence.anonymous_bytes),
         ("pooled_bytes", evidence.pooled_bytes),
@@ -101,7 +109,7 @@ fn write_line(
         write!(out, r#","{name}":{value}"#)?;
     }
     let touched =
-        evidence.windows.iter().enumerate().filter(|(_, window)| window.peak_resident > 0);
+        evidence.windows.iter().enumerate().filter(|(_, window)| window.total.resident > 0);
     let rows = touched.map(|(index, seen)| {
         [index as u64, seen.peak_resident, seen.total.resident, seen.total.huge]
     });
@@ -113,6 +121,7 @@ fn write_line(
             incidents.unenforced_protections,
             incidents.refused_calls,
             incidents.left_accessible,
+            incidents.copied_bytes,
         ]
     });
     write_table(out, "incidents", pools)?;

@@ -5,23 +5,25 @@
 
 use alloc::vec::Vec;
 
-use pagelab_pool::{Engine, Plan, Window};
+use pagelab_pool::{Engine, PAGE, Plan, Span, System, Window};
 
-use crate::kernel::{Kernel, nanoseconds};
+use crate::kernel::{Kernel, memory_use, nanoseconds};
 use crate::log;
 use crate::record::{self, Evidence, Stage};
 use crate::survey::{Residency, survey};
 
 const LEAST_RELEASE: u64 = 2 << 20;
-/// Looks before releases may take this long, plus a fiftieth of the process's life.
+/// Looks before releases may take this long, plus a hundredth of the process's life.
 const FREE_LOOKING_NS: u64 = 10_000_000;
-/// A forked child that ends or execs sooner than this holds only its parent's memory.
-const BRIEF_CHILD_NS: u64 = 5_000_000;
+/// Shells and other launchers stay under this much memory of their own.
+const LEAST_OWN_MEMORY: u64 = 8 << 20;
 
 pub struct Witness {
     plan: Plan,
     evidence: Evidence,
     released: u64,
+    /// In a forked child, the resident bytes that it began with.
+    inherited: Option<u64>,
     /// A look costs in proportion to resident memory, so the next waits for a share of it to go.
     next_look_at: u64,
     /// Scratch space, one entry a window.
@@ -35,6 +37,7 @@ impl Witness {
             seen: alloc::vec![Residency::default(); plan.windows.len()],
             plan,
             released: 0,
+            inherited: None,
             next_look_at: LEAST_RELEASE,
         };
         witness.write(Stage::Started, None);
@@ -43,18 +46,26 @@ impl Witness {
 
     pub fn restart_in_child(&mut self) {
         self.evidence = Evidence::new(self.plan.windows.len(), true);
+        self.inherited = Some(memory_use().0);
+    }
+
+    pub fn note_fork(&mut self) {
+        self.evidence.forks += 1;
     }
 
     pub fn before_release(&mut self, bytes: u64, engine: &Engine<Kernel>) {
         self.released = self.released.saturating_add(bytes);
-        if self.released < self.next_look_at || self.plan.traced {
+        if self.released < self.next_look_at {
             return;
         }
         self.released = 0;
         let life = nanoseconds(libc::CLOCK_MONOTONIC) - self.evidence.born_ns;
-        if self.evidence.looking_ns <= FREE_LOOKING_NS + life / 50 {
+        if self.evidence.looking_cpu_ns <= FREE_LOOKING_NS + life / 100
+            && self.is_worth_a_look(engine)
+        {
             let old_peak = self.evidence.anonymous_bytes;
-            self.look();
+            // Other threads go on working meanwhile.
+            self.look(Kernel.is_single_threaded());
             // A process that a signal kills leaves at least its largest state on record.
             if self.evidence.anonymous_bytes > old_peak + old_peak / 8 {
                 self.write(Stage::Running, Some(engine));
@@ -63,21 +74,27 @@ impl Witness {
     }
 
     pub fn last_look(&mut self, engine: &Engine<Kernel>) {
-        let is_brief_child = self.evidence.forked
-            && self.evidence.method.is_none()
-            && nanoseconds(libc::CLOCK_PROCESS_CPUTIME_ID) < BRIEF_CHILD_NS;
-        if is_brief_child {
+        if self.is_worth_a_look(engine) {
+            self.look(true);
+        } else if self.inherited.is_some() && engine.placement().next().is_none() {
             return;
-        }
-        if !self.plan.traced {
-            self.look();
         }
         self.write(Stage::Ended, Some(engine));
     }
 
-    fn look(&mut self) {
-        let clocks = || [libc::CLOCK_MONOTONIC, libc::CLOCK_THREAD_CPUTIME_ID].map(nanoseconds);
-        let before = clocks();
+    /// A forked child that holds little but its parent's memory would only count that again.
+    fn is_worth_a_look(&self, engine: &Engine<Kernel>) -> bool {
+        let has_own_memory = |inherited: u64| {
+            let (peak, faults) = memory_use();
+            let mapped = engine.placement().map(Span::len).max().unwrap_or(0);
+            let own = peak.saturating_sub(inherited).max(faults * PAGE).max(mapped);
+            own >= LEAST_OWN_MEMORY.max(inherited / 4)
+        };
+        !self.plan.traced && self.inherited.is_none_or(has_own_memory)
+    }
+
+    fn look(&mut self, stalls_the_process: bool) {
+        let cpu_before = nanoseconds(libc::CLOCK_THREAD_CPUTIME_ID);
         let (mut anonymous, mut pooled) = (0, Residency::default());
         self.seen.fill(Residency::default());
         let method = survey(|span, found| {
@@ -91,9 +108,11 @@ impl Witness {
             self.evidence.add_look(method, anonymous, pooled, &self.seen);
             self.next_look_at = LEAST_RELEASE.max(anonymous / 8);
         }
-        let after = clocks();
-        self.evidence.looking_ns += after[0] - before[0];
-        self.evidence.looking_cpu_ns += after[1] - before[1];
+        let spent = nanoseconds(libc::CLOCK_THREAD_CPUTIME_ID) - cpu_before;
+        self.evidence.looking_cpu_ns += spent;
+        if stalls_the_process {
+            self.evidence.stalled_ns += spent;
+        }
     }
 
     fn write(&self, stage: Stage, engine: Option<&Engine<Kernel>>) {

@@ -28,7 +28,7 @@ def run(
         _describe(result.proof)
     if result.proof.miss:
         warn(f"the run missed its layout: {result.proof.miss}")
-    for caveat in result.proof.caveats:
+    for caveat in result.caveats:
         warn(caveat)
     emit(result.to_dict(), json)
     exit_like(result.exit.status)

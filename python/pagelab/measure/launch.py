@@ -33,6 +33,7 @@ class Unattended:
 class Exit:
     """Measured times, in seconds, of a process and the children that it waited for."""
 
+    pid: int
     #: The exit status, or minus the signal that ended the process.
     status: int
     runtime: float
@@ -64,6 +65,10 @@ def launch(
     awaited |= {signal.SIGCHLD, signal.SIGCONT}
     with ExitStack() as cleanup:
         redirections = _open_streams(unattended, cleanup) if unattended else []
+        if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:  # The child could not be awaited.
+            cleanup.callback(
+                signal.signal, signal.SIGCHLD, signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            )
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
         cleanup.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
         started = time.perf_counter()
@@ -114,7 +119,8 @@ def _wait(
         elif unattended:
             stopped_by = caught.si_signo
             _end_group(pid)
-        elif caught.si_code != _FROM_THE_KERNEL:  # The terminal signals the program itself.
+        # The terminal, or the program signalling its group, has reached the program already.
+        elif caught.si_code != _FROM_THE_KERNEL and caught.si_pid != pid:
             os.kill(pid, caught.si_signo)
     runtime = time.perf_counter() - started
     suspended |= signal.SIGCONT in signal.sigpending()
@@ -124,6 +130,7 @@ def _wait(
     if stopped_by:
         raise KeyboardInterrupt
     return Exit(
+        pid=pid,
         status=os.waitstatus_to_exitcode(status),
         runtime=runtime,
         user_time=usage.ru_utime,

@@ -12,6 +12,8 @@ from pagelab.measure.placement import Span
 from pagelab.measure.plan import Plan
 from pagelab.measure.program import find_program, require_preloadable, user_environment
 
+_NOTABLE_SHARE, _NOTABLE_SECONDS = 0.02, 0.01
+
 
 @dataclass(frozen=True)
 class RunResult:
@@ -19,6 +21,15 @@ class RunResult:
     exit: Exit
     proof: Proof
     placement: list[Span]
+
+    @property
+    def caveats(self) -> list[str]:
+        share = self.proof.residual_overhead / self.exit.runtime
+        overhead = (
+            f"looks by child processes or threads, whose time stays in the runtime: {share:.0%}"
+        )
+        is_notable = share > _NOTABLE_SHARE and self.proof.residual_overhead > _NOTABLE_SECONDS
+        return self.proof.caveats + ([overhead] if is_notable else [])
 
     def to_dict(self) -> dict[str, object]:
         return {
@@ -46,13 +57,12 @@ def run_on_layout(
     with scratch_directory() as scratch:
         plan = Plan(scratch, layout, backings)
         ended = launch(arguments, plan.applied_to(user_environment()), unattended)
-        evidence = read_evidence(plan)
+        evidence = read_evidence(plan, ended.pid)
         if unattended and evidence.proof.miss:
             require_space(scratch)
     ended = replace(
         ended,
-        # Processes may look at the same time, so their sum can overstate the delay.
-        runtime=max(ended.runtime - evidence.looking_time, ended.runtime / 2),
+        runtime=ended.runtime - evidence.delay,
         system_time=max(ended.system_time - evidence.looking_cpu_time, 0.0),
     )
     return RunResult(ended, evidence.proof, evidence.placement)

@@ -106,7 +106,7 @@ def record_trace(
             exit_status=ended.status,
             failure=failure,
             pool_bases={} if pools is None else {pool: pools.pool_base(pool) for pool in POOLS},
-            placement=read_evidence(plan).placement if plan else [],
+            placement=read_evidence(plan, ended.pid).placement if plan else [],
             **counts,
         )
         recorder.close(info.model_dump_json())
