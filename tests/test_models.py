@@ -132,7 +132,9 @@ def test_an_input_may_be_constant_or_missing(column, state):
 
 
 def test_with_nothing_to_learn_from_the_fit_says_so():
-    fit = library.fit(synthetic(12).assign(l2_hits=1.0, walks=2.0, walk_cycles=3.0))
+    fit = library.fit(
+        synthetic(12).assign(l2_hits=1.0, walks=2.0, walk_cycles=3.0, layout=list("abcdefghijkl"))
+    )
     assert any("no better than a constant" in note for note in fit.notes)
 
 
@@ -242,3 +244,43 @@ def test_a_line_has_the_known_error_on_published_mcf_samples():
     fit = library.fit(table)
     assert fit.baselines == {"4k": "none", "2m": "thp"}
     assert fit.models["poly1"].cv_max_error == pytest.approx(0.011, abs=0.001)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_exactly_collinear_inputs_do_not_derail_mosmodel(seed):
+    generator = np.random.default_rng(seed)
+    walks = generator.integers(1, 10**7, 20).astype(float)
+    runtime = (1e9 + 30 * walks) * generator.normal(1, 0.002, 20)
+    hits = 2 * walks if seed % 2 else 1e7 - walks
+    table = pd.DataFrame({"runtime": runtime, "H": hits, "M": walks, "C": 40 * walks})
+    assert library.fit(table).models["mosmodel"].cv_max_error < 0.02
+
+
+def test_unnamed_repeats_are_held_out_together():
+    table = synthetic(4, noise=0.04)
+    fit = library.fit(pd.concat([table] * 3, ignore_index=True))
+    assert fit.models == library.fit(table).models
+
+
+def test_a_baselines_own_name_beats_an_alias():
+    table = synthetic(4).assign(layout=["thp", "all-2m", "none", "all-4k"])
+    assert library.fit(table).baselines == {"4k": "all-4k", "2m": "all-2m"}
+
+
+def test_the_split_survives_an_empty_cell_and_another_unit():
+    share = np.linspace(0, 1, 10)
+    table = pd.DataFrame(
+        {"user_time": 1 + share, "system_time": share, "faults": share, "C": share}
+    )
+    table = table.assign(runtime=1000 * (3 + 2 * share), runtime_unit="ms")
+    table.loc[4, "faults"] = np.nan
+    predicted = library.predict(library.fit(table), pd.DataFrame({"C": [0.0]}))
+    assert predicted["runtime"][0] == pytest.approx(4000)
+
+
+def test_a_model_that_only_follows_faults_says_so():
+    share = np.linspace(0, 1, 10)
+    table = pd.DataFrame({"user_time": 1.0, "system_time": share, "faults": share, "C": share})
+    assert "no better than a constant" in " ".join(
+        library.fit(table.assign(runtime=1 + share)).notes
+    )

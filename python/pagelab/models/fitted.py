@@ -15,6 +15,7 @@ from pagelab.stored import Document
 _log = logging.getLogger(__name__)
 #: Repeats of a sampled layout may lie this far beyond the medians without being news.
 _RANGE_SLACK = 0.01
+IGNORES_INPUTS = "{name} found no effect of H, M or C, so its predictions do not depend on them."
 
 
 class FittedModel(BaseModel):
@@ -53,7 +54,7 @@ class Fit(Document):
     #: How much of the runtime's variance each input explains alone; None if constant or missing.
     r_squared: dict[str, float | None]
     noise: Noise | None
-    #: What predicting the mean runtime achieves; a model that does no better has learnt nothing.
+    #: What a constant in place of H, M and C achieves; a useful model does better.
     constant_cv_max_error: float
     baselines: dict[str, str]
     #: The medians that were fitted: for each layout, the value of each column.
@@ -77,8 +78,13 @@ def predict_rows(fit: Fit, rows: pd.DataFrame, name: str | None = None) -> pd.Da
     for column in model.columns():
         if len(lacking := rows.index[rows[column].isna()]):
             raise PagelabError(f"{name} needs {column}, which {rows.index.name} {lacking[0]} lacks")
+    if not model.formula.terms:
+        _log.warning(IGNORES_INPUTS.format(name=name))
     runtime = model.evaluate(rows)
-    margin = np.abs(runtime) * (np.nan if model.interval is None else model.interval)
+    if (runtime <= 0).any():
+        _log.warning("%s gives some rows a runtime of zero or less; those are left empty.", name)
+        runtime = np.where(runtime > 0, runtime, np.nan)
+    margin = runtime * (np.nan if model.interval is None else model.interval)
     return pd.DataFrame(
         {
             "runtime": runtime,

@@ -8,16 +8,17 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import lars_path
 
-from pagelab.models.formula import Family, Floats, Formula, Term, monomial
+from pagelab.models.formula import CannotFit, Family, Floats, Formula, Term, monomial
 from pagelab.models.samples import Samples
 
 MOST_TERMS = 5
 _FOLDS = 5
+_COLLINEAR = 1e-4
 
 
 def _fit(samples: Samples) -> Formula:
     target = samples.points["target"].to_numpy()
-    inputs = samples.varying_inputs()
+    inputs = _independent_inputs(samples)
     if not inputs or np.ptp(target) == 0:
         return Formula(intercept=target.mean())
     powers = [
@@ -42,13 +43,28 @@ def _fit(samples: Samples) -> Formula:
     return Formula(intercept=target.mean() - raw.mean(axis=0) @ coefficients, terms=terms)
 
 
+def _independent_inputs(samples: Samples) -> list[str]:
+    """C first. An input that follows from the others, as M does at a fixed cost a walk, would
+    break the Lasso's path and add nothing."""
+    kept: list[str] = []
+    for name in reversed(samples.varying_inputs()):
+        columns = samples.points[[name, *kept]]
+        standard = ((columns - columns.mean()) / columns.std()).to_numpy()
+        if np.linalg.matrix_rank(standard, tol=_COLLINEAR) > len(kept):
+            kept.insert(0, name)
+    return kept
+
+
 def _lasso_path(features: Floats, target: Floats) -> tuple[Floats, Floats]:
     """The penalties at which a term comes or goes, falling, and the coefficients at each."""
     with warnings.catch_warnings():
-        # H, M and C are often collinear; the path then drops one, which is what we want.
+        # Powers of one input are nearly collinear; the path then drops one, as it should.
         warnings.simplefilter("ignore", ConvergenceWarning)
         centred = features - features.mean(axis=0)
-        penalties, _, path = lars_path(centred, target - target.mean(), method="lasso")
+        try:
+            penalties, _, path = lars_path(centred, target - target.mean(), method="lasso")
+        except ValueError as error:
+            raise CannotFit("its terms are too alike on these samples for the Lasso") from error
     # A term that has just left can be a rounding error away from zero.
     return penalties, np.where(np.abs(path) < 1e-12, 0.0, path)
 

@@ -13,11 +13,11 @@ from pagelab.errors import PagelabError
 #: H, M and C.
 INPUTS = ("l2_hits", "walks", "walk_cycles")
 
-_BASELINE_NAMES = {
-    "4k": r"(all|layout)?4ki?b?|none",
-    "2m": r"(all|layout)?2mi?b?|thp",
-}
+# In order of preference.
+_BASELINE_NAMES = {"4k": ("(all|layout)?4ki?b?", "none"), "2m": ("(all|layout)?2mi?b?", "thp")}
 _UNIT_NAMES = {"s": "seconds", "sec": "seconds", "second": "seconds", "cycle": "cycles"}
+_SECONDS_IN = {"seconds": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
+_KERNEL_COLUMNS = ["user_time", "system_time", "faults"]
 
 
 class Noise(BaseModel):
@@ -56,17 +56,24 @@ def summarise(runs: pd.DataFrame, clock_hz: float | None, whole_runtime: bool) -
     if not inputs:
         raise PagelabError("the samples have no l2_hits, walks or walk_cycles to fit a model to")
     notes += [f"{name} is not used: most rows lack it." for name in counts if name not in inputs]
-    complete = runs.dropna(subset=["runtime", *inputs])
+    has_kernel_times = runs.reindex(columns=_KERNEL_COLUMNS).notna().all(axis="columns")
+    splits_off_faults = not whole_runtime and has_kernel_times.mean() > 0.5
+    if has_kernel_times.any() and not whole_runtime and not splits_off_faults:
+        notes.append("Most rows lack times or faults, so H, M and C predict the whole runtime.")
+    complete = runs.dropna(
+        subset=["runtime", *inputs, *(_KERNEL_COLUMNS if splits_off_faults else [])]
+    )
     if len(complete) < len(runs):
         notes.append(f"{len(runs) - len(complete)} row(s) with empty cells are left out.")
-    runs = complete.assign(layout=_layout_names(complete))
+    runs = complete.assign(layout=_layout_names(complete, inputs))
     if runs["layout"].nunique() < 2:
-        raise PagelabError("a model needs complete samples of at least two layouts")
+        raise PagelabError(
+            "a model needs complete samples of at least two layouts, with other names or inputs"
+        )
 
     unit = _runtime_unit(runs, notes)
     columns = ["runtime", *inputs]
-    kernel_columns = ["user_time", "system_time", "faults"]
-    if not whole_runtime and runs.reindex(columns=kernel_columns).notna().all(axis=None):
+    if splits_off_faults:
         runs = runs.assign(kernel_time=_kernel_time(runs, unit))
         columns += ["kernel_time", "faults"]
         notes.append("Faults predict system time; H, M and C predict the rest of the runtime.")
@@ -75,18 +82,23 @@ def summarise(runs: pd.DataFrame, clock_hz: float | None, whole_runtime: bool) -
 
     if clock_hz is None and "clock_hz" in runs and runs["clock_hz"].count():
         clock_hz = float(runs["clock_hz"].median())
-    rate = {"cycles": 1.0, "seconds": clock_hz}.get(unit)
-    if rate and unit == "seconds":
-        notes.append(f"Cycles are converted to seconds at {rate / 1e9:.2f} GHz.")
+    rate = 1.0 if unit == "cycles" else None
+    if clock_hz and unit != "cycles":
+        rate = clock_hz * _SECONDS_IN[unit]
+        notes.append(f"Cycles are converted to {unit} at {clock_hz / 1e9:.2f} GHz.")
     return Samples(
         points, inputs, unit, rate, _baselines(points, inputs, notes), _noise(runs), notes
     )
 
 
-def _layout_names(runs: pd.DataFrame) -> list[str]:
-    """A row without a layout is a layout of its own."""
+def _layout_names(runs: pd.DataFrame, inputs: tuple[str, ...]) -> list[str]:
+    """Rows without a layout are repeats if their inputs are equal; the first names them."""
     names = runs["layout"] if "layout" in runs else [""] * len(runs)
-    return [name or f"{runs.index.name} {row}" for row, name in zip(runs.index, names, strict=True)]
+    first_with: dict[tuple[float, ...], str] = {}
+    return [
+        name or first_with.setdefault(tuple(values), f"{runs.index.name} {row}")
+        for name, (row, *values) in zip(names, runs[list(inputs)].itertuples(), strict=True)
+    ]
 
 
 def _runtime_unit(runs: pd.DataFrame, notes: list[str]) -> str:
@@ -94,6 +106,10 @@ def _runtime_unit(runs: pd.DataFrame, notes: list[str]) -> str:
     units = {_UNIT_NAMES.get(unit, unit) for unit in stated}
     if len(units) > 1:
         raise PagelabError(f"the samples mix runtime units ({', '.join(sorted(units))}); use one")
+    if unknown := units - {*_SECONDS_IN, "cycles"}:
+        raise PagelabError(
+            f"{unknown.pop()!r} is not a runtime_unit; use cycles, seconds, ms, us or ns"
+        )
     if units:
         return units.pop()
     # A million seconds is 12 days, and a million cycles is under a millisecond.
@@ -105,8 +121,8 @@ def _runtime_unit(runs: pd.DataFrame, notes: list[str]) -> str:
 def _kernel_time(runs: pd.DataFrame, unit: str) -> "pd.Series[float]":
     """With several threads, CPU time exceeds the runtime, so system time counts by its share."""
     whole = runs["user_time"] + runs["system_time"]
-    if unit == "seconds":
-        whole = whole.clip(lower=runs["runtime"])
+    if unit != "cycles":
+        whole = whole.clip(lower=runs["runtime"] * _SECONDS_IN[unit])
     return (runs["runtime"] * runs["system_time"] / whole).fillna(0.0)
 
 
@@ -114,9 +130,10 @@ def _baselines(points: pd.DataFrame, inputs: tuple[str, ...], notes: list[str]) 
     walking = points[inputs[-1]]
     extremes = {"4k": ("most", str(walking.idxmax())), "2m": ("fewest", str(walking.idxmin()))}
     found = {}
-    for key, pattern in _BASELINE_NAMES.items():
+    plain = {name: re.sub(r"[\W_]", "", name).lower() for name in points.index}
+    for key, patterns in _BASELINE_NAMES.items():
         named = (
-            name for name in points.index if re.fullmatch(pattern, re.sub(r"[\W_]", "", name), re.I)
+            name for pattern in patterns for name in plain if re.fullmatch(pattern, plain[name])
         )
         extreme, fallback = extremes[key]
         found[key] = next(named, "")

@@ -6,12 +6,14 @@ from scipy import stats
 
 from pagelab.errors import PagelabError
 from pagelab.models import anchored, mosmodel, polynomial
-from pagelab.models.fitted import Fit, FittedModel
+from pagelab.models.fitted import IGNORES_INPUTS, Fit, FittedModel
 from pagelab.models.formula import CannotFit, Family, Floats, Formula, linear
 from pagelab.models.samples import INPUTS, Samples, summarise
 
 FAMILIES = [*anchored.FAMILIES, *polynomial.FAMILIES, *mosmodel.FAMILIES]
 _EXACT = 1e-12
+#: The yardstick: it has the faults' line like any model, but learns nothing from H, M and C.
+_CONSTANT = Family("constant", lambda samples: Formula(intercept=samples.points["target"].mean()))
 
 
 def fit_models(
@@ -28,9 +30,7 @@ def fit_models(
     if not models:
         raise PagelabError(f"no model fits these samples: {skipped['mosmodel']}")
 
-    runtime = samples.points["runtime"]
-    mean_of_others = (runtime.sum() - runtime) / (len(runtime) - 1)
-    constant_error = float((mean_of_others / runtime - 1).abs().max())
+    constant_error = float(np.abs(_held_out_errors(_CONSTANT, samples)).max())
     default = _choose_default(models)
     notes = list(samples.notes)
     notes += [
@@ -38,6 +38,8 @@ def fit_models(
     ]
     if (models[default].cv_max_error or 0) >= constant_error - _EXACT:
         notes.append("On held-out layouts the default model is no better than a constant.")
+    if not models[default].formula.terms:
+        notes.append(IGNORES_INPUTS.format(name=default))
     sources = sorted({source for source in runs.get("counts_source", []) if source})
     saved = samples.points.drop(columns=["target", "kernel_time"], errors="ignore")
     return Fit(

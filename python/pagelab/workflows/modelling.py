@@ -38,4 +38,8 @@ def load_fit(model: Fit | StrPath) -> Fit:
     """Opens a saved fit, or that of a study's directory."""
     if isinstance(model, Fit):
         return model
-    return Fit.load(Path(model, "model.json") if Path(model).is_dir() else model)
+    if Path(model).is_dir():
+        if not Path(model, "model.json").exists():
+            raise PagelabError(f"{model} holds no model; finish a study there without --quick")
+        model = Path(model, "model.json")
+    return Fit.load(model)
