@@ -114,3 +114,20 @@ def test_placement_tolerates_only_small_drift_of_touched_memory(run, matches):
     traced, touched = [(0, 100 * MIB), (100 * MIB, 1100 * MIB)], range(0, 140 * MIB, 2 * MIB)
     mismatch = placement_mismatch(traced, touched, [(start * MIB, end * MIB) for start, end in run])
     assert (mismatch is None) == matches
+
+
+def test_the_cost_of_the_pools_is_not_blamed_on_page_size():
+    runs = baselines(1.0, 0.5, 0.01)
+    runs = [
+        run.model_copy(update={"runtime": run.runtime * (0.7 if run.layout == "native" else 1)})
+        for run in runs
+    ]
+    verdict = reach_verdict(runs)
+    assert verdict.outcome == "no difference"
+    assert "0.70× today's speed" in verdict.gap_sentence
+
+
+def test_a_run_that_is_deleted_is_repeated_in_its_own_round():
+    runs = play([], None, BASELINES)
+    deleted = runs.pop(1)
+    assert play(runs, None, BASELINES)[-1] == deleted

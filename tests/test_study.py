@@ -98,7 +98,7 @@ def test_fit_predict_and_report_take_a_study(gups_study, tmp_path):
 
 def test_quick_stops_after_the_baselines_and_needs_no_valgrind(tmp_path):
     arguments = ["study", "-o", tmp_path, "--repeats", 2, "--layouts", 1]
-    done = pagelab(*arguments, "--quick", "--", *SMALL_GUPS, env={"PATH": str(BIN)})
+    done = pagelab(*arguments, "--quick", "--", *SMALL_GUPS, env=os.environ | {"PATH": str(BIN)})
     assert "The full study would take" in done.stderr
     runs = pd.read_csv(tmp_path / "runs.csv")
     assert sorted(runs["layout"]) == ["all-2m"] * 2 + ["all-4k"] * 2
@@ -235,6 +235,7 @@ def test_changed_output_and_a_trace_that_does_not_fit_are_reported(tmp_path):
     assert runs["counts_missing_because"].str.contains("lay elsewhere").all()
     assert (result["fit"], result["output_unchanged"]) == (None, False)
     assert "no simulated counts" in done.stderr
+    assert not any(layout["simulated"] for layout in result["layouts"].values())
 
 
 def test_thp_switched_off_stops_a_study_and_loses_nothing(tmp_path):
@@ -332,3 +333,33 @@ def test_the_python_page_runs_as_written(tmp_path):
     printed = output_of([sys.executable, "-c", example], cwd=tmp_path)
     assert "2 MiB pages" in printed
     assert "extrapolated" in printed
+
+
+def test_a_study_is_not_continued_under_other_conditions(tmp_path):
+    (tmp_path / "input").write_text("data")
+    shutil.copy(
+        Path(library.__file__).with_name("host") / "presets/skylake.toml", tmp_path / "my.toml"
+    )
+    arguments = [
+        "study",
+        "-o",
+        "s",
+        "--repeats",
+        1,
+        "--layouts",
+        0,
+        "--cpu",
+        "my.toml",
+        "--",
+        "dd",
+        "if=input",
+    ]
+    pagelab(*arguments, cwd=tmp_path)
+    tuned = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+    assert "another environment" in error_of(*arguments, cwd=tmp_path, env=tuned)
+    (tmp_path / "my.toml").write_text((tmp_path / "my.toml").read_text().replace("1536", "3072"))
+    assert "the CPU my as it then was" in error_of(*arguments, cwd=tmp_path)
+    (tmp_path / "s/simulation.json").unlink()
+    assert "simulation.json, which defines the layouts" in error_of(*arguments, cwd=tmp_path)
+    (tmp_path / "input").write_text("other data")
+    assert "input has changed" in error_of(*arguments, cwd=tmp_path)

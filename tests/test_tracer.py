@@ -1,5 +1,6 @@
 """The tracer and the simulator, on real programs."""
 
+import json
 import os
 import random
 import re
@@ -151,3 +152,10 @@ def test_without_valgrind_the_remedy_is_named(tmp_path, command):
     message = error_of(*command, "--", shutil.which("true"), cwd=tmp_path, env={"PATH": str(BIN)})
     assert re.search("needs Valgrind.*apt install valgrind", message)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("command", [["trace", "-o", "t"], ["sim"]])
+def test_json_on_standard_output_is_all_that_is_there(tmp_path, command):
+    done = pagelab(*command, "--json", "-", "--", "echo", "spoken", cwd=tmp_path)
+    assert json.loads(done.stdout)["instructions"] > 0
+    assert done.stderr.startswith("spoken")

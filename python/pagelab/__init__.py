@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from pagelab.workflows.reporting import build_report
     from pagelab.workflows.running import run
     from pagelab.workflows.simulation import simulate, simulate_command, trace
-    from pagelab.workflows.studying import Progress, study
+    from pagelab.workflows.study_steps import Progress
+    from pagelab.workflows.studying import study
     from pagelab.workflows.workloads import workload_command
 
 __all__ = [
@@ -65,7 +66,8 @@ _HOMES = {
     "workflows.reporting": ["build_report"],
     "workflows.running": ["run"],
     "workflows.simulation": ["simulate", "simulate_command", "trace"],
-    "workflows.studying": ["Progress", "study"],
+    "workflows.study_steps": ["Progress"],
+    "workflows.studying": ["study"],
     "workflows.workloads": ["workload_command"],
 }
 

@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 import pagelab
 from pagelab.cli import options
-from pagelab.cli.output import emit, format_table, require_writable
+from pagelab.cli.output import emit, format_table, require_file, require_writable
 from pagelab.units import optional
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def fit(
     json: options.Json = None,
 ) -> None:
     """Fit and validate every runtime model on a samples table or a study."""
-    require_writable(output)
+    require_file(output)
     require_writable(json)
     result = pagelab.fit(samples, clock_hz=clock, whole_runtime=whole_runtime)
     if output:

@@ -6,7 +6,8 @@ import os
 import resource
 import signal
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
@@ -45,6 +46,25 @@ def require_writable(path: Path | None) -> None:
         raise PagelabError(f"cannot write {path}: {problem}")
     if not os.access(path if path.exists() else path.parent, os.W_OK):
         raise PagelabError(f"cannot write {path}: permission denied")
+
+
+def require_file(path: Path | None) -> None:
+    if str(path) == "-":
+        raise PagelabError("-o needs a file; only --json can go to standard output")
+    require_writable(path)
+
+
+@contextmanager
+def stdout_kept_for(json_path: Path | None) -> Iterator[None]:
+    """If the JSON is to take standard output, a program's own goes to standard error meanwhile."""
+    saved = os.dup(1)
+    if str(json_path) == "-":
+        os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def emit(result: Mapping[str, object], json_path: Path | None, text: str | None = None) -> None:

@@ -26,5 +26,6 @@ def show_study(study: "Study", directory: Path, json: Path | None) -> None:
     for warning in study.warnings:
         warn(warning)
     parts = [describe_fit(study.fit)] if study.fit else []
+    parts += filter(None, [study.verdict.gap_sentence])
     parts += [study.verdict.sentence, f"Report: {shlex.quote(str(directory / 'report.html'))}"]
     emit(study.to_dict(), json, "\n\n".join(parts))

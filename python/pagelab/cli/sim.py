@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 import pagelab
 from pagelab.cli import options
-from pagelab.cli.output import emit, format_table, require_writable, warn
+from pagelab.cli.output import emit, format_table, require_writable, stdout_kept_for, warn
 from pagelab.errors import PagelabError
 
 if TYPE_CHECKING:
@@ -42,15 +42,16 @@ def sim(
         layouts["+".join(huge)] = pagelab.build_layout(huge=huge)
     # The parser drops the `--` that tells a program from a trace.
     if "--" in sys.argv:
-        simulation = pagelab.simulate_command(
-            source,
-            cpu=cpu,
-            designs=design or (),
-            layouts=layouts,
-            profile=profile,
-            detail=detail,
-            pools=not no_pools,
-        )
+        with stdout_kept_for(json):
+            simulation = pagelab.simulate_command(
+                source,
+                cpu=cpu,
+                designs=design or (),
+                layouts=layouts,
+                profile=profile,
+                detail=detail,
+                pools=not no_pools,
+            )
     elif len(source) > 1 or no_pools or detail != "pages":
         raise PagelabError(
             "give one trace, or `--` and a program; --detail and --no-pools need the latter"

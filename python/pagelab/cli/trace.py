@@ -5,7 +5,15 @@ from typer import Option
 
 import pagelab
 from pagelab.cli import options
-from pagelab.cli.output import emit, exit_like, require_writable, say, warn
+from pagelab.cli.output import (
+    emit,
+    exit_like,
+    require_file,
+    require_writable,
+    say,
+    stdout_kept_for,
+    warn,
+)
 from pagelab.units import describe_size
 
 
@@ -21,9 +29,10 @@ def trace(
     json: options.Json = None,
 ) -> None:
     """Record a program's memory accesses and mapping calls."""
-    require_writable(output)
+    require_file(output)
     require_writable(json)
-    info = pagelab.trace(command, output, detail=detail, layout=layout, pools=not no_pools)
+    with stdout_kept_for(json):
+        info = pagelab.trace(command, output, detail=detail, layout=layout, pools=not no_pools)
     accesses, size = info.loads + info.stores, output.stat().st_size
     say(
         f"traced {info.instructions:,} instructions and {accesses:,} accesses "

@@ -38,6 +38,9 @@ class StudyDirectory:
         sources = [self.simulation, self.trace, self.layouts, self.output, self.journal]
         return [*results, *sources, self.study_file]
 
+    def owns(self, name: str) -> bool:
+        return self.path / name in self._contents()
+
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Creates the directory if need be, and keeps other studies out of it."""

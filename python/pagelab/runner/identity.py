@@ -1,16 +1,20 @@
 """Keeps a study from being continued with another program, input or machine."""
 
 import os
+import re
 from pathlib import Path
 
 from pagelab.errors import PagelabError
 from pagelab.host.machine import this_machine
-from pagelab.measure.program import find_program
+from pagelab.measure.program import find_program, user_environment
 from pagelab.runner.records import StudyFile, Subject
 from pagelab.runner.trial import Trials, file_digest
 from pagelab.sim.recording import printable
 
 REMEDY = "choose another directory with -o, or discard that study with --restart"
+_TELLING_VARIABLES = re.compile(
+    r"(LC|LD|MALLOC|OMP)_\w+|\w+_NUM_THREADS|LANG|GLIBC_TUNABLES", re.ASCII
+)
 
 
 def describe_subject(trials: Trials) -> Subject:
@@ -22,6 +26,11 @@ def describe_subject(trials: Trials) -> Subject:
         working_directory=here,
         stdin=stdin or None,
         prepare=prepare or None,
+        environment={
+            name: printable([value])[0]
+            for name, value in sorted(user_environment().items())
+            if _TELLING_VARIABLES.fullmatch(name)
+        },
         backing=trials.backing,
         warm_memory=trials.warm_memory,
         machine=this_machine(),
@@ -31,6 +40,7 @@ def describe_subject(trials: Trials) -> Subject:
 def warm_up_and_digest(trials: Trials) -> dict[str, str]:
     """Digests the files on the command line that a first run leaves alone; the rest are outputs."""
     names = [str(find_program(trials.arguments[0])), *trials.arguments[1:], str(trials.stdin or "")]
+    names += [name.partition("=")[2] for name in names]  # As in --input=FILE.
     before = {name: _stamp(name) for name in names if printable([name]) == [name]}
     trials.warm_up()
     unchanged = [name for name, stamp in before.items() if stamp and stamp == _stamp(name)]
@@ -48,9 +58,11 @@ def _stamp(name: str) -> tuple[int, int] | None:
 def require_same_subject(study: StudyFile, trials: Trials, directory: Path) -> None:
     for (name, old), (_, new) in zip(study.subject, describe_subject(trials), strict=True):
         if old != new:
-            shown = " ".join(old) if isinstance(old, list) else old
+            then, now = (" ".join(it) if isinstance(it, list) else it for it in (old, new))
             what = name.replace("_", " ")
-            raise PagelabError(f"{directory} holds a study with another {what} ({shown}); {REMEDY}")
+            raise PagelabError(
+                f"{directory} holds a study with another {what} (then {then}; now {now}); {REMEDY}"
+            )
     for name, digest in study.inputs.items():
         if not _stamp(name) or file_digest(Path(name)) != digest:
             raise PagelabError(f"{name} has changed since the study in {directory} began; {REMEDY}")

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from pagelab.host.cpu import Cpu
 from pagelab.host.machine import Machine
+from pagelab.layouts.layout import Window
 from pagelab.measure.backing import BackingChoice
 from pagelab.measure.placement import Span
 from pagelab.sim.recording import TraceInfo
@@ -28,6 +29,8 @@ class Subject(BaseModel):
     working_directory: str
     stdin: str | None
     prepare: str | None
+    #: The variables that commonly change a program's work or its allocator.
+    environment: dict[str, str]
     backing: BackingChoice
     #: Free memory was touched just before each run.
     warm_memory: bool
@@ -53,6 +56,9 @@ class SimulationFile(Document):
     layout_count: int
     seed: int
     trace: TraceInfo
+    trace_stdout_digest: str | None
+    #: What the names stand for. The files in `layouts/` are copies, which users may edit.
+    layouts: dict[str, list[Window]]
     #: Misses on 4K pages.
     profile: list[RegionMisses]
     counts: dict[str, DesignResult]

@@ -4,6 +4,7 @@ import random
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import count
 
 from pagelab.runner.intervals import mean_interval
 from pagelab.runner.records import BASELINES, Phase, RunRecord
@@ -39,7 +40,7 @@ class Schedule:
         runs: Iterable[RunRecord],
     ) -> None:
         self._phase, self._stability, self._seed = phase, stability, seed
-        self._runtimes: dict[str, list[float]] = {name: [] for name in layouts}
+        self._runtimes: dict[str, dict[int, float]] = {name: {} for name in layouts}
         # Earlier starts do not count here: the user may have mended the cause since.
         self._rejections: Counter[str] = Counter()
         self._unsettled = set(self._runtimes)
@@ -51,10 +52,10 @@ class Schedule:
         runtimes = self._runtimes[run.layout]
         self._rejections[run.layout] = self._rejections[run.layout] + 1 if run.rejected else 0
         if not run.rejected:
-            runtimes.append(run.runtime)
+            runtimes[run.repeat] = run.runtime
         enough = len(runtimes) >= self._stability.most_repeats or (
             len(runtimes) >= self._stability.least_repeats(self._phase)
-            and self._stability.is_precise(runtimes)
+            and self._stability.is_precise(list(runtimes.values()))
         )
         if enough or self.has_given_up(run.layout):
             self._unsettled.discard(run.layout)
@@ -74,12 +75,15 @@ class Schedule:
         """A layout and the number of its repeat."""
 
         def turn(name: str) -> tuple[int, float]:
-            repeat = len(self._runtimes[name])
+            repeat = self._next_repeat(name)
             draw = f"{self._seed}/{self._phase}/{repeat}/{name}/{self._rejections[name]}"
             return repeat, random.Random(draw).random()
 
         name = min(self._pending(), key=turn, default=None)
-        return None if name is None else (name, len(self._runtimes[name]))
+        return None if name is None else (name, self._next_repeat(name))
+
+    def _next_repeat(self, layout: str) -> int:
+        return next(repeat for repeat in count() if repeat not in self._runtimes[layout])
 
     def runs_done(self) -> int:
         return sum(map(len, self._runtimes.values()))

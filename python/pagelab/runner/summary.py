@@ -35,7 +35,7 @@ class LayoutSummary(BaseModel):
     huge_share: float | None
     fastest: float
     slowest: float
-    #: None without a trace, and for the run without pagelab.
+    #: None unless a trace describes at least one of the samples.
     simulated: DesignResult | None
 
 
@@ -81,8 +81,10 @@ def summarise_study(
     for run in samples:
         by_layout[run.layout].append(run)
     counts = simulation.counts if simulation else {}
+    described = set(table.dropna(subset="walks")["layout"])
     layouts = {
-        name: _summarise_layout(group, counts.get(name)) for name, group in by_layout.items()
+        name: _summarise_layout(group, counts[name] if name in described else None)
+        for name, group in by_layout.items()
     }
 
     warnings = _run_warnings(samples)
@@ -100,6 +102,14 @@ def summarise_study(
     fit = None
     if simulation:
         warnings += _simulation_warnings(study, simulation, table)
+        if output_unchanged and simulation.trace_stdout_digest not in (
+            None,
+            samples[0].stdout_digest,
+        ):
+            warnings.append(
+                "The traced run printed something other than every timed run, so it may have done "
+                "other work; compare output/trace.stdout with output/native.stdout."
+            )
         if unmeasured := set(counts) - set(layouts):
             warnings.append(f"{len(unmeasured)} of {len(counts)} layouts have no sample.")
         if table["walks"].count():
@@ -200,6 +210,7 @@ def _simulation_warnings(
     if len(reasons := table["counts_missing_because"].dropna()):
         warnings.append(
             f"{len(reasons)} of {len(table)} samples have no simulated counts and are left out of "
-            f"the models, because the trace does not describe them: {reasons.iloc[0]}."
+            f"the models, because the trace does not describe them: {reasons.iloc[0]}. "
+            "The miss profile describes the traced run only."
         )
     return warnings

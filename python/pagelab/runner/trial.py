@@ -68,9 +68,10 @@ class Trials:
         streams = self.streams("native")
         ended = launch(self.arguments, user_environment(), streams)
         if failure := self.explain(ended.failure, streams):
+            remedy = "make it work first (--stdin and --prepare give it input and a clean start)"
             raise PagelabError(
-                f"the program {failure} when run without pagelab; make it work first "
-                "(--stdin and --prepare give it its input and a clean start)"
+                f"the program {failure} when run without pagelab; "
+                + ("raise --timeout" if ended.timed_out else remedy)
             )
         self.peak_memory = ended.peak_memory
 
@@ -94,7 +95,7 @@ class Trials:
                 "pool_share": result.proof.pool_share,
                 "huge_share": result.proof.huge_share,
                 "placement": result.placement,
-                "caveats": result.proof.caveats,
+                "caveats": result.caveats,
             }
         return RunRecord.model_validate(
             {

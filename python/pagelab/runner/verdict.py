@@ -10,6 +10,7 @@ from pagelab.runner.records import ALL_2M, ALL_4K, NATIVE, RunRecord
 
 #: The paper studies only programs whose runtime changes by this much with huge pages.
 SENSITIVITY_THRESHOLD = 0.05
+_NOTABLE_GAP = 1.01
 
 
 class Comparison(BaseModel):
@@ -33,6 +34,8 @@ class Verdict(BaseModel):
     #: Whether page size changes the runtime by 5% or more; None if noise hides the answer.
     sensitive: bool | None
     sensitivity_sentence: str
+    #: Set if all-4K differs from today's run, so that `over_today` is not page size alone.
+    gap_sentence: str | None
 
 
 def compare(runs: Sequence[RunRecord], before: str, after: str) -> Comparison | None:
@@ -55,8 +58,11 @@ def compare(runs: Sequence[RunRecord], before: str, after: str) -> Comparison | 
 def reach_verdict(runs: Sequence[RunRecord]) -> Verdict | None:
     """None until each baseline has a sample."""
     over_today, over_4k = compare(runs, NATIVE, ALL_2M), compare(runs, ALL_4K, ALL_2M)
-    if over_today is None or over_4k is None:
+    pools = compare(runs, NATIVE, ALL_4K)
+    if over_today is None or over_4k is None or pools is None:
         return None
+    has_gap = pools.speedup.is_above(_NOTABLE_GAP) or pools.speedup.is_below(1 / _NOTABLE_GAP)
+    size_matters = over_4k.speedup.is_above(1) or over_4k.speedup.is_below(1)
     speedup = over_today.speedup
     outcome: Literal["faster", "slower", "no difference", "unknown"]
     if speedup.low is None:
@@ -64,6 +70,13 @@ def reach_verdict(runs: Sequence[RunRecord]) -> Verdict | None:
         sentence = (
             f"One pair of runs cannot tell: 2 MiB pages gave {_speed(speedup)} today's speed, "
             "but the noise is unknown without more --repeats."
+        )
+    elif has_gap and not size_matters:
+        outcome = "no difference"
+        sentence = (
+            "Page size makes no difference beyond noise to this program: under pagelab, "
+            f"2 MiB pages give {_speed(over_4k.speedup)} the speed of 4K pages "
+            f"({_interval(over_4k.speedup)})."
         )
     elif speedup.is_above(1) or speedup.is_below(1):
         outcome = "faster" if speedup.value > 1 else "slower"
@@ -90,6 +103,13 @@ def reach_verdict(runs: Sequence[RunRecord]) -> Verdict | None:
         over_today=over_today,
         over_4k=over_4k,
         sensitive=sensitive,
+        gap_sentence=(
+            f"All-4K under pagelab runs at {_speed(pools.speedup)} today's speed "
+            f"({_interval(pools.speedup)}): the program already gets huge pages, or the pools "
+            "themselves change its speed, as they do when it starts many short processes."
+            if has_gap
+            else None
+        ),
         sensitivity_sentence=(
             f"{finding}: all-2M runs at {_speed(over_4k.speedup)} the speed of all-4K "
             f"({_interval(over_4k.speedup)}), and the threshold is {SENSITIVITY_THRESHOLD:.0%}."
@@ -116,7 +136,7 @@ def _interval(speedup: Estimate) -> str:
 
 def _causes(comparison: Comparison) -> str:
     faults, walks = comparison.saved_on_faults, comparison.saved_on_walks
-    if faults.is_above(0) and walks.is_above(0):
+    if faults.is_above(0) and walks.is_above(0) and comparison.speedup.value > 1:
         total = faults.value + walks.value
         return (
             f"of the {total:.3g} s of CPU time saved, {faults.value / total:.0%} is fewer page "

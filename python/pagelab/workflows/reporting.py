@@ -28,6 +28,8 @@ def write_results(folder: StudyDirectory) -> Study:
     results = summarise_study(study, runs, simulation, tables.runs())
     if results.fit:
         results.fit.save(folder.model)
+    else:
+        folder.model.unlink(missing_ok=True)
     results.save(folder.summary)
     write_text(folder.report, render_report(results))
     return results

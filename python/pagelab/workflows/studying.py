@@ -1,64 +1,35 @@
 """`study`: baselines, one trace, layouts, timed runs, models and a report."""
 
 import logging
-import statistics
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
-from pagelab import _native
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath
 from pagelab.host.cpu import Cpu, load_cpu
 from pagelab.host.memory import host_reclaims_free_memory
-from pagelab.layouts.formats import build_layout, read_layout, write_layout
-from pagelab.layouts.generators import PAPER_LAYOUT_COUNT, Region, generate_layouts
+from pagelab.layouts.formats import build_layout
+from pagelab.layouts.generators import PAPER_LAYOUT_COUNT
 from pagelab.layouts.layout import Layout
 from pagelab.measure.backing import BackingChoice, choose_backings
 from pagelab.measure.program import Command, as_arguments, find_program, require_preloadable
 from pagelab.runner.directory import StudyDirectory
 from pagelab.runner.identity import (
     REMEDY,
-    describe_subject,
-    require_same_subject,
-    warm_up_and_digest,
 )
 from pagelab.runner.records import (
     ALL_2M,
     ALL_4K,
-    BASELINES,
-    NATIVE,
-    Phase,
     SimulationFile,
-    StudyFile,
 )
-from pagelab.runner.schedule import MOST_REJECTIONS, Schedule, Stability
+from pagelab.runner.schedule import Stability
 from pagelab.runner.summary import Study
-from pagelab.runner.tables import SampleTables
 from pagelab.runner.trial import Trials
-from pagelab.runner.verdict import reach_verdict
-from pagelab.sim.recording import TraceInfo, read_trace_info, record_trace
-from pagelab.sim.simulator import replay
 from pagelab.sim.valgrind import find_valgrind
-from pagelab.units import describe_duration
-from pagelab.workflows.reporting import load_simulation, write_results
+from pagelab.workflows.reporting import write_results
+from pagelab.workflows.study_steps import Progress, StudyInProgress
 
 _log = logging.getLogger(__name__)
-
-#: Seconds of tracing, and of simulating one layout, for a second of the program's user time.
-_TRACING_COST = 25
-_SIMULATION_COST = 1.5
-
-
-@dataclass(frozen=True)
-class Progress:
-    """How far a phase of timed runs has come. The limits fall as layouts become stable."""
-
-    phase: Phase
-    runs_done: int
-    most_runs_left: int
-    most_seconds_left: float
 
 
 def study(
@@ -112,7 +83,7 @@ def study(
     baselines = {ALL_4K: Layout(), ALL_2M: build_layout(huge="all")}
     choose_backings(baselines[ALL_2M], backing)
     preset = load_cpu(cpu)
-    if not quick and (restart or not folder.trace.exists()):
+    if not quick and (restart or not (folder.trace.exists() or folder.simulation.exists())):
         try:
             find_valgrind()
         except PagelabError as error:
@@ -121,16 +92,14 @@ def study(
     with folder.claimed():
         if restart:
             folder.clear()
-        job = _Job(folder, trials, Stability(repeats, precision), seed, on_progress)
+        job = StudyInProgress(folder, trials, Stability(repeats, precision), seed, on_progress)
         if job.simulation:
             _require_same_layouts(job.simulation, folder, preset, layouts, seed, quick)
-        for name, layout in baselines.items():
-            write_layout(layout, folder.layout_file(name))
         job.measure("baselines", baselines)
         job.announce(layouts, quick)
         if not quick:
             simulation = job.simulation or job.simulate(baselines, preset, layouts)
-            chosen = {name: read_layout(folder.layout_file(name)) for name in simulation.counts}
+            chosen = {name: Layout(windows) for name, windows in simulation.layouts.items()}
             job.measure("layouts", chosen)
         _log.info("Writing the report.")
         return write_results(folder)
@@ -139,150 +108,13 @@ def study(
 def _require_same_layouts(
     simulation: SimulationFile, folder: StudyDirectory, cpu: Cpu, count: int, seed: int, quick: bool
 ) -> None:
-    if not quick and (simulation.layout_count, simulation.seed, simulation.cpu.name) != (
+    if not quick and (simulation.layout_count, simulation.seed, simulation.cpu) != (
         count,
         seed,
-        cpu.name,
+        cpu,
     ):
         raise PagelabError(
             f"{folder.path} holds a study with --layouts {simulation.layout_count}, "
-            f"--seed {simulation.seed} and the CPU {simulation.cpu.name}; give those, {REMEDY}"
+            f"--seed {simulation.seed} and the CPU {simulation.cpu.name} as it then was; "
+            f"give those, {REMEDY}"
         )
-
-
-class _Job:
-    """A study in progress."""
-
-    def __init__(
-        self,
-        folder: StudyDirectory,
-        trials: Trials,
-        stability: Stability,
-        seed: int,
-        on_progress: Callable[[Progress], None] | None,
-    ) -> None:
-        self.folder, self.trials, self.stability = folder, trials, stability
-        self.seed, self.on_progress = seed, on_progress
-        self.study = self._resume() if folder.study_file.exists() else self._begin()
-        self.runs = folder.read_runs()
-        if self.runs:
-            _log.info("Continuing the study in %s after %d runs.", folder.path, len(self.runs))
-        self.simulation = load_simulation(folder)
-        #: What a run takes with all that surrounds it, in seconds.
-        self.run_costs: list[float] = []
-
-    def _begin(self) -> StudyFile:
-        self.folder.prepare_for_runs()
-        _log.info("Running the program once, untimed, without pagelab.")
-        inputs = warm_up_and_digest(self.trials)
-        subject = describe_subject(self.trials)
-        begun = StudyFile(subject=subject, inputs=inputs, clock_hz=_native.clock_rate())
-        begun.save(self.folder.study_file)
-        return begun
-
-    def _resume(self) -> StudyFile:
-        stored = StudyFile.load(self.folder.study_file)
-        require_same_subject(stored, self.trials, self.folder.path)
-        self.folder.prepare_for_runs()
-        return stored
-
-    def _run_cost(self) -> float:
-        return statistics.fmean(self.run_costs or [run.runtime for run in self.runs] or [0.0])
-
-    def measure(self, phase: Phase, layouts: dict[str, Layout]) -> None:
-        schedule = Schedule(phase, [NATIVE, *layouts], self.stability, self.seed, self.runs)
-        tables = SampleTables(self.runs, self.simulation, self.study.clock_hz)
-        while upcoming := schedule.next_run():
-            name, repeat = upcoming
-            started = time.monotonic()
-            run = self.trials.run(name, layouts.get(name), phase, repeat)
-            self.folder.append_run(run)
-            self.runs.append(run)
-            schedule.record(run)
-            tables.add(run)
-            tables.write(self.folder)
-            self.run_costs.append(time.monotonic() - started)
-            if schedule.has_given_up(name) and name in BASELINES:
-                raise PagelabError(
-                    f"the {name} baseline gave no sample in {MOST_REJECTIONS} tries: {run.rejected}"
-                )
-            if run.rejected:
-                sequel = "giving the layout up" if schedule.has_given_up(name) else "trying again"
-                _log.warning("A run of %s is not a sample: %s; %s.", name, run.rejected, sequel)
-            if self.on_progress:
-                left = schedule.most_runs_left() if schedule.next_run() else 0
-                self.on_progress(
-                    Progress(phase, schedule.runs_done(), left, left * self._run_cost())
-                )
-
-    def announce(self, layout_count: int, quick: bool) -> None:
-        """Says whether the full study is worth its cost."""
-        verdict = reach_verdict(self.runs)
-        if self.simulation or verdict is None:
-            return
-        _log.info("%s", verdict.sensitivity_sentence)
-        user_time = statistics.median(run.user_time for run in self.runs if run.layout == NATIVE)
-        offline = user_time * (
-            _TRACING_COST + _SIMULATION_COST * layout_count / self.study.subject.machine.cpus
-        )
-        least, most = (
-            (layout_count + len(BASELINES)) * repeats
-            for repeats in (self.stability.least_repeats("layouts"), self.stability.most_repeats)
-        )
-        runs = " to ".join(map(str, sorted({least, most})))
-        durations = dict.fromkeys(
-            describe_duration(count * self._run_cost()) for count in (least, most)
-        )
-        _log.info(
-            "The full study %s %s more runs (%s), and roughly %s to trace and simulate.",
-            "would take" if quick else "takes",
-            runs,
-            " to ".join(durations),
-            describe_duration(offline + 2),
-        )
-
-    def simulate(self, baselines: dict[str, Layout], cpu: Cpu, count: int) -> SimulationFile:
-        trace = self._trace()
-        profiled = replay(self.folder.trace, cpu, {ALL_4K: baselines[ALL_4K]}, profile=True)
-        profile = profiled.results[0].profile or []
-        walks: dict[Region, int] = {
-            (region.area, region.offset): region.walks
-            for region in profile
-            if (region.area == "brk" or region.area == "mmap") and region.offset is not None
-        }
-        generated = generate_layouts(walks, count, self.seed)
-        if len(generated) < count:
-            _log.info(
-                "The program touches %d 2 MiB regions in the pools, which allow only %d layouts.",
-                len(walks),
-                len(generated),
-            )
-        for name, layout in generated.items():
-            write_layout(layout, self.folder.layout_file(name))
-        _log.info("Simulating %d layouts on %s.", len(generated), cpu.name)
-        simulated = replay(self.folder.trace, cpu, baselines | generated)
-        self.simulation = SimulationFile(
-            cpu=cpu,
-            layout_count=count,
-            seed=self.seed,
-            trace=trace,
-            profile=profile,
-            counts={result.design: result for result in simulated.results},
-            caveats=simulated.caveats,
-        )
-        self.simulation.save(self.folder.simulation)
-        return self.simulation
-
-    def _trace(self) -> TraceInfo:
-        if self.folder.trace.exists() and not (kept := read_trace_info(self.folder.trace)).failure:
-            return kept
-        _log.info("Tracing the program under Valgrind.")
-        self.trials.run_prepare()
-        streams = self.trials.streams("trace", timed=False)
-        info = record_trace(self.trials.arguments, self.folder.trace, "pages", Layout(), streams)
-        if failure := self.trials.explain(info.failure, streams):
-            raise PagelabError(
-                f"under Valgrind the program {failure}; the baselines are kept, and "
-                f"`pagelab report {self.folder.path}` shows them"
-            )
-        return info

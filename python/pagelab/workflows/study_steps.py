@@ -1,0 +1,198 @@
+"""The steps of a study, each of which picks up where an earlier start left off."""
+
+import logging
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pagelab import _native
+from pagelab.errors import PagelabError
+from pagelab.host.cpu import Cpu
+from pagelab.layouts.formats import write_layout
+from pagelab.layouts.generators import Region, generate_layouts
+from pagelab.layouts.layout import Layout
+from pagelab.runner.directory import StudyDirectory
+from pagelab.runner.identity import (
+    REMEDY,
+    describe_subject,
+    require_same_subject,
+    warm_up_and_digest,
+)
+from pagelab.runner.records import (
+    ALL_4K,
+    BASELINES,
+    NATIVE,
+    Phase,
+    SimulationFile,
+    StudyFile,
+)
+from pagelab.runner.schedule import MOST_REJECTIONS, Schedule, Stability
+from pagelab.runner.tables import SampleTables
+from pagelab.runner.trial import Trials, file_digest
+from pagelab.runner.verdict import reach_verdict
+from pagelab.sim.recording import TraceInfo, read_trace_info, record_trace
+from pagelab.sim.simulator import replay
+from pagelab.units import describe_duration
+from pagelab.workflows.reporting import load_simulation
+
+_log = logging.getLogger(__name__)
+
+#: Seconds of tracing, and of simulating one layout, for a second of the program's user time.
+_TRACING_COST = 25
+_SIMULATION_COST = 1.5
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a phase of timed runs has come. The limits fall as layouts become stable."""
+
+    phase: Phase
+    runs_done: int
+    most_runs_left: int
+    most_seconds_left: float
+
+
+class StudyInProgress:
+    def __init__(
+        self,
+        folder: StudyDirectory,
+        trials: Trials,
+        stability: Stability,
+        seed: int,
+        on_progress: Callable[[Progress], None] | None,
+    ) -> None:
+        self.folder, self.trials, self.stability = folder, trials, stability
+        self.seed, self.on_progress = seed, on_progress
+        self.study = self._resume() if folder.study_file.exists() else self._begin()
+        self.runs = folder.read_runs()
+        if self.runs:
+            _log.info("Continuing the study in %s after %d runs.", folder.path, len(self.runs))
+        self.simulation = load_simulation(folder)
+        if not self.simulation and any(run.phase == "layouts" for run in self.runs):
+            raise PagelabError(
+                f"{folder.simulation}, which defines the layouts, is missing; {REMEDY}"
+            )
+        #: What a run takes with all that surrounds it, in seconds.
+        self.run_costs: list[float] = []
+
+    def _begin(self) -> StudyFile:
+        self.folder.prepare_for_runs()
+        _log.info("Running the program once, untimed, without pagelab.")
+        inputs = warm_up_and_digest(self.trials)
+        subject = describe_subject(self.trials)
+        begun = StudyFile(subject=subject, inputs=inputs, clock_hz=_native.clock_rate())
+        begun.save(self.folder.study_file)
+        return begun
+
+    def _resume(self) -> StudyFile:
+        stored = StudyFile.load(self.folder.study_file)
+        require_same_subject(stored, self.trials, self.folder.path)
+        self.folder.prepare_for_runs()
+        return stored
+
+    def _run_cost(self) -> float:
+        return statistics.fmean(self.run_costs or [run.runtime for run in self.runs] or [0.0])
+
+    def measure(self, phase: Phase, layouts: dict[str, Layout]) -> None:
+        for name, layout in layouts.items():
+            if not self.folder.layout_file(name).exists():
+                write_layout(layout, self.folder.layout_file(name))
+        schedule = Schedule(phase, [NATIVE, *layouts], self.stability, self.seed, self.runs)
+        tables = SampleTables(self.runs, self.simulation, self.study.clock_hz)
+        while upcoming := schedule.next_run():
+            name, repeat = upcoming
+            started = time.monotonic()
+            run = self.trials.run(name, layouts.get(name), phase, repeat)
+            self.folder.append_run(run)
+            self.runs.append(run)
+            schedule.record(run)
+            tables.add(run)
+            tables.write(self.folder)
+            self.run_costs.append(time.monotonic() - started)
+            if schedule.has_given_up(name) and name in BASELINES:
+                raise PagelabError(
+                    f"the {name} baseline gave no sample in {MOST_REJECTIONS} tries: {run.rejected}"
+                )
+            if run.rejected:
+                sequel = "giving the layout up" if schedule.has_given_up(name) else "trying again"
+                _log.warning("A run of %s is not a sample: %s; %s.", name, run.rejected, sequel)
+            if self.on_progress:
+                left = schedule.most_runs_left() if schedule.next_run() else 0
+                self.on_progress(
+                    Progress(phase, schedule.runs_done(), left, left * self._run_cost())
+                )
+
+    def announce(self, layout_count: int, quick: bool) -> None:
+        """Says whether the full study is worth its cost."""
+        verdict = reach_verdict(self.runs)
+        if self.simulation or verdict is None:
+            return
+        _log.info("%s", verdict.sensitivity_sentence)
+        user_time = statistics.median(run.user_time for run in self.runs if run.layout == NATIVE)
+        offline = user_time * (
+            _TRACING_COST + _SIMULATION_COST * layout_count / self.study.subject.machine.cpus
+        )
+        least, most = (
+            (layout_count + len(BASELINES)) * repeats
+            for repeats in (self.stability.least_repeats("layouts"), self.stability.most_repeats)
+        )
+        runs = " to ".join(map(str, sorted({least, most})))
+        durations = dict.fromkeys(
+            describe_duration(count * self._run_cost()) for count in (least, most)
+        )
+        _log.info(
+            "The full study %s %s more runs (%s), and roughly %s to trace and simulate.",
+            "would take" if quick else "takes",
+            runs,
+            " to ".join(durations),
+            describe_duration(offline + 2),
+        )
+
+    def simulate(self, baselines: dict[str, Layout], cpu: Cpu, count: int) -> SimulationFile:
+        trace = self._trace()
+        profiled = replay(self.folder.trace, cpu, {ALL_4K: baselines[ALL_4K]}, profile=True)
+        profile = profiled.results[0].profile or []
+        walks: dict[Region, int] = {
+            (region.area, region.offset): region.walks
+            for region in profile
+            if (region.area == "brk" or region.area == "mmap") and region.offset is not None
+        }
+        generated = generate_layouts(walks, count, self.seed)
+        if len(generated) < count:
+            _log.info(
+                "The program touches %d 2 MiB regions in the pools, which allow only %d layouts.",
+                len(walks),
+                len(generated),
+            )
+        _log.info("Simulating %d layouts on %s.", len(generated), cpu.name)
+        layouts = baselines | generated
+        simulated = replay(self.folder.trace, cpu, layouts)
+        printed = self.trials.streams("trace").stdout
+        self.simulation = SimulationFile(
+            cpu=cpu,
+            layout_count=count,
+            seed=self.seed,
+            trace=trace,
+            trace_stdout_digest=file_digest(printed) if printed.exists() else None,
+            layouts={name: list(layout.windows) for name, layout in layouts.items()},
+            profile=profile,
+            counts={result.design: result for result in simulated.results},
+            caveats=simulated.caveats,
+        )
+        self.simulation.save(self.folder.simulation)
+        return self.simulation
+
+    def _trace(self) -> TraceInfo:
+        if self.folder.trace.exists() and not (kept := read_trace_info(self.folder.trace)).failure:
+            return kept
+        _log.info("Tracing the program under Valgrind.")
+        self.trials.run_prepare()
+        streams = self.trials.streams("trace", timed=False)
+        info = record_trace(self.trials.arguments, self.folder.trace, "pages", Layout(), streams)
+        if failure := self.trials.explain(info.failure, streams):
+            raise PagelabError(
+                f"under Valgrind the program {failure}; the baselines are kept, and "
+                f"`pagelab report {self.folder.path}` shows them"
+            )
+        return info
