@@ -44,6 +44,7 @@ def test_the_charts_draw_with_no_network(browser, gups_study):
     page = open_offline(browser, gups_study[0] / "report.html")
     assert drawn(page, "baselines", "rect") >= 3
     assert drawn(page, "misses", "rect") >= 16
+    assert "mmap pool" in page.locator("#misses .role-legend-label").all_text_contents()
     assert drawn(page, "runtime", "symbol") == 14
     assert drawn(page, "runtime", "line") >= 4
     assert page.locator("#runtime svg .role-mark.mark-line path").count() == 9

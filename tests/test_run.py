@@ -168,7 +168,7 @@ ctypes.CDLL(None).prctl(41, 0, 0, 0, 0)
 )
 def test_no_ending_hides_or_multiplies_memory_that_missed(ending):
     result, _ = pagelab_json(
-        "run", "--huge=all", "--", sys.executable, "-c", f"{SPLIT_64M}time.sleep(0.3)\n{ending}"
+        "run", "--huge=all", "--", sys.executable, "-c", f"{SPLIT_64M}time.sleep(1)\n{ending}"
     )
     assert result["huge_share"] < 0.5
     assert 64 * MIB < result["anonymous_bytes"] < 100 * MIB

@@ -40,7 +40,11 @@ def to_svg(chart: Chart) -> str:
     styled = (
         chart.configure(font="sans-serif")
         .configure_axis(
-            labelFontSize=12, titleFontSize=13, titleFontWeight="normal", gridColor="#eee"
+            labelFontSize=12,
+            titleFontSize=13,
+            titleFontWeight="normal",
+            gridColor="#eee",
+            tickCount=8,
         )
         .configure_legend(orient="top", title=None, labelFontSize=12, labelLimit=400)
         .configure_view(stroke=None)
@@ -96,7 +100,7 @@ def miss_profile(profile: list[RegionMisses]) -> Chart:
             y=alt.Y("walks:Q", title="walks in a 2 MiB region (simulated)").axis(format="~s"),
             y2=alt.datum(0),
             color=alt.Color("area:N").scale(domain=shown, range=[palette[name] for name in shown]),
-            stroke=alt.Stroke("area:N", legend=None).scale(
+            stroke=alt.Stroke("area:N").scale(
                 domain=shown, range=[palette[name] for name in shown]
             ),
         )
@@ -145,7 +149,7 @@ def runtime_against_walks(study: Study, fit: Fit) -> Chart:
     dots = measured.mark_circle(color="#111827", size=32, opacity=0.9).encode(x=x, y=y)
     labels = (
         measured.transform_filter(alt.FieldOneOfPredicate(field="layout", oneOf=[ALL_4K, ALL_2M]))
-        .mark_text(dy=-14, dx=6, align="left", fontSize=12)
+        .mark_text(dy=14, dx=6, align="left", fontSize=12)
         .encode(x=x, y=y, text="layout:N")
     )
     return alt.layer(ranges, lines, dots, labels).properties(width=_WIDTH, height=360)

@@ -46,15 +46,15 @@ class SampleTables:
 
     def runs(self) -> pd.DataFrame:
         rows = [row for row in self._rows if row["layout"] != NATIVE]
-        return pd.DataFrame(rows, columns=_COLUMNS).astype(dict.fromkeys(INPUTS, "Int64"))
+        return pd.DataFrame(rows, columns=_COLUMNS).round(6).astype(dict.fromkeys(INPUTS, "Int64"))
 
     def native(self) -> pd.DataFrame:
         rows = [row for row in self._rows if row["layout"] == NATIVE]
-        return pd.DataFrame(rows, columns=_NATIVE_COLUMNS)
+        return pd.DataFrame(rows, columns=_NATIVE_COLUMNS).round(6)
 
     def write(self, directory: StudyDirectory) -> None:
         for table, path in (
             (self.runs(), directory.runs_table),
             (self.native(), directory.native_table),
         ):
-            write_text(path, table.round(6).to_csv(index=False))
+            write_text(path, table.to_csv(index=False))
