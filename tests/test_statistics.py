@@ -71,7 +71,7 @@ def test_a_gain_is_split_between_faults_and_walks():
     ("runs", "outcome", "sensitive", "words"),
     [
         (baselines(1.0, 0.5, 0.01), "no difference", False, "no difference beyond noise"),
-        (baselines(1.0, 0.5, 0.2), "no difference", None, "no difference beyond noise"),
+        (baselines(1.0, 0.5, 0.2), "no difference", None, "could hide a real change"),
         (baselines(0.97, 0.5, 0.002), "faster", False, "faults (system time) is within noise"),
         (baselines(1.0, 1.0, 0.01), "slower", True, "system time rises"),
         (baselines(0.5, 0.1, 0.01, rounds=1), "unknown", None, "cannot tell"),

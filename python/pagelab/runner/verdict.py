@@ -11,6 +11,7 @@ from pagelab.runner.records import ALL_2M, ALL_4K, NATIVE, RunRecord
 #: The paper studies only programs whose runtime changes by this much with huge pages.
 SENSITIVITY_THRESHOLD = 0.05
 _NOTABLE_GAP = 1.01
+_NOISE_MAY_HIDE = ", though noise this large could hide a real change; more --repeats would tell"
 
 
 class Comparison(BaseModel):
@@ -87,9 +88,10 @@ def reach_verdict(runs: Sequence[RunRecord]) -> Verdict | None:
         )
     else:
         outcome = "no difference"
+        hidden = "" if _is_sensitive(speedup) is False else _NOISE_MAY_HIDE
         sentence = (
             "Putting this program's heap on 2 MiB pages makes no difference beyond noise: "
-            f"{_speed(speedup)} today's speed ({_interval(speedup)})."
+            f"{_speed(speedup)} today's speed ({_interval(speedup)}){hidden}."
         )
     sensitive = _is_sensitive(over_4k.speedup)
     finding = {
