@@ -29,7 +29,8 @@ def huge_ranges(output):
     for start, end, fields in re.findall(r"^(\w+)-(\w+) .*\n((?:\w+:.*\n)+)", smaps, re.MULTILINE):
         start, end = int(start, 16), int(end, 16)
         sizes = {name: int(kib) << 10 for name, kib in re.findall(r"(\w+): +(\d+) kB", fields)}
-        huge = sizes["AnonHugePages"] + sizes["Private_Hugetlb"]
+        # The kernel now and then lists a private hugetlb page as shared.
+        huge = sizes["AnonHugePages"] + sizes["Private_Hugetlb"] + sizes["Shared_Hugetlb"]
         if huge and BASES["brk"] <= start < BASES["file"]:
             assert huge == end - start, "a mapping is only partly on huge pages"
             kind = "thp" if sizes["AnonHugePages"] else sizes["KernelPageSize"]
