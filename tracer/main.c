@@ -3,14 +3,17 @@
 /* pagelab's tracer: a Valgrind tool that reports accesses, instructions and mapping calls. */
 
 #include "instrument.h"
+#include "redirect.h"
 #include "stream.h"
 
+#include "libvex_guest_amd64.h"
 #include "pub_tool_libcbase.h"
 #include "pub_tool_libcprint.h"
 #include "pub_tool_libcproc.h"
 #include "pub_tool_machine.h"
 #include "pub_tool_options.h"
 #include "pub_tool_threadstate.h"
+#include "pub_tool_vki.h"
 #include "pub_tool_vkiscnums.h"
 
 static const HChar *socket_path = "";
@@ -65,8 +68,24 @@ static void before_syscall(ThreadId thread, UInt number, UWord *args, UInt count
         stream_end();
 }
 
+/* Valgrind refuses to lower the hard limit on open files, and servers such as memcached then give up. */
+static Bool lowers_file_limit(UInt number, const UWord *args)
+{
+    const UWord *request = number == __NR_setrlimit ? args : number == __NR_prlimit64 ? args + 1 : NULL;
+    struct vki_rlimit now;
+    if (!request || request[0] != VKI_RLIMIT_NOFILE || !request[1] || VG_(getrlimit)(VKI_RLIMIT_NOFILE, &now))
+        return False;
+    const struct vki_rlimit *wanted = (const struct vki_rlimit *)request[1];
+    return wanted->rlim_cur <= wanted->rlim_max && wanted->rlim_max <= now.rlim_max;
+}
+
 static void after_syscall(ThreadId thread, UInt number, UWord *args, UInt count, SysRes result)
 {
+    if (sr_isError(result) && sr_Err(result) == VKI_EPERM && lowers_file_limit(number, args)) {
+        const UWord success = 0;
+        VG_(set_shadow_regs_area)(thread, 0, offsetof(VexGuestAMD64State, guest_RAX), sizeof success,
+                                  (const UChar *)&success);
+    }
     if (sr_isError(result))
         return;
     switch (number) {
@@ -97,7 +116,9 @@ static IRSB *instrument(VgCallbackClosure *closure, IRSB *in, const VexGuestLayo
                         const VexGuestExtents *extents, const VexArchInfo *host,
                         IRType guest_word, IRType host_word)
 {
-    return instrument_superblock(in);
+    IRSB *out = instrument_superblock(in);
+    redirect_system_call(out, layout);
+    return out;
 }
 
 static void finish(Int exit_status)
@@ -117,6 +138,7 @@ static void describe_tool(void)
     VG_(needs_command_line_options)(process_option, print_usage, print_debug_usage);
     VG_(needs_syscall_wrapper)(before_syscall, after_syscall);
     VG_(track_start_client_code)(thread_runs);
+    VG_(track_pre_thread_first_insn)(redirect_start);
     VG_(atfork)(NULL, NULL, in_forked_child);
 }
 

@@ -9,14 +9,17 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pagelab.errors import PagelabError
     from pagelab.host.cpu import Cpu, load_cpu
-    from pagelab.layouts.formats import build_layout, read_layout, write_layout
+    from pagelab.layouts.formats import read_layout, read_layouts, write_layout
     from pagelab.layouts.layout import Layout, Window
+    from pagelab.layouts.rule import SizeRule
+    from pagelab.layouts.specs import build_layout
     from pagelab.measure.run import RunResult
     from pagelab.models.fitted import Fit
     from pagelab.runner.summary import Study
     from pagelab.sim.recording import TraceInfo
     from pagelab.sim.simulator import Simulation
     from pagelab.workflows.modelling import fit, load_fit, predict
+    from pagelab.workflows.mosalloc import run_like_mosalloc
     from pagelab.workflows.reporting import build_report
     from pagelab.workflows.running import run
     from pagelab.workflows.simulation import simulate, simulate_command, trace
@@ -32,6 +35,7 @@ __all__ = [
     "Progress",
     "RunResult",
     "Simulation",
+    "SizeRule",
     "Study",
     "TraceInfo",
     "Window",
@@ -42,7 +46,9 @@ __all__ = [
     "load_fit",
     "predict",
     "read_layout",
+    "read_layouts",
     "run",
+    "run_like_mosalloc",
     "simulate",
     "simulate_command",
     "study",
@@ -55,14 +61,17 @@ __all__ = [
 _HOMES = {
     "errors": ["PagelabError"],
     "host.cpu": ["Cpu", "load_cpu"],
-    "layouts.formats": ["build_layout", "read_layout", "write_layout"],
+    "layouts.formats": ["read_layout", "read_layouts", "write_layout"],
     "layouts.layout": ["Layout", "Window"],
+    "layouts.rule": ["SizeRule"],
+    "layouts.specs": ["build_layout"],
     "measure.run": ["RunResult"],
     "models.fitted": ["Fit"],
     "runner.summary": ["Study"],
     "sim.recording": ["TraceInfo"],
     "sim.simulator": ["Simulation"],
     "workflows.modelling": ["fit", "load_fit", "predict"],
+    "workflows.mosalloc": ["run_like_mosalloc"],
     "workflows.reporting": ["build_report"],
     "workflows.running": ["run"],
     "workflows.simulation": ["simulate", "simulate_command", "trace"],

@@ -4,13 +4,13 @@ import codecs
 import csv
 import io
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pagelab.errors import PagelabError, file_errors
 
-_DELIMITERS = ",;\t|"
+DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 50
 
 
@@ -33,16 +33,28 @@ def column_key(heading: str) -> str:
 
 
 def read_table(path: Path, names: dict[str, str], required: Collection[str]) -> Table:
-    """Reads the columns whose headings are keys of `names`, under the names that it gives them.
+    return parse_table(path, read_text(path), names, required)
+
+
+def parse_table(
+    path: Path,
+    text: str,
+    names: dict[str, str],
+    required: Collection[str],
+    delimiters: str = DELIMITERS,
+    implied_header: Sequence[str] | None = None,
+) -> Table:
+    """Takes the columns whose headings are keys of `names`, under the names that it gives them.
 
     The header is the line that names the most columns, all `required` ones among them. A title
     may stand above it.
     """
-    text = _read_text(path)
     keys = {column_key(heading): name for heading, name in names.items()}
     headers = []
-    for delimiter in _DELIMITERS:
+    for delimiter in delimiters:
         records = _records(text, delimiter)
+        if implied_header and records and len(records[0][1]) >= len(implied_header):
+            records.insert(0, (0, list(implied_header)))
         for position, (_, header) in enumerate(records[:_MOST_TITLE_LINES]):
             columns = [keys.get(column_key(heading)) for heading in header]
             if any(columns) and all(name in columns for name in required):
@@ -74,7 +86,12 @@ def _table(
     return Table(delimiter, known, rows)
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
+    """With `\\n` for every kind of line end."""
+    return io.StringIO(_decode(path), None).read()
+
+
+def _decode(path: Path) -> str:
     with file_errors("read", path):
         data = path.read_bytes()
     if data.startswith(b"PK\x03\x04"):
@@ -89,7 +106,9 @@ def _read_text(path: Path) -> str:
 
 def _records(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
     """The non-empty records that are not comments, each with its line number."""
-    lines = ("" if line.lstrip().startswith("#") else line for line in io.StringIO(text, None))
+    lines = ("" if line.lstrip().startswith("#") else line for line in io.StringIO(text))
+    if delimiter == " ":
+        lines = (line.strip().expandtabs() for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
         records = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]

@@ -7,22 +7,31 @@ from pagelab.errors import PagelabError
 
 KIB, MIB, GIB, TIB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
 
-_SIZE = re.compile(r"(\d+(?:\.\d*)?(?:e\+?\d{1,2})?|\.\d+)\s*(?:([kmgt])i?)?b?")
-_GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}([,._'\s])\d{3}(\1\d{3})*")
+_SIZE = re.compile(r"(\d[\d,._'’\s]*?|\.\d+)(e\+?\d{1,2})?\s*(?:([kmgt])i?)?(?:b|bytes?)?")
+_GROUPED = re.compile(r"([1-9]\d{0,2}([,._'’\s])(?:\d{2,3}\2)*\d{3})(?!\2)(?:[.,]0+)?")
+_DECIMAL = re.compile(r"\d*[.,]?\d*")
 
 
 def parse_size(text: str) -> int:
     """Reads bytes from `4096`, `0x1000`, `2M`, `2MB`, `2MiB` or `1.5g`. Units are binary."""
     plain = text.strip().lower()
-    if re.fullmatch(r"0x[0-9a-f]{1,16}", plain):
-        return int(plain, 16)
-    # Without a unit there are no fractions, so a dot here groups digits too.
-    if _GROUPED_DIGITS.fullmatch(plain):
-        return int(re.sub(r"\D", "", plain))
-    if match := _SIZE.fullmatch(plain):
-        size = Decimal(match[1]) * 1024 ** " kmgt".index(match[2] or " ")
-        if size == int(size):
-            return int(size)
+    if re.fullmatch(r"0x_?[0-9a-f][0-9a-f_]{0,20}", plain):
+        return int(plain.replace("_", ""), 16)
+    if match := _SIZE.fullmatch(plain.removeprefix("+")):
+        digits, exponent, unit = match[1], match[2] or "", match[3]
+        scale = 1024 ** " kmgt".index(unit or " ")
+        readings = []
+        # Without a unit there are no fractions, so a dot there groups digits too.
+        grouped = _GROUPED.fullmatch(digits)
+        if grouped and not exponent and not (unit and re.fullmatch(r"\d+\.\d+", digits)):
+            readings.append(Decimal(re.sub(r"\D", "", grouped[1])) * scale)
+        if _DECIMAL.fullmatch(digits) and (unit or not readings):
+            readings.append(Decimal(digits.replace(",", ".") + exponent) * scale)
+        whole = [int(size) for size in readings if size == int(size)]
+        if len(whole) == 1:
+            return whole[0]
+        if whole:
+            raise PagelabError(f"{text!r} could be two sizes; leave out the comma, or write a dot")
     raise PagelabError(f"{text!r} is not a size; write whole bytes or a unit, as in 4096 or 2M")
 
 

@@ -2,10 +2,8 @@
 
 use crate::area::Area;
 use crate::pool::Pool;
-use crate::system::Outcome;
+use crate::system::{MADV_COLLAPSE, Outcome};
 use crate::{Backing, Errno, Span, System};
-
-const MADV_COLLAPSE: i32 = 25;
 
 /// What a piece of advice means for memory in huge pages.
 #[derive(Clone, Copy, PartialEq)]
@@ -14,6 +12,10 @@ enum Meaning {
     PageSize,
     /// The memory must read as zeros afterwards.
     Discard,
+    /// It decides whether forked children get the memory.
+    Inheritance,
+    /// It faults memory in, which splits nothing.
+    Populate,
     /// The kernel is free to ignore it.
     Hint,
     /// It changes behaviour in a way that only the kernel can provide.
@@ -24,6 +26,8 @@ fn meaning(advice: i32) -> Meaning {
     match advice {
         libc::MADV_HUGEPAGE | libc::MADV_NOHUGEPAGE | MADV_COLLAPSE => Meaning::PageSize,
         libc::MADV_DONTNEED | libc::MADV_DONTNEED_LOCKED => Meaning::Discard,
+        libc::MADV_DONTFORK | libc::MADV_DOFORK => Meaning::Inheritance,
+        libc::MADV_POPULATE_READ | libc::MADV_POPULATE_WRITE => Meaning::Populate,
         libc::MADV_NORMAL
         | libc::MADV_RANDOM
         | libc::MADV_SEQUENTIAL
@@ -33,12 +37,9 @@ fn meaning(advice: i32) -> Meaning {
         | libc::MADV_PAGEOUT
         | libc::MADV_MERGEABLE
         | libc::MADV_UNMERGEABLE
-        | libc::MADV_POPULATE_READ
-        | libc::MADV_POPULATE_WRITE
         | libc::MADV_DONTDUMP
         | libc::MADV_DODUMP
-        // These two undo binding advice, which no open frame carries.
-        | libc::MADV_DOFORK
+        // This undoes binding advice, which no open frame carries.
         | libc::MADV_KEEPONFORK => Meaning::Hint,
         _ => Meaning::Binding,
     }
@@ -48,6 +49,11 @@ impl<S: System> Pool<S> {
     /// Like the kernel, this advises every mapped part and then reports any hole.
     pub fn advise(&mut self, mut span: Span, advice: i32) -> Outcome {
         let meaning = meaning(advice);
+        let leaves_no_mark =
+            matches!(meaning, Meaning::Discard | Meaning::Populate | Meaning::Hint);
+        if leaves_no_mark && self.is_plain(span) {
+            return self.system.madvise(span, advice);
+        }
         if meaning == Meaning::Binding {
             // An empty range tells whether the kernel knows the advice, before a page is split.
             self.system.madvise(Span::at(span.start, 0), advice)?;
@@ -55,9 +61,13 @@ impl<S: System> Pool<S> {
         let mut outcome = Ok(());
         while let Some((run, area)) = self.areas.next_piece(&mut span) {
             match (area, meaning) {
+                (None, Meaning::Populate) => return Err(Errno(libc::ENOMEM)),
                 (None, _) => outcome = Err(Errno(libc::ENOMEM)),
                 (_, Meaning::PageSize) => {}
-                (Some(Area::Foreign), _) => self.system.madvise(run, advice)?,
+                (Some(area), Meaning::Inheritance) => self.set_inheritance(run, area, advice)?,
+                (Some(Area::Foreign), _) | (_, Meaning::Populate) => {
+                    self.system.madvise(run, advice)?
+                }
                 (_, Meaning::Binding) => {
                     self.surrender(run)?;
                     self.system.madvise(run, advice)?;
@@ -66,6 +76,23 @@ impl<S: System> Pool<S> {
             }
         }
         outcome
+    }
+
+    /// In windows the child drops the memory itself, since the kernel would split huge pages.
+    /// V8 keeps its whole heap from children, in pieces of 256 KiB.
+    fn set_inheritance(&mut self, run: Span, area: Area, advice: i32) -> Outcome {
+        if area == Area::Foreign || self.is_plain(run) {
+            self.system.madvise(run, advice)?;
+        } else if advice == libc::MADV_DOFORK {
+            for (piece, _) in self.open.pieces(run).filter(|(_, frames)| frames.is_none()) {
+                self.system.madvise(piece, advice)?;
+            }
+        }
+        match advice {
+            libc::MADV_DONTFORK => self.uninherited.insert(run, ()),
+            _ => self.uninherited.remove(run),
+        }
+        Ok(())
     }
 
     fn advise_anonymous(&mut self, mut run: Span, advice: i32, meaning: Meaning) -> Outcome {

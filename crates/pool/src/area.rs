@@ -20,10 +20,10 @@ impl Area {
 
     pub const WRITABLE: Self = Self::Data { prot: READ_WRITE };
 
-    /// A new private anonymous mapping. One that `replaces` memory tightens its protection.
-    pub fn anonymous(prot: i32, len: u64, replaces: bool) -> Self {
+    /// A new private anonymous mapping. A reservation that is `exact` must fault.
+    pub fn anonymous(prot: i32, len: u64, exact: bool) -> Self {
         match prot {
-            libc::PROT_NONE if replaces || len >= Self::GUARD_RESERVATION => Self::Guard,
+            libc::PROT_NONE if exact || len >= Self::GUARD_RESERVATION => Self::Guard,
             libc::PROT_NONE => Self::Reserved,
             _ => Self::Data { prot },
         }

@@ -3,9 +3,9 @@
 use alloc::vec::Vec;
 
 use crate::area::Area;
-use crate::pool::{Incidents, Pool};
+use crate::pool::Pool;
 use crate::system::{Outcome, PRIVATE_ANONYMOUS, READ_WRITE};
-use crate::{Errno, MapCall, PAGE, Plan, PoolKind, Span, System};
+use crate::{Errno, Incidents, MapCall, PAGE, POOLS, Plan, PoolKind, Span, System, Window};
 
 /// `PROT_NONE` mappings up to this size are guard or polling pages, which would split a huge page.
 const SMALL_GUARD: u64 = 64 << 10;
@@ -19,21 +19,21 @@ const UNPOOLED_FLAGS: i32 =
 
 pub struct Engine<S> {
     pub(crate) system: S,
-    pub(crate) pools: [Pool<S>; 3],
+    pub(crate) pools: [Pool<S>; POOLS],
     program_break: u64,
-    large_mappings: Vec<Span>,
+    pub(crate) large_mappings: Vec<Span>,
 }
 
 impl<S: System + Clone> Engine<S> {
-    pub fn new(system: S, plan: &Plan) -> Self {
-        Self {
-            pools: plan
-                .pools
-                .map(|range| Pool::new(system.clone(), range, &plan.windows, plan.opt_out_of_thp)),
-            system,
-            program_break: plan.pools[PoolKind::Brk as usize].start,
-            large_mappings: Vec::new(),
-        }
+    /// Takes the windows out of `plan`. It must run before the program does.
+    pub fn new(system: S, plan: &mut Plan) -> Outcome<Self> {
+        let mut pools = core::array::from_fn(|index| {
+            let windows = core::mem::take(&mut plan.windows[index]);
+            Pool::new(system.clone(), plan.pools[index], windows, plan.policy)
+        });
+        pools[PoolKind::Bss as usize].adopt_bss()?;
+        let program_break = plan.pools[PoolKind::Brk as usize].start;
+        Ok(Self { system, pools, program_break, large_mappings: Vec::new() })
     }
 }
 
@@ -47,8 +47,13 @@ impl<S: System> Engine<S> {
         };
         if is_poolable_anonymous(call) && (call.prot != libc::PROT_NONE || len > SMALL_GUARD) {
             let pool = &mut self.pools[PoolKind::Mmap as usize];
-            if let Some(span) = pool.place(len) {
-                let area = Area::anonymous(call.prot, len, false);
+            let place = match pool.rule_for(len, call.prot) {
+                Some(rule) => pool.place_like(len, 0, rule.frames.size),
+                None => pool.place(len),
+            };
+            if let Some(span) = place {
+                let area = Area::anonymous(call.prot, len, pool.policy.strict);
+                pool.grant(span, call.prot);
                 pool.map_anonymous(span, area, call.flags)?;
                 self.log_placement(span, area);
                 return Ok(span.start);
@@ -75,12 +80,19 @@ impl<S: System> Engine<S> {
             return self.system.mmap(call);
         };
         let pool = &mut self.pools[index];
-        let replaces = !pool.areas.is_free(span);
+        let must_know = call.prot == libc::PROT_NONE || call.flags & libc::MAP_FIXED_NOREPLACE != 0;
+        let replaces = must_know && !pool.areas.is_free(span);
         if replaces && call.flags & libc::MAP_FIXED_NOREPLACE != 0 {
             return Err(Errno(libc::EEXIST));
         }
         if is_poolable_anonymous(call) {
-            pool.map_anonymous(span, Area::anonymous(call.prot, span.len(), replaces), call.flags)?;
+            if pool.policy.rule.is_some() && !pool.is_plain(span) {
+                pool.unmap(span)?;
+            }
+            // Replacing memory with a reservation tightens its protection.
+            let area = Area::anonymous(call.prot, span.len(), replaces || pool.policy.strict);
+            pool.grant(span, call.prot);
+            pool.map_anonymous(span, area, call.flags)?;
             return Ok(span.start);
         }
         let call = MapCall { flags: call.flags & !libc::MAP_FIXED_NOREPLACE, ..call };
@@ -88,39 +100,51 @@ impl<S: System> Engine<S> {
     }
 
     pub fn munmap(&mut self, address: u64, len: u64) -> Outcome {
-        let Some(mut rest) = Span::of_call(address, len).filter(|span| span.end <= 1 << 47) else {
-            return self.system.munmap(raw_span(address, len));
-        };
-        for pool in &mut self.pools {
-            let inside = rest.clip(pool.range);
-            if !inside.is_empty() {
-                if rest.start < inside.start {
-                    self.system.munmap(Span::new(rest.start, inside.start))?;
-                }
-                pool.unmap(inside)?;
-                rest.start = inside.end;
-            }
-        }
-        if rest.is_empty() { Ok(()) } else { self.system.munmap(rest) }
+        self.in_parts(address, len, Pool::unmap, S::munmap)
     }
 
     pub fn mprotect(&mut self, address: u64, len: u64, prot: i32) -> Outcome {
-        match self.locate(address, len)? {
-            Some((index, span)) if prot & !ANY_PROT == 0 => self.pools[index].protect(span, prot),
-            _ => self.system.mprotect(raw_span(address, len), prot),
+        let outside = |system: &S, span| system.mprotect(span, prot);
+        if prot & !ANY_PROT != 0 {
+            return outside(&self.system, raw_span(address, len));
         }
+        self.in_parts(address, len, |pool, span| pool.protect(span, prot), outside)
     }
 
     pub fn madvise(&mut self, address: u64, len: u64, advice: i32) -> Outcome {
-        match self.locate(address, len)? {
-            Some((index, span)) => self.pools[index].advise(span, advice),
-            None => self.system.madvise(raw_span(address, len), advice),
-        }
+        let outside = |system: &S, span| system.madvise(span, advice);
+        self.in_parts(address, len, |pool, span| pool.advise(span, advice), outside)
     }
 
     /// Prepares a range for a call that the engine does not emulate, such as `pkey_mprotect`.
     pub fn surrender(&mut self, address: u64, len: u64) -> Outcome {
-        self.locate(address, len)?.map_or(Ok(()), |(index, span)| self.pools[index].surrender(span))
+        self.in_parts(address, len, Pool::surrender, |_, _| Ok(()))
+    }
+
+    /// Does a call part by part, in address order. Invalid ranges are for the kernel to reject.
+    fn in_parts(
+        &mut self,
+        address: u64,
+        len: u64,
+        inside: impl Fn(&mut Pool<S>, Span) -> Outcome,
+        outside: impl Fn(&S, Span) -> Outcome,
+    ) -> Outcome {
+        let Some(mut rest) = Span::of_call(address, len).filter(|span| span.end <= 1 << 47) else {
+            return outside(&self.system, raw_span(address, len));
+        };
+        while !rest.is_empty() {
+            let overlapping = self.pools.iter_mut().filter(|pool| pool.range.overlaps(rest));
+            let Some(pool) = overlapping.min_by_key(|pool| pool.range.start) else {
+                return outside(&self.system, rest);
+            };
+            let part = rest.clip(pool.range);
+            if rest.start < part.start {
+                outside(&self.system, Span::new(rest.start, part.start))?;
+            }
+            inside(pool, part)?;
+            rest.start = part.end;
+        }
+        Ok(())
     }
 
     /// Like the system call, this returns the new break, or the old one on failure.
@@ -150,27 +174,37 @@ impl<S: System> Engine<S> {
         self.program_break
     }
 
-    /// Indexed by [`PoolKind`].
-    pub fn incidents(&self) -> [Incidents; 3] {
-        self.pools.each_ref().map(|pool| pool.incidents)
+    /// Each pool's addresses, the highest offset ever mapped in it, and its incidents.
+    pub fn accounts(&self) -> [(Span, u64, Incidents); POOLS] {
+        self.pools.each_ref().map(|pool| (pool.range, pool.extent, pool.incidents))
+    }
+
+    pub fn ranges(&self) -> impl Iterator<Item = Span> {
+        self.pools.iter().map(|pool| pool.range)
+    }
+
+    /// A bit for each kind of incident that has happened and that a user must hear of.
+    pub fn troubles(&self) -> u32 {
+        self.pools.iter().fold(0, |all, pool| all | pool.incidents.troubles())
+    }
+
+    /// Whether the policy is strict, and a call has needed what hugetlb cannot give.
+    pub fn is_strictness_broken(&self) -> bool {
+        let is_broken = |it: &Incidents| it.unenforced_protections + it.refused_calls > 0;
+        self.pools[0].policy.strict && self.pools.iter().any(|pool| is_broken(&pool.incidents))
+    }
+
+    pub fn windows_over(&self, span: Span) -> impl Iterator<Item = &Window> {
+        self.pools.iter().flat_map(move |it| &it.windows[Window::overlapping(&it.windows, span)])
     }
 
     /// Where the data has lain: the first distinct large mappings, and then the ranges that were
     /// ever in use, which stand for the small ones. Reservations are left out, since threads race
     /// for them and they hold nothing.
     pub fn placement(&self) -> impl Iterator<Item = Span> {
-        let used =
-            self.pools.iter().flat_map(|pool| pool.used.entries(pool.range).take(MOST_LOGGED));
+        let placed = &self.pools[..PoolKind::Bss as usize];
+        let used = placed.iter().flat_map(|pool| pool.used.entries(pool.range).take(MOST_LOGGED));
         self.large_mappings.iter().copied().chain(used.map(|(span, ())| span))
-    }
-
-    /// Starts a forked child's own account.
-    pub fn forget_history(&mut self) {
-        self.large_mappings.clear();
-        for pool in &mut self.pools {
-            pool.incidents = Incidents::default();
-            pool.used.clear();
-        }
     }
 
     pub(crate) fn log_placement(&mut self, span: Span, area: Area) {
@@ -181,15 +215,26 @@ impl<S: System> Engine<S> {
         }
     }
 
-    /// The pool that holds a call's range. Invalid ranges are for the kernel to reject.
-    pub(crate) fn locate(&self, address: u64, len: u64) -> Outcome<Option<(usize, Span)>> {
+    /// The pool that holds a range that a call is to map or move.
+    pub(crate) fn locate(&mut self, address: u64, len: u64) -> Outcome<Option<(usize, Span)>> {
         let Some(span) = Span::of_call(address, len) else { return Ok(None) };
         match self.pools.iter().position(|pool| pool.range.overlaps(span)) {
             Some(index) if self.pools[index].range.contains(span) => Ok(Some((index, span))),
-            // Nothing is mapped next to a pool.
+            Some(index) if index == PoolKind::Bss as usize => self.give_up_bss(span).map(|()| None),
+            // Nothing is mapped next to the other pools.
             Some(_) => Err(Errno(libc::ENOMEM)),
             None => Ok(None),
         }
+    }
+
+    /// Leaves all of `.bss` to the kernel, if a call is to remap `span` in it.
+    pub(crate) fn give_up_bss(&mut self, span: Span) -> Outcome {
+        let pool = &mut self.pools[PoolKind::Bss as usize];
+        if pool.range.overlaps(span) {
+            pool.demote(pool.range, Span::default())?;
+            pool.range = Span::default();
+        }
+        Ok(())
     }
 }
 

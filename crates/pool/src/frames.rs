@@ -3,36 +3,28 @@
 use crate::area::Area;
 use crate::pool::Pool;
 use crate::system::{Outcome, READ_WRITE};
-use crate::{Backing, Errno, MapCall, PageSize, RemapCall, Span, System, Window};
+use crate::{Backing, Frames, MapCall, PageSize, Span, System, Window};
 
 /// Emptied frames stay open for a while, or a small mapping that comes and goes would have the
 /// kernel clear a whole huge page each time.
 pub(crate) const SPARE_FRAMES: usize = 4;
 
-/// How a run of open frames is backed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Frames {
-    pub size: PageSize,
-    pub backing: Backing,
-}
-
 impl<S: System> Pool<S> {
     /// Opens the frames that `span` touches, except those that already hold data on 4K pages.
     pub fn open_frames(&mut self, span: Span, flags: i32) -> Outcome {
         for index in Window::overlapping(&self.windows, span) {
-            let Window { span: window, size, backing } = self.windows[index];
-            let mut wanted = span.clip(window).round_out(size);
+            let Window { span: window, frames, .. } = self.windows[index];
+            let mut wanted = match span.clip(window) {
+                inside if self.policy.strict => inside.split_whole(frames.size).0,
+                inside => inside.round_out(frames.size),
+            };
             while let Some((mut closed, state)) = self.open.next_piece(&mut wanted) {
                 while state.is_none() && !closed.is_empty() {
                     let occupied =
                         self.areas.entries(closed).find(|(_, area)| area.may_hold_data());
-                    let skip =
-                        occupied.map_or(Span::at(closed.end, 0), |(data, _)| data.round_out(size));
-                    self.open_run(
-                        Span::new(closed.start, skip.start),
-                        Frames { size, backing },
-                        flags,
-                    )?;
+                    let skip = occupied
+                        .map_or(Span::at(closed.end, 0), |(data, _)| data.round_out(frames.size));
+                    self.open_run(Span::new(closed.start, skip.start), frames, flags)?;
                     closed.start = skip.end;
                 }
             }
@@ -40,56 +32,65 @@ impl<S: System> Pool<S> {
         Ok(())
     }
 
-    fn open_run(&mut self, mut run: Span, frames: Frames, flags: i32) -> Outcome {
+    /// Opens as much of `run` as the kernel grants. The rest gets just the 4K pages that it needs.
+    fn open_run(&mut self, run: Span, frames: Frames, flags: i32) -> Outcome {
         if run.is_empty() {
             return Ok(());
         }
-        match frames.backing {
-            Backing::Thp => {
-                self.system.mmap(MapCall::over(run, READ_WRITE).with_flags(flags))?;
-                // A refusal shows in the survey of what was really backed.
-                let _ = self.system.madvise(run, libc::MADV_HUGEPAGE);
+        let mut opened = run;
+        if !self.map_frames(run, frames, flags) {
+            opened.end = run.start;
+            if frames.backing == Backing::Hugetlb {
+                let granted = run.pages(frames.size);
+                let granted = granted.take_while(|frame| self.map_frames(*frame, frames, flags));
+                opened.end = granted.last().map_or(run.start, |frame| frame.end);
+                self.incidents.hugetlb_shortages += u64::from(opened != run);
+            } else {
+                self.incidents.denials += 1;
             }
-            Backing::Hugetlb => run = self.map_hugetlb(run, frames.size)?,
+            // A failed MAP_FIXED may have removed the reservations that were there.
+            for (reservation, _) in self.areas.entries(Span::new(opened.end, run.end)) {
+                self.map_base_pages(reservation, libc::PROT_NONE, libc::MAP_NORESERVE)?;
+            }
         }
-        self.open.insert(run, frames);
-        if self.areas.entries(run).any(|(_, area)| area == Area::Reserved) {
+        self.open.insert(opened, frames);
+        if self.areas.entries(opened).any(|(_, area)| area == Area::Reserved) {
             self.incidents.left_accessible += 1;
         }
-        if self.is_protected(run) {
-            self.enforce(run, frames)?;
-        }
-        Ok(())
+        if self.is_protected(opened) { self.enforce(opened, frames) } else { Ok(()) }
     }
 
-    /// Maps as much of `run` as there are pages for, and returns that part.
-    fn map_hugetlb(&mut self, run: Span, size: PageSize) -> Outcome<Span> {
-        let flags = libc::MAP_HUGETLB | (size.bits() as i32) << libc::MAP_HUGE_SHIFT;
-        let map =
-            |span| self.system.mmap(MapCall::over(span, READ_WRITE).with_flags(flags)).is_ok();
-        if map(run) {
-            return Ok(run);
+    /// Whether the kernel granted writable huge pages over `run`.
+    pub fn map_frames(&self, run: Span, frames: Frames, flags: i32) -> bool {
+        let map = MapCall::over(run, READ_WRITE);
+        if frames.backing == Backing::Hugetlb {
+            return self.system.mmap(map.on_hugetlb(frames.size)).is_ok();
         }
-        let mut end = run.start;
-        while end < run.end && map(Span::at(end, size.bytes())) {
-            end += size.bytes();
-        }
-        self.incidents.hugetlb_shortages += u64::from(end < run.end);
-        // A failed MAP_FIXED may have removed the reservations that were there.
-        for (reservation, _) in self.areas.entries(Span::new(end, run.end)) {
-            self.map_base_pages(reservation, libc::PROT_NONE, libc::MAP_NORESERVE)?;
-        }
-        Ok(Span::new(run.start, end))
+        // A refusal of the advice shows in the survey of what was really backed.
+        let advise = |_| self.system.madvise(run, libc::MADV_HUGEPAGE).ok();
+        self.system.mmap(map.with_flags(flags)).map(advise).is_ok()
+    }
+
+    /// Asks by reserving, which heeds cgroups, NUMA policy and surplus pages.
+    pub fn has_hugetlb_for(&self, len: u64, size: PageSize) -> bool {
+        let trial = self.system.mmap(MapCall::anonymous(len, READ_WRITE).on_hugetlb(size));
+        trial.and_then(|start| self.system.munmap(Span::at(start, len))).is_ok()
     }
 
     fn close_frames(&mut self, run: Span) -> Outcome {
         if !run.is_empty() {
             self.system.munmap(run)?;
             self.areas.remove(run);
-            self.open.remove(run);
-            self.stale.remove(run);
+            self.forget_frames(run);
         }
         Ok(())
+    }
+
+    pub fn forget_frames(&mut self, run: Span) {
+        self.open.remove(run);
+        self.stale.remove(run);
+        self.split.remove(run);
+        self.present.remove(run);
     }
 
     pub fn free_in_frames(&mut self, piece: Span, frames: Frames) -> Outcome {
@@ -135,12 +136,13 @@ impl<S: System> Pool<S> {
     }
 
     /// Brings the kernel's protections in line with the areas in `span`.
-    fn enforce(&mut self, span: Span, frames: Frames) -> Outcome {
+    pub fn enforce(&mut self, span: Span, frames: Frames) -> Outcome {
         if frames.backing == Backing::Thp {
-            let mut pieces = self.areas.pieces(span);
-            return pieces.try_for_each(|(piece, area)| {
-                self.system.mprotect(piece, Area::prot_in_frame(area))
-            });
+            for (piece, area) in self.areas.pieces(span) {
+                self.system.mprotect(piece, Area::prot_in_frame(area))?;
+            }
+            self.track_splits(span, frames.size);
+            return Ok(());
         }
         let mut rest = span.round_out(frames.size);
         while let Some((uniform, area)) = self.areas.next_piece(&mut rest.clone()) {
@@ -159,20 +161,78 @@ impl<S: System> Pool<S> {
         Ok(())
     }
 
+    /// Notes the frames around `span` that protections split, and rejoins those that no longer are.
+    fn track_splits(&mut self, span: Span, size: PageSize) {
+        let mut rest = span;
+        while let Some((piece, _)) = self.areas.next_piece(&mut rest) {
+            for frame in piece.split_whole(size).1.map(|edge| edge.round_out(size)) {
+                if self.one_protection(frame).is_none() {
+                    self.split.insert(frame, ());
+                }
+            }
+        }
+        let mut rest = span.round_out(size);
+        while let Some((run, split)) = self.split.next_piece(&mut rest) {
+            for frame in run.pages(size).take_while(|_| split.is_some()) {
+                if self.one_protection(frame).is_some_and(|prot| prot != libc::PROT_NONE) {
+                    self.split.remove(frame);
+                    self.collapse(frame);
+                }
+            }
+        }
+    }
+
+    fn one_protection(&self, frame: Span) -> Option<i32> {
+        let mut protections = self.areas.pieces(frame).map(|(_, area)| Area::prot_in_frame(area));
+        protections.next().filter(|first| protections.all(|prot| prot == *first))
+    }
+
     /// Makes the data in `piece` read as zeros without splitting a huge page.
     pub fn discard(&mut self, mut piece: Span, frames: Frames) -> Outcome {
         while let Some((data, area)) = self.areas.next_piece(&mut piece) {
             let Some(Area::Data { prot }) = area else { continue };
             let (whole, edges) = data.split_whole(frames.size);
+            self.present.remove(whole);
             // Before Linux 5.18 hugetlb refuses this advice.
             if !whole.is_empty() && self.system.madvise(whole, libc::MADV_DONTNEED).is_err() {
                 self.wipe(whole, prot, frames)?;
             }
             for edge in edges {
-                self.wipe(edge, prot, frames)?;
+                if !self.drop_contents(edge, frames) {
+                    self.wipe(edge, prot, frames)?;
+                }
             }
         }
         Ok(())
+    }
+
+    /// Makes freed memory, which is writable, read as zeros before it is reused.
+    pub fn refresh(&mut self, piece: Span, frames: Frames) {
+        let mut rest = piece;
+        while let Some((stale, state)) = self.stale.next_piece(&mut rest) {
+            if state.is_some() && !self.drop_contents(stale, frames) {
+                self.system.zero(stale);
+            }
+        }
+        self.stale.remove(piece);
+    }
+
+    /// Returns whether `span` now reads as zeros. Writing them would fault an absent page in, and
+    /// copy one that a fork has shared; neither has a huge mapping of its own to lose.
+    fn drop_contents(&mut self, span: Span, frames: Frames) -> bool {
+        let is_known = self.present.covers(span);
+        let is_absent = !is_known && self.system.is_absent(span);
+        if !is_known && !is_absent {
+            self.present.insert(span.round_out(frames.size), ());
+        }
+        match frames.backing {
+            Backing::Hugetlb => is_absent,
+            // An absent THP may be in swap.
+            Backing::Thp => {
+                (is_absent || self.has_forked && self.system.is_shared(span.start))
+                    && self.system.madvise(span, libc::MADV_DONTNEED).is_ok()
+            }
+        }
     }
 
     fn wipe(&mut self, span: Span, prot: i32, frames: Frames) -> Outcome {
@@ -189,46 +249,5 @@ impl<S: System> Pool<S> {
         self.system.mprotect(unlocked, loosest)?;
         self.system.zero(span);
         self.enforce(span, frames)
-    }
-
-    /// Hands the open frames that `span` touches back to the kernel, with their contents, for a
-    /// call that cannot be emulated. That call is about to replace `doomed`.
-    pub fn demote(&mut self, mut span: Span, doomed: Span) -> Outcome {
-        while let Some((piece, frames)) = self.open.next_piece(&mut span) {
-            let Some(frames) = frames else { continue };
-            let run = piece.round_out(frames.size);
-            if frames.backing == Backing::Hugetlb {
-                self.copy_to_base_pages(run, doomed)?;
-            }
-            self.open.remove(run);
-            self.stale.remove(run);
-            for (part, area) in self.areas.pieces(run) {
-                match area {
-                    Some(area) => self.system.mprotect(part, area.prot())?,
-                    None => self.system.munmap(part)?,
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn copy_to_base_pages(&mut self, run: Span, doomed: Span) -> Outcome {
-        let in_use = |(span, area): (Span, Area)| {
-            area.prot() & libc::PROT_WRITE != 0 && !doomed.contains(span)
-        };
-        // Another thread's write during the copy would be lost.
-        if !self.system.is_single_threaded() && self.areas.entries(run).any(in_use) {
-            self.incidents.refused_calls += 1;
-            return Err(Errno(libc::EINVAL));
-        }
-        let copy =
-            Span::at(self.system.mmap(MapCall::anonymous(run.len(), READ_WRITE))?, run.len());
-        let loosest = self.areas.entries(run).fold(READ_WRITE, |all, (_, area)| all | area.prot());
-        self.system.mprotect(run, loosest)?;
-        self.system.mprotect(copy, loosest)?;
-        for (data, _) in self.areas.entries(run).filter(|(_, area)| area.may_hold_data()) {
-            self.system.copy(data, copy.start + (data.start - run.start));
-        }
-        self.system.mremap(RemapCall::moving(copy, run)).map(drop)
     }
 }

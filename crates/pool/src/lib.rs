@@ -10,17 +10,22 @@ extern crate alloc;
 
 mod advice;
 mod area;
+mod conversion;
 mod engine;
+mod fork;
 mod frames;
+mod incidents;
 mod plan;
 mod pool;
 mod range_map;
 mod remap;
+mod rule;
 mod span;
 mod system;
 
 pub use engine::Engine;
-pub use plan::{Backing, Plan, PoolKind, Window};
-pub use pool::Incidents;
+pub use fork::Inheritance;
+pub use incidents::Incidents;
+pub use plan::{Backing, Frames, POOLS, Plan, Policy, PoolKind, Rule, Window};
 pub use span::{PAGE, PageSize, Span};
 pub use system::{Errno, MapCall, RemapCall, System};

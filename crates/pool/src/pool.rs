@@ -2,61 +2,63 @@
 //!
 //! A *frame* is one huge page of a window. It is *open* from the first accessible mapping in it
 //! until it is empty again, and calls inside open frames are emulated (see `frames.rs`).
-//! Everywhere else the kernel's mappings are exactly the program's.
+//! Everywhere else the kernel's mappings are exactly the program's. Under a strict policy a frame
+//! is open only while one area fills it, so they are exact there too.
 
 use alloc::vec::Vec;
 
 use crate::area::Area;
-use crate::frames::{Frames, SPARE_FRAMES};
+use crate::frames::SPARE_FRAMES;
 use crate::range_map::RangeMap;
 use crate::system::Outcome;
-use crate::{Errno, MapCall, PageSize, Span, System, Window};
-
-/// Everything that makes a run differ from its layout or from a native run.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Incidents {
-    /// Bytes that did not fit in the pool.
-    pub overflow_bytes: u64,
-    /// Times that hugetlb had no page for a frame.
-    pub hugetlb_shortages: u64,
-    /// Protections that a hugetlb page was too coarse to enforce.
-    pub unenforced_protections: u64,
-    /// Calls that failed because they would have split a hugetlb page under running threads.
-    pub refused_calls: u64,
-    /// Times that freed or reserved memory stayed accessible inside a huge page.
-    pub left_accessible: u64,
-    /// Bytes that `mremap` copied, where the kernel would have moved page tables.
-    pub copied_bytes: u64,
-}
+use crate::{Errno, Frames, Incidents, MapCall, PAGE, PageSize, Policy, Span, System, Window};
 
 pub(crate) struct Pool<S> {
     pub system: S,
     pub range: Span,
     pub windows: Vec<Window>,
-    pub opt_out_of_thp: bool,
+    pub policy: Policy,
     pub areas: RangeMap<Area>,
     pub open: RangeMap<Frames>,
     /// Free memory in open frames that may hold old data. It is zeroed when it is reused.
     pub stale: RangeMap<()>,
+    /// Open frames that were seen to be in memory, and need not be asked about again.
+    pub present: RangeMap<()>,
     /// Frames that were emptied lately, oldest first.
     pub spare: [Span; SPARE_FRAMES],
+    /// Open frames that differing protections have broken into 4K pages.
+    pub split: RangeMap<()>,
+    /// How often each frame was made a huge page again.
+    pub rejoins: RangeMap<u8>,
+    /// What `MADV_DONTFORK` keeps from children.
+    pub uninherited: RangeMap<()>,
     /// The 2 MiB regions that have ever held accessible anonymous memory.
     pub used: RangeMap<()>,
+    /// The highest offset that was ever mapped.
+    pub extent: u64,
+    /// The process has forked or was forked, so its pages may be shared.
+    pub has_forked: bool,
     pub incidents: Incidents,
 }
 
 impl<S: System> Pool<S> {
-    pub fn new(system: S, range: Span, all_windows: &[Window], opt_out_of_thp: bool) -> Self {
+    pub fn new(system: S, range: Span, windows: Vec<Window>, policy: Policy) -> Self {
         Self {
             system,
             range,
-            windows: all_windows[Window::overlapping(all_windows, range)].to_vec(),
-            opt_out_of_thp,
+            windows,
+            policy,
             areas: RangeMap::default(),
             open: RangeMap::default(),
             stale: RangeMap::default(),
+            present: RangeMap::default(),
             spare: Default::default(),
+            split: RangeMap::default(),
+            rejoins: RangeMap::default(),
+            uninherited: RangeMap::default(),
             used: RangeMap::default(),
+            extent: 0,
+            has_forked: false,
             incidents: Incidents::default(),
         }
     }
@@ -71,41 +73,64 @@ impl<S: System> Pool<S> {
         fit
     }
 
+    /// First fit at the same place in a page of `size` as `model`, if there is room for that.
+    pub fn place_like(&mut self, len: u64, model: u64, size: PageSize) -> Option<Span> {
+        let room = self.areas.first_fit(self.range, len.saturating_add(size.bytes() - PAGE));
+        room.map(|room| Span::at(room.start + model.wrapping_sub(room.start) % size.bytes(), len))
+            .or_else(|| self.place(len))
+    }
+
+    /// Notes a mapping that the kernel has made.
     pub fn record(&mut self, span: Span, area: Area) {
         self.areas.insert(span, area);
+        self.note_mapping(span, area);
+    }
+
+    fn note_mapping(&mut self, span: Span, area: Area) {
+        self.extent = self.extent.max(span.end - self.range.start);
+        self.uninherited.remove(span);
         self.note_use(span, area);
     }
 
     fn note_use(&mut self, span: Span, area: Area) {
-        let is_known =
-            || self.used.first_overlap(span).is_some_and(|(used, ())| used.contains(span));
-        if area.prot() != libc::PROT_NONE && !is_known() {
+        if area.prot() != libc::PROT_NONE && !self.used.covers(span) {
             self.used.insert(span.round_out(PageSize::Huge2M), ());
         }
     }
 
     /// Whether the kernel alone handles `span`, now and after any mapping there.
     pub fn is_plain(&self, span: Span) -> bool {
-        Window::overlapping(&self.windows, span).is_empty()
+        Window::overlapping(&self.windows, span).is_empty() && self.open.is_free(span)
     }
 
     /// Puts fresh private anonymous memory over `span`, as `MAP_FIXED` does.
     pub fn map_anonymous(&mut self, span: Span, area: Area, flags: i32) -> Outcome {
-        let outcome = self.back(span, area, flags & libc::MAP_NORESERVE);
+        let is_plain = self.is_plain(span);
+        if !is_plain {
+            self.keep_exact(span, area)?;
+        }
+        let reserving = flags & libc::MAP_NORESERVE;
+        let outcome = if is_plain {
+            self.map_base_pages(span, area.prot(), reserving)
+                .map(|()| self.areas.insert(span, area))
+        } else {
+            self.map_in_windows(span, area, reserving)
+        };
         if outcome.is_err() {
+            self.incidents.denials += u64::from(outcome == Err(Errno(libc::ENOMEM)));
             let _ = self.unmap(span);
             return outcome;
         }
-        self.note_use(span, area);
-        if flags & libc::MAP_POPULATE != 0 {
+        self.note_mapping(span, area);
+        if flags & (libc::MAP_POPULATE | libc::MAP_NONBLOCK) == libc::MAP_POPULATE {
             // Like the flag, this is best effort.
             let _ = self.system.madvise(span, libc::MADV_POPULATE_WRITE);
         }
         Ok(())
     }
 
-    fn back(&mut self, span: Span, area: Area, flags: i32) -> Outcome {
-        if area.may_hold_data() && !self.is_plain(span) {
+    fn map_in_windows(&mut self, span: Span, area: Area, flags: i32) -> Outcome {
+        if area.may_hold_data() {
             // What is being replaced must not keep its frames from opening.
             for (piece, _) in self.open.pieces(span).filter(|(_, frames)| frames.is_none()) {
                 self.areas.remove(piece);
@@ -114,27 +139,27 @@ impl<S: System> Pool<S> {
             let is_writable = area.prot() & libc::PROT_WRITE != 0;
             self.open_frames(span, if is_writable { flags } else { libc::MAP_NORESERVE })?;
         }
-        let mut rest = span;
+        let (mut rest, mut has_base_pages) = (span, false);
         while let Some((piece, frames)) = self.open.next_piece(&mut rest) {
             match frames {
                 None => {
                     self.map_base_pages(piece, area.prot(), flags)?;
                     self.areas.insert(piece, area);
+                    has_base_pages = true;
                 }
                 Some(frames) => {
                     self.discard(piece, frames)?;
-                    self.stale.entries(piece).for_each(|(stale, ())| self.system.zero(stale));
-                    self.stale.remove(piece);
+                    self.refresh(piece, frames);
                     self.set_in_frames(piece, Some(area), frames)?;
                 }
             }
         }
-        Ok(())
+        if has_base_pages { self.promote_filled_frames(span) } else { Ok(()) }
     }
 
     pub fn map_base_pages(&self, span: Span, prot: i32, flags: i32) -> Outcome {
         self.system.mmap(MapCall::over(span, prot).with_flags(flags))?;
-        if self.opt_out_of_thp {
+        if self.policy.opt_out_of_thp {
             self.system.madvise(span, libc::MADV_NOHUGEPAGE)?;
         }
         Ok(())
@@ -148,6 +173,7 @@ impl<S: System> Pool<S> {
     ) -> Outcome<u64> {
         self.demote(span, span)?;
         let address = call(&self.system)?;
+        self.revoke(span);
         self.record(span, Area::Foreign);
         Ok(address)
     }
@@ -164,8 +190,13 @@ impl<S: System> Pool<S> {
         Ok(())
     }
 
-    pub fn unmap(&mut self, mut span: Span) -> Outcome {
-        while let Some((piece, frames)) = self.open.next_piece(&mut span) {
+    pub fn unmap(&mut self, span: Span) -> Outcome {
+        self.revoke(span);
+        if self.policy.strict {
+            self.demote_edges(span)?;
+        }
+        let mut rest = span;
+        while let Some((piece, frames)) = self.open.next_piece(&mut rest) {
             match frames {
                 None => {
                     self.system.munmap(piece)?;
@@ -174,28 +205,41 @@ impl<S: System> Pool<S> {
                 Some(frames) => self.free_in_frames(piece, frames)?,
             }
         }
+        self.uninherited.remove(span);
+        self.rejoins.remove(span.split_whole(PageSize::Huge2M).0);
         Ok(())
     }
 
     /// Like the kernel, this changes everything up to the first hole and then fails.
-    pub fn protect(&mut self, mut span: Span, prot: i32) -> Outcome {
-        while let Some((mut run, old)) = self.areas.next_piece(&mut span) {
+    pub fn protect(&mut self, span: Span, prot: i32) -> Outcome {
+        let mut rest = span;
+        while let Some((run, old)) = self.areas.next_piece(&mut rest) {
             let old = old.ok_or(Errno(libc::ENOMEM))?;
-            let new = old.after_mprotect(prot);
-            self.note_use(run, new);
-            if new.may_hold_data() && !old.may_hold_data() {
-                self.open_frames(run, libc::MAP_NORESERVE)?;
-            }
-            while let Some((piece, frames)) = self.open.next_piece(&mut run) {
-                match frames {
-                    None => {
-                        self.system.mprotect(piece, prot)?;
-                        self.areas.insert(piece, new);
-                    }
-                    Some(frames) => self.set_in_frames(piece, Some(new), frames)?,
-                }
-            }
+            self.protect_area(run, old, prot)?;
         }
         Ok(())
+    }
+
+    fn protect_area(&mut self, run: Span, old: Area, prot: i32) -> Outcome {
+        let new = old.after_mprotect(prot);
+        self.keep_exact(run, new)?;
+        self.note_use(run, new);
+        if new.may_hold_data() && !old.may_hold_data() {
+            self.open_frames(run, libc::MAP_NORESERVE)?;
+        }
+        let (mut rest, mut has_base_pages) = (run, false);
+        while let Some((piece, frames)) = self.open.next_piece(&mut rest) {
+            match frames {
+                None => {
+                    let outcome = self.system.mprotect(piece, prot);
+                    self.incidents.denials += u64::from(outcome == Err(Errno(libc::ENOMEM)));
+                    outcome?;
+                    self.areas.insert(piece, new);
+                    has_base_pages = true;
+                }
+                Some(frames) => self.set_in_frames(piece, Some(new), frames)?,
+            }
+        }
+        if has_base_pages { self.promote_filled_frames(run) } else { Ok(()) }
     }
 }

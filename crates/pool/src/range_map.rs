@@ -1,49 +1,117 @@
 //! A map from disjoint address ranges to values, with first fit in logarithmic time.
 //!
-//! It is a treap whose nodes also know the widest gap below them; ordered-map libraries offer no
-//! such augmentation. Nodes live in one vector, because the allocator here is the bare kernel.
+//! It is a B+ tree whose branches also know the widest gap below them; ordered-map libraries offer
+//! no such augmentation. Nodes live in one vector, because the allocator here is the bare kernel.
+//! A node goes when it is empty, and is never merged.
 
 use alloc::vec::Vec;
+use core::cell::Cell;
+use core::hint::select_unpredictable;
 
 use crate::Span;
 
-type Link = Option<u32>;
+/// A node is split before a change could overfill it. One change adds at most two items.
+const CAPACITY: usize = if cfg!(test) { 8 } else { 16 };
+const STRIDE: usize = 4;
 
-struct Node<V> {
+#[derive(Clone, Copy)]
+enum Content<V> {
+    Value(V),
+    Child(u32),
+}
+
+#[derive(Clone, Copy)]
+struct Item<V> {
+    /// For a child, from its first start to its last end.
     span: Span,
-    value: V,
-    left: Link,
-    right: Link,
-    /// From the first start to the last end in this subtree.
-    extent: Span,
     widest_gap: u64,
+    content: Content<V>,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Node<V> {
+    len: usize,
+    items: [Item<V>; CAPACITY],
+}
+
+impl<V: Copy> Node<V> {
+    const EMPTY: Self = Self {
+        len: 0,
+        items: [Item { span: Span::new(0, 0), widest_gap: 0, content: Content::Child(0) };
+            CAPACITY],
+    };
+
+    fn items(&self) -> &[Item<V>] {
+        &self.items[..self.len]
+    }
+
+    /// How many items end at or before `address`.
+    fn before(&self, address: u64) -> usize {
+        // Two rounds of independent loads, where a binary search would wait for four in turn.
+        let is_before = |at: &usize| (*at < self.len) & (self.items[*at].span.end <= address);
+        let group = STRIDE * (STRIDE - 1..CAPACITY - 1).step_by(STRIDE).filter(is_before).count();
+        group + (group..group + STRIDE).filter(is_before).count()
+    }
+
+    fn replace(&mut self, old: core::ops::Range<usize>, new: &[Item<V>]) {
+        if old.len() != new.len() {
+            self.items.copy_within(old.end..self.len, old.start + new.len());
+            self.len = self.len - old.len() + new.len();
+        }
+        self.items[old.start..].iter_mut().zip(new).for_each(|(slot, item)| *slot = *item);
+    }
+
+    /// The item that stands for this node, which is not empty, in its parent.
+    fn summary(&self, index: u32) -> Item<V> {
+        let start = self.items[0].span.start;
+        let end = self.items[self.len - 1].span.end;
+        // Over every slot: just after a system call, a loop of varying length is mispredicted.
+        let widest_gap = (1..CAPACITY).fold(self.items[0].widest_gap, |widest, at| {
+            let (left, item) = (&self.items[at - 1], &self.items[at]);
+            let gap = item.span.start.wrapping_sub(left.span.end).max(item.widest_gap);
+            widest.max(select_unpredictable(at < self.len, gap, 0))
+        });
+        Item { span: Span::new(start, end), widest_gap, content: Content::Child(index) }
+    }
 }
 
 pub(crate) struct RangeMap<V> {
+    /// The root is the first, if there is any.
     nodes: Vec<Node<V>>,
-    root: Link,
-    /// Unused nodes, chained through `left`.
-    unused: Link,
+    unused: Vec<u32>,
+    /// Where the last search ended. One call searches the same place several times.
+    recent: Cell<u32>,
 }
 
 impl<V> Default for RangeMap<V> {
     fn default() -> Self {
-        Self { nodes: Vec::new(), root: None, unused: None }
+        Self { nodes: Vec::new(), unused: Vec::new(), recent: Cell::new(0) }
     }
 }
 
 impl<V: Copy + PartialEq> RangeMap<V> {
     /// The lowest entry that overlaps `span`, unclipped.
     pub fn first_overlap(&self, span: Span) -> Option<(Span, V)> {
-        let (mut link, mut lowest) = (self.root, None);
-        while let Some(node) = self.node(link) {
-            if node.span.end > span.start {
-                (lowest, link) = (Some(node), node.left);
-            } else {
-                link = node.right;
+        let recent = self.nodes.get(self.recent.get() as usize)?;
+        let is_near = |it: &Node<V>| {
+            let ends = it.items().first().zip(it.items().last());
+            ends.is_some_and(|(first, last)| {
+                (first.span.start..last.span.end).contains(&span.start)
+            })
+        };
+        let mut node = if is_near(recent) { recent } else { &self.nodes[0] };
+        loop {
+            let item = node.items().get(node.before(span.start))?;
+            match item.content {
+                _ if !item.span.overlaps(span) => return None,
+                Content::Value(value) => return Some((item.span, value)),
+                Content::Child(child) => {
+                    self.recent.set(child);
+                    node = &self.nodes[child as usize];
+                }
             }
         }
-        lowest.filter(|node| node.span.overlaps(span)).map(|node| (node.span, node.value))
     }
 
     /// Takes the next entry or gap off the front of `rest`. The map may change between calls.
@@ -76,140 +144,154 @@ impl<V: Copy + PartialEq> RangeMap<V> {
         self.first_overlap(span).is_none()
     }
 
+    /// Whether one entry holds all of `span`.
+    pub fn covers(&self, span: Span) -> bool {
+        self.first_overlap(span).is_some_and(|(entry, _)| entry.contains(span))
+    }
+
     /// Overwrites `span`, joining it with equal neighbours.
     pub fn insert(&mut self, mut span: Span, value: V) {
         if span.is_empty() {
             return;
         }
-        let beside = [Span::new(span.start.saturating_sub(1), span.start), Span::at(span.end, 1)];
-        for probe in beside {
-            if let Some((neighbour, _)) = self.first_overlap(probe).filter(|entry| entry.1 == value)
-            {
+        // Most often nothing is near, and one search shows it.
+        let mut around = Span::new(span.start.saturating_sub(1), span.end + 1);
+        let last = Span::at(span.end, 1);
+        while let Some((neighbour, old)) = self.first_overlap(around) {
+            if old == value {
                 span = Span::new(span.start.min(neighbour.start), span.end.max(neighbour.end));
             }
+            if neighbour.end >= last.end || around == last {
+                break;
+            }
+            around = last;
         }
-        self.remove(span);
-        self.link_node(span, value);
+        // A change of value alone, as by mprotect, leaves the branches as they are.
+        let leaf = self.nodes.get_mut(self.recent.get() as usize);
+        let item = leaf.and_then(|leaf| {
+            let at = leaf.before(span.start);
+            leaf.items[..leaf.len].get_mut(at).filter(|item| item.span == span)
+        });
+        match item {
+            Some(Item { content: Content::Value(old), .. }) => *old = value,
+            _ => self.assign(span, Some(value)),
+        }
     }
 
     pub fn clear(&mut self) {
+        self.recent.set(0);
         self.nodes.clear();
-        (self.root, self.unused) = (None, None);
+        self.unused.clear();
     }
 
     pub fn remove(&mut self, span: Span) {
-        while let Some((entry, value)) = self.first_overlap(span) {
-            self.root = self.unlink_node(self.root, entry.start);
-            for rest in [Span::new(entry.start, span.start), Span::new(span.end, entry.end)] {
-                if !rest.is_empty() {
-                    self.link_node(rest, value);
-                }
-            }
+        if !self.is_free(span) {
+            self.assign(span, None);
         }
     }
 
     /// The lowest free range of `len` bytes in `within`, which must contain every entry.
     pub fn first_fit(&self, within: Span, len: u64) -> Option<Span> {
-        let (mut link, mut start) = (self.root, within.start);
-        while let Some(node) = self.node(link) {
-            let left = self.node(node.left);
-            if left.is_some_and(|left| left.extent.start - start >= len || left.widest_gap >= len) {
-                link = node.left;
-                continue;
+        let mut items = self.nodes.first().map_or(&[][..], Node::items).iter();
+        let mut start = within.start;
+        while let Some(item) = items.next().filter(|item| item.span.start - start < len) {
+            start = item.span.end;
+            if let (Content::Child(child), true) = (item.content, item.widest_gap >= len) {
+                (items, start) = (self.nodes[child as usize].items().iter(), item.span.start);
             }
-            start = left.map_or(start, |left| left.extent.end);
-            if node.span.start - start >= len {
-                break;
-            }
-            (start, link) = (node.span.end, node.right);
         }
         (within.end - start >= len).then(|| Span::at(start, len))
     }
 
-    fn node(&self, link: Link) -> Option<&Node<V>> {
-        link.map(|index| &self.nodes[index as usize])
-    }
-
-    fn link_node(&mut self, span: Span, value: V) {
-        let node = Node { span, value, left: None, right: None, extent: span, widest_gap: 0 };
-        let index = match self.unused {
-            Some(index) => {
-                self.unused = core::mem::replace(&mut self.nodes[index as usize], node).left;
-                index
-            }
-            None => {
-                self.nodes.push(node);
-                self.nodes.len() as u32 - 1
-            }
-        };
-        let (below, above) = self.split(self.root, span.start);
-        let below = self.join(below, Some(index));
-        self.root = self.join(below, above);
-    }
-
-    fn unlink_node(&mut self, link: Link, start: u64) -> Link {
-        let index = link?;
-        let Node { span, left, right, .. } = self.nodes[index as usize];
-        if start < span.start {
-            let left = self.unlink_node(left, start);
-            self.adopt(index, left, right)
-        } else if start > span.start {
-            let right = self.unlink_node(right, start);
-            self.adopt(index, left, right)
-        } else {
-            self.nodes[index as usize].left = self.unused.replace(index);
-            self.join(left, right)
+    fn assign(&mut self, span: Span, value: Option<V>) {
+        if self.nodes.is_empty() {
+            self.nodes.push(Node::EMPTY);
+        }
+        self.assign_in(0, span, value);
+        if let Some(upper) = self.split_if_full(0) {
+            let lower = self.allocate(self.nodes[0]);
+            let halves = [lower, upper].map(|half| self.nodes[half as usize].summary(half));
+            self.nodes[0].len = 0;
+            self.nodes[0].replace(0..0, &halves);
+        }
+        while let [Item { content: Content::Child(only), .. }] = *self.nodes[0].items() {
+            self.nodes[0] = self.nodes[only as usize];
+            self.nodes[only as usize].len = 0;
+            self.unused.push(only);
         }
     }
 
-    fn split(&mut self, link: Link, start: u64) -> (Link, Link) {
-        let Some(index) = link else { return (None, None) };
-        let Node { span, left, right, .. } = self.nodes[index as usize];
-        if span.start < start {
-            let (below, above) = self.split(right, start);
-            (self.adopt(index, left, below), above)
-        } else {
-            let (below, above) = self.split(left, start);
-            (below, self.adopt(index, above, right))
-        }
-    }
-
-    fn join(&mut self, below: Link, above: Link) -> Link {
-        let (Some(low), Some(high)) = (below, above) else { return below.or(above) };
-        if priority(low) > priority(high) {
-            let Node { left, right, .. } = self.nodes[low as usize];
-            let right = self.join(right, above);
-            self.adopt(low, left, right)
-        } else {
-            let Node { left, right, .. } = self.nodes[high as usize];
-            let left = self.join(below, left);
-            self.adopt(high, left, right)
-        }
-    }
-
-    /// Gives a node new children and refreshes what it knows of its subtree.
-    fn adopt(&mut self, index: u32, left: Link, right: Link) -> Link {
-        let span = self.nodes[index as usize].span;
-        let (mut extent, mut widest_gap) = (span, 0);
-        if let Some(child) = self.node(left) {
-            extent.start = child.extent.start;
-            widest_gap = child.widest_gap.max(span.start - child.extent.end);
-        }
-        if let Some(child) = self.node(right) {
-            extent.end = child.extent.end;
-            widest_gap = widest_gap.max(child.widest_gap).max(child.extent.start - span.end);
-        }
+    /// Returns whether the node's items have changed.
+    fn assign_in(&mut self, index: u32, span: Span, value: Option<V>) -> bool {
         let node = &mut self.nodes[index as usize];
-        (node.left, node.right, node.extent, node.widest_gap) = (left, right, extent, widest_gap);
-        Some(index)
+        let first = node.before(span.start);
+        let count = node.items()[first..].iter().take_while(|it| it.span.start < span.end).count();
+        if let Some(Item { content: Content::Child(_), .. }) = node.items().first() {
+            // The value goes to the first child that it overlaps, or else to a neighbour.
+            let first = first.min(node.len - 1);
+            (first..first + count.max(1)).rev().fold(false, |has_changed, at| {
+                has_changed | self.assign_in_child(index, at, span, value.filter(|_| at == first))
+            })
+        } else {
+            let overlapped = &node.items()[first..first + count];
+            let part = |it: &Item<V>, start, end| Item { span: Span::new(start, end), ..*it };
+            let parts = [
+                overlapped.first().map(|it| part(it, it.span.start, span.start)),
+                value.map(|value| Item { span, widest_gap: 0, content: Content::Value(value) }),
+                overlapped.last().map(|it| part(it, span.end, it.span.end)),
+            ];
+            let (mut new, mut len) = ([node.items[0]; 3], 0);
+            for part in parts.into_iter().flatten().filter(|part| !part.span.is_empty()) {
+                (new[len], len) = (part, len + 1);
+            }
+            node.replace(first..first + count, &new[..len]);
+            true
+        }
     }
-}
 
-/// A fixed scramble of the node's index stands in for a random priority.
-fn priority(index: u32) -> u64 {
-    const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
-    let mixed = (u64::from(index) + 1).wrapping_mul(ODD);
-    (mixed ^ (mixed >> 31)).wrapping_mul(ODD)
+    fn assign_in_child(&mut self, parent: u32, at: usize, span: Span, value: Option<V>) -> bool {
+        let old = self.nodes[parent as usize].items[at];
+        let Content::Child(child) = old.content else { return false };
+        if !self.assign_in(child, span, value) {
+            return false;
+        }
+        let upper = self.split_if_full(child);
+        let summary = |index: u32| self.nodes[index as usize].summary(index);
+        let new: &[_] = match upper {
+            Some(upper) => &[summary(child), summary(upper)],
+            None if self.nodes[child as usize].len > 0 => &[summary(child)],
+            None => &[],
+        };
+        self.nodes[parent as usize].replace(at..at + 1, new);
+        if new.is_empty() {
+            self.unused.push(child);
+        }
+        !matches!(new, [same] if (same.span, same.widest_gap) == (old.span, old.widest_gap))
+    }
+
+    /// Returns the node that has taken the upper items.
+    fn split_if_full(&mut self, index: u32) -> Option<u32> {
+        (self.nodes[index as usize].len > CAPACITY - 2).then(|| self.split(index))
+    }
+
+    #[cold]
+    fn split(&mut self, index: u32) -> u32 {
+        let (node, mut upper) = (&mut self.nodes[index as usize], Node::EMPTY);
+        // Mappings mostly come in rising order, so the lower half is left the fuller.
+        let kept = node.len * 3 / 4;
+        upper.replace(0..0, &node.items()[kept..]);
+        node.len = kept;
+        self.allocate(upper)
+    }
+
+    fn allocate(&mut self, node: Node<V>) -> u32 {
+        let index = self.unused.pop().unwrap_or(self.nodes.len() as u32);
+        match self.nodes.get_mut(index as usize) {
+            Some(slot) => *slot = node,
+            None => self.nodes.push(node),
+        }
+        index
+    }
 }
 
 #[cfg(test)]
@@ -218,12 +300,12 @@ mod tests {
 
     use super::*;
 
-    const CELLS: u64 = 96;
+    const CELLS: u64 = 600;
 
     proptest! {
         #[test]
         fn agrees_with_an_array_of_cells(
-            edits in prop::collection::vec((0..CELLS, 1..12u64, prop::option::of(0..3u8), 1..16u64), 1..200)
+            edits in prop::collection::vec((0..CELLS, prop_oneof![50 => 1..5u64, 1 => 1..300u64], prop::option::of(0..3u8), 1..16u64), 1..600)
         ) {
             let all = Span::new(0, CELLS);
             let (mut map, mut cells) = (RangeMap::default(), [None; CELLS as usize]);

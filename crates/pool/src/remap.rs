@@ -3,13 +3,18 @@
 use crate::area::Area;
 use crate::pool::Pool;
 use crate::system::{Outcome, READ_WRITE};
-use crate::{Engine, Errno, MapCall, PAGE, PoolKind, RemapCall, Span, System};
+use crate::{
+    Backing, Engine, Errno, Frames, MapCall, PAGE, PageSize, PoolKind, RemapCall, Span, System,
+};
 
 const MOVE_FLAGS: i32 = libc::MREMAP_FIXED | libc::MREMAP_DONTUNMAP;
+/// From this size up a mapping keeps its place within 2 MiB, so that huge pages can move whole.
+const LARGE_MOVE: u64 = 4 << 20;
 
 impl<S: System> Engine<S> {
     pub fn mremap(&mut self, call: RemapCall) -> Outcome<u64> {
         let (old, new_len) = validate(call).ok_or(Errno(libc::EINVAL))?;
+        self.give_up_bss(Span::new(old.start, old.start.saturating_add(old.len().max(new_len))))?;
         let Some((source, _)) = self.locate(old.start, PAGE)? else {
             return match self.fixed_target(call)? {
                 Some((index, new)) => {
@@ -18,14 +23,16 @@ impl<S: System> Engine<S> {
                 None => self.system.mremap(call),
             };
         };
-        let pool = &mut self.pools[source];
-        let (mapping, area) =
-            pool.areas.first_overlap(Span::at(old.start, PAGE)).ok_or(Errno(libc::EFAULT))?;
+        let (mapping, area) = self.pools[source].mapping_at(old.start);
+        let area = area.ok_or(Errno(libc::EFAULT))?;
         if old.is_empty() && area != Area::Foreign {
             return Err(Errno(libc::EINVAL));
         }
         let must_move = call.flags & MOVE_FLAGS != 0;
         let kept = Span::at(old.start, old.len().min(new_len));
+        if call.flags & libc::MREMAP_FIXED != 0 && new_len == old.len() && !mapping.contains(old) {
+            return self.move_each(source, old, call);
+        }
         if (must_move || new_len > old.len()) && !mapping.contains(kept) {
             return Err(Errno(libc::EFAULT));
         }
@@ -36,17 +43,48 @@ impl<S: System> Engine<S> {
         if !must_move && new_len <= old.len() {
             return Ok(old.start);
         }
+        let is_inherited = self.pools[source].uninherited.is_free(kept);
         if !must_move && self.pools[source].grow_in_place(old, grown, area) {
+            self.keep_inheritance(grown, is_inherited)?;
             self.log_placement(grown, area);
             return Ok(old.start);
         }
         if call.flags & libc::MREMAP_MAYMOVE == 0 {
             return Err(Errno(libc::ENOMEM));
         }
-        self.relocate(source, area, RemapCall { old_len: kept.len(), new_len, ..call })
+        let moved =
+            self.relocate(source, area, RemapCall { old_len: kept.len(), new_len, ..call })?;
+        self.keep_inheritance(Span::at(moved, new_len), is_inherited)?;
+        if call.flags & libc::MREMAP_DONTUNMAP != 0 {
+            self.keep_inheritance(kept, is_inherited)?;
+        }
+        Ok(moved)
     }
 
-    fn fixed_target(&self, call: RemapCall) -> Outcome<Option<(usize, Span)>> {
+    /// As Linux does since 6.17, this moves several mappings at once and passes over holes.
+    fn move_each(&mut self, source: usize, old: Span, call: RemapCall) -> Outcome<u64> {
+        let mut rest = old.clip(self.pools[source].range);
+        while !rest.is_empty() {
+            let (mapping, area) = self.pools[source].mapping_at(rest.start);
+            let piece = mapping.clip(rest);
+            rest.start = piece.end;
+            if area.is_some() {
+                let to = Span::at(call.new_address + (piece.start - old.start), piece.len());
+                self.mremap(RemapCall { flags: call.flags, ..RemapCall::moving(piece, to) })?;
+            }
+        }
+        Ok(call.new_address)
+    }
+
+    fn keep_inheritance(&mut self, span: Span, is_inherited: bool) -> Outcome {
+        if is_inherited {
+            Ok(())
+        } else {
+            self.madvise(span.start, span.len(), libc::MADV_DONTFORK)
+        }
+    }
+
+    fn fixed_target(&mut self, call: RemapCall) -> Outcome<Option<(usize, Span)>> {
         if call.flags & libc::MREMAP_FIXED == 0 {
             Ok(None)
         } else {
@@ -61,7 +99,15 @@ impl<S: System> Engine<S> {
         } else {
             let index =
                 if area == Area::Foreign { PoolKind::File } else { PoolKind::Mmap } as usize;
-            self.pools[index].place(call.new_len).map(|span| (index, span))
+            let pool = &mut self.pools[index];
+            let place = match pool.rule_for(call.new_len, area.prot()) {
+                Some(rule) => pool.place_like(call.new_len, 0, rule.frames.size),
+                None if old.len() >= LARGE_MOVE => {
+                    pool.place_like(call.new_len, old.start, PageSize::Huge2M)
+                }
+                None => pool.place(call.new_len),
+            };
+            place.map(|span| (index, span))
         };
         let keep_old = call.flags & libc::MREMAP_DONTUNMAP;
         let address = match target {
@@ -72,6 +118,7 @@ impl<S: System> Engine<S> {
             }
             None if area == Area::Foreign => self.system.mremap(call)?,
             Some((index, new)) => {
+                self.pools[index].grant(new, area.prot());
                 self.move_anonymous(source, old, area, index, new)?;
                 self.log_placement(new, area);
                 new.start
@@ -107,23 +154,26 @@ impl<S: System> Engine<S> {
         }
         self.pools[target].map_anonymous(new, Area::WRITABLE, 0)?;
         self.pools[source].unlock(old, area)?;
-        let mut copied = 0;
-        for (part, frames) in self.pools[source].open.pieces(old) {
-            let landing = Span::at(new.start + (part.start - old.start), part.len());
-            for (to, to_frames) in self.pools[target].open.pieces(landing) {
+        let mut rest = old;
+        while let Some((part, frames)) = self.pools[source].open.next_piece(&mut rest) {
+            let mut landing = Span::at(new.start + (part.start - old.start), part.len());
+            while let Some((to, to_frames)) = self.pools[target].open.next_piece(&mut landing) {
                 let from = Span::at(old.start + (to.start - new.start), to.len());
-                // Between 4K ranges the kernel moves page tables, which spares the copy and its faults.
+                let is_thp = frames.is_some_and(|frames| frames.backing == Backing::Thp);
+                let is_in_step = to.start.abs_diff(from.start).is_multiple_of(2 << 20);
+                let at = |piece: Span| to.start + (piece.start - from.start);
                 if frames.is_none() && to_frames.is_none() {
-                    if self.system.mremap(RemapCall::moving(from, to)).is_ok() {
-                        continue;
-                    }
-                    self.pools[target].map_base_pages(to, READ_WRITE, 0)?;
+                    self.pools[target].receive(from, to.start, None)?;
+                } else if is_thp && frames == to_frames && is_in_step {
+                    let (whole, edges) = from.split_whole(PageSize::Huge2M);
+                    edges.for_each(|edge| self.pools[target].receive_copy(edge, at(edge)));
+                    self.pools[target].receive(whole, at(whole), frames)?;
+                    self.pools[source].forget_frames(whole);
+                } else {
+                    self.pools[target].receive_copy(from, to.start);
                 }
-                self.system.copy(from, to.start);
-                copied += from.len();
             }
         }
-        self.pools[target].incidents.copied_bytes += copied;
         if area == Area::WRITABLE { Ok(()) } else { self.pools[target].protect(new, area.prot()) }
     }
 
@@ -144,6 +194,13 @@ impl<S: System> Engine<S> {
 }
 
 impl<S: System> Pool<S> {
+    /// From `address` to the end of what the program takes for one mapping, or of a hole.
+    fn mapping_at(&self, address: u64) -> (Span, Option<Area>) {
+        let mut rest = Span::new(address, self.range.end);
+        let (mut piece, area) = self.areas.next_piece(&mut rest).unwrap_or((rest, None));
+        (self.uninherited.next_piece(&mut piece).map_or(piece, |(part, _)| part), area)
+    }
+
     fn grow_in_place(&mut self, old: Span, grown: Span, area: Area) -> bool {
         let extension = Span::new(old.end, grown.end);
         if !self.range.contains(grown) || !self.areas.is_free(extension) {
@@ -153,12 +210,40 @@ impl<S: System> Pool<S> {
         if area == Area::Foreign {
             return self.map_foreign(extension, |system| system.mremap(call)).is_ok();
         }
+        self.grant(grown, area.prot());
         // The kernel's own growth keeps the mapping in one piece, which a later move needs.
         if self.is_plain(grown) && self.system.mremap(call).is_ok() {
             self.record(extension, area);
             return true;
         }
-        self.map_anonymous(extension, area, 0).is_ok()
+        let has_grown = self.map_anonymous(extension, area, 0).is_ok();
+        // The rule may only now have come to cover the old part.
+        has_grown && (self.policy.rule.is_none() || self.promote_filled_frames(old).is_ok())
+    }
+
+    /// Has the kernel move page tables, which spares a copy and its faults. Before Linux 6.17 it
+    /// moves only what it keeps in one piece, so a refused range is halved.
+    fn receive(&mut self, from: Span, to: u64, frames: Option<Frames>) -> Outcome {
+        let landing = Span::at(to, from.len());
+        if from.is_empty() || self.system.mremap(RemapCall::moving(from, landing)).is_ok() {
+            return Ok(());
+        }
+        let half = (from.len() / 2).next_multiple_of(PageSize::Huge2M.bytes());
+        if half < from.len() {
+            self.receive(Span::at(from.start, half), to, frames)?;
+            return self.receive(Span::new(from.start + half, from.end), to + half, frames);
+        }
+        // The failed move may have unmapped its target.
+        if !frames.is_some_and(|frames| self.map_frames(landing, frames, 0)) {
+            self.map_base_pages(landing, READ_WRITE, 0)?;
+        }
+        self.receive_copy(from, to);
+        Ok(())
+    }
+
+    fn receive_copy(&mut self, from: Span, to: u64) {
+        self.system.copy(from, to);
+        self.incidents.copied_bytes += from.len();
     }
 
     /// Makes data that is about to move readable and writable.

@@ -75,6 +75,12 @@ impl Span {
         Self::new(self.start & !mask, (self.end + mask) & !mask)
     }
 
+    /// The pages of an aligned span.
+    pub fn pages(self, size: PageSize) -> impl Iterator<Item = Self> + use<> {
+        let len = size.bytes();
+        (0..self.len() / len).map(move |index| Self::at(self.start + index * len, len))
+    }
+
     /// The pages of `size` that this span covers whole, and the non-empty pieces left at its ends.
     pub fn split_whole(self, size: PageSize) -> (Self, impl Iterator<Item = Self> + use<>) {
         let start = self.start.next_multiple_of(size.bytes()).min(self.end);

@@ -1,6 +1,6 @@
 //! What the engine asks of the kernel.
 
-use crate::Span;
+use crate::{PageSize, Span};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Errno(pub i32);
@@ -9,6 +9,7 @@ pub(crate) type Outcome<T = ()> = Result<T, Errno>;
 
 pub(crate) const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 pub(crate) const PRIVATE_ANONYMOUS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+pub(crate) const MADV_COLLAPSE: i32 = 25;
 
 /// The arguments of `mmap`.
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +34,10 @@ impl MapCall {
 
     pub(crate) fn over(span: Span, prot: i32) -> Self {
         Self::anonymous(span.len(), prot).fixed_at(span.start)
+    }
+
+    pub(crate) fn on_hugetlb(self, size: PageSize) -> Self {
+        self.with_flags(libc::MAP_HUGETLB | (size.bits() as i32) << libc::MAP_HUGE_SHIFT)
     }
 
     pub(crate) fn with_flags(self, flags: i32) -> Self {
@@ -73,5 +78,12 @@ pub trait System {
     fn zero(&self, span: Span);
     /// Copies readable memory over writable zeros, leaving pages of zeros untouched.
     fn copy(&self, from: Span, to: u64);
-    fn is_single_threaded(&self) -> bool;
+    /// Whether no page of `span` is in memory. Memory that can be swapped may yet hold data.
+    fn is_absent(&self, span: Span) -> bool;
+    /// Whether another process maps the page at `address` too.
+    fn is_shared(&self, address: u64) -> bool;
+    /// Whether nothing can write to `span` during this call: no thread, and not the call's stack.
+    fn is_still(&self, span: Span) -> bool;
+    /// Holds back other threads' writes to hugetlb pages for as long as the result lives.
+    fn freeze(&self, span: Span) -> Option<impl Sized + use<Self>>;
 }

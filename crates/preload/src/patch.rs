@@ -1,9 +1,9 @@
 //! Rewrites libc's code in this process's memory.
 
 use pagelab_pool::{PageSize, Span, System};
+use pagelab_resident::kernel::Kernel;
 
 use crate::arch::{self, JUMP_LEN};
-use crate::kernel::Kernel;
 use crate::symbols::Function;
 
 pub type Outcome = Result<(), &'static str>;

@@ -4,6 +4,7 @@ use pyo3::prelude::*;
 
 #[pymodule]
 mod _native {
+    use std::ffi::CString;
     use std::path::PathBuf;
     use std::sync::Arc;
 
@@ -83,6 +84,12 @@ mod _native {
         let simulation = python
             .detach(|| pagelab_mmu::simulate(blocks, detail, &machine, &designs, between_blocks))?;
         serde_json::to_string(&simulation).map_err(value_error)
+    }
+
+    #[pyfunction]
+    fn front_end(program: &[u8]) -> PyResult<Option<String>> {
+        let front_end = pagelab_frontend::classify_path(&CString::new(program)?);
+        Ok(front_end.map(|front_end| format!("{front_end:?}").to_lowercase()))
     }
 
     #[pyfunction]

@@ -6,12 +6,18 @@ import sys
 
 import typer
 
-from pagelab.cli import fit, predict, report, run, sim, study, trace, workload
+from pagelab.cli import fit, mosalloc, predict, report, run, sim, study, trace, workload
 from pagelab.cli.output import MessageHandler
 from pagelab.errors import PagelabError
+from pagelab.host.reservation import undo_abandoned_reservations
 
 # Everything from the program's name on belongs to the program, with or without `--`.
 _TAKES_A_COMMAND = {"allow_interspersed_args": False}
+_PARSES_FOR_ITSELF = {
+    "ignore_unknown_options": True,
+    "allow_extra_args": True,
+    "help_option_names": [],
+}
 
 app = typer.Typer(
     help="A lab for virtual-memory performance on Linux.",
@@ -28,9 +34,8 @@ app.command()(sim.sim)
 app.command()(fit.fit)
 app.command()(predict.predict)
 app.command()(report.report)
-app.command(context_settings={"ignore_unknown_options": True, "help_option_names": []})(
-    workload.workload
-)
+app.command(context_settings=_PARSES_FOR_ITSELF)(workload.workload)
+app.command(context_settings=_PARSES_FOR_ITSELF)(mosalloc.mosalloc)
 
 
 def main() -> None:
@@ -41,7 +46,14 @@ def main() -> None:
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        undo_abandoned_reservations()
         app(prog_name="pagelab")
     except PagelabError as error:
         print(f"pagelab: error: {error}", file=sys.stderr)
         sys.exit(2)
+
+
+def mosalloc_main() -> None:
+    """`pagelab mosalloc` as one executable, for scripts that hold `runMosalloc.py`'s path."""
+    sys.argv.insert(1, "mosalloc")
+    main()

@@ -32,3 +32,16 @@ NoPools = Annotated[
     bool,
     Option("--no-pools", help="Leave memory where Valgrind puts it; layouts then do not apply."),
 ]
+Reserve = Annotated[
+    bool, Option("--reserve", help="Use hugetlb, growing its pool for the run; needs root.")
+]
+Strict = Annotated[
+    bool, Option("--strict", help="Make freed and reserved memory fault in huge pages too.")
+]
+Target = Annotated[
+    str | None,
+    Option(metavar="NAME", help="Only programs of this name get the pools; * is a wildcard."),
+]
+Base = Annotated[
+    list[str] | None, Option(metavar="POOL:ADDRESS", help="Move a pool, as in mmap:2G.")
+]

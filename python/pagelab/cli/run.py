@@ -1,14 +1,18 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 from typer import Option
 
 import pagelab
 from pagelab.cli import options
 from pagelab.cli.output import emit, exit_like, require_writable, say, warn
+from pagelab.errors import PagelabError
 from pagelab.layouts.layout import Window
-from pagelab.measure.evidence import Proof
-from pagelab.units import describe_size
+from pagelab.layouts.rule import SizeRule
+from pagelab.layouts.specs import parse_bases
+from pagelab.measure.proof import Proof
+from pagelab.measure.run import RunResult
+from pagelab.units import describe_size, parse_size
 
 _MOST_WINDOWS_LISTED = 8
 
@@ -17,15 +21,50 @@ def run(
     command: options.Program,
     layout: Annotated[Path | None, Option(metavar="FILE", help="A layout file.")] = None,
     huge: options.Huge = None,
+    above: Annotated[
+        str | None,
+        Option(metavar="SIZE", help="In place of windows: huge pages for allocations above SIZE."),
+    ] = None,
+    max_pages: Annotated[
+        int | None, Option(metavar="N", help="With --above: the most for one allocation.")
+    ] = None,
+    page_size: Annotated[
+        str | None, Option(metavar="2M|1G", help="With --above: their size. [default: 2M]")
+    ] = None,
     backing: options.Backing = "auto",
+    reserve: options.Reserve = False,
+    strict: options.Strict = False,
+    target: options.Target = None,
+    base: options.Base = None,
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print only warnings.")] = False,
     json: options.Json = None,
 ) -> None:
     """Run a program on a mosaic of 4K, 2M and 1G pages."""
     require_writable(json)
-    result = pagelab.run(command, layout=layout, huge=huge or (), backing=backing)
+    rule = None
+    if above is not None:
+        rule = SizeRule(parse_size(above), max_pages, parse_size(page_size or "2M"))
+    elif max_pages is not None or page_size is not None:
+        raise PagelabError("--max-pages and --page-size need --above SIZE")
+    result = pagelab.run(
+        command,
+        layout=layout,
+        huge=huge or (),
+        rule=rule,
+        backing=backing,
+        reserve=reserve,
+        strict=strict,
+        target=target,
+        bases=parse_bases(base or ()),
+    )
+    finish(result, json, quiet, above and f"allocations above {above}")
+
+
+def finish(result: RunResult, json: Path | None, quiet: bool, label: str | None = None) -> NoReturn:
     if not quiet:
-        _describe(result.proof)
+        _describe(result.proof, label)
+    if result.killed_because:
+        warn(f"a process was killed: {result.killed_because}")
     if result.proof.miss:
         warn(f"the run missed its layout: {result.proof.miss}")
     for caveat in result.caveats:
@@ -34,7 +73,7 @@ def run(
     exit_like(result.exit.status)
 
 
-def _describe(proof: Proof) -> None:
+def _describe(proof: Proof, label: str | None) -> None:
     if proof.pool_share is None:
         return
     size = describe_size(proof.anonymous_bytes)
@@ -45,8 +84,10 @@ def _describe(proof: Proof) -> None:
         say(f"{len(proof.windows)} windows: {backed}; --json lists each")
         return
     for each in proof.windows:
-        backed = _backed(each.huge_share, each.touched_bytes, f"huge pages ({each.backing})")
-        say(f"{Window(each.pool, each.start, each.end, each.page_size)}: {backed}")
+        # `all` takes in static data, of which most programs have little.
+        if each.touched_bytes or each.pool != "bss" or len(proof.windows) == 1:
+            backed = _backed(each.huge_share, each.touched_bytes, f"huge pages ({each.backing})")
+            say(f"{label or Window(each.pool, each.start, each.end, each.page_size)}: {backed}")
 
 
 def _backed(share: float | None, touched: int, pages: str) -> str:

@@ -33,6 +33,7 @@ def sim(
     format: Annotated[Literal["pagelab"], Option(help="The format of TRACE.")] = "pagelab",
     detail: options.Detail = "pages",
     no_pools: options.NoPools = False,
+    target: options.Target = None,
     json: options.Json = None,
 ) -> None:
     """Simulate TLB misses and page walks, from a trace or for a program."""
@@ -51,10 +52,12 @@ def sim(
                 profile=profile,
                 detail=detail,
                 pools=not no_pools,
+                target=target,
             )
-    elif len(source) > 1 or no_pools or detail != "pages":
+    elif len(source) > 1 or no_pools or target or detail != "pages":
         raise PagelabError(
-            "give one trace, or `--` and a program; --detail and --no-pools need the latter"
+            "give one trace, or `--` and a program; --detail, --no-pools and --target "
+            "need the latter"
         )
     else:
         simulation = pagelab.simulate(

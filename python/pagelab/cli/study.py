@@ -9,6 +9,7 @@ from pagelab.cli.output import require_writable, say
 from pagelab.cli.progress import ProgressDisplay
 from pagelab.cli.report import show_study
 from pagelab.errors import PagelabError
+from pagelab.layouts.specs import parse_bases
 
 
 def study(
@@ -26,6 +27,9 @@ def study(
         ),
     ] = 0.03,
     quick: Annotated[bool, Option("--quick", help="Stop after the baselines.")] = False,
+    no_trace: Annotated[
+        bool, Option("--no-trace", help="Do without Valgrind, and so without simulated counts.")
+    ] = False,
     stdin: Annotated[
         Path | None, Option(metavar="FILE", help="The program's standard input.")
     ] = None,
@@ -39,6 +43,10 @@ def study(
     ] = None,
     cpu: options.CpuName = "host",
     backing: options.Backing = "auto",
+    reserve: options.Reserve = False,
+    strict: options.Strict = False,
+    target: options.Target = None,
+    base: options.Base = None,
     warm_memory: Annotated[
         bool | None,
         Option(
@@ -69,11 +77,16 @@ def study(
                 repeats=repeats,
                 precision=precision,
                 quick=quick,
+                trace=not no_trace,
                 stdin=stdin,
                 prepare=prepare,
                 timeout=timeout,
                 cpu=cpu,
                 backing=backing,
+                reserve=reserve,
+                strict=strict,
+                target=target,
+                bases=parse_bases(base or ()),
                 warm_memory=warm_memory,
                 seed=seed,
                 restart=restart,

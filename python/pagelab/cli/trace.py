@@ -26,13 +26,16 @@ def trace(
         Option(metavar="FILE", help="Size and shift the pools as this layout does; rarely needed."),
     ] = None,
     no_pools: options.NoPools = False,
+    target: options.Target = None,
     json: options.Json = None,
 ) -> None:
     """Record a program's memory accesses and mapping calls."""
     require_file(output)
     require_writable(json)
     with stdout_kept_for(json):
-        info = pagelab.trace(command, output, detail=detail, layout=layout, pools=not no_pools)
+        info = pagelab.trace(
+            command, output, detail=detail, layout=layout, pools=not no_pools, target=target
+        )
     accesses, size = info.loads + info.stores, output.stat().st_size
     say(
         f"traced {info.instructions:,} instructions and {accesses:,} accesses "

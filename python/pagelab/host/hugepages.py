@@ -3,8 +3,10 @@
 import re
 from pathlib import Path
 
+from pagelab.host import numa
 from pagelab.units import KIB
 
+_HUGETLB = Path("/sys/kernel/mm/hugepages")
 _THP = Path("/sys/kernel/mm/transparent_hugepage")
 _THP_2M = _THP / "hugepages-2048kB/enabled"
 
@@ -46,18 +48,21 @@ def thp_comes_unasked() -> bool:
     return any(_choice(setting) == "always" for setting in settings)
 
 
-def hugetlb_pool(page_size: int) -> Path:
-    return Path(f"/sys/kernel/mm/hugepages/hugepages-{page_size // KIB}kB")
+def hugetlb_pool(page_size: int, node: int | None = None) -> Path:
+    parent = _HUGETLB if node is None else numa.NODES / f"node{node}/hugepages"
+    return parent / f"hugepages-{page_size // KIB}kB"
 
 
-def hugetlb_count(page_size: int, name: str) -> int:
-    counter = hugetlb_pool(page_size) / f"{name}_hugepages"
+def _count(pool: Path, name: str) -> int:
+    counter = pool / f"{name}_hugepages"
     return int(counter.read_text()) if counter.exists() else 0
 
 
-def free_hugetlb_pages(page_size: int) -> int:
-    """Pages that a new mapping could reserve, counting those that the pool may grow by."""
-    free, reserved, overcommit, surplus = (
-        hugetlb_count(page_size, name) for name in ("free", "resv", "nr_overcommit", "surplus")
-    )
-    return free - reserved + max(0, overcommit - surplus)
+def free_hugetlb_pages(page_size: int, surplus: bool = True) -> int:
+    """Pages that a new mapping could reserve on our nodes, and any that the pool may grow by."""
+    pool = hugetlb_pool(page_size)
+    free = _count(pool, "free") - _count(pool, "resv")
+    if nodes := numa.allowed_nodes():
+        free = min(free, sum(_count(hugetlb_pool(page_size, node), "free") for node in nodes))
+    room = max(0, _count(pool, "nr_overcommit") - _count(pool, "surplus"))
+    return free + (room if surplus else 0)

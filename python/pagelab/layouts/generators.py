@@ -1,12 +1,12 @@
 """Growing, random and sliding windows, which spread samples between all-4K and all-2M.
 
 They follow section VI-B of "Predicting Execution Times With Partial Simulations in Virtual Memory
-Research: Why and How". The space that they slide over is the list of touched 2 MiB regions, brk
-pool first, so that no window is spent on memory that the program only reserves.
+Research: Why and How". The space that they slide over is the list of touched 2 MiB regions, pool by
+pool, so that no window is spent on memory that the program only reserves.
 """
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from itertools import islice
 
 from pagelab.layouts.layout import PAGE_2M, Layout, Pool, Window
@@ -20,15 +20,16 @@ _FAMILIES = ("growing", "sliding80", "random", "sliding40", "sliding60", "slidin
 
 
 def generate_layouts(
-    walks: Mapping[Region, int], count: int = PAPER_LAYOUT_COUNT, seed: int = 0
+    walks: Mapping[Region, int] | Set[Region], count: int = PAPER_LAYOUT_COUNT, seed: int = 0
 ) -> dict[str, Layout]:
     """Names `count` distinct layouts for a program that makes these walks on 4K pages.
 
     None equals a baseline. Random windows replace duplicates; a program that touches very few
-    regions gets fewer layouts.
+    regions gets fewer layouts. Given only the regions, there is no hot span to slide from.
     """
     regions = sorted(walks)
-    weights = [walks[region] for region in regions]
+    weights = [walks[region] for region in regions] if isinstance(walks, Mapping) else []
+    families = _FAMILIES if weights else ("growing", "random")
     everything = range(len(regions))
     chosen: dict[range, str] = {}
 
@@ -37,8 +38,8 @@ def generate_layouts(
         for number, span in enumerate(islice(fresh, wanted), start=1):
             chosen[span] = f"{family}-{number}"
 
-    for position, family in enumerate(_FAMILIES):
-        share = len(range(position, count, len(_FAMILIES)))
+    for position, family in enumerate(families):
+        share = len(range(position, count, len(families)))
         if family == "growing":
             choose(family, _growing(len(regions), share), share)
         elif family.startswith("sliding"):

@@ -2,16 +2,19 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import combinations, pairwise
 from types import MappingProxyType
 from typing import Literal
 
 from pagelab.errors import PagelabError
 from pagelab.units import GIB, KIB, MIB, TIB, format_size
 
-Pool = Literal["brk", "mmap", "file"]
-POOLS: tuple[Pool, ...] = ("brk", "mmap", "file")
-ANONYMOUS_POOLS: tuple[Pool, ...] = ("brk", "mmap")
+Pool = Literal["brk", "mmap", "file", "bss"]
+POOLS: tuple[Pool, ...] = ("brk", "mmap", "file", "bss")
+#: pagelab chooses their addresses. `bss` lies wherever the kernel loads the executable.
+PLACED_POOLS: tuple[Pool, ...] = ("brk", "mmap", "file")
+ANONYMOUS_POOLS: tuple[Pool, ...] = ("brk", "mmap", "bss")
+NO_SUCH_POOL = "the pools are brk, mmap, file and bss"
 
 PAGE_4K, PAGE_2M, PAGE_1G = 4 * KIB, 2 * MIB, GIB
 PAGE_SIZES = (PAGE_4K, PAGE_2M, PAGE_1G)
@@ -19,7 +22,9 @@ PAGE_SIZES = (PAGE_4K, PAGE_2M, PAGE_1G)
 #: A pool without a given size may grow this far. It costs nothing: no address is reserved.
 POOL_CAPACITY = 8 * TIB
 #: Clear of the executable, of the kernel's own mmap area in either direction, and of Valgrind.
-_POOL_ORIGINS: dict[Pool, int] = {"brk": 32 * TIB, "mmap": 48 * TIB, "file": 64 * TIB}
+_POOL_ORIGINS: dict[Pool, int] = {"brk": 32 * TIB, "mmap": 48 * TIB, "file": 64 * TIB, "bss": 0}
+#: An executable that is not position-independent lies below, and pagelab's own code above.
+_LOWEST_BASE, _HIGHEST_BASE = 2 * GIB, 68 * TIB
 
 
 @dataclass(frozen=True, order=True)
@@ -37,7 +42,7 @@ class Window:
 
     def _problem(self) -> str | None:
         if self.pool not in POOLS:
-            return "is in no pool; the pools are brk, mmap and file"
+            return f"is in no pool; {NO_SUCH_POOL}"
         if self.page_size not in PAGE_SIZES:
             return "has a page size other than 4K, 2M or 1G"
         if self.pool == "file" and self.page_size != PAGE_4K:
@@ -48,6 +53,8 @@ class Window:
             return f"ends beyond the largest pool, {format_size(POOL_CAPACITY)}"
         if self.start % PAGE_4K:
             return "does not start at a multiple of 4K"
+        if self.pool == "bss" and self.page_size != PAGE_4K and self.start % PAGE_2M:
+            return "does not start at a multiple of 2M, and static data cannot shift to align it"
         if (self.end - self.start) % self.page_size:
             return f"is not a whole number of {format_size(self.page_size)} pages"
         return None
@@ -58,14 +65,19 @@ class Window:
 
 
 class Layout:
-    """Huge-page windows, and the sizes of those pools that are not to size themselves."""
+    """Huge-page windows, and any sizes and addresses for the pools."""
 
     def __init__(
-        self, windows: Iterable[Window] = (), pool_sizes: Mapping[Pool, int] | None = None
+        self,
+        windows: Iterable[Window] = (),
+        pool_sizes: Mapping[Pool, int] | None = None,
+        bases: Mapping[Pool, int] | None = None,
     ) -> None:
-        self._pool_sizes = dict(pool_sizes or {})
+        self._pool_sizes, self._origins = dict(pool_sizes or {}), dict(bases or {})
+        for pool in {*self._pool_sizes, *self._origins} - {*PLACED_POOLS}:
+            raise PagelabError(f"only brk, mmap and file take a size or an address, not {pool}")
         for pool, size in self._pool_sizes.items():
-            if pool not in POOLS or size % PAGE_4K or not 0 <= size <= POOL_CAPACITY:
+            if size % PAGE_4K or not 0 <= size <= POOL_CAPACITY:
                 raise PagelabError(
                     f"the {pool} pool cannot have a size of {size}; "
                     f"give a multiple of 4K, up to {format_size(POOL_CAPACITY)}"
@@ -75,7 +87,9 @@ class Layout:
             if first.pool == second.pool and first.end > second.start:
                 raise PagelabError(f"the windows {first} and {second} overlap")
         self._windows = _join([window for window in ordered if window.page_size != PAGE_4K])
-        self._bases = {pool: _POOL_ORIGINS[pool] + self._shift(pool) for pool in POOLS}
+        origins = _POOL_ORIGINS | self._origins
+        self._bases = {pool: origins[pool] + self._shift(pool) for pool in POOLS}
+        self._check_bases()
         for window in self._windows:
             if window.end > self.pool_size(window.pool):
                 raise PagelabError(
@@ -92,21 +106,44 @@ class Layout:
     def pool_sizes(self) -> Mapping[Pool, int]:
         return MappingProxyType(self._pool_sizes)
 
+    @property
+    def bases(self) -> Mapping[Pool, int]:
+        """The addresses that were asked for."""
+        return MappingProxyType(self._origins)
+
+    def with_windows(self, windows: Iterable[Window]) -> "Layout":
+        return Layout(windows, self._pool_sizes, self._origins)
+
     def pool_size(self, pool: Pool) -> int:
         return self._pool_sizes.get(pool, POOL_CAPACITY)
 
     def pool_base(self, pool: Pool) -> int:
-        """The address of offset 0."""
+        """The address of offset 0. For `bss`, which only a run can locate, it is 0."""
         return self._bases[pool]
 
     def addresses(self, window: Window) -> tuple[int, int]:
         base = self._bases[window.pool]
         return base + window.start, base + window.end
 
+    def _check_bases(self) -> None:
+        for pool, base in self._origins.items():
+            if base % PAGE_1G or not _LOWEST_BASE <= base <= _HIGHEST_BASE:
+                raise PagelabError(
+                    f"the {pool} pool cannot start at {format_size(base)}; give a multiple of 1G "
+                    f"from {format_size(_LOWEST_BASE)} to {format_size(_HIGHEST_BASE)}"
+                )
+        for pair in combinations(PLACED_POOLS, 2):
+            lower, upper = sorted(pair, key=self.pool_base)
+            if self.pool_base(lower) + self.pool_size(lower) > self.pool_base(upper):
+                raise PagelabError(
+                    f"the {lower} pool, of {format_size(self.pool_size(lower))}, would run into "
+                    f"the {upper} pool; put them further apart, or give it a smaller size"
+                )
+
     def _shift(self, pool: Pool) -> int:
         """A window needs only 4K alignment, because the pool's base moves to align it."""
         windows = [window for window in self._windows if window.pool == pool]
-        if not windows:
+        if not windows or pool == "bss":
             return 0
         largest = max(windows, key=lambda window: window.page_size)
         shift = -largest.start % largest.page_size
@@ -121,13 +158,21 @@ class Layout:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Layout):
             return NotImplemented
-        return (self._windows, self._pool_sizes) == (other._windows, other._pool_sizes)
+        return vars(self) == vars(other)
 
     def __hash__(self) -> int:
         return hash(self._windows)
 
     def __repr__(self) -> str:
-        return f"Layout({list(self._windows)!r}, {self._pool_sizes!r})"
+        bases = f", {self._origins!r}" if self._origins else ""
+        return f"Layout({list(self._windows)!r}, {self._pool_sizes!r}{bases})"
+
+
+def parse_pool(text: str) -> Pool:
+    for pool in POOLS:
+        if text.strip().lower() == pool:
+            return pool
+    raise PagelabError(f"{text!r} is not a pool; {NO_SUCH_POOL}")
 
 
 def _join(ordered: list[Window]) -> tuple[Window, ...]:

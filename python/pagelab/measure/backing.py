@@ -1,25 +1,62 @@
 """Chooses between THP and hugetlb, and says what is lacking when neither will do."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 from pagelab.errors import PagelabError
-from pagelab.host import hugepages
+from pagelab.host import hugepages, numa
+from pagelab.host.limits import hugetlb_room
+from pagelab.host.reservation import Need, may_reserve, reserved, undo_abandoned_reservations
 from pagelab.layouts.layout import PAGE_1G, PAGE_2M, POOL_CAPACITY, Layout
+from pagelab.layouts.rule import SizeRule
 from pagelab.units import format_size
 
 Backing = Literal["thp", "hugetlb"]
 BackingChoice = Literal["auto", "thp", "hugetlb"]
 
 
-def choose_backings(layout: Layout, choice: BackingChoice) -> dict[int, Backing]:
-    """The backing for each page size in the layout. `auto` prefers THP, which needs no root."""
+def page_needs(layout: Layout, rule: SizeRule | None = None) -> dict[int, Need]:
+    """What each page size in a layout would take of hugetlb."""
+    if rule:
+        # A 2M pool can grow on demand; for 1G, expect one allocation that takes all it may.
+        pages = rule.max_pages if rule.page_size == PAGE_1G else None
+        return {rule.page_size: Need(1 if pages is None else pages, is_open_ended=True)}
+    needs = {}
+    for size in sorted({window.page_size for window in layout.windows}):
+        windows = [window for window in layout.windows if window.page_size == size]
+        bounded = [window for window in windows if window.end + size <= POOL_CAPACITY]
+        # A window without an end takes pages as the program grows. Most have no large `.bss`.
+        growing = [it for it in windows if it.end + size > POOL_CAPACITY and it.pool != "bss"]
+        pages = len(growing) + sum((window.end - window.start) // size for window in bounded)
+        needs[size] = Need(pages, is_open_ended=len(bounded) < len(windows))
+    return needs
+
+
+@contextmanager
+def pages_at_hand(
+    needs: dict[int, Need], choice: BackingChoice, reserve: bool
+) -> Iterator[BackingChoice]:
+    """Reserves pages for the block if asked to, and yields the backing that this implies."""
+    undo_abandoned_reservations()
+    if reserve and choice == "thp":
+        raise PagelabError("--reserve is for hugetlb; leave out either it or --backing thp")
+    with reserved(needs if reserve else {}):
+        choice = "hugetlb" if reserve else choice
+        choose_backings(needs, choice, has_reserved=reserve)
+        yield choice
+
+
+def choose_backings(
+    needs: dict[int, Need], choice: BackingChoice, has_reserved: bool = False
+) -> dict[int, Backing]:
+    """The backing for each page size. `auto` prefers THP, which needs no root."""
     if choice not in ("auto", "thp", "hugetlb"):
         raise PagelabError(f"{choice!r} is not a backing; choose auto, thp or hugetlb")
-    sizes = sorted({window.page_size for window in layout.windows})
-    return {size: _choose(layout, size, choice) for size in sizes}
+    return {size: _choose(size, need, choice, has_reserved) for size, need in needs.items()}
 
 
-def _choose(layout: Layout, page_size: int, choice: BackingChoice) -> Backing:
+def _choose(page_size: int, need: Need, choice: BackingChoice, has_reserved: bool) -> Backing:
     if page_size == PAGE_1G and choice == "thp":
         raise PagelabError("THP has no 1G pages; use --backing auto or --backing hugetlb")
     no_thp = None
@@ -28,27 +65,38 @@ def _choose(layout: Layout, page_size: int, choice: BackingChoice) -> Backing:
             return "thp"
         if choice == "thp":
             raise PagelabError(no_thp)
-    if shortfall := _hugetlb_shortfall(layout, page_size):
+    if shortfall := hugetlb_shortfall(page_size, need, has_reserved):
         raise PagelabError(f"{no_thp}. Or use hugetlb: {shortfall}" if no_thp else shortfall)
     return "hugetlb"
 
 
-def _hugetlb_shortfall(layout: Layout, page_size: int) -> str | None:
+def hugetlb_shortfall(page_size: int, need: Need, has_reserved: bool = False) -> str | None:
     name = format_size(page_size)
     if not hugepages.hugetlb_pool(page_size).exists():
         return f"this machine has no {name} hugetlb pages; choose another page size"
-    windows = [window for window in layout.windows if window.page_size == page_size]
-    # A window without an end takes pages as the program grows into it.
-    bounded = [window for window in windows if window.end + page_size <= POOL_CAPACITY]
-    open_ended = len(windows) - len(bounded)
-    needed = open_ended + sum((window.end - window.start) // page_size for window in bounded)
+    amount = f"{need.pages} or more" if need.is_open_ended else str(need.pages)
+    needs = f"the layout needs {amount} hugetlb pages of {name}"
     free = hugepages.free_hugetlb_pages(page_size)
-    if free >= needed:
-        return None
-    total = hugepages.hugetlb_count(page_size, "nr") + needed - free
-    amount = f"{needed} or more" if open_ended else str(needed)
+    if free < need.pages:
+        return f"{needs} and {free} are free; {_remedy(page_size, need, free, has_reserved)}"
+    if (room := hugetlb_room(page_size)) and room[0] < need.pages:
+        return f"{needs} and {free} are free, but this cgroup may take {room[0]}; raise {room[1]}"
+    return None
+
+
+def _remedy(page_size: int, need: Need, free: int, has_reserved: bool) -> str:
+    if has_reserved and may_reserve():
+        return (
+            "the kernel found no more free memory in one piece. Free some, run "
+            "`echo 1 | sudo tee /proc/sys/vm/compact_memory`, or reserve the pages at boot with "
+            f"`hugepagesz={format_size(page_size)} hugepages={need.pages}`"
+        )
+    homes = numa.home_nodes()
+    is_confined = len(homes) == 1 and (numa.NODES / "node1").exists()
+    pool = hugepages.hugetlb_pool(page_size, homes[0] if is_confined else None)
+    total = int((pool / "nr_hugepages").read_text()) + need.pages - free
     return (
-        f"the layout needs {amount} hugetlb pages of {name} and {free} are free; reserve them "
-        f"with `echo {total} | sudo tee {hugepages.hugetlb_pool(page_size)}/nr_hugepages`"
-        + (", or with a number that covers the program's memory" if open_ended else "")
+        f"run as root with --reserve, or reserve them with `echo {total} | sudo tee "
+        f"{pool}/nr_hugepages`"
+        + (", or with a number that covers the program's memory" if need.is_open_ended else "")
     )

@@ -1,116 +1,31 @@
-"""What the processes of a run saw of their own memory; `crates/preload/src/record.rs` writes it."""
+"""Sums the records of a run's processes into its proof."""
 
-import json
 from collections import defaultdict
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
+from pagelab.host.limits import describe_mapping_limits
 from pagelab.layouts.layout import POOLS, Pool
-from pagelab.measure.backing import Backing
+from pagelab.measure.log import Log, Record, read_log
 from pagelab.measure.placement import Span
 from pagelab.measure.plan import Plan
-from pagelab.units import MIB, describe_size
+from pagelab.measure.proof import Proof, WindowProof
+from pagelab.units import MIB
 
-#: A run with less of its touched window memory on huge pages did not run its layout.
-REQUIRED_HUGE_SHARE = 0.95
-#: The columns of a record's table, which has a row for each pool.
-_INCIDENTS = ("overflow", "shortages", "unenforced", "refused", "accessible", "copied")
 #: A process that forks and has no more than this in windows is a shell or the like.
 _LAUNCHER_BYTES = 8 * MIB
-_NOTABLE_COPYING = 64 * MIB
-_OUT_OF_REACH = "statically linked, set-user-ID, or started with a cleared environment"
 
 
 @dataclass(frozen=True)
-class WindowProof:
-    pool: Pool
-    start: int
-    end: int
-    page_size: int
-    backing: Backing
-    touched_bytes: int
-    #: The share of the touched bytes that was on huge pages; None if nothing was touched.
-    huge_share: float | None
+class Process:
+    """One program, or one forked child, that had pools."""
 
-
-@dataclass(frozen=True)
-class Proof:
-    """What the kernel really backed, summed over the processes of a run. All of it is measured."""
-
-    #: How the kernel was asked; None if no process was looked at.
-    method: str | None
-    anonymous_bytes: int
-    #: The share of anonymous memory that was inside the pools.
-    pool_share: float | None
-    #: The share of touched window memory that was on huge pages.
-    huge_share: float | None
-    windows: list[WindowProof]
-    #: Pool memory on huge pages where the layout has 4K pages.
-    stray_huge_bytes: int
-    #: Bytes that did not fit, for each pool that was full.
-    overflow_bytes: dict[Pool, int]
-    #: Programs that loaded the pools, and those that were started but did not load them.
-    placed_programs: int
-    unplaced_programs: int
-    #: The command's own process went on to run a program that did not load them.
-    left_the_pools: bool
-    #: Programs that a signal ended, or that still ran, before any look.
-    unfinished_programs: int
-    #: Forks by the processes that the shares describe.
-    forks: int
-    hugetlb_shortages: int
-    unenforced_protections: int
-    refused_calls: int
-    #: Times that freed or reserved memory stayed accessible inside a huge page.
-    left_accessible: int
-    #: Bytes that `mremap` copied, where natively the kernel moves page tables.
-    copied_bytes: int
-    #: CPU seconds spent on this proof beside the program, which may have lengthened its runtime.
-    residual_overhead: float
-
-    @property
-    def miss(self) -> str | None:
-        """Why the run cannot count as a run of its layout."""
-        if not self.placed_programs or self.left_the_pools:
-            return f"the program did not load the pools: it is {_OUT_OF_REACH}"
-        if self.method is None:
-            return "the program ended before its memory could be looked at"
-        if self.overflow_bytes:
-            pool, size = next(iter(self.overflow_bytes.items()))
-            return (
-                f"the {pool} pool was full and {describe_size(size)} did not fit; "
-                "enlarge it, or remove its size from the layout"
-            )
-        if self.huge_share is not None and self.huge_share < REQUIRED_HUGE_SHARE:
-            cause = "free memory may be fragmented, or the program splits its huge pages"
-            if self.hugetlb_shortages:
-                cause = "hugetlb ran out of pages; reserve more"
-            elif self.forks:
-                cause = (
-                    "the program forks, and a write to a shared THP splits it; "
-                    "use --backing hugetlb, or run the program that does the work directly"
-                )
-            return f"only {self.huge_share:.1%} of touched window memory was on huge pages: {cause}"
-        if self.stray_huge_bytes > (1 - REQUIRED_HUGE_SHARE) * self.anonymous_bytes:
-            return f"{describe_size(self.stray_huge_bytes)} outside the windows was on huge pages"
-        return None
-
-    @property
-    def caveats(self) -> list[str]:
-        """What else made the run differ from what was asked."""
-        messages = {
-            f"programs that ran outside the pools ({_OUT_OF_REACH})": self.unplaced_programs,
-            "programs that were killed or left running unseen": self.unfinished_programs,
-            "MiB that mremap had to copy to or from huge pages, which slows the run": (
-                self.copied_bytes // MIB if self.copied_bytes >= _NOTABLE_COPYING else 0
-            ),
-            "protections that were finer than a hugetlb page and were not enforced "
-            "(THP enforces them)": self.unenforced_protections,
-            "mapping calls that failed because they would have split a hugetlb page "
-            "(THP allows them)": self.refused_calls,
-        }
-        return [f"{text}: {count}" for text, count in messages.items() if count]
+    pid: int
+    is_forked: bool
+    #: Each pool's addresses, and the highest offset that was mapped in it.
+    pools: dict[Pool, Span]
+    extents: dict[Pool, int]
+    #: The offsets of the 2 MiB regions that held memory at its largest look.
+    touched: dict[Pool, list[Span]]
 
 
 @dataclass(frozen=True)
@@ -118,36 +33,55 @@ class Evidence:
     proof: Proof
     #: Where the large mappings and the heaps lay.
     placement: list[Span]
-    #: The CPU seconds that looking took, and those that certainly delayed the command's end.
+    processes: list[Process]
+    #: The CPU seconds that looking took, and the seconds that certainly delayed the command's end.
     looking_cpu_time: float
     delay: float
 
 
 def read_evidence(plan: Plan, command_pid: int) -> Evidence:
-    records, unplaced = _latest_records(plan.log)
+    log = read_log(plan.log)
+    records = log.records
+    looking = sum(record["looking_cpu_ns"] for record in records) / 1e9
+    injecting = sum(record["delay_ns"] for record in log.injections) / 1e9
+    stalls = [(record["pid"], record["stalled_ns"]) for record in records]
+    stalls += [(record["pid"], record["delay_ns"]) for record in log.injections]
+    delay = sum(stall for pid, stall in stalls if pid == command_pid) / 1e9
+    return Evidence(
+        _prove(log, plan, command_pid, max(0.0, looking + injecting - delay)),
+        sorted((start, end) for record in records for start, end in record["placement"]),
+        [_process(record) for record in records if record["pools"]],
+        looking,
+        delay,
+    )
+
+
+def _prove(log: Log, plan: Plan, command_pid: int, residual_overhead: float) -> Proof:
+    records = log.records
     # Forking splits a launcher's few huge pages, which says nothing about the work.
     workers = [record for record in records if not _is_launcher(record)]
     if not any(record["windows"] for record in workers):
         workers = records
-    delay = sum(record["stalled_ns"] for record in records if record["pid"] == command_pid) / 1e9
 
     def total(name: str) -> int:
         return sum(record[name] for record in records)
 
     def incidents(name: str, pools: tuple[Pool, ...] = POOLS) -> int:
-        tables = [record["incidents"] for record in records if record["incidents"]]
-        column = _INCIDENTS.index(name)
-        return sum(table[POOLS.index(pool)][column] for table in tables for pool in pools)
+        return sum(_incidents(record, name, pools) for record in records)
 
     windows = _window_proofs(workers, plan)
     touched = sum(window.touched_bytes for window in windows)
     huge = sum(window.touched_bytes * (window.huge_share or 0) for window in windows)
     anonymous = total("anonymous_bytes")
-    proof = Proof(
+    denied = [it for it in records if _incidents(it, "denials") or _incidents(it, "shortages")]
+    limits = {(record["address_space_limit"], record["data_limit"]) for record in denied}
+    programs = [record for record in records if not record["forked"]]
+    return Proof(
         method=next((record["method"] for record in records if record["method"]), None),
         anonymous_bytes=anonymous,
         pool_share=total("pooled_bytes") / anonymous if anonymous else None,
         huge_share=huge / touched if touched else None,
+        huge_share_before_fork=_share_before_fork(workers),
         windows=windows,
         stray_huge_bytes=total("stray_huge_bytes"),
         overflow_bytes={
@@ -155,48 +89,57 @@ def read_evidence(plan: Plan, command_pid: int) -> Evidence:
             for pool in plan.layout.pool_sizes
             if (size := incidents("overflow", (pool,)))
         },
-        placed_programs=sum(not record["forked"] for record in records),
-        unplaced_programs=len(unplaced),
-        left_the_pools=command_pid in unplaced,
-        unfinished_programs=sum(
-            not record["method"] and not record["forked"] for record in records
-        ),
+        placed_programs=len(programs),
+        unplaced_programs=len(log.unplaced),
+        injected_programs=len(log.injections),
+        refusals=list(dict.fromkeys(log.refusals.values())),
+        other_programs=list(dict.fromkeys(log.bystanders)),
+        left_the_pools=command_pid in log.unplaced and plan.conditions.target is None,
+        unfinished_programs=sum(not record["method"] for record in programs),
         forks=sum(record["forks"] for record in workers),
+        thp_disabled=any(record["thp_disabled"] for record in workers),
         hugetlb_shortages=incidents("shortages"),
         unenforced_protections=incidents("unenforced"),
         refused_calls=incidents("refused"),
+        is_strict=plan.conditions.strict,
+        stopped_by_strict=any(record["stage"] == "Stopped" for record in records),
         left_accessible=incidents("accessible"),
         copied_bytes=incidents("copied"),
-        residual_overhead=max(0.0, total("looking_cpu_ns") / 1e9 - delay),
+        copied_at_fork=incidents("copied_at_fork"),
+        lost_children=sum(it["inherited_hugetlb"] and it["stage"] != "Ended" for it in records),
+        denials=incidents("denials"),
+        limits=sorted({text for pair in limits for text in describe_mapping_limits(*pair)}),
+        unpatched_sites=sum(record["unpatched_sites"] for record in log.injections),
+        is_partial=log.is_cut_short,
+        residual_overhead=residual_overhead,
     )
-    placement = sorted((start, end) for record in records for start, end in record["placement"])
-    return Evidence(proof, placement, total("looking_cpu_ns") / 1e9, delay)
 
 
-def _is_launcher(record: dict[str, Any]) -> bool:
-    in_windows = sum(peak for _, peak, *_ in record["windows"])
-    return bool(record["forks"] and in_windows <= _LAUNCHER_BYTES)
+def _incidents(record: Record, name: str, pools: tuple[Pool, ...] = POOLS) -> int:
+    return sum(row[name] for pool, row in record["pools"].items() if pool in pools)
 
 
-def _latest_records(log: Path) -> tuple[list[dict[str, Any]], set[int]]:
-    """The last record of each address space, and the processes whose exec no start followed."""
-    latest: dict[tuple[int, int], dict[str, Any]] = {}
-    in_exec: set[int] = set()
-    for line in log.read_bytes().splitlines():
-        try:
-            record = json.loads(line)
-        except ValueError:
-            continue  # Cut short by a kill or a full disk.
-        if record["stage"] == "Exec":
-            in_exec.add(record["pid"])
-            continue
-        in_exec.discard(record["pid"])
-        if record["stage"] != "ExecFailed":
-            latest[record["pid"], record["born_ns"]] = record
-    return list(latest.values()), in_exec
+def _in_windows(record: Record) -> int:
+    return sum(peak for _, peak, *_ in record["windows"])
 
 
-def _window_proofs(records: list[dict[str, Any]], plan: Plan) -> list[WindowProof]:
+def _is_launcher(record: Record) -> bool:
+    return bool(record["forks"] and _in_windows(record) <= _LAUNCHER_BYTES)
+
+
+def _share_before_fork(records: list[Record]) -> float | None:
+    def huge_bytes(record: Record) -> float:
+        # A fork early on says nothing of the memory that came after it.
+        resident = record["resident_before_fork"]
+        if resident and 2 * record["peak_before_fork"] >= _in_windows(record):
+            return float(_in_windows(record) * record["huge_before_fork"] / resident)
+        return float(sum(peak * huge / resident for _, peak, resident, huge in record["windows"]))
+
+    touched = sum(map(_in_windows, records))
+    return sum(map(huge_bytes, records)) / touched if touched else None
+
+
+def _window_proofs(records: list[Record], plan: Plan) -> list[WindowProof]:
     touched: dict[int, int] = defaultdict(int)
     huge: dict[int, float] = defaultdict(float)
     for record in records:
@@ -215,3 +158,17 @@ def _window_proofs(records: list[dict[str, Any]], plan: Plan) -> list[WindowProo
         )
         for index, (window, backing) in enumerate(plan.windows)
     ]
+
+
+def _process(record: Record) -> Process:
+    pools = {pool: (row["start"], row["end"]) for pool, row in record["pools"].items()}
+    touched = {
+        pool: [
+            (max(0, start - base), end - base)
+            for start, end in record["touched"]
+            if start < limit and base < end
+        ]
+        for pool, (base, limit) in pools.items()
+    }
+    extents = {pool: row["extent"] for pool, row in record["pools"].items()}
+    return Process(record["pid"], record["forked"], pools, extents, touched)

@@ -20,6 +20,14 @@ _POLL_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
+class Command:
+    arguments: list[str]
+    environment: Mapping[str, str]
+    #: By default, what the first argument names.
+    executable: Path | None = None
+
+
+@dataclass(frozen=True)
 class Unattended:
     """How to run a program away from the terminal, in a process group that ends with it."""
 
@@ -55,11 +63,9 @@ class Exit:
         return f"exited with status {self.status}" if self.status else None
 
 
-def launch(
-    arguments: list[str], environment: Mapping[str, str], unattended: Unattended | None = None
-) -> Exit:
+def launch(command: Command, unattended: Unattended | None = None) -> Exit:
     """Runs a command to its end. Unless it is `unattended`, it gets our streams and signals."""
-    program = find_program(arguments[0])
+    program = command.executable or find_program(command.arguments[0])
     handled = _STOPPING if unattended else _FORWARDED
     awaited = {each for each in handled if signal.getsignal(each) != signal.SIG_IGN}
     awaited |= {signal.SIGCHLD, signal.SIGCONT}
@@ -75,8 +81,8 @@ def launch(
         try:
             pid = os.posix_spawn(
                 program,
-                arguments,
-                environment,
+                command.arguments,
+                command.environment,
                 file_actions=redirections,
                 setsid=unattended is not None,
                 setsigmask=mask,

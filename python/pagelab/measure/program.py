@@ -5,16 +5,14 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
-
+from pagelab import _native
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath
 
-Command = Sequence[StrPath]
+Arguments = Sequence[StrPath]
 
 
-def as_arguments(command: Command) -> list[str]:
+def as_arguments(command: Arguments) -> list[str]:
     if isinstance(command, str):
         raise PagelabError("give the command as a list of arguments, such as ['sort', 'big.txt']")
     if not command:
@@ -35,19 +33,12 @@ def find_program(name: str) -> Path:
     raise PagelabError(f"program not found: {name}; check the path")
 
 
-def require_preloadable(program: Path) -> None:
-    """Refuses a program that the dynamic linker would not load our library into."""
-    try:
-        with program.open("rb") as file:
-            interpreters = ELFFile(file).iter_segments("PT_INTERP")
-            names = [Path(segment.get_interp_name()).name for segment in interpreters]
-    except (ELFError, PermissionError):
-        return  # A script, whose interpreter is judged by the evidence that it leaves.
-    if names != ["ld-linux-x86-64.so.2"]:
-        kind = f"uses the dynamic linker {names[0]}" if names else "is statically linked"
-        raise PagelabError(
-            f"{program} {kind}; pagelab needs an x86-64 program that links glibc dynamically"
-        )
+def front_end(program: Path) -> str:
+    """`preload`, `inject` or `both`. A file that cannot be judged is left to fail at its start."""
+    way = _native.front_end(os.fsencode(program)) or "preload"
+    if way == "neither":
+        raise PagelabError(f"{program} is not an x86-64 program, and pagelab supports no other")
+    return way
 
 
 def user_environment() -> dict[str, str]:

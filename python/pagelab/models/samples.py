@@ -12,6 +12,7 @@ from pagelab.errors import PagelabError
 
 #: H, M and C.
 INPUTS = ("l2_hits", "walks", "walk_cycles")
+FAULTS_ALONE = ("faults",)
 
 # In order of preference.
 _BASELINE_NAMES = {"4k": ("(all|layout)?4ki?b?", "none"), "2m": ("(all|layout)?2mi?b?", "thp")}
@@ -53,9 +54,20 @@ def summarise(runs: pd.DataFrame, clock_hz: float | None, whole_runtime: bool) -
     # An input that most runs lack would cost more samples than it is worth.
     counts = {name: int(runs[name].count()) for name in INPUTS if name in runs}
     inputs = tuple(name for name, count in counts.items() if count > max(counts.values()) / 2)
-    if not inputs:
-        raise PagelabError("the samples have no l2_hits, walks or walk_cycles to fit a model to")
-    notes += [f"{name} is not used: most rows lack it." for name in counts if name not in inputs]
+    if inputs:
+        notes += [
+            f"{name} is not used: most rows lack it." for name in counts if name not in inputs
+        ]
+    elif "faults" in runs and runs["faults"].count():
+        inputs, whole_runtime = FAULTS_ALONE, True
+        notes.append(
+            "The samples have no H, M or C, so faults stand for all that page size changes. "
+            "The model cannot tell hot memory from cold, or predict a translation design."
+        )
+    else:
+        raise PagelabError(
+            "the samples have no l2_hits, walks, walk_cycles or faults to fit a model to"
+        )
     has_kernel_times = runs.reindex(columns=_KERNEL_COLUMNS).notna().all(axis="columns")
     splits_off_faults = not whole_runtime and has_kernel_times.mean() > 0.5
     if has_kernel_times.any() and not whole_runtime and not splits_off_faults:

@@ -110,7 +110,7 @@ def _decimal_mark(table: Table, path: Path) -> str:
 def _number(cell: str, mark: str) -> float | None:
     if cell.lower() in _MISSING:
         return math.nan
-    group = f"[{',' if mark == '.' else '.'}_'’\\s]"  # noqa: RUF001
+    group = f"[{',' if mark == '.' else '.'}_'’\\s]"
     whole = rf"\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+"
     fraction = rf"\{mark}\d+"
     if not re.fullmatch(rf"[+-]?(?:(?:{whole})(?:{fraction})?|{fraction})(?:[eE][+-]?\d+)?", cell):

@@ -5,10 +5,10 @@ import pandas as pd
 from scipy import stats
 
 from pagelab.errors import PagelabError
-from pagelab.models import anchored, mosmodel, polynomial
+from pagelab.models import anchored, faults, mosmodel, polynomial
 from pagelab.models.fitted import IGNORES_INPUTS, Fit, FittedModel
 from pagelab.models.formula import CannotFit, Family, Floats, Formula, linear
-from pagelab.models.samples import INPUTS, Samples, summarise
+from pagelab.models.samples import FAULTS_ALONE, INPUTS, Samples, summarise
 
 FAMILIES = [*anchored.FAMILIES, *polynomial.FAMILIES, *mosmodel.FAMILIES]
 _EXACT = 1e-12
@@ -22,13 +22,14 @@ def fit_models(
     samples = summarise(runs, clock_hz, whole_runtime)
     models: dict[str, FittedModel] = {}
     skipped: dict[str, str] = {}
-    for family in FAMILIES:
+    families = [faults.FAMILY] if samples.inputs == FAULTS_ALONE else FAMILIES
+    for family in families:
         try:
             models[family.name] = _validate(family, samples)
         except CannotFit as reason:
             skipped[family.name] = str(reason)
     if not models:
-        raise PagelabError(f"no model fits these samples: {skipped['mosmodel']}")
+        raise PagelabError(f"no model fits these samples: {skipped[families[-1].name]}")
 
     constant_error = float(np.abs(_held_out_errors(_CONSTANT, samples)).max())
     default = _choose_default(models)

@@ -17,8 +17,9 @@ AREA_NAMES: dict[Area, str] = {
     "brk": "brk pool",
     "mmap": "mmap pool",
     "file": "file pool",
+    "bss": "large static data (bss pool)",
     "stack": "stacks (outside the pools)",
-    "other": "static data, libraries and the rest (outside the pools)",
+    "other": "other static data, libraries and the rest (outside the pools)",
 }
 BASELINE_NAMES = {NATIVE: "today, without pagelab", ALL_4K: "all 4K", ALL_2M: "all 2M"}
 
@@ -87,7 +88,9 @@ def miss_profile(profile: list[RegionMisses]) -> Chart:
     group = regions.index // -(-len(regions) // _MOST_BARS)
     bars = regions.groupby(["area", group]).agg({"start": "min", "end": "max", "walks": "mean"})
     bars = bars.reset_index(level="area").replace({"area": AREA_NAMES})
-    palette = dict(zip(AREA_NAMES.values(), [_SKY, _BLUE, _GREEN, _ORANGE, _RED], strict=True))
+    palette = dict(
+        zip(AREA_NAMES.values(), [_SKY, _BLUE, _GREEN, _PINK, _ORANGE, _RED], strict=True)
+    )
     shown = [name for name in palette if name in set(bars["area"])]
     chart: Chart = (
         alt.Chart(bars, width=_WIDTH, height=220)
@@ -110,10 +113,13 @@ def miss_profile(profile: list[RegionMisses]) -> Chart:
 
 def runtime_against_walks(study: Study, fit: Fit) -> Chart:
     """Each model is drawn through its predictions for the sampled layouts."""
-    points = fit.frame().sort_values("walk_cycles")
+    column, label = "walk_cycles", "walk cycles (simulated, approximate)"
+    if column not in fit.frame():
+        column, label = "faults", "page faults (measured)"
+    points = fit.frame().sort_values(column)
     points["fastest"] = [study.layouts[name].fastest for name in points.index]
     points["slowest"] = [study.layouts[name].slowest for name in points.index]
-    x = alt.X("walk_cycles:Q", title="walk cycles (simulated, approximate)").axis(format="~s")
+    x = alt.X(f"{column}:Q", title=label).axis(format="~s")
     low, high = points["fastest"].min(), points["slowest"].max()
     margin = 0.15 * (high - low) + 0.01 * high
     scale = alt.Scale(domain=[max(0.0, low - margin), high + margin], zero=False)
@@ -121,7 +127,7 @@ def runtime_against_walks(study: Study, fit: Fit) -> Chart:
     y = alt.Y("runtime:Q", title=title, scale=scale)
 
     curves = pd.concat(
-        points[["walk_cycles"]].assign(runtime=model.evaluate(points), model=name)
+        points[[column]].assign(runtime=model.evaluate(points), model=name)
         for name, model in fit.models.items()
     )
     colours = [_ORANGE, _PINK, _SKY, "#8c6d31", _GREEN, _BLUE, "#7570b3", _GREY, _RED]

@@ -31,7 +31,10 @@ def describe_subject(trials: Trials) -> Subject:
             for name, value in sorted(user_environment().items())
             if _TELLING_VARIABLES.fullmatch(name)
         },
-        backing=trials.backing,
+        backing=trials.conditions.backing,
+        strict=trials.conditions.strict,
+        target=printable([trials.conditions.target or ""])[0] or None,
+        bases=dict(trials.bases),
         warm_memory=trials.warm_memory,
         machine=this_machine(),
     )

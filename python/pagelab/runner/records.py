@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from pagelab.host.cpu import Cpu
 from pagelab.host.machine import Machine
-from pagelab.layouts.layout import Window
+from pagelab.layouts.layout import Pool, Window
 from pagelab.measure.backing import BackingChoice
 from pagelab.measure.placement import Span
 from pagelab.sim.recording import TraceInfo
@@ -32,6 +32,9 @@ class Subject(BaseModel):
     #: The variables that commonly change a program's work or its allocator.
     environment: dict[str, str]
     backing: BackingChoice
+    strict: bool
+    target: str | None
+    bases: dict[Pool, int]
     #: Free memory was touched just before each run.
     warm_memory: bool
     machine: Machine
@@ -55,7 +58,9 @@ class SimulationFile(Document):
     cpu: Cpu
     layout_count: int
     seed: int
-    trace: TraceInfo
+    #: None if there is no trace. There is then a reason, and no profile or counts.
+    trace: TraceInfo | None
+    untraced_because: str | None
     trace_stdout_digest: str | None
     #: What the names stand for. The files in `layouts/` are copies, which users may edit.
     layouts: dict[str, list[Window]]
@@ -83,5 +88,8 @@ class RunRecord(BaseModel):
     anonymous_bytes: int | None = None
     pool_share: float | None = None
     huge_share: float | None = None
+    split_by_forks: bool = False
     placement: list[Span] = []
+    #: For all-4K runs, the offsets of the 2 MiB regions that held memory.
+    touched: dict[Pool, list[Span]] = {}
     caveats: list[str] = []

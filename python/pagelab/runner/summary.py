@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from pagelab.errors import PagelabError
 from pagelab.layouts.layout import ANONYMOUS_POOLS
 from pagelab.models.fitted import Fit
+from pagelab.models.samples import INPUTS
 from pagelab.models.table import read_samples
 from pagelab.models.validation import fit_models
 from pagelab.runner.records import ALL_4K, NATIVE, RunRecord, SimulationFile, StudyFile, Subject
@@ -60,6 +61,7 @@ class Study(Document):
     layouts: dict[str, LayoutSummary]
     rejected: list[RejectedRuns]
     #: The rest is None for a study that stopped after its baselines.
+    untraced_because: str | None
     simulated_cpu: str | None
     simulated_instructions: int | None
     #: Simulated misses on 4K pages.
@@ -110,13 +112,15 @@ def summarise_study(
                 "The traced run printed something other than every timed run, so it may have done "
                 "other work; compare output/trace.stdout with output/native.stdout."
             )
-        if unmeasured := set(counts) - set(layouts):
-            warnings.append(f"{len(unmeasured)} of {len(counts)} layouts have no sample.")
-        if table["walks"].count():
-            try:
-                fit = fit_models(read_samples(table))
-            except PagelabError as error:
-                warnings.append(f"No model was fitted: {error}.")
+        if unmeasured := set(simulation.layouts) - set(layouts):
+            total = len(simulation.layouts)
+            warnings.append(f"{len(unmeasured)} of {total} layouts have no sample.")
+        try:
+            usable = table if _is_described(table) else table.drop(columns=list(INPUTS))
+            fit = fit_models(read_samples(usable))
+        except PagelabError as error:
+            warnings.append(f"No model was fitted: {error}.")
+    trace = simulation and simulation.trace
     return Study(
         subject=study.subject,
         clock_hz=study.clock_hz,
@@ -125,11 +129,17 @@ def summarise_study(
         warnings=warnings,
         layouts=layouts,
         rejected=rejected,
-        simulated_cpu=simulation.cpu.name if simulation else None,
-        simulated_instructions=simulation.trace.instructions if simulation else None,
-        profile=simulation.profile if simulation else None,
+        untraced_because=simulation.untraced_because if simulation else None,
+        simulated_cpu=simulation.cpu.name if simulation and trace else None,
+        simulated_instructions=trace.instructions if trace else None,
+        profile=simulation.profile if simulation and trace else None,
         fit=fit,
     )
+
+
+def _is_described(table: pd.DataFrame) -> bool:
+    """Whether enough layouts have simulated counts for the models to use those."""
+    return 2 * table.dropna(subset="walks")["layout"].nunique() > table["layout"].nunique()
 
 
 def _summarise_layout(runs: list[RunRecord], simulated: DesignResult | None) -> LayoutSummary:
@@ -183,8 +193,8 @@ def _run_warnings(samples: list[RunRecord]) -> list[str]:
     if shares and (share := statistics.median(shares)) < _LEAST_POOL_SHARE:
         warnings.append(
             f"Only {share:.0%} of the program's anonymous memory is in the pools. The rest "
-            "(static data and stacks) keeps its page size in every layout, so this study cannot "
-            "say what huge pages would do for it."
+            "(stacks, and static data that is small or in libraries) keeps its page size in every "
+            "layout, so this study cannot say what huge pages would do for it."
         )
     return warnings
 
@@ -192,6 +202,12 @@ def _run_warnings(samples: list[RunRecord]) -> list[str]:
 def _simulation_warnings(
     study: StudyFile, simulation: SimulationFile, table: pd.DataFrame
 ) -> list[str]:
+    if simulation.untraced_because:
+        return [
+            f"There is no trace, because {simulation.untraced_because}. The layouts are growing "
+            "and random windows over the memory that the program touched, and there is no miss "
+            "profile and no H, M or C: the model has only page faults to go by."
+        ]
     warnings = list(simulation.caveats)
     if study.subject.machine.processor.hypervisor:
         warnings.append(
@@ -204,13 +220,16 @@ def _simulation_warnings(
     outside = sum(each.walks for each in simulation.profile if each.area not in ANONYMOUS_POOLS)
     if outside > _MOST_WALKS_OUTSIDE * total:
         warnings.append(
-            f"{outside / total:.0%} of the simulated walks are in stacks, static data or files, "
-            "which no layout puts on huge pages."
+            f"{outside / total:.0%} of the simulated walks are in stacks, small static data or "
+            "files, which no layout puts on huge pages."
         )
     if len(reasons := table["counts_missing_because"].dropna()):
+        sequel = "They are left out of the models"
+        if not _is_described(table):
+            sequel = "The model has only page faults to go by"
         warnings.append(
-            f"{len(reasons)} of {len(table)} samples have no simulated counts and are left out of "
-            f"the models, because the trace does not describe them: {reasons.iloc[0]}. "
+            f"{len(reasons)} of {len(table)} samples have no simulated counts, because the trace "
+            f"does not describe them: {reasons.iloc[0]}. {sequel}. "
             "The miss profile describes the traced run only."
         )
     return warnings

@@ -35,8 +35,10 @@ class SampleTables:
             self._rows.append(run.model_dump() | fixed | self._counts(run))
 
     def _counts(self, run: RunRecord) -> dict[str, object]:
-        if self._simulation is None or run.layout == NATIVE:
+        if self._simulation is None or self._simulation.trace is None or run.layout == NATIVE:
             return {"counts_missing_because": "the program has not been traced"}
+        if run.split_by_forks:
+            return {"counts_missing_because": "its huge pages were split after a fork"}
         if mismatch := placement_mismatch(
             self._simulation.trace.placement, self._touched, run.placement
         ):

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,12 +10,12 @@ from pathlib import Path
 from pagelab.errors import PagelabError, file_errors
 from pagelab.files import require_space
 from pagelab.host.memory import warm_free_memory
-from pagelab.layouts.layout import Layout
-from pagelab.measure.backing import BackingChoice
-from pagelab.measure.launch import Exit, Unattended, launch
+from pagelab.layouts.layout import ANONYMOUS_POOLS, Layout, Pool, Window
+from pagelab.measure.launch import Command, Exit, Unattended, launch
+from pagelab.measure.plan import Conditions
 from pagelab.measure.program import user_environment
 from pagelab.measure.run import run_on_layout
-from pagelab.runner.records import Phase, RunRecord
+from pagelab.runner.records import ALL_4K, Phase, RunRecord
 
 
 def file_digest(path: Path) -> str:
@@ -28,7 +28,8 @@ class Trials:
     arguments: list[str]
     stdin: Path | None
     prepare: str | None
-    backing: BackingChoice
+    conditions: Conditions
+    bases: Mapping[Pool, int]
     timeout: float | None
     #: The folder for the program's standard output and error.
     output: Path
@@ -36,11 +37,12 @@ class Trials:
     #: Known once the program has been warmed up.
     peak_memory: int | None = None
 
-    def streams(self, name: str, timed: bool = True) -> Unattended:
+    def layout(self, windows: Iterable[Window] = ()) -> Layout:
+        return Layout(windows, bases=self.bases)
+
+    def streams(self, name: str) -> Unattended:
         stdout, stderr = (self.output / f"{name}.{stream}" for stream in ("stdout", "stderr"))
-        return Unattended(
-            self.stdin or Path(os.devnull), stdout, stderr, self.timeout if timed else None
-        )
+        return Unattended(self.stdin or Path(os.devnull), stdout, stderr, self.timeout)
 
     def run_prepare(self) -> None:
         if self.prepare is None:
@@ -48,7 +50,7 @@ class Trials:
         streams = Unattended(
             Path(os.devnull), self.output / "prepare.stdout", self.output / "prepare.stderr"
         )
-        ended = launch(["sh", "-c", self.prepare], user_environment(), streams)
+        ended = launch(Command(["sh", "-c", self.prepare], user_environment()), streams)
         if failure := self.explain(ended.failure, streams):
             raise PagelabError(f"the --prepare command {failure}")
 
@@ -66,7 +68,7 @@ class Trials:
         """An untimed native run, which fills the page cache and shows that the program works."""
         self.run_prepare()
         streams = self.streams("native")
-        ended = launch(self.arguments, user_environment(), streams)
+        ended = launch(Command(self.arguments, user_environment()), streams)
         if failure := self.explain(ended.failure, streams):
             remedy = "make it work first (--stdin and --prepare give it input and a clean start)"
             raise PagelabError(
@@ -84,17 +86,24 @@ class Trials:
             warm_free_memory(self.peak_memory + self.peak_memory // 8)
         streams = self.streams("latest")
         details: Mapping[str, object] = {}
-        miss = None
+        miss = cause = None
         if layout is None:
-            ended = launch(self.arguments, user_environment(), streams)
+            ended = launch(Command(self.arguments, user_environment()), streams)
         else:
-            result = run_on_layout(self.arguments, layout, self.backing, streams)
-            ended, miss = result.exit, result.proof.miss
+            result = run_on_layout(self.arguments, layout, self.conditions, streams)
+            ended, miss, cause = result.exit, result.proof.miss, result.killed_because
+            processes = result.processes if name == ALL_4K else []
             details = {
                 "anonymous_bytes": result.proof.anonymous_bytes,
                 "pool_share": result.proof.pool_share,
                 "huge_share": result.proof.huge_share,
+                "split_by_forks": result.proof.is_split_by_forks,
                 "placement": result.placement,
+                "touched": {
+                    pool: spans
+                    for pool in ANONYMOUS_POOLS
+                    if (spans := sorted({it for each in processes for it in each.touched[pool]}))
+                },
                 "caveats": result.caveats,
             }
         return RunRecord.model_validate(
@@ -103,7 +112,7 @@ class Trials:
                 "phase": phase,
                 "repeat": repeat,
                 "finished": datetime.now(UTC).isoformat(timespec="seconds"),
-                "rejected": self._fault(ended, streams) or miss,
+                "rejected": self._fault(ended, streams, cause) or miss,
                 "runtime": ended.runtime,
                 "user_time": ended.user_time,
                 "system_time": ended.system_time,
@@ -113,7 +122,7 @@ class Trials:
             }
         )
 
-    def _fault(self, ended: Exit, streams: Unattended) -> str | None:
+    def _fault(self, ended: Exit, streams: Unattended, cause: str | None) -> str | None:
         if failure := self.explain(ended.failure, streams):
-            return f"the program {failure}"
+            return f"the program {failure}" + (f": {cause}" if cause else "")
         return "pagelab was suspended during the run" if ended.suspended else None

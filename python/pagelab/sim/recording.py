@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Literal
 
@@ -11,17 +12,20 @@ from pagelab import _native
 from pagelab.errors import PagelabError, file_errors
 from pagelab.files import replacing, require_space, scratch_directory
 from pagelab.host.machine import require_supported_platform
-from pagelab.layouts.layout import POOLS, Layout, Pool
+from pagelab.layouts.layout import PLACED_POOLS, Layout, Pool
 from pagelab.measure.evidence import read_evidence
-from pagelab.measure.launch import Unattended, launch
+from pagelab.measure.launch import Command, Unattended, launch
 from pagelab.measure.placement import Span
-from pagelab.measure.plan import Plan
-from pagelab.measure.program import find_program, require_preloadable, user_environment
+from pagelab.measure.plan import Conditions, Plan
+from pagelab.measure.program import find_program, front_end, user_environment
 from pagelab.sim.valgrind import find_valgrind
 from pagelab.stored import first_problem
+from pagelab.units import GIB, format_size
 
 Detail = Literal["pages", "lines"]
 
+#: Valgrind keeps the addresses below this to itself and to the program's own mappings.
+_VALGRIND_SPACE = 256 * GIB
 _VALGRIND_FLAGS = [
     "--tool=pagelab",
     "--quiet",
@@ -36,6 +40,10 @@ _VALGRIND_FLAGS = [
     "--px-default=allregs-at-each-insn",
     "--px-file-backed=allregs-at-each-insn",
 ]
+
+
+class Untraceable(PagelabError):
+    """The program, not the machine, is the reason that there is no trace."""
 
 
 class TraceInfo(BaseModel):
@@ -57,6 +65,11 @@ class TraceInfo(BaseModel):
     #: Empty if the program ran without the pools.
     pool_bases: dict[Pool, int]
     placement: list[Span]
+    #: The addresses of the largest bss pool, if any program had one.
+    bss: Span | None
+    #: Programs that had the pools, and those that should have but did not.
+    placed_programs: int
+    unplaced_programs: int
 
 
 def printable(arguments: list[str]) -> list[str]:
@@ -70,26 +83,27 @@ def record_trace(
     detail: Detail = "pages",
     pools: Layout | None = None,
     unattended: Unattended | None = None,
+    target: str | None = None,
 ) -> TraceInfo:
     """Traces a command in the pools of a layout, all on 4K pages, or without pools."""
     require_supported_platform()
     if detail not in ("pages", "lines"):
         raise PagelabError(f"{detail!r} is not a level of detail; choose pages or lines")
-    program = find_program(arguments[0])
-    if pools is not None:
-        require_preloadable(program)
+    front_end(find_program(arguments[0]))
+    if pools is not None and min(pools.bases.values(), default=_VALGRIND_SPACE) < _VALGRIND_SPACE:
+        raise Untraceable(f"Valgrind has no room for a pool below {format_size(_VALGRIND_SPACE)}")
     valgrind = find_valgrind()
     with scratch_directory() as scratch, replacing(output) as partial:
         environment = user_environment() | {"VALGRIND_LIB": str(valgrind.tool_directory(scratch))}
-        plan = None if pools is None else Plan(scratch, pools, None)
+        plan = None if pools is None else Plan(scratch, pools, None, Conditions(target=target))
         socket = scratch / "socket"
         flags = [f"--socket={socket}", f"--detail={detail}", f"--log-file={scratch}/said.%p"]
         recorder = _native.Recorder(socket, partial, detail == "lines")
         try:
-            command = [str(valgrind.launcher), *_VALGRIND_FLAGS, *flags, *arguments]
-            ended = launch(
-                command, plan.applied_to(environment) if plan else environment, unattended
-            )
+            plain = nullcontext(Command(arguments, environment))
+            with plan.command(arguments, environment) if plan else plain as command:
+                traced = [str(valgrind.launcher), *_VALGRIND_FLAGS, *flags, *command.arguments]
+                ended = launch(Command(traced, command.environment), unattended)
         finally:
             counts = json.loads(recorder.finish())
         failure = ended.failure
@@ -97,20 +111,31 @@ def record_trace(
             failure += f"; Valgrind said: {remarks}"
         if not counts["instructions"]:
             require_space(scratch)
-            raise PagelabError(
+            raise Untraceable(
                 f"nothing was traced: Valgrind {failure or 'did not run the program'}"
             )
+        evidence = read_evidence(plan, ended.pid) if plan else None
+        if evidence and target and not evidence.proof.placed_programs and not failure:
+            raise PagelabError(str(evidence.proof.miss))
+        statics = [each.pools["bss"] for each in evidence.processes] if evidence else []
         info = TraceInfo(
             command=printable(arguments),
             detail=detail,
             exit_status=ended.status,
             failure=failure,
-            pool_bases={} if pools is None else {pool: pools.pool_base(pool) for pool in POOLS},
-            placement=read_evidence(plan, ended.pid).placement if plan else [],
+            pool_bases={} if pools is None else {it: pools.pool_base(it) for it in PLACED_POOLS},
+            placement=evidence.placement if evidence else [],
+            bss=max(filter(_length, statics), key=_length, default=None),
+            placed_programs=evidence.proof.placed_programs if evidence else 0,
+            unplaced_programs=evidence.proof.unplaced_programs if evidence else 0,
             **counts,
         )
         recorder.close(info.model_dump_json())
     return info
+
+
+def _length(span: Span) -> int:
+    return span[1] - span[0]
 
 
 def _valgrind_remarks(scratch: Path) -> str:

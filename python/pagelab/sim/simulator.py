@@ -114,14 +114,24 @@ def _windows(name: str, design: Layout | str, info: TraceInfo) -> list[tuple[int
             f"the windows of {name} are not aligned like the pools in this trace, so the program "
             "would place its data differently; record one with `pagelab trace --layout`"
         )
-    return [(*design.addresses(window), window.page_size) for window in design.windows]
+    placed = [window for window in design.windows if window.pool != "bss"]
+    windows = [(*design.addresses(window), window.page_size) for window in placed]
+    for window in design.windows:
+        if window.pool == "bss" and info.bss:
+            # As in a run, a window keeps the whole pages that fit.
+            start, end = (min(info.bss[0] + at, info.bss[1]) for at in (window.start, window.end))
+            start, end = start + -start % window.page_size, end - end % window.page_size
+            windows += [(start, end, window.page_size)] if start < end else []
+    return sorted(windows)
 
 
 def _profile(
     misses: dict[str, Any], stacks: list[tuple[int, int]], info: TraceInfo
 ) -> list[RegionMisses]:
     def locate(address: int) -> tuple[Area, int | None]:
-        for pool, base in info.pool_bases.items():
+        if info.bss and info.bss[0] <= address < info.bss[1]:
+            return "bss", address - info.bss[0]
+        for pool, base in sorted(info.pool_bases.items(), key=lambda item: -item[1]):
             if base - PAGE_2M < address < base + POOL_CAPACITY:
                 return pool, max(0, address - base)
         on_stack = any(start - PAGE_2M < address < end for start, end in stacks)
@@ -138,6 +148,8 @@ def _caveats(info: TraceInfo, cpu: Cpu) -> list[str]:
     caveats = [cpu.caveat] if cpu.caveat else []
     if info.failure:
         caveats.append(f"The traced program {info.failure}.")
+    if info.unplaced_programs:
+        caveats.append(f"{info.unplaced_programs} traced program(s) ran outside the pools.")
     if info.cut_short:
         caveats.append(f"The last accesses of {info.cut_short} killed process(es) are missing.")
     if info.most_threads > 1:

@@ -6,30 +6,31 @@ from pathlib import Path
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath, scratch_directory
 from pagelab.host.cpu import Cpu, load_cpu
-from pagelab.layouts.formats import build_layout
 from pagelab.layouts.layout import Layout
-from pagelab.measure.program import Command, as_arguments
+from pagelab.layouts.specs import build_layout
+from pagelab.measure.program import Arguments, as_arguments
 from pagelab.sim.recording import Detail, TraceInfo, record_trace
 from pagelab.sim.simulator import Simulation, replay, require_design
 
 
 def trace(
-    command: Command,
+    command: Arguments,
     output: StrPath,
     *,
     detail: Detail = "pages",
     layout: Layout | StrPath | None = None,
     pools: bool = True,
+    target: str | None = None,
 ) -> TraceInfo:
     """Records a trace of a command, which gets our streams.
 
     One trace serves every layout with aligned windows. Give `layout` only if it sizes the pools or
     has windows that shift them. Without `pools`, the program keeps Valgrind's own addresses.
     """
-    if layout is not None and not pools:
-        raise PagelabError("a layout needs the pools; leave out --layout or --no-pools")
+    if (layout is not None or target is not None) and not pools:
+        raise PagelabError("a layout or a target needs the pools; leave out it or --no-pools")
     placed = build_layout(layout) if pools else None
-    return record_trace(as_arguments(command), Path(output), detail, placed)
+    return record_trace(as_arguments(command), Path(output), detail, placed, target=target)
 
 
 def simulate(
@@ -45,7 +46,7 @@ def simulate(
 
 
 def simulate_command(
-    command: Command,
+    command: Arguments,
     *,
     cpu: StrPath | Cpu = "host",
     designs: Iterable[str] = (),
@@ -53,12 +54,20 @@ def simulate_command(
     profile: bool = False,
     detail: Detail = "pages",
     pools: bool = True,
+    target: str | None = None,
 ) -> Simulation:
     """Like `simulate`, on a trace that is recorded now and not kept."""
     chosen, loaded = _choose(designs, layouts), load_cpu(cpu)
     first_layout = next((each for each in chosen.values() if isinstance(each, Layout)), None)
     with scratch_directory() as scratch:
-        trace(command, scratch / "trace", detail=detail, layout=first_layout, pools=pools)
+        trace(
+            command,
+            scratch / "trace",
+            detail=detail,
+            layout=first_layout,
+            pools=pools,
+            target=target,
+        )
         return replay(scratch / "trace", loaded, chosen, profile)
 
 

@@ -4,14 +4,14 @@ import logging
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pagelab import _native
 from pagelab.errors import PagelabError
 from pagelab.host.cpu import Cpu
 from pagelab.layouts.formats import write_layout
 from pagelab.layouts.generators import Region, generate_layouts
-from pagelab.layouts.layout import Layout
+from pagelab.layouts.layout import ANONYMOUS_POOLS, PAGE_2M, Layout
 from pagelab.runner.directory import StudyDirectory
 from pagelab.runner.identity import (
     REMEDY,
@@ -31,8 +31,8 @@ from pagelab.runner.schedule import MOST_REJECTIONS, Schedule, Stability
 from pagelab.runner.tables import SampleTables
 from pagelab.runner.trial import Trials, file_digest
 from pagelab.runner.verdict import reach_verdict
-from pagelab.sim.recording import TraceInfo, read_trace_info, record_trace
-from pagelab.sim.simulator import replay
+from pagelab.sim.recording import TraceInfo, Untraceable, read_trace_info, record_trace
+from pagelab.sim.simulator import RegionMisses, replay
 from pagelab.units import describe_duration
 from pagelab.workflows.reporting import load_simulation
 
@@ -41,6 +41,8 @@ _log = logging.getLogger(__name__)
 #: Seconds of tracing, and of simulating one layout, for a second of the program's user time.
 _TRACING_COST = 25
 _SIMULATION_COST = 1.5
+#: A traced run that takes this many native runs, and at least this many seconds, has hung.
+_TRACING_PATIENCE, _LEAST_TRACING_PATIENCE = 1000, 600
 
 
 @dataclass(frozen=True)
@@ -95,9 +97,8 @@ class StudyInProgress:
         return statistics.fmean(self.run_costs or [run.runtime for run in self.runs] or [0.0])
 
     def measure(self, phase: Phase, layouts: dict[str, Layout]) -> None:
-        for name, layout in layouts.items():
-            if not self.folder.layout_file(name).exists():
-                write_layout(layout, self.folder.layout_file(name))
+        if phase == "layouts":
+            self._write_copies(layouts)
         schedule = Schedule(phase, [NATIVE, *layouts], self.stability, self.seed, self.runs)
         tables = SampleTables(self.runs, self.simulation, self.study.clock_hz)
         while upcoming := schedule.next_run():
@@ -122,8 +123,17 @@ class StudyInProgress:
                 self.on_progress(
                     Progress(phase, schedule.runs_done(), left, left * self._run_cost())
                 )
+        self._write_copies(layouts)
 
-    def announce(self, layout_count: int, quick: bool) -> None:
+    def _write_copies(self, layouts: dict[str, Layout]) -> None:
+        # Mosalloc has no bss pool, so the copies name it only for a program that has one.
+        has_bss = any("bss" in run.touched for run in self.runs)
+        for name, layout in layouts.items():
+            if not self.folder.layout_file(name).exists():
+                windows = [it for it in layout.windows if has_bss or it.pool != "bss"]
+                write_layout(layout.with_windows(windows), self.folder.layout_file(name))
+
+    def announce(self, layout_count: int, quick: bool, trace: bool) -> None:
         """Says whether the full study is worth its cost."""
         verdict = reach_verdict(self.runs)
         if self.simulation or verdict is None:
@@ -142,57 +152,88 @@ class StudyInProgress:
             describe_duration(count * self._run_cost()) for count in (least, most)
         )
         _log.info(
-            "The full study %s %s more runs (%s), and roughly %s to trace and simulate.",
+            "The full study %s %s more runs (%s)%s.",
             "would take" if quick else "takes",
             runs,
             " to ".join(durations),
-            describe_duration(offline + 2),
+            f", and roughly {describe_duration(offline + 2)} to trace and simulate"
+            if trace
+            else "",
         )
 
-    def simulate(self, baselines: dict[str, Layout], cpu: Cpu, count: int) -> SimulationFile:
-        trace = self._trace()
-        profiled = replay(self.folder.trace, cpu, {ALL_4K: baselines[ALL_4K]}, profile=True)
-        profile = profiled.results[0].profile or []
-        walks: dict[Region, int] = {
-            (region.area, region.offset): region.walks
-            for region in profile
-            if (region.area == "brk" or region.area == "mmap") and region.offset is not None
-        }
-        generated = generate_layouts(walks, count, self.seed)
+    def choose_layouts(
+        self, baselines: dict[str, Layout], cpu: Cpu, count: int, trace: bool
+    ) -> SimulationFile:
+        """With a trace, from the misses, and simulated. Without, from the touched memory."""
+        info, reason = None, "--no-trace was given"
+        try:
+            info = self._trace() if trace else None
+        except Untraceable as error:
+            reason = str(error)
+            self.folder.trace.unlink(missing_ok=True)
+            _log.warning("Going on without a trace, because %s.", reason)
+        profile: list[RegionMisses] = []
+        if info:
+            profiled = replay(self.folder.trace, cpu, {ALL_4K: baselines[ALL_4K]}, profile=True)
+            profile = profiled.results[0].profile or []
+        regions = _walks_by_region(profile) if info else self._touched_regions()
+        generated = generate_layouts(regions, count, self.seed)
         if len(generated) < count:
             _log.info(
                 "The program touches %d 2 MiB regions in the pools, which allow only %d layouts.",
-                len(walks),
+                len(regions),
                 len(generated),
             )
-        _log.info("Simulating %d layouts on %s.", len(generated), cpu.name)
-        layouts = baselines | generated
-        simulated = replay(self.folder.trace, cpu, layouts)
+        layouts = baselines | {it: self.trials.layout(generated[it].windows) for it in generated}
+        simulated = None
+        if info:
+            _log.info("Simulating %d layouts on %s.", len(generated), cpu.name)
+            simulated = replay(self.folder.trace, cpu, layouts)
         printed = self.trials.streams("trace").stdout
         self.simulation = SimulationFile(
             cpu=cpu,
             layout_count=count,
             seed=self.seed,
-            trace=trace,
-            trace_stdout_digest=file_digest(printed) if printed.exists() else None,
+            trace=info,
+            untraced_because=None if info else reason,
+            trace_stdout_digest=file_digest(printed) if info and printed.exists() else None,
             layouts={name: list(layout.windows) for name, layout in layouts.items()},
             profile=profile,
-            counts={result.design: result for result in simulated.results},
-            caveats=simulated.caveats,
+            counts={result.design: result for result in simulated.results} if simulated else {},
+            caveats=simulated.caveats if simulated else [],
         )
         self.simulation.save(self.folder.simulation)
         return self.simulation
+
+    def _touched_regions(self) -> set[Region]:
+        return {
+            (pool, offset)
+            for run in self.runs
+            for pool, spans in run.touched.items()
+            for start, end in spans
+            for offset in range(start, end, PAGE_2M)
+        }
 
     def _trace(self) -> TraceInfo:
         if self.folder.trace.exists() and not (kept := read_trace_info(self.folder.trace)).failure:
             return kept
         _log.info("Tracing the program under Valgrind.")
         self.trials.run_prepare()
-        streams = self.trials.streams("trace", timed=False)
-        info = record_trace(self.trials.arguments, self.folder.trace, "pages", Layout(), streams)
+        longest = max(max(run.runtime, run.user_time) for run in self.runs if run.layout == NATIVE)
+        patience = max(_LEAST_TRACING_PATIENCE, _TRACING_PATIENCE * longest)
+        streams = replace(self.trials.streams("trace"), timeout=patience)
+        arguments, target = self.trials.arguments, self.trials.conditions.target
+        layout = self.trials.layout()
+        info = record_trace(arguments, self.folder.trace, "pages", layout, streams, target)
         if failure := self.trials.explain(info.failure, streams):
-            raise PagelabError(
-                f"under Valgrind the program {failure}; the baselines are kept, and "
-                f"`pagelab report {self.folder.path}` shows them"
-            )
+            raise Untraceable(f"under Valgrind the program {failure}")
         return info
+
+
+def _walks_by_region(profile: list[RegionMisses]) -> dict[Region, int]:
+    return {
+        (pool, region.offset): region.walks
+        for region in profile
+        for pool in ANONYMOUS_POOLS
+        if region.area == pool and region.offset is not None
+    }

@@ -1,24 +1,23 @@
 //! System calls that bypass libc, whose wrappers lead back into this library.
 
-use core::ffi::c_char;
-
+use pagelab_frontend::ProgramFile;
 use pagelab_pool::{Errno, MapCall, PAGE, RemapCall, Span, System};
 
-use crate::arch;
-
-unsafe extern "C" {
-    static __libc_single_threaded: c_char;
-}
+use crate::file::{self, File};
+use crate::freeze::freeze;
+use crate::{Call, arch};
 
 /// Makes a system call with up to six arguments.
 ///
 /// # Safety
 /// As for [`arch::syscall`].
 pub unsafe fn call<const N: usize>(number: i64, args: [u64; N]) -> Result<u64, Errno> {
-    let mut all = [0; 6];
-    all[..N].copy_from_slice(&args);
     // SAFETY: the caller answers for the call.
-    match unsafe { arch::syscall(number, all) } {
+    outcome(unsafe { arch::syscall(number, Call::new(number, args).args) })
+}
+
+pub fn outcome(result: i64) -> Result<u64, Errno> {
+    match result {
         error @ -4095..0 => Err(Errno(-error as i32)),
         value => Ok(value as u64),
     }
@@ -47,12 +46,25 @@ pub fn memory_use() -> (u64, u64) {
     ((usage.ru_maxrss as u64) << 10, (usage.ru_minflt + usage.ru_majflt) as u64)
 }
 
-pub fn file_size_limit() -> u64 {
+pub fn limit(resource: u32) -> u64 {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: the kernel writes one rlimit.
-    let _ =
-        unsafe { call(libc::SYS_getrlimit, [libc::RLIMIT_FSIZE.into(), &raw mut limit as u64]) };
+    let _ = unsafe { call(libc::SYS_getrlimit, [resource.into(), &raw mut limit as u64]) };
     limit.rlim_cur
+}
+
+pub fn file_size_limit() -> u64 {
+    limit(libc::RLIMIT_FSIZE)
+}
+
+pub fn is_thp_disabled() -> bool {
+    // SAFETY: this request touches no memory.
+    unsafe { call(libc::SYS_prctl, [libc::PR_GET_THP_DISABLE as u64]) == Ok(1) }
+}
+
+pub fn is_single_threaded() -> bool {
+    // The folder has a link for each thread, besides its own two.
+    file::status(c"/proc/self/task").is_some_and(|tasks| tasks.st_nlink == 3)
 }
 
 /// The real kernel. It is handed only ranges that the program named in a call of its own, ranges
@@ -107,8 +119,42 @@ impl System for Kernel {
         }
     }
 
-    fn is_single_threaded(&self) -> bool {
-        // SAFETY: glibc writes this flag only while the process has one thread.
-        unsafe { __libc_single_threaded != 0 }
+    fn is_absent(&self, mut span: Span) -> bool {
+        let mut pages = [0u8; 512];
+        while !span.is_empty() {
+            let len = span.len().min(pages.len() as u64 * PAGE);
+            // SAFETY: the kernel writes a byte for each page, and the array has as many.
+            let asked =
+                unsafe { call(libc::SYS_mincore, [span.start, len, &raw mut pages as u64]) };
+            if asked.is_err() || pages.iter().any(|page| page & 1 != 0) {
+                return false;
+            }
+            span.start += len;
+        }
+        true
     }
+
+    fn is_shared(&self, address: u64) -> bool {
+        const PRESENT: u64 = 1 << 63;
+        const EXCLUSIVE: u64 = 1 << 56;
+        let mut entry = [0; 8];
+        if let Some(pagemap) = File::open(c"/proc/thread-self/pagemap", libc::O_RDONLY) {
+            pagemap.read_at(address / PAGE * 8, &mut entry);
+        }
+        u64::from_ne_bytes(entry) & (PRESENT | EXCLUSIVE) == PRESENT
+    }
+
+    fn is_still(&self, span: Span) -> bool {
+        !holds_our_stack(span) && is_single_threaded()
+    }
+
+    fn freeze(&self, span: Span) -> Option<impl Sized + use<>> {
+        (!holds_our_stack(span)).then(|| freeze(span))?
+    }
+}
+
+fn holds_our_stack(span: Span) -> bool {
+    const REACH: u64 = 32 << 10;
+    let here = &raw const span as u64;
+    span.overlaps(Span::new(here - REACH, here + REACH))
 }

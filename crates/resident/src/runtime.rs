@@ -14,6 +14,10 @@ pub fn die(cause: &str) -> ! {
     for part in ["pagelab: cannot place this program's memory: ", cause, "\n"] {
         write_to(2, part.as_bytes());
     }
+    stop()
+}
+
+pub fn stop() -> ! {
     loop {
         // SAFETY: the process ends here.
         let _ = unsafe { call(libc::SYS_exit_group, [LAUNCHER_FAILED]) };
@@ -29,7 +33,8 @@ fn panic(_: &core::panic::PanicInfo) -> ! {
 /// A mapping for each allocation, outside the pools. There are only a few vectors to serve.
 struct PageAllocator;
 
-#[global_allocator]
+#[cfg_attr(panic = "abort", global_allocator)]
+#[cfg_attr(not(panic = "abort"), expect(dead_code, reason = "other profiles only lint this crate"))]
 static ALLOCATOR: PageAllocator = PageAllocator;
 
 // SAFETY: each block is a mapping of its own, and nothing here needs more than page alignment.

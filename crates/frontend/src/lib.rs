@@ -1,0 +1,55 @@
+//! The two ways into a program, and what their parts agree on.
+//!
+//! Most programs take the *preload* library, which patches glibc. The rest get an *image* of the
+//! same code injected by the launcher, with their own system-call instructions led to it.
+
+#![cfg_attr(not(feature = "std"), no_std)]
+
+mod classify;
+
+#[cfg(feature = "std")]
+pub use classify::classify_path;
+pub use classify::{FrontEnd, ProgramFile, classify};
+
+/// Names the plan's file.
+pub const PLAN_VARIABLE: &[u8] = b"PAGELAB_PLAN=";
+pub const PRELOAD_VARIABLE: &[u8] = b"LD_PRELOAD=";
+/// Names the image for the tracer, which does the launcher's work under Valgrind.
+pub const IMAGE_VARIABLE: &[u8] = b"PAGELAB_IMAGE=";
+
+/// Where the image is loaded: above the pools. `tracer/redirect.c` agrees.
+pub const IMAGE_BASE: u64 = 78 << 40;
+
+/// Offsets from the image's ELF entry point.
+#[derive(Clone, Copy)]
+pub enum Door {
+    /// Starts the image and jumps on to `rcx`.
+    Start = 0,
+    /// Stands in for the `syscall` instruction at `rcx`.
+    SystemCall = 8,
+    /// For the preload library, in a program that has both front ends.
+    Serve = 16,
+    Fork = 24,
+}
+
+/// The system calls that pagelab needs to see.
+pub const SERVED_CALLS: [i64; 13] = [
+    libc::SYS_mmap,
+    libc::SYS_munmap,
+    libc::SYS_mremap,
+    libc::SYS_mprotect,
+    libc::SYS_pkey_mprotect,
+    libc::SYS_madvise,
+    libc::SYS_brk,
+    libc::SYS_prctl,
+    libc::SYS_clone,
+    libc::SYS_fork,
+    libc::SYS_execve,
+    libc::SYS_execveat,
+    libc::SYS_exit_group,
+];
+
+/// The entries of an `LD_PRELOAD` value.
+pub fn preload_entries(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    value.split(|byte| b": ".contains(byte)).filter(|entry| !entry.is_empty())
+}

@@ -1,0 +1,67 @@
+//! Becomes a program, with the environment and the front end that it needs.
+//!
+//! Its only argument, `argv[0]`, is a descriptor. That file holds C strings: the plan's path, the
+//! program's path, the number of arguments, the arguments, and the environment.
+
+// Rust's own start-up would ignore SIGPIPE and open closed standard streams.
+#![cfg_attr(not(test), no_main)]
+
+mod arch;
+mod inject;
+mod module;
+mod request;
+mod tracee;
+
+use std::ffi::{CStr, c_char, c_int};
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::{Context, Result, ensure};
+use nix::unistd::{execve, getpid};
+use pagelab_frontend::{FrontEnd, classify_path};
+use pagelab_pool::Plan;
+
+use crate::request::{Request, path_of};
+
+/// What a shell exits with when a program cannot be run.
+const CANNOT_RUN: c_int = 126;
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+extern "C" fn main(_: c_int, _: *const *const c_char) -> c_int {
+    let Err(error) = launch();
+    eprintln!("pagelab: error: {error:#}");
+    CANNOT_RUN
+}
+
+fn launch() -> Result<std::convert::Infallible> {
+    let mut request = Request::read().context("this program is for pagelab's own use")?;
+    // After the run there is no plan, and what a daemon starts runs natively.
+    let plan = std::fs::read(path_of(&request.plan)).ok().and_then(|bytes| Plan::parse(&bytes));
+    if let Some(plan) = plan {
+        let mut front_end = classify_path(&request.program).unwrap_or(FrontEnd::Neither);
+        if matches!(front_end, FrontEnd::Inject | FrontEnd::Both)
+            && !plan.traced
+            && let Err(error) = start_injector(&request, &plan)
+        {
+            request.log_refusal(getpid(), &error);
+            // Half a front end would leave Go's own calls to act on pools that they know nothing of.
+            front_end = FrontEnd::Neither;
+        }
+        request.fit_environment(&plan, front_end);
+    }
+    execve(&request.program, &request.arguments, &request.environment)
+        .with_context(|| format!("cannot start {}", request.program.to_string_lossy()))
+}
+
+fn start_injector(request: &Request, plan: &Plan) -> Result<()> {
+    ensure!(!gains_privilege(&request.program), "it gains privileges, which ptrace would drop");
+    inject::watch_next_exec(request, plan)
+}
+
+fn gains_privilege(program: &CStr) -> bool {
+    let (name, nowhere) = (c"security.capability", std::ptr::null_mut());
+    // SAFETY: both names are C strings, and a size of zero asks only for the length.
+    let has_capabilities =
+        unsafe { libc::getxattr(program.as_ptr(), name.as_ptr(), nowhere, 0) } > 0;
+    let mode = std::fs::metadata(path_of(program)).map_or(0, |status| status.mode());
+    has_capabilities || mode & (libc::S_ISUID | libc::S_ISGID) != 0
+}

@@ -1,0 +1,205 @@
+//! Moves frames, with their contents, between 4K pages and huge pages.
+
+use crate::area::Area;
+use crate::pool::Pool;
+use crate::system::{MADV_COLLAPSE, Outcome, READ_WRITE};
+use crate::{Backing, Errno, Frames, MapCall, RemapCall, Span, System, Window};
+
+/// Each costs a copy of the frame, so one that the program keeps splitting is left to khugepaged.
+const MOST_REJOINS: u8 = 4;
+/// A strict policy splits a frame at every hole, so a growing heap needs many.
+const MOST_STRICT_REJOINS: u8 = 64;
+
+impl<S: System> Pool<S> {
+    /// Hands the open frames that `span` touches back to the kernel, for a call that cannot be
+    /// emulated. That call is about to replace `doomed`.
+    pub fn demote(&mut self, span: Span, doomed: Span) -> Outcome {
+        let mut rest = span;
+        while let Some((piece, frames)) = self.open.next_piece(&mut rest) {
+            let Some(frames) = frames else { continue };
+            let run = piece.round_out(frames.size);
+            if frames.backing == Backing::Hugetlb {
+                self.demote_hugetlb(run, frames, doomed)?;
+            }
+            self.forget_frames(run);
+            for (part, area) in self.areas.pieces(run) {
+                match area {
+                    Some(area) => self.system.mprotect(part, area.prot())?,
+                    None => self.system.munmap(part)?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// hugetlb pages must be copied, and a write during the copy would be lost.
+    fn demote_hugetlb(&mut self, run: Span, frames: Frames, doomed: Span) -> Outcome {
+        let in_use = |(span, area): (Span, Area)| {
+            area.prot() & libc::PROT_WRITE != 0 && !doomed.contains(span)
+        };
+        let is_at_risk = self.areas.entries(run).any(in_use) && !self.system.is_still(run);
+        let frozen = is_at_risk.then(|| self.system.freeze(run));
+        if matches!(frozen, Some(None)) {
+            self.incidents.refused_calls += 1;
+            return Err(Errno(libc::EINVAL));
+        }
+        self.copy_out_of_hugetlb(run, frames, libc::MADV_NOHUGEPAGE)
+    }
+
+    /// The open frames that `span` covers only in part, each with that part.
+    fn edge_frames(&self, span: Span) -> [Option<(Span, Frames)>; 2] {
+        [span.start, span.end].map(|at| {
+            let (_, frames) = self.open.first_overlap(Span::at(at, 1))?;
+            let part = Span::at(at, 1).round_out(frames.size).clip(span);
+            (!at.is_multiple_of(frames.size.bytes()) && !part.is_empty()).then_some((part, frames))
+        })
+    }
+
+    /// Puts the frames at the ends of `span`, which is about to go, on 4K pages.
+    pub fn demote_edges(&mut self, span: Span) -> Outcome {
+        let mut edges = self.edge_frames(span).into_iter().flatten();
+        edges.try_for_each(|(part, frames)| self.demote_edge(part, frames, span))
+    }
+
+    fn demote_edge(&mut self, part: Span, frames: Frames, doomed: Span) -> Outcome {
+        self.demote(part, doomed)?;
+        // It reports the holes that it passes over.
+        let _ = self.system.madvise(part.round_out(frames.size), libc::MADV_NOHUGEPAGE);
+        Ok(())
+    }
+
+    /// Under a strict policy, no open frame may come to hold `area` beside another.
+    pub fn keep_exact(&mut self, span: Span, area: Area) -> Outcome {
+        if !self.policy.strict {
+            return Ok(());
+        }
+        for (part, frames) in self.edge_frames(span).into_iter().flatten() {
+            if self.areas.entries(part).all(|(_, old)| old == area) {
+                continue;
+            }
+            if frames.backing == Backing::Hugetlb {
+                self.incidents.unenforced_protections += 1;
+                return Err(Errno(libc::EINVAL));
+            }
+            self.demote_edge(part, frames, Span::default())?;
+        }
+        Ok(())
+    }
+
+    /// Replaces hugetlb pages with a copy on ordinary memory that carries `advice`.
+    pub fn copy_out_of_hugetlb(&mut self, run: Span, frames: Frames, advice: i32) -> Outcome {
+        let loosest = self.areas.entries(run).fold(READ_WRITE, |all, (_, area)| all | area.prot());
+        // Aligned like the pages, the copy can be on THP and move as it is.
+        let slack = frames.size.bytes();
+        let map = MapCall::anonymous(run.len() + slack, loosest).with_flags(libc::MAP_NORESERVE);
+        let scratch = Span::at(self.system.mmap(map)?, map.len);
+        let copy = Span::at(scratch.start.next_multiple_of(slack), run.len());
+        let _ = self.system.madvise(copy, advice);
+        self.system.mprotect(run, loosest)?;
+        // Reading an absent page would take one from the pool.
+        for frame in run.pages(frames.size).filter(|frame| !self.system.is_absent(*frame)) {
+            for (data, area) in self.areas.entries(frame) {
+                if area.may_hold_data() {
+                    self.system.copy(data, copy.start + (data.start - run.start));
+                }
+            }
+        }
+        let moved = self.system.mremap(RemapCall::moving(copy, run));
+        // Only the slack: another thread may already have been given the copy's addresses.
+        let kept = if moved.is_ok() { copy } else { Span::at(copy.start, 0) };
+        for slack in [Span::new(scratch.start, kept.start), Span::new(kept.end, scratch.end)] {
+            if !slack.is_empty() {
+                self.system.munmap(slack)?;
+            }
+        }
+        moved.map(drop)
+    }
+
+    /// Opens the frames around `span` that are on 4K pages although writable memory fills them.
+    pub fn promote_filled_frames(&mut self, span: Span) -> Outcome {
+        for index in Window::overlapping(&self.windows, span) {
+            let Window { span: window, frames, .. } = self.windows[index];
+            let mut around = span.clip(window).round_out(frames.size);
+            while let Some((mut closed, state)) = self.open.next_piece(&mut around) {
+                while state.is_none()
+                    && let Some((run, area)) = self.areas.next_piece(&mut closed)
+                {
+                    if area == Some(Area::WRITABLE) {
+                        self.promote(run.split_whole(frames.size).0, frames)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Opens writable frames that may hold data. hugetlb may have to leave them as they are.
+    pub fn promote(&mut self, run: Span, frames: Frames) -> Outcome {
+        if frames.backing == Backing::Thp && !run.is_empty() {
+            let _ = self.system.madvise(run, libc::MADV_HUGEPAGE);
+            self.open.insert(run, frames);
+            run.pages(frames.size).for_each(|frame| self.collapse(frame));
+            return Ok(());
+        }
+        for frame in run.pages(frames.size) {
+            if !self.system.is_still(frame) || !self.has_hugetlb_for(frame.len(), frames.size) {
+                break;
+            }
+            if self.may_rejoin(frame) {
+                self.copy_into_hugetlb(frame, frames)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn copy_into_hugetlb(&mut self, frame: Span, frames: Frames) -> Outcome {
+        let Ok(start) = self.system.mmap(MapCall::anonymous(frame.len(), READ_WRITE)) else {
+            return Ok(());
+        };
+        let saved = Span::at(start, frame.len());
+        self.system.copy(frame, saved.start);
+        if self.map_frames(frame, frames, 0) {
+            self.open.insert(frame, frames);
+        } else {
+            self.map_base_pages(frame, READ_WRITE, 0)?;
+        }
+        self.system.copy(saved, frame.start);
+        self.system.munmap(saved)
+    }
+
+    /// Has the kernel make one THP of a frame's 4K pages. It can since Linux 6.1.
+    pub fn collapse(&mut self, frame: Span) {
+        if self.may_rejoin(frame) {
+            let _ = self.system.madvise(frame, MADV_COLLAPSE);
+        }
+    }
+
+    fn may_rejoin(&mut self, frame: Span) -> bool {
+        let count = self.rejoins.first_overlap(frame).map_or(0, |(_, count)| count);
+        let most = if self.policy.strict { MOST_STRICT_REJOINS } else { MOST_REJOINS };
+        self.rejoins.insert(frame, most.min(count + 1));
+        count < most
+    }
+
+    /// Takes over the zero-filled memory that the kernel mapped for the executable.
+    pub fn adopt_bss(&mut self) -> Outcome {
+        if self.range.is_empty() {
+            return Ok(());
+        }
+        self.areas.insert(self.range, Area::WRITABLE);
+        if self.policy.opt_out_of_thp {
+            self.system.madvise(self.range, libc::MADV_NOHUGEPAGE)?;
+        }
+        for index in 0..self.windows.len() {
+            let Window { span, frames, .. } = self.windows[index];
+            // The dynamic linker may have copied variables to the front.
+            let written = span.pages(frames.size).filter(|frame| !self.system.is_absent(*frame));
+            let blank = Span::new(written.last().map_or(span.start, |frame| frame.end), span.end);
+            self.promote(Span::new(span.start, blank.start), frames)?;
+            if !blank.is_empty() {
+                self.map_anonymous(blank, Area::WRITABLE, 0)?;
+            }
+        }
+        Ok(())
+    }
+}

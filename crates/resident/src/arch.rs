@@ -1,0 +1,63 @@
+//! Everything that depends on the instruction set.
+
+use core::arch::{asm, naked_asm};
+
+/// Makes a system call; a result in -4095..0 is a negated errno.
+///
+/// # Safety
+/// The call must not read, write or unmap memory in a way that breaks the caller's invariants.
+pub unsafe fn syscall(number: i64, args: [u64; 6]) -> i64 {
+    let result;
+    // SAFETY: this is the kernel's calling convention; the caller answers for the call's effects.
+    unsafe {
+        asm!(
+            "syscall",
+            inlateout("rax") number => result,
+            in("rdi") args[0], in("rsi") args[1], in("rdx") args[2],
+            in("r10") args[3], in("r8") args[4], in("r9") args[5],
+            lateout("rcx") _, lateout("r11") _,
+            options(nostack),
+        );
+    }
+    result
+}
+
+// The precompiled `alloc` names the unwinder, though nothing here unwinds. These stand-ins are
+// hidden, so the program still gets the real one.
+#[cfg(panic = "abort")]
+core::arch::global_asm!(
+    ".globl rust_eh_personality, _Unwind_Resume",
+    ".hidden rust_eh_personality, _Unwind_Resume",
+    "rust_eh_personality:",
+    "_Unwind_Resume:",
+    "ud2",
+);
+
+/// A number for this thread, whose low bits are zero. It needs the thread pointer that glibc sets.
+pub fn thread_pointer() -> u64 {
+    let pointer;
+    // SAFETY: the ABI has the first word of a thread's control block point at itself.
+    unsafe { asm!("mov {}, fs:0", out(reg) pointer, options(nostack, readonly, preserves_flags)) };
+    pointer
+}
+
+/// The handler that the kernel calls. It jumps to whatever `signals::route` answers, so the
+/// program's handler finds its arguments and its frame as the kernel made them.
+#[unsafe(naked)]
+pub unsafe extern "C" fn on_signal() {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rdi",
+        "push rsi",
+        "push rdx",
+        ".cfi_adjust_cfa_offset 24",
+        "call {route}",
+        "pop rdx",
+        "pop rsi",
+        "pop rdi",
+        ".cfi_adjust_cfa_offset -24",
+        "jmp rax",
+        ".cfi_endproc",
+        route = sym crate::signals::route,
+    )
+}

@@ -1,0 +1,99 @@
+//! Stands in for the kernel.
+
+use pagelab_pool::{Errno, MapCall, RemapCall};
+
+use crate::{arch, exec, kernel, process, signals};
+
+/// A system call.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Call {
+    pub number: i64,
+    pub args: [u64; 6],
+}
+
+impl Call {
+    pub fn new<const N: usize>(number: i64, given: [u64; N]) -> Self {
+        let mut args = [0; 6];
+        args[..N].copy_from_slice(&given);
+        Self { number, args }
+    }
+
+    pub fn is_exec(&self) -> bool {
+        matches!(self.number, libc::SYS_execve | libc::SYS_execveat)
+    }
+
+    pub(crate) fn pass_on(&self) -> i64 {
+        // SAFETY: the program asked for this call, or for the exec that it stands in for.
+        unsafe { arch::syscall(self.number, self.args) }
+    }
+}
+
+/// Answers as the kernel does: a result in -4095..0 is a negated errno.
+pub extern "C" fn serve(call: &Call) -> i64 {
+    if call.is_exec() {
+        let mut attempt = exec::Attempt::default();
+        attempt.prepare(call);
+        let failure = attempt.call.pass_on();
+        attempt.failed();
+        return failure;
+    }
+    if !process::has_pools() {
+        return call.pass_on();
+    }
+    match emulate(call) {
+        Some(Ok(value)) => value as i64,
+        Some(Err(Errno(code))) => -i64::from(code),
+        None => call.pass_on(),
+    }
+}
+
+fn emulate(call: &Call) -> Option<Result<u64, Errno>> {
+    let [address, len, c, d, e, f] = call.args;
+    let done = |outcome: Result<(), Errno>| outcome.map(|()| 0);
+    let protect = || done(process::serve(0, |engine| engine.mprotect(address, len, c as i32)));
+    Some(match call.number {
+        libc::SYS_mmap => {
+            let map =
+                MapCall { address, len, prot: c as i32, flags: d as i32, fd: e as i32, offset: f };
+            let released = if map.flags & libc::MAP_FIXED != 0 { len } else { 0 };
+            process::serve(released, |engine| engine.mmap(map))
+        }
+        libc::SYS_munmap => done(process::serve(len, |engine| engine.munmap(address, len))),
+        libc::SYS_mremap => {
+            // The last argument is garbage unless a flag asks for it.
+            let new_address = if d as i32 & libc::MREMAP_FIXED != 0 { e } else { 0 };
+            let remap =
+                RemapCall { address, old_len: len, new_len: c, flags: d as i32, new_address };
+            process::serve(len.saturating_sub(c), |engine| engine.mremap(remap))
+        }
+        libc::SYS_mprotect => protect(),
+        libc::SYS_pkey_mprotect if d as i32 == -1 => protect(),
+        libc::SYS_pkey_mprotect => process::serve(0, |engine| {
+            engine.surrender(address, len)?;
+            kernel::outcome(call.pass_on())
+        }),
+        libc::SYS_madvise => {
+            let is_release = matches!(c as i32, libc::MADV_DONTNEED | libc::MADV_FREE);
+            let released = if is_release { len } else { 0 };
+            done(process::serve(released, |engine| engine.madvise(address, len, c as i32)))
+        }
+        libc::SYS_brk => Ok(process::move_break(address)),
+        libc::SYS_rt_sigaction if signals::are_deferred() => signals::set_action(call),
+        // Redis switches THP off where it comes unasked. The layout already sees to that.
+        libc::SYS_prctl
+            if address as i32 == libc::PR_SET_THP_DISABLE && process::opts_out_of_thp() =>
+        {
+            Ok(0)
+        }
+        libc::SYS_fork => kernel::outcome(process::fork(&mut || call.pass_on())),
+        libc::SYS_clone if address & libc::CLONE_VM as u64 == 0 && len == 0 => {
+            kernel::outcome(process::fork(&mut || call.pass_on()))
+        }
+        libc::SYS_exit_group => {
+            process::leave();
+            return None;
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,27 @@
+//! Makes other threads wait at a range of hugetlb memory, with userfaultfd (Linux 5.19).
+
+use pagelab_pool::Span;
+
+use crate::file::File;
+
+const UFFDIO_API: u64 = 0xc018_aa3f;
+const UFFDIO_REGISTER: u64 = 0xc020_aa00;
+const UFFDIO_WRITEPROTECT: u64 = 0xc018_aa06;
+const API: u64 = 0xaa;
+const ON_ABSENT_PAGES_AND_WRITES: u64 = 1 | 2;
+const PROTECT: u64 = 1;
+/// All that an unprivileged process may have. A system call then fails where a thread would wait.
+const USER_MODE_ONLY: i32 = 1;
+
+/// Nothing reads the file. Closing it wakes the threads, which then find whatever is mapped.
+pub fn freeze(span: Span) -> Option<File> {
+    let faults = File::of_faults(0).or_else(|| File::of_faults(USER_MODE_ONLY))?;
+    let mut range = [span.start, span.len(), ON_ABSENT_PAGES_AND_WRITES, 0];
+    // SAFETY: each array has the layout of its request's structure, which holds no pointer.
+    unsafe {
+        faults.ioctl(UFFDIO_API, &mut [API, 0, 0]).ok()?;
+        faults.ioctl(UFFDIO_REGISTER, &mut range).ok()?;
+        faults.ioctl(UFFDIO_WRITEPROTECT, &mut [span.start, span.len(), PROTECT]).ok()?;
+    }
+    Some(faults)
+}

@@ -1,0 +1,32 @@
+//! What runs inside the program, whichever front end brought it there.
+//!
+//! It serves mapping calls from the pool engine, follows fork and exec, and surveys what the kernel
+//! really backed. It uses no libc, which the program may not have.
+
+#![no_std]
+
+#[cfg(not(all(target_arch = "x86_64", target_os = "linux")))]
+compile_error!("pagelab supports x86-64 Linux only");
+
+extern crate alloc;
+
+mod arch;
+mod calls;
+pub mod exec;
+mod file;
+mod freeze;
+pub mod kernel;
+mod lock;
+mod log;
+mod process;
+mod record;
+mod runtime;
+pub mod signals;
+mod start;
+mod survey;
+mod witness;
+
+pub use calls::{Call, serve};
+pub use process::fork;
+pub use runtime::die;
+pub use start::{Strings, start};

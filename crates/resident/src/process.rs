@@ -1,0 +1,105 @@
+//! This process's engine and witness, and their life across fork, exec and exit.
+
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64};
+
+use pagelab_pool::{Engine, Inheritance, Plan};
+
+use crate::file::File;
+use crate::kernel::{Kernel, process_id};
+use crate::lock::Lock;
+use crate::signals::Blocked;
+use crate::witness::Witness;
+
+struct State {
+    engine: Engine<Kernel>,
+    witness: Witness,
+}
+
+static STATE: Lock<Option<State>> = Lock::new(None);
+/// A vfork child shares this memory under another process ID, and must not report in our name.
+/// It stays zero in a program that the layout is not for.
+static OWNER: AtomicU64 = AtomicU64::new(0);
+static OPTS_OUT_OF_THP: AtomicBool = AtomicBool::new(false);
+
+pub fn install(engine: Engine<Kernel>, plan: &Plan, rows: usize) {
+    let witness = Witness::new(rows, plan.traced, &engine);
+    OWNER.store(process_id(), Relaxed);
+    OPTS_OUT_OF_THP.store(plan.policy.opt_out_of_thp, Relaxed);
+    STATE.with(|state| *state = Some(State { engine, witness }));
+}
+
+pub fn lock() -> &'static Lock<impl Sized> {
+    &STATE
+}
+
+pub fn has_pools() -> bool {
+    OWNER.load(Relaxed) != 0
+}
+
+pub fn opts_out_of_thp() -> bool {
+    OPTS_OUT_OF_THP.load(Relaxed)
+}
+
+fn with_state<R>(action: impl FnOnce(&mut State) -> R) -> R {
+    STATE.with(|state| {
+        let state = state.as_mut().expect("callers check that there are pools");
+        let result = action(state);
+        state.witness.after_call(&state.engine);
+        result
+    })
+}
+
+/// Runs a call that gives up about `released` bytes.
+pub fn serve<R>(released: u64, call: impl FnOnce(&mut Engine<Kernel>) -> R) -> R {
+    with_state(|State { engine, witness }| {
+        witness.before_release(released, engine);
+        call(engine)
+    })
+}
+
+pub fn move_break(wanted: u64) -> u64 {
+    with_state(|State { engine, witness }| {
+        if wanted != 0 {
+            witness.before_release(engine.program_break().saturating_sub(wanted), engine);
+        }
+        engine.brk(wanted)
+    })
+}
+
+/// Forks while no other thread is halfway through a call.
+pub fn fork(fork: &mut dyn FnMut() -> i64) -> i64 {
+    if !has_pools() {
+        return fork();
+    }
+    // A signal that waits for the lock would be blocked in the child for good.
+    let _blocked = Blocked::all();
+    with_state(|State { engine, witness }| {
+        witness.before_fork(engine);
+        let inheritance = engine.plan_fork();
+        let pipe = (inheritance == Inheritance::Copied).then(File::pipe).flatten();
+        let child = fork();
+        if child == 0 {
+            OWNER.store(process_id(), Relaxed);
+            witness.restart_in_child(inheritance);
+            engine.become_child(inheritance);
+        }
+        // The child's byte, or its death, ends the parent's wait.
+        match pipe {
+            Some([_, done]) if child == 0 => _ = done.write(b"."),
+            Some([wait, done]) if child > 0 => {
+                drop(done);
+                wait.read(&mut [0]);
+            }
+            _ => {}
+        }
+        child
+    })
+}
+
+/// Takes the last look at an address space that exit or exec is about to destroy.
+pub fn leave() {
+    if OWNER.load(Relaxed) == process_id() {
+        with_state(|State { engine, witness }| witness.last_look(engine));
+    }
+}

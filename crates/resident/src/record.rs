@@ -1,0 +1,214 @@
+//! One process's evidence, and the JSON line that carries it to `pagelab/measure/evidence.py`.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::fmt::{Result, Write};
+
+use pagelab_pool::{Engine, PAGE, PageSize, Span};
+
+use crate::kernel::{Kernel, is_thp_disabled, limit, nanoseconds, process_id};
+use crate::survey::Residency;
+
+/// Beyond this many ranges of touched memory, the last one takes in the rest.
+const MOST_TOUCHED_RANGES: usize = 2048;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Stage {
+    Started,
+    Running,
+    Ended,
+    /// `--strict` stopped the process.
+    Stopped,
+}
+
+/// What one survey found.
+#[derive(Default)]
+pub struct Look {
+    pub anonymous: u64,
+    pooled: Residency,
+    pub rows: Vec<Residency>,
+    /// The 2 MiB regions of the pools that hold any of it.
+    touched: Vec<Span>,
+}
+
+impl Look {
+    pub fn new(rows: usize) -> Self {
+        Self { rows: alloc::vec![Residency::default(); rows], ..Self::default() }
+    }
+
+    pub fn clear(&mut self) {
+        (self.anonymous, self.pooled) = Default::default();
+        self.rows.fill(Residency::default());
+        self.touched.clear();
+    }
+
+    pub fn add(&mut self, span: Span, found: Residency, engine: &Engine<Kernel>) {
+        self.anonymous += found.resident;
+        for pool in engine.ranges().filter(|pool| found.resident > 0 && pool.overlaps(span)) {
+            self.pooled.add(found.within(span, pool));
+            let regions = span.clip(pool).round_out(PageSize::Huge2M);
+            let is_full = self.touched.len() >= MOST_TOUCHED_RANGES;
+            match self.touched.last_mut() {
+                Some(last) if last.end >= regions.start || is_full && pool.overlaps(*last) => {
+                    last.end = regions.end;
+                }
+                _ => self.touched.push(regions),
+            }
+        }
+        for window in engine.windows_over(span) {
+            self.rows[window.row].add(found.within(span, window.span));
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct WindowEvidence {
+    peak_resident: u64,
+    /// Summed over the looks, each weighted by the time that led up to it, so that every phase of
+    /// the program counts by its length. Only the ratio has a meaning.
+    total: Residency,
+}
+
+#[derive(Default)]
+pub struct Evidence {
+    /// With the process ID, this tells the images that one process execs apart.
+    pub born_ns: u64,
+    pub forked: bool,
+    pub inherited_hugetlb: bool,
+    pub method: Option<&'static str>,
+    pub forks: u64,
+    pub looking_cpu_ns: u64,
+    /// The part of that time in which the process did nothing else.
+    pub stalled_ns: u64,
+    last_look_ns: u64,
+    /// The most anonymous memory at any look.
+    pub anonymous_bytes: u64,
+    /// The part of it that was in the pools.
+    pooled_bytes: u64,
+    /// The most pool memory on huge pages outside the windows.
+    stray_huge_bytes: u64,
+    windows: Vec<WindowEvidence>,
+    /// The windows' `total` up to the first fork.
+    before_fork: Residency,
+    /// The sum of their `peak_resident` by then.
+    peak_before_fork: u64,
+    /// At the largest look.
+    touched: Vec<Span>,
+}
+
+impl Evidence {
+    pub fn new(windows: usize, forked: bool) -> Self {
+        let windows = alloc::vec![WindowEvidence::default(); windows];
+        Self { born_ns: nanoseconds(libc::CLOCK_MONOTONIC), forked, windows, ..Self::default() }
+    }
+
+    pub fn keep_as_before_fork(&mut self) {
+        self.windows.iter().for_each(|window| self.before_fork.add(window.total));
+        self.peak_before_fork = self.windows.iter().map(|window| window.peak_resident).sum();
+    }
+
+    pub fn add_look(&mut self, method: &'static str, look: &mut Look) {
+        self.method = Some(method);
+        let now = nanoseconds(libc::CLOCK_MONOTONIC);
+        let since = core::mem::replace(&mut self.last_look_ns, now).max(self.born_ns);
+        let weigh = |bytes: u64| bytes / PAGE * (1 + (now - since) / 1_000_000);
+        if look.anonymous > self.anonymous_bytes {
+            (self.anonymous_bytes, self.pooled_bytes) = (look.anonymous, look.pooled.resident);
+            core::mem::swap(&mut self.touched, &mut look.touched);
+        }
+        let mut stray = look.pooled.huge;
+        for (window, seen) in self.windows.iter_mut().zip(&look.rows) {
+            window.peak_resident = window.peak_resident.max(seen.resident);
+            window.total.add(Residency { resident: weigh(seen.resident), huge: weigh(seen.huge) });
+            stray = stray.saturating_sub(seen.huge);
+        }
+        self.stray_huge_bytes = self.stray_huge_bytes.max(stray);
+    }
+}
+
+pub fn line(evidence: &Evidence, stage: Stage, engine: Option<&Engine<Kernel>>) -> String {
+    let mut line = String::with_capacity(4096);
+    write_line(&mut line, evidence, stage, engine).expect("a string accepts every write");
+    line
+}
+
+pub fn exec_line(stage: &str) -> String {
+    alloc::format!("{{\"stage\":\"{stage}\",\"pid\":{}}}\n", process_id())
+}
+
+/// For a program that the layout is not for. Its path goes as an array, which needs no escapes.
+pub fn bystander_line(path: &[u8]) -> String {
+    alloc::format!("{{\"stage\":\"Bystander\",\"pid\":{},\"path\":{path:?}}}\n", process_id())
+}
+
+fn write_line(
+    out: &mut String,
+    evidence: &Evidence,
+    stage: Stage,
+    engine: Option<&Engine<Kernel>>,
+) -> Result {
+    write!(
+        out,
+        r#"{{"stage":"{stage:?}","method":"{}","forked":{}"#,
+        evidence.method.unwrap_or(""),
+        evidence.forked
+    )?;
+    for (name, value) in [
+        ("pid", process_id()),
+        ("born_ns", evidence.born_ns),
+        ("forks", evidence.forks),
+        ("inherited_hugetlb", evidence.inherited_hugetlb.into()),
+        ("peak_before_fork", evidence.peak_before_fork),
+        ("resident_before_fork", evidence.before_fork.resident),
+        ("huge_before_fork", evidence.before_fork.huge),
+        ("thp_disabled", is_thp_disabled().into()),
+        ("address_space_limit", limit(libc::RLIMIT_AS)),
+        ("data_limit", limit(libc::RLIMIT_DATA)),
+        ("stalled_ns", evidence.stalled_ns),
+        ("looking_cpu_ns", evidence.looking_cpu_ns),
+        ("anonymous_bytes", evidence.anonymous_bytes),
+        ("pooled_bytes", evidence.pooled_bytes),
+        ("stray_huge_bytes", evidence.stray_huge_bytes),
+    ] {
+        write!(out, r#","{name}":{value}"#)?;
+    }
+    let touched =
+        evidence.windows.iter().enumerate().filter(|(_, window)| window.total.resident > 0);
+    let rows = touched.map(|(index, seen)| {
+        [index as u64, seen.peak_resident, seen.total.resident, seen.total.huge]
+    });
+    write_table(out, "windows", rows)?;
+    let pools = engine.iter().flat_map(|engine| engine.accounts()).map(|(range, extent, it)| {
+        [
+            range.start,
+            range.end,
+            extent,
+            it.overflow_bytes,
+            it.hugetlb_shortages,
+            it.unenforced_protections,
+            it.refused_calls,
+            it.left_accessible,
+            it.copied_bytes,
+            it.denials,
+            it.copied_at_fork,
+        ]
+    });
+    write_table(out, "pools", pools)?;
+    write_table(out, "touched", evidence.touched.iter().map(|span| [span.start, span.end]))?;
+    let placement = engine.iter().flat_map(|engine| engine.placement());
+    write_table(out, "placement", placement.map(|span| [span.start, span.end]))?;
+    out.write_str("}\n")
+}
+
+fn write_table<const N: usize>(
+    out: &mut String,
+    name: &str,
+    rows: impl Iterator<Item = [u64; N]>,
+) -> Result {
+    write!(out, r#","{name}":["#)?;
+    for (index, row) in rows.enumerate() {
+        // An array of integers reads the same in Rust's debug notation and in JSON.
+        write!(out, "{}{row:?}", if index == 0 { "" } else { "," })?;
+    }
+    out.write_char(']')
+}

@@ -1,0 +1,53 @@
+"""Takes `runMosalloc.py`'s flags. It parses them with argparse, as that script does."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from typer import Context
+
+import pagelab
+from pagelab.cli.output import require_writable
+from pagelab.cli.run import finish
+from pagelab.errors import PagelabError
+from pagelab.layouts.flags import FLAGS, layout_of_flags
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise PagelabError(f"{message}; see `{self.prog} --help`")
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="pagelab mosalloc", description=mosalloc.__doc__)
+    add = parser.add_argument
+    add("-cpf", "--configuration_pools_file", metavar="FILE", help="a layout file, in any form")
+    add("-z", "--analyze", action="store_true", help="write the pools' sizes and addresses here")
+    add("-d", "--debug", action="store_true", help="reserve no hugetlb pages")
+    add("-l", "--library", metavar="FILE", help="ignored: pagelab brings its own")
+    add("--target", metavar="NAME", help="the program that the layout is for")
+    add("--json", metavar="FILE", type=Path, help="write the result as JSON")
+    flags = parser.add_argument_group("a layout as flags, in place of -cpf")
+    for short, long in FLAGS.items():
+        flags.add_argument(f"-{short}", f"--{long}", dest=short, metavar="SIZE")
+    add("command", nargs=argparse.REMAINDER, metavar="PROGRAM [ARGS]...")
+    return parser
+
+
+def mosalloc(context: Context) -> None:
+    """Run a program as Mosalloc's runMosalloc.py does, with the same flags."""
+    # Typer would drop a `--`, wherever it stands.
+    given = _parser().parse_args(sys.argv[sys.argv.index(str(context.info_name), 1) + 1 :])
+    flags = {flag: value for flag in FLAGS if (value := getattr(given, flag)) is not None}
+    if bool(flags) == bool(given.configuration_pools_file):
+        raise PagelabError("give the layout either with -cpf FILE or with flags such as -bps 1GB")
+    require_writable(given.json)
+    result = pagelab.run_like_mosalloc(
+        given.command[1:] if given.command[:1] == ["--"] else given.command,
+        given.configuration_pools_file or layout_of_flags(flags),
+        analysis="." if given.analyze else None,
+        reserve=not given.debug,
+        target=given.target,
+    )
+    finish(result, given.json, quiet=True)

@@ -1,0 +1,181 @@
+"""Grows the hugetlb pools for a run, and puts them back.
+
+Each change goes into a ledger before it is made. The ledger is locked while its owner lives, so a
+later start can tell one that a kill left behind, and undo it. Changes are undone as differences,
+which lets runs overlap.
+"""
+
+import fcntl
+import json
+import logging
+import os
+import secrets
+import signal
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TextIO
+
+from pagelab.errors import PagelabError, file_errors
+from pagelab.host import hugepages, numa
+from pagelab.host.limits import memory_figure
+from pagelab.units import MIB, format_size
+
+_log = logging.getLogger(__name__)
+#: Emptied at boot, as the pools are.
+LEDGERS = Path("/run/pagelab")
+
+
+@dataclass(frozen=True)
+class Need:
+    """The hugetlb pages of one size that a layout takes."""
+
+    pages: int
+    #: It takes more as the program grows.
+    is_open_ended: bool
+
+
+@dataclass
+class _Change:
+    setting: str
+    page_size: int
+    before: int
+    wanted: int
+    #: None until the kernel has answered.
+    added: int | None = None
+
+
+def may_reserve() -> bool:
+    return os.access(hugepages.hugetlb_pool(2 * MIB) / "nr_hugepages", os.W_OK)
+
+
+@contextmanager
+def reserved(needs: Mapping[int, Need]) -> Iterator[None]:
+    """Adds what the free pages lack. The caller checks afterwards whether that succeeded."""
+    if not needs or not may_reserve():
+        yield
+        return
+    path = LEDGERS / f"hugetlb-{secrets.token_hex(8)}.jsonl"
+    ledger = None
+    try:
+        with _exclusive(), file_errors("write", LEDGERS):
+            claimed = _settle_others()
+            ledger = path.open("x")
+            fcntl.flock(ledger, fcntl.LOCK_EX)
+            for page_size, need in sorted(needs.items(), reverse=True):
+                _grow(ledger, page_size, need, claimed.get(page_size, 0))
+        yield
+    finally:
+        if ledger:
+            with _exclusive(), ledger:
+                _undo(path)
+
+
+def undo_abandoned_reservations() -> None:
+    if os.access(LEDGERS, os.W_OK) and any(LEDGERS.glob("hugetlb-*")):
+        with _exclusive():
+            _settle_others()
+
+
+@contextmanager
+def _exclusive() -> Iterator[None]:
+    """Keeps other pagelabs out, and holds signals back until the ledger is true again."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
+    try:
+        with file_errors("write", LEDGERS):
+            LEDGERS.mkdir(mode=0o700, exist_ok=True)
+            lock = (LEDGERS / "lock").open("a")
+        with lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _settle_others() -> dict[int, int]:
+    """Undoes abandoned ledgers, and returns the pages of each size that live ones have added."""
+    claimed: dict[int, int] = {}
+    for path in LEDGERS.glob("hugetlb-*"):
+        with path.open() as ledger:
+            try:
+                fcntl.flock(ledger, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                for change in _read(path):
+                    if change.setting.endswith("/nr_hugepages"):
+                        pages = claimed.get(change.page_size, 0) + (change.added or 0)
+                        claimed[change.page_size] = pages
+                continue
+            if _undo(path):
+                _log.info("Put back the hugetlb pages that a killed pagelab had reserved.")
+    return claimed
+
+
+def _grow(ledger: TextIO, page_size: int, need: Need, claimed: int) -> None:
+    pool = hugepages.hugetlb_pool(page_size)
+    if not pool.exists():
+        return
+    # Another run's pages look free until its program maps them.
+    lacking = need.pages - max(0, hugepages.free_hugetlb_pages(page_size, surplus=False) - claimed)
+    nodes = numa.home_nodes()
+    folders = [hugepages.hugetlb_pool(page_size, node) for node in nodes] or [pool]
+    # An equal share on each node, and then whatever some could not give from the others.
+    for shares, folder in [*zip(range(len(folders), 0, -1), folders, strict=True)] + [
+        (1, folder) for folder in folders if len(folders) > 1
+    ]:
+        if lacking > 0:
+            added = _raise(ledger, folder / "nr_hugepages", page_size, -(-lacking // shares))
+            lacking -= added
+            if added:
+                place = f" on {folder.parent.parent.name}" if nodes else ""
+                _log.info("Reserved %d pages of %s%s.", added, format_size(page_size), place)
+    # The kernel takes surplus pages as a program maps them, from its own node. 1G has none.
+    if need.is_open_ended and page_size == 2 * MIB:
+        most = memory_figure("MemAvailable") * 3 // 4 // page_size
+        _raise(ledger, pool / "nr_overcommit_hugepages", page_size, most)
+
+
+def _current(setting: Path) -> int:
+    """`nr_hugepages` reads with the surplus pages, but is written without them."""
+    surplus = setting.with_name("surplus_hugepages")
+    is_pool_size = setting.name == "nr_hugepages"
+    return int(setting.read_text()) - (int(surplus.read_text()) if is_pool_size else 0)
+
+
+def _raise(ledger: TextIO, setting: Path, page_size: int, wanted: int) -> int:
+    change = _Change(str(setting), page_size, _current(setting), wanted)
+    print(json.dumps(asdict(change)), file=ledger, flush=True)
+    with file_errors("write", setting):
+        setting.write_text(str(change.before + wanted))
+    change.added = _current(setting) - change.before
+    print(json.dumps(asdict(change)), file=ledger, flush=True)
+    return change.added
+
+
+def _read(path: Path) -> list[_Change]:
+    changes: list[_Change] = []
+    for line in path.read_text().splitlines(keepends=True):
+        try:
+            change = _Change(**json.loads(line))
+        except (ValueError, TypeError) as error:
+            if not line.endswith("\n"):
+                break  # A kill cut it short, before the change that it announces.
+            raise PagelabError(f"{path} is damaged; check nr_hugepages, then delete it") from error
+        if change.added is not None:
+            changes.pop()
+        changes.append(change)
+    return changes
+
+
+def _undo(path: Path) -> bool:
+    changes = _read(path)
+    # First, so that a kill halfway through cannot have pages taken away twice.
+    path.unlink()
+    for change in reversed(changes):
+        setting = Path(change.setting)
+        now = _current(setting)
+        added = min(change.wanted, now - change.before) if change.added is None else change.added
+        if added > 0:
+            with file_errors("write", setting):
+                setting.write_text(str(max(0, now - added)))
+    return bool(changes)
