@@ -41,7 +41,7 @@ lint: setup
 	cargo clippy --workspace --all-targets --locked --quiet -- -D warnings
 	$(CC) -fsyntax-only -Wall -Wextra -Werror -Wno-unused-parameter -DVGA_amd64 -DVGO_linux \
 		-DVGP_amd64_linux -isystem "$$(pkg-config --variable=includedir valgrind)" tracer/*.c
-	$(CC) -fsyntax-only -Wall -Wextra -Werror tests/programs/*.c
+	$(CC) -fsyntax-only -Wall -Wextra -Werror tests/programs/*.c benchmarks/programs/*.c
 
 format: setup
 	$(BIN)/ruff check --fix-only --quiet .
@@ -49,7 +49,11 @@ format: setup
 	cargo fmt --all
 
 bench: setup
+	@scripts/install-packages test
 	$(BIN)/python benchmarks/simulator.py
+	$(BIN)/python benchmarks/compatibility.py
+	$(BIN)/python benchmarks/calls.py
+	$(BIN)/python benchmarks/overhead.py
 
 clean:
-	rm -rf .venv build target python/*.egg-info python/pagelab/*.so
+	rm -rf .venv build target python/*.egg-info python/pagelab/*.so python/pagelab/_launcher

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import pagelab
 from cachegrind import MATCHING_SIM_FLAGS, cachegrind_counts
+from markdown_table import print_table
 
 T = TypeVar("T")
 
@@ -92,13 +93,8 @@ def main() -> None:
         commands = programs(Path(name))
         run_pagelab(Path(name), environment, "sim", "--", "true")  # Builds the tracer, untimed.
         for measure, header in tables.items():
-            print(f"| program | {' | '.join(header)} |\n| --- |{' ---: |' * len(header)}")
-            for program, command in commands.items():
-                print(
-                    f"| {program} | {' | '.join(measure(Path(name), environment, command))} |",
-                    flush=True,
-                )
-            print()
+            rows = ([it, *measure(Path(name), environment, commands[it])] for it in commands)
+            print_table(["program", *header], rows)
 
 
 if __name__ == "__main__":

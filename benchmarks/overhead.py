@@ -1,0 +1,96 @@
+"""Whole programs in the pools, next to native runs and to glibc's own switch for huge pages."""
+
+import os
+import random
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import pagelab
+from catalogue import PROGRAMS, Program
+from markdown_table import print_table
+from pagelab.host.memory import host_reclaims_free_memory, warm_free_memory
+from pagelab.measure.launch import Command, Exit, Unattended, launch
+from pagelab.measure.plan import Conditions, Plan
+from pagelab.runner.intervals import ratio_interval
+from pagelab.sim.recording import record_trace
+
+ROUNDS = int(os.environ.get("ROUNDS", "16"))
+HEAP_MIB, TRACED_HEAP_MIB = 200, 32
+CHOSEN = [
+    *("Python with NumPy", "threaded glibc malloc", "Java", "Node", "jemalloc", "mimalloc"),
+    *("shell pipeline", "static array", "Go", "static glibc"),
+]
+TUNABLE = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+
+
+def variants(program: Program, streams: Unattended) -> dict[str, Callable[[], Exit]]:
+    def on(huge: str) -> Exit:
+        # Unlike `pagelab run`, this leaves the time of the proof in the runtime.
+        with tempfile.TemporaryDirectory() as scratch:
+            layout = pagelab.build_layout(huge=huge)
+            plan = Plan(Path(scratch), layout, {2 << 20: "thp"}, Conditions(target=program.target))
+            with plan.command(program.command, os.environ) as command:
+                return launch(command, streams)
+
+    native = Command(program.command, os.environ)
+    return {
+        "native": lambda: launch(native, streams),
+        "tunable": lambda: launch(replace(native, environment=os.environ | TUNABLE), streams),
+        "4k": lambda: on("none"),
+        "2m": lambda: on("all"),
+    }
+
+
+def paired_runs(program: Program, streams: Unattended) -> dict[str, list[Exit]]:
+    ways, order = list(variants(program, streams).items()), random.Random(0)
+    runs: dict[str, list[Exit]] = {name: [] for name, _ in ways}
+    for _ in range(ROUNDS):
+        for name, run in order.sample(ways, len(ways)):
+            if host_reclaims_free_memory():
+                warm_free_memory(3 * HEAP_MIB << 20)
+            runs[name].append(ended := run())
+            if ended.failure:
+                sys.exit(f"{program.command} {ended.failure}")
+    return runs
+
+
+def ratio(ours: list[Exit], theirs: list[Exit], figure: str, digits: int) -> str:
+    pairs = zip(ours, theirs, strict=True)
+    found = ratio_interval([getattr(a, figure) / getattr(b, figure) for a, b in pairs])
+    return f"{found.value:.{digits}f} ({found.low:.{digits}f}–{found.high:.{digits}f})"
+
+
+def instructions(program: Program, streams: Unattended, folder: Path) -> str:
+    ours, theirs = (
+        record_trace(program.command, folder / "trace", "pages", pools, streams).instructions
+        for pools in (pagelab.Layout(), None)
+    )
+    return f"{ours / theirs:.4f}"
+
+
+def row(name: str, folder: Path) -> list[str]:
+    streams = Unattended(Path(os.devnull), folder / "stdout", folder / "stderr")
+    runs = paired_runs(PROGRAMS[name](folder, str(HEAP_MIB)), streams)
+    return [
+        name,
+        instructions(PROGRAMS[name](folder, str(TRACED_HEAP_MIB)), streams, folder),
+        ratio(runs["4k"], runs["native"], "peak_memory", 3),
+        ratio(runs["4k"], runs["native"], "runtime", 2),
+        ratio(runs["tunable"], runs["2m"], "runtime", 2),
+    ]
+
+
+if __name__ == "__main__":
+    os.environ["PYTHONHASHSEED"] = "0"
+    with tempfile.TemporaryDirectory() as scratch:
+        print_table(
+            [
+                "program",
+                *(f"{figure}, 4K ÷ native" for figure in ("instructions", "memory", "time")),
+                "time, tunable ÷ 2M",
+            ],
+            (row(name, Path(scratch)) for name in sys.argv[1:] or CHOSEN),
+        )
