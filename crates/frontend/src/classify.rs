@@ -54,37 +54,40 @@ fn classify_elf<F: ProgramFile>(file: &F, header: &[u8]) -> Option<FrontEnd> {
     {
         return Some(FrontEnd::Neither);
     }
-    let (mut table, mut name) = ([0; 36 * PROGRAM_HEADER_LEN], [0; 1024]);
-    let len = table.len().min(field(header, 56, 2)? as usize * PROGRAM_HEADER_LEN);
-    let table = file.read_at(field(header, 32, 8)?, &mut table[..len]);
+    // One small buffer, since the caller may be on a signal stack. PT_INTERP is an early entry.
+    let mut buffer = [0; 18 * PROGRAM_HEADER_LEN];
+    let len = buffer.len().min(field(header, 56, 2)? as usize * PROGRAM_HEADER_LEN);
+    let table = file.read_at(field(header, 32, 8)?, &mut buffer[..len]);
     if table.len() < len.max(1) {
         return None;
     }
     let mut segments = table.chunks_exact(PROGRAM_HEADER_LEN);
     let Some(segment) = segments.find(|it| field(it, 0, 4) == Some(libc::PT_INTERP.into())) else {
         // glibc's linker, run by hand, honours LD_PRELOAD.
-        return Some(if is_glibc_linker(file, header) {
+        return Some(if is_glibc_linker(file, header, &mut buffer) {
             FrontEnd::Preload
         } else {
             FrontEnd::Inject
         });
     };
-    let linker = CStr::from_bytes_until_nul(file.read_at(field(segment, 8, 8)?, &mut name)).ok()?;
+    let linker =
+        CStr::from_bytes_until_nul(file.read_at(field(segment, 8, 8)?, &mut buffer)).ok()?;
     F::open_program(linker)?;
     if !linker.to_bytes().ends_with(GLIBC_LINKER) {
         return Some(FrontEnd::Inject);
     }
     let is_go =
-        section_names(file, header, &mut name).is_some_and(|it| holds(it, b".go.buildinfo\0"));
+        section_names(file, header, &mut buffer).is_some_and(|it| holds(it, b".go.buildinfo\0"));
     Some(if is_go { FrontEnd::Both } else { FrontEnd::Preload })
 }
 
 const GLIBC_LINKER: &[u8] = b"ld-linux-x86-64.so.2";
 
 /// Its dynamic strings, which hold its own name, lie in its first pages.
-fn is_glibc_linker(file: &impl ProgramFile, header: &[u8]) -> bool {
+fn is_glibc_linker(file: &impl ProgramFile, header: &[u8], buffer: &mut [u8]) -> bool {
+    let mut offsets = (0..4096).step_by(buffer.len() - GLIBC_LINKER.len());
     field(header, 16, 2) == Some(libc::ET_DYN.into())
-        && holds(file.read_at(0, &mut [0; 4096]), GLIBC_LINKER)
+        && offsets.any(|offset| holds(file.read_at(offset, buffer), GLIBC_LINKER))
 }
 
 fn section_names<'a>(

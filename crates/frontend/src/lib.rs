@@ -14,6 +14,7 @@ pub use classify::{FrontEnd, ProgramFile, classify};
 /// Names the plan's file.
 pub const PLAN_VARIABLE: &[u8] = b"PAGELAB_PLAN=";
 pub const PRELOAD_VARIABLE: &[u8] = b"LD_PRELOAD=";
+pub const TUNABLES_VARIABLE: &[u8] = b"GLIBC_TUNABLES=";
 /// Names the image for the tracer, which does the launcher's work under Valgrind.
 pub const IMAGE_VARIABLE: &[u8] = b"PAGELAB_IMAGE=";
 
@@ -33,7 +34,7 @@ pub enum Door {
 }
 
 /// The system calls that pagelab needs to see.
-pub const SERVED_CALLS: [i64; 13] = [
+pub const SERVED_CALLS: [i64; 15] = [
     libc::SYS_mmap,
     libc::SYS_munmap,
     libc::SYS_mremap,
@@ -41,7 +42,9 @@ pub const SERVED_CALLS: [i64; 13] = [
     libc::SYS_pkey_mprotect,
     libc::SYS_madvise,
     libc::SYS_brk,
+    libc::SYS_shmat,
     libc::SYS_prctl,
+    libc::SYS_seccomp,
     libc::SYS_clone,
     libc::SYS_fork,
     libc::SYS_execve,

@@ -33,7 +33,8 @@ static IS_SERVED: [bool; CALL_NUMBERS] = {
 /// The program may keep data this far below its stack pointer.
 const RED_ZONE: usize = 128;
 /// In r11, this tells the tracer that a call has been here already. `tracer/redirect.c` agrees.
-const PASSED_ON: u32 = 0x7061_6765;
+pub const PASSED_ON: u32 = 0x7061_6765;
+pub const SYSCALL_LEN: u64 = 2;
 
 // A `syscall` instruction changes only rax, rcx and r11, and so does its door, but for the
 // arithmetic flags. The image is compiled for SSE2, whose state `fxsave` covers.
@@ -104,14 +105,14 @@ global_asm!(
     "    lea r11, [rip + {is_served}]",
     "    cmp byte ptr [r11 + rax], 0",
     "    je .Lpass_on",
-    // A child that shares memory, or gets a stack of its own, could not return through here.
+    // A child that shares memory could not return through here.
     "    cmp eax, {clone}",
     "    jne 2f",
     "    test edi, {clone_vm}",
     "    jnz .Lpass_on",
-    "    test rsi, rsi",
-    "    jnz .Lpass_on",
-    "2:  lea rsp, [rsp - {frame_space}]",
+    "2:  mov r11, rsp",
+    "    lea rsp, [rsp - {frame_space}]",
+    "    mov [rsp + {stack_pointer}], r11",
     "    mov [rsp], rax",
     "    mov [rsp + 8], rdi",
     "    mov [rsp + 16], rsi",
@@ -158,8 +159,8 @@ global_asm!(
     "    jmp .Lhandle",
     "5:  load_call 0",
     "    mov rcx, [rsp + {site}]",
-    "    add rcx, 2",
-    "    lea rsp, [rsp + {frame_space}]",
+    "    mov r11, [rsp + {mark}]",
+    "    mov rsp, [rsp + {stack_pointer}]",
     "    jmp rcx",
 
     start = sym crate::start,
@@ -176,6 +177,8 @@ global_asm!(
     passed_on = const PASSED_ON,
     frame_space = const RED_ZONE + size_of::<Frame>(),
     site = const offset_of!(Frame, site),
+    stack_pointer = const offset_of!(Frame, stack_pointer),
+    mark = const offset_of!(Frame, mark),
     signal_mask = const offset_of!(Frame, signal_mask),
     is_in_exec = const offset_of!(Frame, is_in_exec),
     attempt = const offset_of!(Frame, attempt),

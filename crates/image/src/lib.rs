@@ -10,6 +10,7 @@ mod arch;
 
 use core::ffi::c_char;
 
+use pagelab_pool::Span;
 use pagelab_resident::exec::Attempt;
 use pagelab_resident::{Call, Strings};
 
@@ -18,8 +19,10 @@ use pagelab_resident::{Call, Strings};
 struct Frame {
     /// The result replaces the call's number.
     call: Call,
-    /// The address of the `syscall` instruction.
+    /// Where the door leaves to, with `mark` in r11. At first it is the `syscall` instruction.
     site: u64,
+    mark: u64,
+    stack_pointer: u64,
     signal_mask: u64,
     /// Nonzero while the door is to make the attempt's call and come back if that fails. An exec
     /// needs the program's signal mask, and in a vfork child it would never give our stack back.
@@ -38,6 +41,11 @@ unsafe extern "C" fn start(stack: *const *const c_char) {
 }
 
 extern "C" fn handle(frame: &mut Frame) {
+    let [address, len, ..] = frame.call.args;
+    let own_stack = Span::of_call(address, len).filter(|span| {
+        frame.call.number == libc::SYS_munmap
+            && span.overlaps(Span::at(&raw const *frame as u64, 1))
+    });
     if frame.is_in_exec != 0 {
         // SAFETY: the branch below has written the attempt.
         unsafe { frame.attempt.assume_init_mut() }.failed();
@@ -45,9 +53,25 @@ extern "C" fn handle(frame: &mut Frame) {
     } else if frame.call.is_exec() {
         frame.attempt.write(Attempt::default()).prepare(&frame.call);
         frame.is_in_exec = 1;
+        return;
+    } else if !pagelab_resident::has_pools() {
+        frame.mark = arch::PASSED_ON.into();
+        return;
+    } else if let Some(stack) = own_stack {
+        pagelab_resident::unmap_after_exit(stack);
+        frame.call.number = 0;
+    } else if frame.call.number == libc::SYS_clone && len != 0 {
+        // The child takes its new stack only as it leaves the door.
+        let mut as_fork = frame.call;
+        as_fork.args[1] = 0;
+        frame.call.number = pagelab_resident::serve(&as_fork);
+        if frame.call.number == 0 {
+            frame.stack_pointer = len;
+        }
     } else {
         frame.call.number = pagelab_resident::serve(&frame.call);
     }
+    (frame.site, frame.mark) = (frame.site + arch::SYSCALL_LEN, 0);
 }
 
 extern "C" fn fork(libc_fork: extern "C" fn() -> i64) -> i64 {

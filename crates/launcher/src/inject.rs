@@ -10,9 +10,11 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
+use nix::errno::Errno;
+use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill};
-use nix::sys::wait::waitpid;
-use nix::unistd::{ForkResult, Pid, fork, getpid};
+use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::unistd::{Pid, getpid};
 use pagelab_frontend::{Door, IMAGE_BASE};
 use pagelab_pool::{PAGE, Plan};
 use serde_json::json;
@@ -20,38 +22,52 @@ use serde_json::json;
 use crate::arch;
 use crate::module::Module;
 use crate::request::Request;
-use crate::tracee::Tracee;
+use crate::tracee::{Subject, Tracee};
 
 /// Returns once a helper is attached to this process.
 pub fn watch_next_exec(request: &Request, plan: &Plan) -> Result<()> {
     let image = Module::read(Path::new(OsStr::from_bytes(&plan.image)))?.loaded_at(IMAGE_BASE);
-    let subject = getpid();
+    let namespace = |name| std::fs::read_link(format!("/proc/self/ns/{name}")).ok();
+    ensure!(namespace("pid") == namespace("pid_for_children"), "its first child must be its own");
+    // In another PID namespace, /proc may know this process by another number.
+    let name = std::fs::read_link("/proc/self").context("it needs /proc")?;
+    let subject = Subject { pid: getpid(), folder: Path::new("/proc").join(name) };
     let ((mut from_helper, to_subject), (from_subject, mut to_helper)) = (pipe()?, pipe()?);
     // Signals wait until the program is ready, and the helper takes none from the terminal.
     let mask = SigSet::all().thread_swap_mask(nix::sys::signal::SigmaskHow::SIG_SETMASK)?;
-    // The helper is a grandchild: the program must find no child that it did not make.
-    // SAFETY: the launcher has one thread.
-    let attached = match unsafe { fork() }? {
-        ForkResult::Child => {
+    // The program must find no child that it did not make, so the helper is an orphaned grandchild.
+    // Process 1 would inherit that; its helper is a child of a kind that `wait` passes over.
+    let (is_init, is_reaper) = (subject.pid.as_raw() == 1, prctl::get_child_subreaper()?);
+    prctl::set_child_subreaper(false)?;
+    let attached = match fork_silently() {
+        Ok(None) => {
             drop((from_helper, to_helper));
-            // SAFETY: so has its child.
-            if let Ok(ForkResult::Child) = unsafe { fork() } {
-                help(subject, mask, to_subject, from_subject, request, &image);
+            if is_init || fork_silently() == Ok(None) {
+                help(&subject, mask, to_subject, from_subject, request, &image);
             }
             // SAFETY: the copies end without running the launcher's clean-up.
             unsafe { libc::_exit(0) }
         }
-        ForkResult::Parent { child } => {
+        child => {
             drop((to_subject, from_subject));
-            // With SIGCHLD ignored there is nothing to collect.
-            let _ = waitpid(child, None);
+            if let Some(child) = child.ok().flatten().filter(|_| !is_init) {
+                waitpid(child, Some(WaitPidFlag::__WALL))?;
+            }
             invite(&mut from_helper, &mut to_helper)
         }
     };
+    prctl::set_child_subreaper(is_reaper)?;
     if attached.is_err() {
         mask.thread_set_mask()?;
     }
     attached
+}
+
+/// Returns the child to the parent. Its end raises no `SIGCHLD`.
+fn fork_silently() -> nix::Result<Option<Pid>> {
+    // SAFETY: without flags this is a fork, and the launcher has one thread.
+    let child = Errno::result(unsafe { libc::syscall(libc::SYS_clone, 0u64, 0u64) })?;
+    Ok((child != 0).then(|| Pid::from_raw(child as i32)))
 }
 
 fn invite(from_helper: &mut PipeReader, to_helper: &mut PipeWriter) -> Result<()> {
@@ -73,7 +89,7 @@ fn invite(from_helper: &mut PipeReader, to_helper: &mut PipeWriter) -> Result<()
 const ATTACHED: &str = "attached";
 
 fn help(
-    subject: Pid,
+    subject: &Subject,
     mask: SigSet,
     mut to_subject: PipeWriter,
     mut from_subject: PipeReader,
@@ -93,15 +109,15 @@ fn help(
     match inject(&mut tracee, image) {
         Ok(unpatched) => request.log(&json!({
             "stage": "Injected",
-            "pid": subject.as_raw(),
+            "pid": subject.pid.as_raw(),
             "delay_ns": started.elapsed().as_nanos() as u64,
             "unpatched_sites": unpatched,
         })),
-        Err(error) => request.log_refusal(subject, &error),
+        Err(error) => request.log_refusal(subject.pid, &error),
     }
     if tracee.release(mask).is_err() {
         // It would otherwise run with its signals blocked.
-        let _ = kill(subject, Signal::SIGKILL);
+        let _ = kill(subject.pid, Signal::SIGKILL);
     }
 }
 

@@ -1,6 +1,6 @@
 //! Becomes a program, with the environment and the front end that it needs.
 //!
-//! Its only argument, `argv[0]`, is a descriptor. That file holds C strings: the plan's path, the
+//! Its only argument is a descriptor. That file holds C strings: the plan's path, the
 //! program's path, the number of arguments, the arguments, and the environment.
 
 // Rust's own start-up would ignore SIGPIPE and open closed standard streams.
@@ -36,11 +36,12 @@ fn launch() -> Result<std::convert::Infallible> {
     let mut request = Request::read().context("this program is for pagelab's own use")?;
     // After the run there is no plan, and what a daemon starts runs natively.
     let plan = std::fs::read(path_of(&request.plan)).ok().and_then(|bytes| Plan::parse(&bytes));
+    let given = request.environment.clone();
     if let Some(plan) = plan {
         let mut front_end = classify_path(&request.program).unwrap_or(FrontEnd::Neither);
         if matches!(front_end, FrontEnd::Inject | FrontEnd::Both)
             && !plan.traced
-            && let Err(error) = start_injector(&request, &plan)
+            && let Err(error) = start_injector(&request, &plan, front_end)
         {
             request.log_refusal(getpid(), &error);
             // Half a front end would leave Go's own calls to act on pools that they know nothing of.
@@ -49,12 +50,23 @@ fn launch() -> Result<std::convert::Infallible> {
         request.fit_environment(&plan, front_end);
     }
     execve(&request.program, &request.arguments, &request.environment)
+        // Arguments that only just fit leave no room for pagelab's variables.
+        .or_else(|_| execve(&request.program, &request.arguments, &given))
         .with_context(|| format!("cannot start {}", request.program.to_string_lossy()))
 }
 
-fn start_injector(request: &Request, plan: &Plan) -> Result<()> {
+fn start_injector(request: &Request, plan: &Plan, front_end: FrontEnd) -> Result<()> {
     ensure!(!gains_privilege(&request.program), "it gains privileges, which ptrace would drop");
+    ensure!(
+        front_end != FrontEnd::Both || !has_race_detector(&request.program),
+        "Go's race detector needs its heap at an address of its own"
+    );
     inject::watch_next_exec(request, plan)
+}
+
+fn has_race_detector(program: &CStr) -> bool {
+    let bytes = std::fs::read(path_of(program)).unwrap_or_default();
+    memchr::memmem::find(&bytes, b"\nbuild\t-race=true\n").is_some()
 }
 
 fn gains_privilege(program: &CStr) -> bool {

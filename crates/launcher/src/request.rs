@@ -10,7 +10,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use nix::unistd::Pid;
 use pagelab_frontend::{
-    FrontEnd, IMAGE_VARIABLE, PLAN_VARIABLE, PRELOAD_VARIABLE, preload_entries,
+    FrontEnd, IMAGE_VARIABLE, PLAN_VARIABLE, PRELOAD_VARIABLE, TUNABLES_VARIABLE, preload_entries,
 };
 use pagelab_pool::Plan;
 use serde_json::{Value, json};
@@ -28,7 +28,7 @@ pub fn path_of(path: &CStr) -> &Path {
 
 impl Request {
     pub fn read() -> Result<Self> {
-        let argument = std::env::args().next().context("no descriptor")?;
+        let argument = std::env::args().nth(1).context("no descriptor")?;
         let descriptor: u16 = argument.parse().context("no descriptor")?;
         // SAFETY: whoever started the launcher handed this descriptor over.
         let mut file = unsafe { File::from_raw_fd(descriptor.into()) };
@@ -58,6 +58,12 @@ impl Request {
         // A plan that is there already belongs to a pagelab within this one.
         let path = self.take_variable(PLAN_VARIABLE).unwrap_or_else(|| self.plan.as_bytes().into());
         self.set_variable(PLAN_VARIABLE, &path);
+        if !plan.tunables.is_empty() {
+            let own = self.take_variable(TUNABLES_VARIABLE).unwrap_or_default();
+            let own = own.strip_suffix(&plan.tunables[..]).unwrap_or(&own);
+            let separator: &[u8] = if own.is_empty() || own.ends_with(b":") { b"" } else { b":" };
+            self.set_variable(TUNABLES_VARIABLE, &[own, separator, &plan.tunables].concat());
+        }
         self.take_variable(IMAGE_VARIABLE);
         if plan.traced && matches!(front_end, FrontEnd::Inject | FrontEnd::Both) {
             self.set_variable(IMAGE_VARIABLE, &plan.image);

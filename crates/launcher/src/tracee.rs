@@ -14,9 +14,16 @@ use nix::unistd::Pid;
 use crate::arch::Registers;
 use crate::module::Module;
 
+pub struct Subject {
+    pub pid: Pid,
+    /// In /proc.
+    pub folder: PathBuf,
+}
+
 /// A process that is attached, and has yet to exec.
 pub struct Seized {
     pid: Pid,
+    folder: PathBuf,
     /// `SIGSTOP` cannot be blocked. It is held back, and sent again at the end.
     was_stopped: bool,
 }
@@ -55,22 +62,22 @@ impl Seized {
 }
 
 impl Tracee {
-    pub fn seize(pid: Pid) -> Result<Seized> {
-        ptrace::seize(pid, Options::PTRACE_O_TRACEEXEC | Options::PTRACE_O_TRACESYSGOOD)?;
-        Ok(Seized { pid, was_stopped: false })
+    pub fn seize(Subject { pid, folder }: &Subject) -> Result<Seized> {
+        ptrace::seize(*pid, Options::PTRACE_O_TRACEEXEC | Options::PTRACE_O_TRACESYSGOOD)?;
+        Ok(Seized { pid: *pid, folder: folder.clone(), was_stopped: false })
     }
 
     pub fn await_exec(mut process: Seized) -> Result<Self> {
         process.next_stop(ptrace::cont)?;
         // Out of the exec, which would overwrite registers set before.
         process.step()?;
-        let memory = File::options().write(true).open(format!("/proc/{}/mem", process.pid))?;
+        let memory = File::options().write(true).open(process.folder.join("mem"))?;
         Ok(Self { registers: Registers::of(process.pid)?, process, memory, gadget: 0 })
     }
 
     /// The executable, and its dynamic linker if it has one.
     pub fn modules(&self) -> Result<Vec<Module>> {
-        let folder = PathBuf::from(format!("/proc/{}", self.process.pid));
+        let folder = &self.process.folder;
         let vector = std::fs::read(folder.join("auxv"))?;
         let words: Vec<_> = vector.as_chunks().0.iter().map(|it| u64::from_ne_bytes(*it)).collect();
         let value = |key| words.chunks_exact(2).find(|it| it[0] == key).map_or(0, |it| it[1]);

@@ -8,7 +8,7 @@ use crate::system::{Outcome, PRIVATE_ANONYMOUS, READ_WRITE};
 use crate::{Errno, Incidents, MapCall, PAGE, POOLS, Plan, PoolKind, Span, System, Window};
 
 /// `PROT_NONE` mappings up to this size are guard or polling pages, which would split a huge page.
-const SMALL_GUARD: u64 = 64 << 10;
+pub(crate) const SMALL_GUARD: u64 = 64 << 10;
 /// Mappings from this size up are logged, to compare a run's placement with the trace's.
 const LARGE_MAPPING: u64 = 2 << 20;
 const MOST_LOGGED: usize = 1024;
@@ -97,6 +97,22 @@ impl<S: System> Engine<S> {
         }
         let call = MapCall { flags: call.flags & !libc::MAP_FIXED_NOREPLACE, ..call };
         pool.map_foreign(span, |system| system.mmap(call.fixed_at(span.start)))
+    }
+
+    /// Lets `call` map at a fixed address in a way that the engine does not know, as `shmat` does.
+    pub fn map_otherwise(
+        &mut self,
+        span: Span,
+        may_replace: bool,
+        call: impl FnOnce() -> Outcome<u64>,
+    ) -> Outcome<u64> {
+        match self.locate(span.start, span.len())? {
+            Some((index, span)) if may_replace || self.pools[index].areas.is_free(span) => {
+                self.pools[index].map_foreign(span, |_| call())
+            }
+            Some(_) => Err(Errno(libc::EINVAL)),
+            None => call(),
+        }
     }
 
     pub fn munmap(&mut self, address: u64, len: u64) -> Outcome {

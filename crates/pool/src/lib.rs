@@ -2,7 +2,7 @@
 //!
 //! The [`Engine`] stands in for the kernel's mapping calls. It runs inside the program, below
 //! malloc, so it needs no `std` and reaches the kernel only through a [`System`].
-//! `docs/running.md` describes the behaviour that a program sees.
+//! `docs/programs.md` describes the behaviour that a program sees.
 
 #![cfg_attr(not(test), no_std)]
 

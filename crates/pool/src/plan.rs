@@ -65,8 +65,10 @@ pub struct Plan {
     pub traced: bool,
     /// The user chose the pools' addresses, so something else may lie there.
     pub custom_bases: bool,
-    /// The name of the programs that the layout is for; empty for all.
+    /// Names for the programs that the layout is for, with NULs between them; empty for all.
     pub target: Vec<u8>,
+    /// What `GLIBC_TUNABLES` must end with.
+    pub tunables: Vec<u8>,
     /// The paths of pagelab's native parts.
     pub library: Vec<u8>,
     pub launcher: Vec<u8>,
@@ -116,6 +118,7 @@ impl Plan {
             traced: fields.flag()?,
             custom_bases: fields.flag()?,
             target: fields.text()?,
+            tunables: fields.text()?,
             library: fields.text()?,
             launcher: fields.text()?,
             image: fields.text()?,

@@ -8,6 +8,7 @@
 use alloc::vec::Vec;
 
 use crate::area::Area;
+use crate::engine::SMALL_GUARD;
 use crate::frames::SPARE_FRAMES;
 use crate::range_map::RangeMap;
 use crate::system::Outcome;
@@ -220,10 +221,26 @@ impl<S: System> Pool<S> {
         Ok(())
     }
 
+    /// A heap opens its reservation from the bottom. Leaving the bottom closed makes a guard, as
+    /// under musl's thread stacks, and then a small rest at the top is one too.
+    fn keep_guards_around(&mut self, opened: Span) -> Outcome {
+        let Some((reservation, _)) = self.areas.first_overlap(opened) else { return Ok(()) };
+        let below = Span::new(reservation.start.max(opened.start - SMALL_GUARD), opened.start);
+        let above = Span::new(opened.end, reservation.end);
+        if below.is_empty() {
+            return Ok(());
+        }
+        self.protect_area(below, Area::Reserved, libc::PROT_NONE)?;
+        if above.len() <= SMALL_GUARD { self.protect(above, libc::PROT_NONE) } else { Ok(()) }
+    }
+
     fn protect_area(&mut self, run: Span, old: Area, prot: i32) -> Outcome {
         let new = old.after_mprotect(prot);
         self.keep_exact(run, new)?;
         self.note_use(run, new);
+        if old == Area::Reserved && new.may_hold_data() {
+            self.keep_guards_around(run)?;
+        }
         if new.may_hold_data() && !old.may_hold_data() {
             self.open_frames(run, libc::MAP_NORESERVE)?;
         }

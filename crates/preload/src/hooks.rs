@@ -5,17 +5,16 @@ use core::ffi::{CStr, c_long};
 use pagelab_resident::{Call, kernel};
 
 use crate::symbols::Libc;
-use crate::{patch, server, sigaction};
+use crate::{exports, patch, server, sigaction};
 
 unsafe extern "C" {
     /// libc's copy of the program break, from which `sbrk` counts.
     static mut __curbrk: u64;
-    fn _Fork() -> libc::pid_t;
 }
 
-pub fn install() -> patch::Outcome {
-    const OLD_LIBC: &str = "it needs glibc 2.34 or later";
-    let libc = Libc::find().ok_or(OLD_LIBC)?;
+pub const OLD_LIBC: &str = "it needs glibc 2.34 or later";
+
+pub fn install(libc: &Libc) -> patch::Outcome {
     let function = |name: &CStr| libc.function(name).ok_or(OLD_LIBC);
     let hooks = [
         (c"mmap", wrapper::<{ libc::SYS_mmap }> as *const ()),
@@ -24,6 +23,7 @@ pub fn install() -> patch::Outcome {
         (c"mprotect", wrapper::<{ libc::SYS_mprotect }> as *const ()),
         (c"pkey_mprotect", wrapper::<{ libc::SYS_pkey_mprotect }> as *const ()),
         (c"madvise", wrapper::<{ libc::SYS_madvise }> as *const ()),
+        (c"shmat", wrapper::<{ libc::SYS_shmat }> as *const ()),
         (c"prctl", wrapper::<{ libc::SYS_prctl }> as *const ()),
         (c"execve", wrapper::<{ libc::SYS_execve }> as *const ()),
         (c"execveat", wrapper::<{ libc::SYS_execveat }> as *const ()),
@@ -50,7 +50,7 @@ pub fn install() -> patch::Outcome {
             function(c"fork")?,
             function(c"_Fork")?,
             function(c"mremap")?,
-            fork as *const () as usize,
+            exports::fork as *const () as usize,
         )
     }
 }
@@ -85,14 +85,6 @@ extern "C" fn brk(wanted: u64) -> c_long {
     // SAFETY: libc's own `brk` writes this variable in the same way.
     unsafe { __curbrk = reached };
     if reached < wanted { fail(libc::ENOMEM) } else { 0 }
-}
-
-extern "C" fn fork() -> libc::pid_t {
-    extern "C" fn libc_fork() -> i64 {
-        // SAFETY: libc's `fork` was about to make this very call.
-        unsafe { _Fork() }.into()
-    }
-    server::fork(libc_fork) as libc::pid_t
 }
 
 extern "C" fn fexecve(program: i32, arguments: u64, environment: u64) -> c_long {

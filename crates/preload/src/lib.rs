@@ -12,6 +12,7 @@ compile_error!("pagelab supports x86-64 Linux with glibc only");
 extern crate alloc;
 
 mod arch;
+mod exports;
 mod hooks;
 mod patch;
 mod server;
@@ -21,6 +22,8 @@ mod symbols;
 use core::ffi::{c_char, c_int};
 
 use pagelab_resident::Strings;
+
+use crate::symbols::Libc;
 
 type Constructor = unsafe extern "C" fn(c_int, *const *const c_char, *const *const c_char);
 
@@ -34,10 +37,13 @@ unsafe extern "C" fn start(
     arguments: *const *const c_char,
     environment: *const *const c_char,
 ) {
+    let Some(libc) = Libc::find().filter(|libc| exports::find_originals(libc).is_some()) else {
+        pagelab_resident::die(hooks::OLD_LIBC);
+    };
     // SAFETY: the dynamic linker passes the kernel's arrays to the first constructor of all.
     let has_server = server::use_image()
         || unsafe { pagelab_resident::start(Strings::new(arguments), Strings::new(environment)) };
-    if has_server && let Err(cause) = hooks::install() {
+    if has_server && let Err(cause) = hooks::install(&libc) {
         pagelab_resident::die(cause);
     }
 }

@@ -61,3 +61,17 @@ pub unsafe extern "C" fn on_signal() {
         route = sym crate::signals::route,
     )
 }
+
+/// Asks with Valgrind's client request, whose instructions do nothing on a real processor.
+pub fn is_under_valgrind() -> bool {
+    let (request, mut depth) = ([0x1001u64, 0, 0, 0, 0, 0], 0u64);
+    // SAFETY: the rotations add up to two whole turns, and Valgrind only reads the request.
+    unsafe {
+        asm!(
+            "rol rdi, 3", "rol rdi, 13", "rol rdi, 61", "rol rdi, 51", "xchg rbx, rbx",
+            in("rax") &request, inout("rdx") depth,
+            options(nostack, readonly),
+        );
+    }
+    depth != 0
+}

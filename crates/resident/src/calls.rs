@@ -1,6 +1,6 @@
 //! Stands in for the kernel.
 
-use pagelab_pool::{Errno, MapCall, RemapCall};
+use pagelab_pool::{Errno, MapCall, PAGE, RemapCall, Span};
 
 use crate::{arch, exec, kernel, process, signals};
 
@@ -32,11 +32,7 @@ impl Call {
 /// Answers as the kernel does: a result in -4095..0 is a negated errno.
 pub extern "C" fn serve(call: &Call) -> i64 {
     if call.is_exec() {
-        let mut attempt = exec::Attempt::default();
-        attempt.prepare(call);
-        let failure = attempt.call.pass_on();
-        attempt.failed();
-        return failure;
+        return exec(call);
     }
     if !process::has_pools() {
         return call.pass_on();
@@ -46,6 +42,25 @@ pub extern "C" fn serve(call: &Call) -> i64 {
         Some(Err(Errno(code))) => -i64::from(code),
         None => call.pass_on(),
     }
+}
+
+/// Out of line, so that other calls do not pay for its buffers in stack.
+#[inline(never)]
+fn exec(call: &Call) -> i64 {
+    let mut attempt = exec::Attempt::default();
+    attempt.prepare(call);
+    let failure = attempt.call.pass_on();
+    attempt.failed();
+    failure
+}
+
+fn attach_segment(call: &Call) -> Option<Result<u64, Errno>> {
+    let [segment, address, flags, ..] = call.args;
+    let len = kernel::segment_size(segment).filter(|_| address != 0)?;
+    let span = Span::of_call(address - address % PAGE, len)?;
+    let may_replace = flags as i32 & libc::SHM_REMAP != 0;
+    let attach = || kernel::outcome(call.pass_on());
+    Some(process::serve(0, |engine| engine.map_otherwise(span, may_replace, attach)))
 }
 
 fn emulate(call: &Call) -> Option<Result<u64, Errno>> {
@@ -86,6 +101,14 @@ fn emulate(call: &Call) -> Option<Result<u64, Errno>> {
         {
             Ok(0)
         }
+        // Libraries probe for seccomp with a null filter.
+        libc::SYS_prctl if address as i32 == libc::PR_SET_SECCOMP && (len == 1 || c != 0) => {
+            process::enter_sandbox(|| kernel::outcome(call.pass_on()))
+        }
+        libc::SYS_seccomp if address as u32 == libc::SECCOMP_SET_MODE_FILTER && c != 0 => {
+            process::enter_sandbox(|| kernel::outcome(call.pass_on()))
+        }
+        libc::SYS_shmat => attach_segment(call)?,
         libc::SYS_fork => kernel::outcome(process::fork(&mut || call.pass_on())),
         libc::SYS_clone if address & libc::CLONE_VM as u64 == 0 && len == 0 => {
             kernel::outcome(process::fork(&mut || call.pass_on()))

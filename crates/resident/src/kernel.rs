@@ -57,6 +57,25 @@ pub fn file_size_limit() -> u64 {
     limit(libc::RLIMIT_FSIZE)
 }
 
+pub fn segment_size(segment: u64) -> Option<u64> {
+    // SAFETY: the structure is plain integers, and the kernel writes one of it.
+    unsafe {
+        let mut status: libc::shmid_ds = core::mem::zeroed();
+        call(libc::SYS_shmctl, [segment, libc::IPC_STAT as u64, &raw mut status as u64]).ok()?;
+        Some(status.shm_segsz as u64)
+    }
+}
+
+pub fn thread_id() -> u64 {
+    // SAFETY: gettid touches no memory.
+    unsafe { call(libc::SYS_gettid, []) }.unwrap_or(0)
+}
+
+pub fn is_alive(thread: u64) -> bool {
+    // SAFETY: signal 0 is not sent.
+    unsafe { call(libc::SYS_tgkill, [process_id(), thread, 0]) }.is_ok()
+}
+
 pub fn is_thp_disabled() -> bool {
     // SAFETY: this request touches no memory.
     unsafe { call(libc::SYS_prctl, [libc::PR_GET_THP_DISABLE as u64]) == Ok(1) }

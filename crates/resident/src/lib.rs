@@ -27,6 +27,6 @@ mod survey;
 mod witness;
 
 pub use calls::{Call, serve};
-pub use process::fork;
+pub use process::{fork, has_pools, unmap_after_exit};
 pub use runtime::die;
 pub use start::{Strings, start};

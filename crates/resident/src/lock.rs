@@ -34,7 +34,7 @@ impl<T> Lock<T> {
     }
 
     pub fn with<R>(&self, action: impl FnOnce(&mut T) -> R) -> R {
-        let blocked = (!signals::are_deferred()).then(Blocked::all);
+        let blocked = signals::must_be_blocked().then(Blocked::all);
         self.acquire(HELD | if blocked.is_some() { 0 } else { thread_pointer() });
         // SAFETY: this thread holds the lock, and no handler can re-enter.
         let result = action(unsafe { &mut *self.value.get() });

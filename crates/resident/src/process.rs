@@ -1,12 +1,13 @@
 //! This process's engine and witness, and their life across fork, exec and exit.
 
+use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use pagelab_pool::{Engine, Inheritance, Plan};
+use pagelab_pool::{Engine, Errno, Inheritance, Plan, Span};
 
 use crate::file::File;
-use crate::kernel::{Kernel, process_id};
+use crate::kernel::{Kernel, is_alive, process_id, thread_id};
 use crate::lock::Lock;
 use crate::signals::Blocked;
 use crate::witness::Witness;
@@ -14,19 +15,22 @@ use crate::witness::Witness;
 struct State {
     engine: Engine<Kernel>,
     witness: Witness,
+    /// The stacks that threads have given up on their way out, each with its thread.
+    last_stacks: Vec<(u64, Span)>,
 }
 
 static STATE: Lock<Option<State>> = Lock::new(None);
 /// A vfork child shares this memory under another process ID, and must not report in our name.
 /// It stays zero in a program that the layout is not for.
 static OWNER: AtomicU64 = AtomicU64::new(0);
+static IS_SANDBOXED: AtomicBool = AtomicBool::new(false);
 static OPTS_OUT_OF_THP: AtomicBool = AtomicBool::new(false);
 
 pub fn install(engine: Engine<Kernel>, plan: &Plan, rows: usize) {
     let witness = Witness::new(rows, plan.traced, &engine);
     OWNER.store(process_id(), Relaxed);
     OPTS_OUT_OF_THP.store(plan.policy.opt_out_of_thp, Relaxed);
-    STATE.with(|state| *state = Some(State { engine, witness }));
+    STATE.with(|state| *state = Some(State { engine, witness, last_stacks: Vec::new() }));
 }
 
 pub fn lock() -> &'static Lock<impl Sized> {
@@ -52,14 +56,36 @@ fn with_state<R>(action: impl FnOnce(&mut State) -> R) -> R {
 
 /// Runs a call that gives up about `released` bytes.
 pub fn serve<R>(released: u64, call: impl FnOnce(&mut Engine<Kernel>) -> R) -> R {
-    with_state(|State { engine, witness }| {
+    with_state(|State { engine, witness, last_stacks }| {
+        for (_, stack) in last_stacks.extract_if(.., |(thread, _)| !is_alive(*thread)) {
+            let _ = engine.munmap(stack.start, stack.len());
+        }
         witness.before_release(released, engine);
         call(engine)
     })
 }
 
+/// A detached musl thread unmaps the stack that its call must still return through.
+pub fn unmap_after_exit(stack: Span) {
+    with_state(|state| state.last_stacks.push((thread_id(), stack)));
+}
+
+/// A program's own seccomp filter may kill it for a system call that it never makes itself, so
+/// the last look comes before `install`, and nothing is looked at or logged afterwards.
+pub fn enter_sandbox(install: impl FnOnce() -> Result<u64, Errno>) -> Result<u64, Errno> {
+    if is_sandboxed() || OWNER.load(Relaxed) != process_id() {
+        return install();
+    }
+    with_state(|State { engine, witness, .. }| witness.before_sandbox(engine));
+    install().inspect(|_| IS_SANDBOXED.store(true, Relaxed))
+}
+
+pub fn is_sandboxed() -> bool {
+    IS_SANDBOXED.load(Relaxed)
+}
+
 pub fn move_break(wanted: u64) -> u64 {
-    with_state(|State { engine, witness }| {
+    with_state(|State { engine, witness, .. }| {
         if wanted != 0 {
             witness.before_release(engine.program_break().saturating_sub(wanted), engine);
         }
@@ -74,14 +100,16 @@ pub fn fork(fork: &mut dyn FnMut() -> i64) -> i64 {
     }
     // A signal that waits for the lock would be blocked in the child for good.
     let _blocked = Blocked::all();
-    with_state(|State { engine, witness }| {
+    with_state(|State { engine, witness, .. }| {
         witness.before_fork(engine);
         let inheritance = engine.plan_fork();
         let pipe = (inheritance == Inheritance::Copied).then(File::pipe).flatten();
         let child = fork();
         if child == 0 {
-            OWNER.store(process_id(), Relaxed);
-            witness.restart_in_child(inheritance);
+            if !is_sandboxed() {
+                OWNER.store(process_id(), Relaxed);
+                witness.restart_in_child(inheritance);
+            }
             engine.become_child(inheritance);
         }
         // The child's byte, or its death, ends the parent's wait.
@@ -99,7 +127,7 @@ pub fn fork(fork: &mut dyn FnMut() -> i64) -> i64 {
 
 /// Takes the last look at an address space that exit or exec is about to destroy.
 pub fn leave() {
-    if OWNER.load(Relaxed) == process_id() {
-        with_state(|State { engine, witness }| witness.last_look(engine));
+    if !is_sandboxed() && OWNER.load(Relaxed) == process_id() {
+        with_state(|State { engine, witness, .. }| witness.last_look(engine));
     }
 }

@@ -17,6 +17,8 @@ pub enum Stage {
     Started,
     Running,
     Ended,
+    /// It is installing a seccomp filter.
+    Sandboxed,
     /// `--strict` stopped the process.
     Stopped,
 }

@@ -9,14 +9,18 @@ use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use pagelab_pool::Errno;
 
 use crate::arch::on_signal;
-use crate::kernel::{call, outcome, process_id};
+use crate::kernel::{call, outcome, process_id, thread_id};
 use crate::{Call, process};
 
 const SIGNALS: usize = 65;
+/// The two below it are glibc's own.
+const FIRST_QUEUED: u64 = 34;
 const MASK_LEN: u64 = 8;
 
 static MAY_DEFER: AtomicBool = AtomicBool::new(false);
 static ARE_DEFERRED: AtomicBool = AtomicBool::new(false);
+/// A real-time signal that is sent again loses its place in the queue, which its handler can tell.
+static MUST_KEEP_ORDER: AtomicBool = AtomicBool::new(false);
 /// The latest function that the program gave for each signal. The kernel knows whether it is in
 /// force, so a vfork child that resets its handlers changes nothing here.
 static HANDLERS: [AtomicUsize; SIGNALS] = [const { AtomicUsize::new(0) }; SIGNALS];
@@ -47,6 +51,10 @@ pub fn start_deferring() -> bool {
 
 pub(crate) fn are_deferred() -> bool {
     ARE_DEFERRED.load(Relaxed)
+}
+
+pub(crate) fn must_be_blocked() -> bool {
+    !are_deferred() || MUST_KEEP_ORDER.load(Relaxed)
 }
 
 /// Holds a signal mask, which it puts back when it is dropped.
@@ -100,6 +108,7 @@ pub(crate) fn set_action(request: &Call) -> Result<u64, Errno> {
             0 => WITHOUT_INFO.fetch_or(bit, Relaxed),
             _ => WITHOUT_INFO.fetch_and(!bit, Relaxed),
         };
+        MUST_KEEP_ORDER.fetch_or(signal >= FIRST_QUEUED && action.flags & info != 0, Relaxed);
         action.flags |= info;
     }
     let mut before = swap_action(signal, action.as_ref())?;
@@ -115,9 +124,16 @@ pub(crate) fn set_action(request: &Call) -> Result<u64, Errno> {
 }
 
 /// The function that is to handle a signal.
-pub(crate) extern "C" fn route(signal: i32, info: u64, context: *mut libc::ucontext_t) -> usize {
+pub(crate) extern "C" fn route(
+    signal: i32,
+    info: &libc::siginfo_t,
+    context: *mut libc::ucontext_t,
+) -> usize {
     extern "C" fn nothing() {}
-    if !process::lock().is_held_by_this_thread() {
+    // A fault cannot wait: the instruction would only raise it again.
+    let is_fault =
+        info.si_code > 0 && matches!(signal, libc::SIGSEGV | libc::SIGBUS | libc::SIGSYS);
+    if is_fault || !process::lock().is_held_by_this_thread() {
         return HANDLERS[signal as usize].load(SeqCst);
     }
     swap_mask(u64::MAX);
@@ -134,10 +150,8 @@ pub(crate) extern "C" fn route(signal: i32, info: u64, context: *mut libc::ucont
             Some(&Action { handler: on_signal as *const () as usize, ..action }),
         );
     }
+    let args = [process_id(), thread_id(), signal as u64, &raw const *info as u64];
     // SAFETY: the kernel reads the information that it wrote.
-    let _ = unsafe {
-        let thread = call(libc::SYS_gettid, []).unwrap_or(0);
-        call(libc::SYS_rt_tgsigqueueinfo, [process_id(), thread, signal as u64, info])
-    };
+    let _ = unsafe { call(libc::SYS_rt_tgsigqueueinfo, args) };
     nothing as *const () as usize
 }

@@ -9,7 +9,7 @@ use pagelab_pool::{Engine, Errno, MapCall, Plan, PoolKind, Span, System};
 
 use crate::file::{File, read_link};
 use crate::kernel::Kernel;
-use crate::{die, exec, log, process, record, signals};
+use crate::{arch, die, exec, log, process, record, signals};
 
 /// An array of C strings that ends with a null pointer, as exec takes and gives.
 #[derive(Clone, Copy)]
@@ -50,6 +50,10 @@ pub unsafe fn start(arguments: Strings, environment: Strings) -> bool {
     let Some(mut plan) = Plan::parse(&bytes) else {
         die("the plan comes from another version of pagelab; rebuild with `make setup`");
     };
+    // Valgrind's own launcher has the program's environment too.
+    if plan.traced && !arch::is_under_valgrind() {
+        return false;
+    }
     log::start_beside(path);
     exec::install(Box::leak(Box::new(exec::Route::new(path, &plan))));
     // SAFETY: the caller vouches for the stack.
@@ -78,7 +82,9 @@ fn is_target(target: &[u8], arguments: Strings, auxiliary: Auxiliary) -> bool {
     let paths = [Some(auxiliary.program()), arguments.iter().next(), executable];
     paths.into_iter().flatten().map(CStr::to_bytes).any(|path| {
         let starts = (0..path.len()).filter(|at| *at == 0 || path[at - 1] == b'/');
-        starts.into_iter().any(|at| matches(target, &path[at..]))
+        starts
+            .into_iter()
+            .any(|at| target.split(|byte| *byte == 0).any(|it| matches(it, &path[at..])))
     })
 }
 

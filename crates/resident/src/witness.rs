@@ -7,6 +7,7 @@ use pagelab_pool::{Engine, Inheritance, PAGE, Span};
 
 use crate::kernel::{Kernel, is_single_threaded, memory_use, nanoseconds};
 use crate::log;
+use crate::process::is_sandboxed;
 use crate::record::{self, Evidence, Look, Stage};
 use crate::runtime::stop;
 use crate::survey::survey;
@@ -69,7 +70,7 @@ impl Witness {
 
     pub fn before_release(&mut self, bytes: u64, engine: &Engine<Kernel>) {
         self.released = self.released.saturating_add(bytes);
-        if self.released < self.next_look_at {
+        if self.released < self.next_look_at || is_sandboxed() {
             return;
         }
         self.released = 0;
@@ -103,6 +104,13 @@ impl Witness {
         self.write(Stage::Running, engine);
     }
 
+    pub fn before_sandbox(&mut self, engine: &Engine<Kernel>) {
+        if self.is_worth_a_look(engine) {
+            self.look(is_single_threaded(), engine);
+        }
+        self.write(Stage::Sandboxed, engine);
+    }
+
     pub fn last_look(&mut self, engine: &Engine<Kernel>) {
         let is_news = self.inherited.is_none()
             || self.evidence.inherited_hugetlb
@@ -125,9 +133,10 @@ impl Witness {
             let copied: u64 = engine.accounts().iter().map(|(_, _, it)| it.copied_at_fork).sum();
             grown.saturating_sub(copied).max(mapped) >= LEAST_OWN_MEMORY.max(inherited / 4)
         };
-        !self.traced && self.inherited.is_none_or(has_own_memory)
+        !self.traced && !is_sandboxed() && self.inherited.is_none_or(has_own_memory)
     }
 
+    #[inline(never)]
     fn look(&mut self, stalls_the_process: bool, engine: &Engine<Kernel>) {
         let cpu_before = nanoseconds(libc::CLOCK_THREAD_CPUTIME_ID);
         self.look.clear();
@@ -142,7 +151,10 @@ impl Witness {
         }
     }
 
+    #[inline(never)]
     fn write(&self, stage: Stage, engine: &Engine<Kernel>) {
-        log::append(record::line(&self.evidence, stage, Some(engine)));
+        if !is_sandboxed() {
+            log::append(record::line(&self.evidence, stage, Some(engine)));
+        }
     }
 }
