@@ -25,6 +25,8 @@ class Table:
     delimiter: str
     columns: list[str]
     rows: list[Row]
+    #: The repeats are not among the rows.
+    repeats_its_header: bool
 
 
 def column_key(heading: str) -> str:
@@ -59,7 +61,7 @@ def parse_table(
             columns = [keys.get(column_key(heading)) for heading in header]
             if any(columns) and all(name in columns for name in required):
                 body = [record for record in records[position + 1 :] if record[1] != header]
-                headers.append((delimiter, columns, body))
+                headers.append((delimiter, columns, body, len(body) < len(records) - position - 1))
     if headers:
         return _table(path, *max(headers, key=lambda header: sum(map(bool, header[1]))))
     if not text.strip():
@@ -69,7 +71,11 @@ def parse_table(
 
 
 def _table(
-    path: Path, delimiter: str, columns: list[str | None], body: list[tuple[int, list[str]]]
+    path: Path,
+    delimiter: str,
+    columns: list[str | None],
+    body: list[tuple[int, list[str]]],
+    repeats: bool,
 ) -> Table:
     known = [name for name in columns if name]
     if repeated := [name for name in known if known.count(name) > 1]:
@@ -83,7 +89,7 @@ def _table(
             )
         found = {name: cell for name, cell in zip(columns, cells, strict=False) if name}
         rows.append(Row(line, dict.fromkeys(known, "") | found))
-    return Table(delimiter, known, rows)
+    return Table(delimiter, known, rows, repeats)
 
 
 def read_text(path: Path) -> str:

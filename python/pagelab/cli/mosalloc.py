@@ -20,7 +20,11 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parser() -> _Parser:
-    parser = _Parser(prog="pagelab mosalloc", description=mosalloc.__doc__)
+    parser = _Parser(
+        prog="pagelab mosalloc",
+        usage="%(prog)s [OPTIONS] [--] PROGRAM [ARGS]...",
+        description=mosalloc.__doc__,
+    )
     add = parser.add_argument
     add("-cpf", "--configuration_pools_file", metavar="FILE", help="a layout file, in any form")
     add("-z", "--analyze", action="store_true", help="write the pools' sizes and addresses here")
@@ -31,20 +35,34 @@ def _parser() -> _Parser:
     flags = parser.add_argument_group("a layout as flags, in place of -cpf")
     for short, long in FLAGS.items():
         flags.add_argument(f"-{short}", f"--{long}", dest=short, metavar="SIZE")
-    add("command", nargs=argparse.REMAINDER, metavar="PROGRAM [ARGS]...")
     return parser
+
+
+def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
+    """The program's own flags stay away from argparse, which would take `-a` for one of ours."""
+    parser = _parser()
+    for at, argument in enumerate(arguments):
+        if argument == "--":
+            return parser.parse_args(arguments[:at]), arguments[at + 1 :]
+        if not argument.startswith("-"):
+            try:
+                return parser.parse_args(arguments[:at]), arguments[at:]
+            except PagelabError as error:
+                if "expected one argument" not in str(error):
+                    raise
+    return parser.parse_args(arguments), []
 
 
 def mosalloc(context: Context) -> None:
     """Run a program as Mosalloc's runMosalloc.py does, with the same flags."""
     # Typer would drop a `--`, wherever it stands.
-    given = _parser().parse_args(sys.argv[sys.argv.index(str(context.info_name), 1) + 1 :])
+    given, command = _parse(sys.argv[sys.argv.index(str(context.info_name), 1) + 1 :])
     flags = {flag: value for flag in FLAGS if (value := getattr(given, flag)) is not None}
     if bool(flags) == bool(given.configuration_pools_file):
         raise PagelabError("give the layout either with -cpf FILE or with flags such as -bps 1GB")
     require_writable(given.json)
     result = pagelab.run_like_mosalloc(
-        given.command[1:] if given.command[:1] == ["--"] else given.command,
+        command,
         given.configuration_pools_file or layout_of_flags(flags),
         analysis="." if given.analyze else None,
         reserve=not given.debug,

@@ -57,7 +57,8 @@ def run(
         target=target,
         bases=parse_bases(base or ()),
     )
-    finish(result, json, quiet, above and f"allocations above {above}")
+    start = "" if max_pages is None else f"the first {max_pages} page(s) of "
+    finish(result, json, quiet, above and f"{start}mappings above {above}")
 
 
 def finish(result: RunResult, json: Path | None, quiet: bool, label: str | None = None) -> NoReturn:
@@ -84,10 +85,10 @@ def _describe(proof: Proof, label: str | None) -> None:
         say(f"{len(proof.windows)} windows: {backed}; --json lists each")
         return
     for each in proof.windows:
-        # `all` takes in static data, of which most programs have little.
-        if each.touched_bytes or each.pool != "bss" or len(proof.windows) == 1:
-            backed = _backed(each.huge_share, each.touched_bytes, f"huge pages ({each.backing})")
-            say(f"{label or Window(each.pool, each.start, each.end, each.page_size)}: {backed}")
+        backed = _backed(each.huge_share, each.touched_bytes, f"huge pages ({each.backing})")
+        if each.huge_share is None and (label or each.pool == "bss"):
+            backed += ", or too small for a whole huge page"
+        say(f"{label or Window(each.pool, each.start, each.end, each.page_size)}: {backed}")
 
 
 def _backed(share: float | None, touched: int, pages: str) -> str:

@@ -58,11 +58,16 @@ def _count(pool: Path, name: str) -> int:
     return int(counter.read_text()) if counter.exists() else 0
 
 
-def free_hugetlb_pages(page_size: int, surplus: bool = True) -> int:
-    """Pages that a new mapping could reserve on our nodes, and any that the pool may grow by."""
+def unclaimed_hugetlb_pages(page_size: int, nodes: list[int]) -> int:
+    """Free pages on these nodes, or anywhere without NUMA, that no mapping has reserved."""
     pool = hugetlb_pool(page_size)
-    free = _count(pool, "free") - _count(pool, "resv")
-    if nodes := numa.allowed_nodes():
-        free = min(free, sum(_count(hugetlb_pool(page_size, node), "free") for node in nodes))
+    anywhere = _count(pool, "free") - _count(pool, "resv")
+    there = sum(_count(hugetlb_pool(page_size, node), "free") for node in nodes)
+    return min(anywhere, there) if nodes else anywhere
+
+
+def free_hugetlb_pages(page_size: int) -> int:
+    """Pages that a new mapping could reserve, counting those that the pool may grow by."""
+    pool = hugetlb_pool(page_size)
     room = max(0, _count(pool, "nr_overcommit") - _count(pool, "surplus"))
-    return free + (room if surplus else 0)
+    return unclaimed_hugetlb_pages(page_size, numa.allowed_nodes()) + room

@@ -11,6 +11,7 @@ import logging
 import os
 import secrets
 import signal
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -39,7 +40,6 @@ class Need:
 @dataclass
 class _Change:
     setting: str
-    page_size: int
     before: int
     wanted: int
     #: None until the kernel has answered.
@@ -63,8 +63,9 @@ def reserved(needs: Mapping[int, Need]) -> Iterator[None]:
             claimed = _settle_others()
             ledger = path.open("x")
             fcntl.flock(ledger, fcntl.LOCK_EX)
+            _write(ledger, {size: need.pages for size, need in needs.items()})
             for page_size, need in sorted(needs.items(), reverse=True):
-                _grow(ledger, page_size, need, claimed.get(page_size, 0))
+                _grow(ledger, page_size, need, claimed[page_size])
         yield
     finally:
         if ledger:
@@ -93,18 +94,15 @@ def _exclusive() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _settle_others() -> dict[int, int]:
-    """Undoes abandoned ledgers, and returns the pages of each size that live ones have added."""
-    claimed: dict[int, int] = {}
+def _settle_others() -> Counter[int]:
+    """Undoes abandoned ledgers, and returns the pages of each size that live ones count on."""
+    claimed: Counter[int] = Counter()
     for path in LEDGERS.glob("hugetlb-*"):
         with path.open() as ledger:
             try:
                 fcntl.flock(ledger, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                for change in _read(path):
-                    if change.setting.endswith("/nr_hugepages"):
-                        pages = claimed.get(change.page_size, 0) + (change.added or 0)
-                        claimed[change.page_size] = pages
+                claimed.update({int(size): pages for size, pages in _read(path)[0].items()})
                 continue
             if _undo(path):
                 _log.info("Put back the hugetlb pages that a killed pagelab had reserved.")
@@ -116,15 +114,15 @@ def _grow(ledger: TextIO, page_size: int, need: Need, claimed: int) -> None:
     if not pool.exists():
         return
     # Another run's pages look free until its program maps them.
-    lacking = need.pages - max(0, hugepages.free_hugetlb_pages(page_size, surplus=False) - claimed)
     nodes = numa.home_nodes()
+    lacking = need.pages - max(0, hugepages.unclaimed_hugetlb_pages(page_size, nodes) - claimed)
     folders = [hugepages.hugetlb_pool(page_size, node) for node in nodes] or [pool]
     # An equal share on each node, and then whatever some could not give from the others.
     for shares, folder in [*zip(range(len(folders), 0, -1), folders, strict=True)] + [
         (1, folder) for folder in folders if len(folders) > 1
     ]:
         if lacking > 0:
-            added = _raise(ledger, folder / "nr_hugepages", page_size, -(-lacking // shares))
+            added = _raise(ledger, folder / "nr_hugepages", -(-lacking // shares))
             lacking -= added
             if added:
                 place = f" on {folder.parent.parent.name}" if nodes else ""
@@ -132,7 +130,7 @@ def _grow(ledger: TextIO, page_size: int, need: Need, claimed: int) -> None:
     # The kernel takes surplus pages as a program maps them, from its own node. 1G has none.
     if need.is_open_ended and page_size == 2 * MIB:
         most = memory_figure("MemAvailable") * 3 // 4 // page_size
-        _raise(ledger, pool / "nr_overcommit_hugepages", page_size, most)
+        _raise(ledger, pool / "nr_overcommit_hugepages", most)
 
 
 def _current(setting: Path) -> int:
@@ -142,33 +140,36 @@ def _current(setting: Path) -> int:
     return int(setting.read_text()) - (int(surplus.read_text()) if is_pool_size else 0)
 
 
-def _raise(ledger: TextIO, setting: Path, page_size: int, wanted: int) -> int:
-    change = _Change(str(setting), page_size, _current(setting), wanted)
-    print(json.dumps(asdict(change)), file=ledger, flush=True)
+def _raise(ledger: TextIO, setting: Path, wanted: int) -> int:
+    change = _Change(str(setting), _current(setting), wanted)
+    _write(ledger, asdict(change))
     with file_errors("write", setting):
         setting.write_text(str(change.before + wanted))
     change.added = _current(setting) - change.before
-    print(json.dumps(asdict(change)), file=ledger, flush=True)
+    _write(ledger, asdict(change))
     return change.added
 
 
-def _read(path: Path) -> list[_Change]:
+def _write(ledger: TextIO, entry: object) -> None:
+    print(json.dumps(entry), file=ledger, flush=True)
+
+
+def _read(path: Path) -> tuple[dict[str, int], list[_Change]]:
+    """The pages that the run needs, and its changes. A kill may have cut the last line short."""
     changes: list[_Change] = []
-    for line in path.read_text().splitlines(keepends=True):
-        try:
-            change = _Change(**json.loads(line))
-        except (ValueError, TypeError) as error:
-            if not line.endswith("\n"):
-                break  # A kill cut it short, before the change that it announces.
-            raise PagelabError(f"{path} is damaged; check nr_hugepages, then delete it") from error
-        if change.added is not None:
-            changes.pop()
-        changes.append(change)
-    return changes
+    try:
+        needs, *entries = list(map(json.loads, path.read_text().split("\n")[:-1])) or [{}]
+        for change in (_Change(**entry) for entry in entries):
+            if change.added is not None:
+                changes.pop()
+            changes.append(change)
+    except (ValueError, TypeError, IndexError) as error:
+        raise PagelabError(f"{path} is damaged; check nr_hugepages, then delete it") from error
+    return needs, changes
 
 
 def _undo(path: Path) -> bool:
-    changes = _read(path)
+    _, changes = _read(path)
     # First, so that a kill halfway through cannot have pages taken away twice.
     path.unlink()
     for change in reversed(changes):

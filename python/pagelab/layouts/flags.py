@@ -19,7 +19,7 @@ FLAGS = {f"{word[0]}ps": f"{word}_pool_size" for word in _POOL_WORDS.values()} |
 }
 _SHORT = {name: short for short, long in FLAGS.items() for name in (short, long)}
 #: Word processors turn a hyphen into a dash.
-_FLAG = re.compile(r"(?<![\w-])[-–−]{1,2}([a-z][\w-]*)", re.IGNORECASE)
+_FLAG = re.compile(r"(?<![\w-])[-\u2010-\u2015\u2212]{1,2}([a-z][\w-]*)", re.IGNORECASE)
 
 
 def has_flags(text: str) -> bool:
@@ -30,9 +30,39 @@ def _short_name(name: str) -> str | None:
     return _SHORT.get(name.lower().replace("-", "_"))
 
 
-def split_flags(line: str) -> dict[str, str]:
-    """Each flag's value. A label, such as `layout3:`, may come first."""
-    _, *parts = _FLAG.split(line)
+def group_flags(text: str) -> dict[int, dict[str, str]]:
+    """The flags of each layout, by the line that it starts on.
+
+    A label such as `layout3:`, a blank line, or a flag that comes again starts a new layout.
+    """
+    layouts: dict[int, dict[str, str]] = {}
+    current: dict[str, str] | None = None
+    is_continued = False
+    for number, raw in enumerate(text.splitlines(), start=1):
+        line = raw.strip().removesuffix("\\")
+        try:
+            label, values = _split_flags(line, is_title_allowed=not layouts)
+            if is_continued and current and (repeated := current.keys() & values.keys()):
+                raise PagelabError(f"-{repeated.pop()} is given twice")
+        except PagelabError as error:
+            raise PagelabError(f"line {number}: {error}") from error
+        if not is_continued and (label or not values or (current or {}).keys() & values.keys()):
+            current = None
+        if values:
+            current = layouts.setdefault(number, {}) if current is None else current
+            current.update(values)
+        is_continued = raw.strip().endswith("\\")
+    return layouts
+
+
+def _split_flags(line: str, is_title_allowed: bool) -> tuple[str, dict[str, str]]:
+    """The text before the first flag, and each flag's value."""
+    label, *parts = _FLAG.split(line)
+    label = label.strip(",;\"' \t")
+    if bare := next(filter(_short_name, label.split()), None):
+        raise PagelabError(f"{bare} lacks its dash")
+    if label and not parts and not is_title_allowed and not label.endswith(":"):
+        raise PagelabError(f"{label!r} is not a flag; start a comment with #")
     values: dict[str, str] = {}
     for name, value in zip(parts[::2], parts[1::2], strict=True):
         if not (short := _short_name(name)):
@@ -40,7 +70,7 @@ def split_flags(line: str) -> dict[str, str]:
         if short in values:
             raise PagelabError(f"-{short} is given twice")
         values[short] = value.strip().strip("=,;\"' \t")
-    return values
+    return label, values
 
 
 def layout_of_flags(values: Mapping[str, str]) -> Layout:

@@ -2,13 +2,13 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath, write_text
-from pagelab.layouts.flags import has_flags, layout_of_flags, split_flags
+from pagelab.layouts.flags import group_flags, has_flags, layout_of_flags
 from pagelab.layouts.layout import PAGE_1G, PAGE_2M, POOLS, Layout, Pool, Window, parse_pool
 from pagelab.tables import DELIMITERS, column_key, parse_table, read_text
 from pagelab.units import parse_size
@@ -23,6 +23,9 @@ _RANGE_COLUMNS = {
     PAGE_2M: ("ragions_list_2mb", "offset_2mb"),
     PAGE_1G: ("ragions_list_1gb", "offset_1gb"),
 }
+
+#: The start of a row in either CSV form.
+_ROW = rf"""(?i)^[\s,;|"']*({"|".join(POOLS)})[\s,;|"']+[-−–(]?\d"""
 
 _Cells = dict[str, str]
 
@@ -47,15 +50,20 @@ def read_layouts(path: StrPath) -> list[Layout]:
     """Every layout in a file: a CSV file holds one, and a file of flags one on each line."""
     file = Path(path)
     text = re.sub(r"(^|[ \t])#.*", "", read_text(file), flags=re.MULTILINE)
-    if has_flags(text) and not re.search(rf"^\W*({'|'.join(POOLS)})\W", text, re.I | re.M):
+    if has_flags(text) and not re.search(_ROW, text, re.MULTILINE):
         return _read_flags(file, text)
     # A unit stays with its number, and a list in its cell, whatever separates the cells.
     text = re.sub(r"(?<=\d)[ \xa0](?=[kmgt]i?b?\b|b\b)", "", text, flags=re.IGNORECASE)
     text = re.sub(r"\[[^]\n]*\]", lambda found: _compact_list(found[0]), text)
-    if "poolsize" in column_key(text) and "offset2mb" in column_key(text):
+    is_listing = re.search(_ROW + r".*\[", text, re.MULTILINE)
+    if is_listing or all(word in column_key(text) for word in ("pooltype", "poolsize")):
         names = ["pool_type", "pool_size", *(n for pair in _RANGE_COLUMNS.values() for n in pair)]
-        spellings = {each: name for name in names for each in (name, name.replace("rag", "reg"))}
-        return [_read_rows(file, text, spellings, names[:2], _add_range_row)]
+        spellings = {
+            name.replace("ragions", word): name
+            for name in names
+            for word in ("ragions", "regions", "region", "ranges", "range")
+        }
+        return [_read_rows(file, text, spellings, names, _add_range_row)]
     spellings = {name: name for name in _COLUMNS} | _SYNONYMS
     return [_read_rows(file, text, spellings, _COLUMNS, _add_row)]
 
@@ -69,18 +77,10 @@ def _errors_at(place: object) -> Iterator[None]:
 
 
 def _read_flags(file: Path, text: str) -> list[Layout]:
-    lines: dict[int, _Cells] = {}
-    pending = ""
-    for number, line in enumerate([*text.splitlines(), ""], start=1):
-        pending += " " + line.strip().removesuffix("\\")
-        if not line.strip().endswith("\\"):
-            if has_flags(pending):
-                with _errors_at(f"{file}, line {number}"):
-                    lines[number] = split_flags(pending)
-            pending = ""
-    merged = {flag: value for values in lines.values() for flag, value in values.items()}
-    if len(merged) == sum(map(len, lines.values())):  # No flag repeats: one layout, folded.
-        lines = {min(lines): merged}
+    try:
+        lines = group_flags(text)
+    except PagelabError as error:
+        raise PagelabError(f"{file}, {error}") from error
     layouts = []
     for number, values in lines.items():
         with _errors_at(f"{file}, line {number}"):
@@ -92,24 +92,27 @@ def _read_rows(
     file: Path,
     text: str,
     spellings: dict[str, str],
-    required: Iterable[str],
+    columns: Sequence[str],
     add: Callable[[_Cells, list[Window], dict[Pool, int]], None],
 ) -> Layout:
-    lacks_header = re.match(rf"\W*({'|'.join(POOLS)})\W+\d", text, re.IGNORECASE)
-    table = parse_table(
-        file, text, spellings, list(required), DELIMITERS + " ", _COLUMNS if lacks_header else None
-    )
+    implied = columns if re.match(_ROW, text) else None
+    table = parse_table(file, text, spellings, columns, DELIMITERS + " ", implied)
+    if table.repeats_its_header:
+        _log.warning("%s repeats its header; all its rows are read as one layout.", file)
     windows: list[Window] = []
     sizes: dict[Pool, int] = {}
     for row in table.rows:
         with _errors_at(f"{file}, line {row.line}"):
-            if empty := [name for name in required if not row.cells[name]]:
-                raise PagelabError(f"{empty[0]} is missing")
             add(row.cells, windows, sizes)
-    if any(re.search(r"\d\s*[-–]", cell) for row in table.rows for cell in row.cells.values()):
+    if any(re.search(r"\w[-–]\d", cell) for row in table.rows for cell in row.cells.values()):
         _log.info("%s: as in Mosalloc, a range of pages leaves out its end; 0-3 is 3 pages.", file)
     with _errors_at(file):
         return Layout(windows, sizes)
+
+
+def _require(cells: _Cells, *names: str) -> None:
+    if empty := [name for name in names if not cells[name]]:
+        raise PagelabError(f"{empty[0]} is missing")
 
 
 def _set_size(sizes: dict[Pool, int], pool: Pool, size: int) -> None:
@@ -118,6 +121,7 @@ def _set_size(sizes: dict[Pool, int], pool: Pool, size: int) -> None:
 
 
 def _add_row(cells: _Cells, windows: list[Window], sizes: dict[Pool, int]) -> None:
+    _require(cells, *_COLUMNS)
     pool = parse_pool(cells["type"])
     start, end = parse_size(cells["startOffset"]), parse_size(cells["endOffset"])
     if re.fullmatch(r"[-−–]1([.,]0+)?([eE]\+?0+)?|\(1([.,]0+)?\)", cells["pageSize"]):
@@ -135,30 +139,39 @@ def _list_items(text: str) -> list[str]:
 
 
 def _add_range_row(cells: _Cells, windows: list[Window], sizes: dict[Pool, int]) -> None:
+    _require(cells, "pool_type", "pool_size")
     pool = parse_pool(cells["pool_type"])
     _set_size(sizes, pool, parse_size(cells["pool_size"]))
     for page_size, (pages, offset) in _RANGE_COLUMNS.items():
-        shift = parse_size(cells.get(offset) or "0")
-        for first, end in _page_ranges(cells.get(pages, "")):
+        shift = parse_size(cells[offset] or "0")
+        for first, end in _page_ranges(cells[pages]):
             windows.append(
                 Window(pool, shift + first * page_size, shift + end * page_size, page_size)
             )
 
 
 def _page_ranges(text: str) -> list[tuple[int, int]]:
-    """Sorted and disjoint; a page may be listed twice."""
-    ranges = []
+    """Mosalloc joins the items that touch or overlap, and then leaves out each range's end."""
+    items = []
     for item in _list_items(text):
-        match = re.fullmatch(r"(\d{1,12})(?:-(\d{1,12}))?", item)
-        if not match or int(match[2] or match[1]) < int(match[1]):
+        match = re.fullmatch(
+            r"(\d{1,12}|0x[\da-f]{1,10})(?:-(\d{1,12}|0x[\da-f]{1,10}))?", item.lower()
+        )
+        first, last = map(parse_size, (match[1], match[2] or match[1])) if match else (1, 0)
+        if last < first:
             raise PagelabError(f"{item!r} is not a page number or a range, as in [0-3,7]")
-        ranges.append((int(match[1]), max(int(match[2] or 0), int(match[1]) + 1)))
-    merged: list[tuple[int, int]] = []
-    for first, end in sorted(ranges):
-        if merged and first <= merged[-1][1]:
-            first, end = merged[-1][0], max(end, merged.pop()[1])
-        merged.append((first, end))
-    return merged
+        items.append((first, last))
+    joined: list[tuple[int, int, bool]] = []
+    for first, last in sorted(items):
+        has_range = first < last
+        if joined and first <= joined[-1][1] + 1:
+            first, earlier_last, had_range = joined.pop()
+            last, has_range = max(last, earlier_last), has_range or had_range
+        joined.append((first, last, has_range))
+    for first, last, has_range in joined:
+        if first < last and not has_range:
+            _log.warning("Pages %d to %d are all huge; Mosalloc would drop the last.", first, last)
+    return [(first, last + (not has_range)) for first, last, has_range in joined]
 
 
 def write_layout(layout: Layout, path: StrPath) -> None:

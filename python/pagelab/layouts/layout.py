@@ -137,7 +137,7 @@ class Layout:
             if self.pool_base(lower) + self.pool_size(lower) > self.pool_base(upper):
                 raise PagelabError(
                     f"the {lower} pool, of {format_size(self.pool_size(lower))}, would run into "
-                    f"the {upper} pool; put them further apart, or give it a smaller size"
+                    f"the {upper} pool; put them further apart, or size it in a layout file"
                 )
 
     def _shift(self, pool: Pool) -> int:

@@ -96,7 +96,7 @@ def _remedy(page_size: int, need: Need, free: int, has_reserved: bool) -> str:
     pool = hugepages.hugetlb_pool(page_size, homes[0] if is_confined else None)
     total = int((pool / "nr_hugepages").read_text()) + need.pages - free
     return (
-        f"run as root with --reserve, or reserve them with `echo {total} | sudo tee "
-        f"{pool}/nr_hugepages`"
+        f"run as root with --reserve (`mosalloc` without -d), or reserve them with "
+        f"`echo {total} | sudo tee {pool}/nr_hugepages`"
         + (", or with a number that covers the program's memory" if need.is_open_ended else "")
     )

@@ -21,6 +21,8 @@ class Process:
 
     pid: int
     is_forked: bool
+    #: It reached its exit or an exec, so what follows is complete.
+    has_ended: bool
     #: Each pool's addresses, and the highest offset that was mapped in it.
     pools: dict[Pool, Span]
     extents: dict[Pool, int]
@@ -110,6 +112,7 @@ def _prove(log: Log, plan: Plan, command_pid: int, residual_overhead: float) -> 
         denials=incidents("denials"),
         limits=sorted({text for pair in limits for text in describe_mapping_limits(*pair)}),
         unpatched_sites=sum(record["unpatched_sites"] for record in log.injections),
+        sandboxed_processes=sum(record["stage"] == "Sandboxed" for record in records),
         is_partial=log.is_cut_short,
         residual_overhead=residual_overhead,
     )
@@ -157,6 +160,8 @@ def _window_proofs(records: list[Record], plan: Plan) -> list[WindowProof]:
             huge[index] / touched[index] if touched[index] else None,
         )
         for index, (window, backing) in enumerate(plan.windows)
+        # `all` takes in static data, of which most programs have too little.
+        if touched[index] or window.pool != "bss" or window.start or len(plan.windows) == 1
     ]
 
 
@@ -171,4 +176,6 @@ def _process(record: Record) -> Process:
         for pool, (base, limit) in pools.items()
     }
     extents = {pool: row["extent"] for pool, row in record["pools"].items()}
-    return Process(record["pid"], record["forked"], pools, extents, touched)
+    return Process(
+        record["pid"], record["forked"], record["stage"] == "Ended", pools, extents, touched
+    )

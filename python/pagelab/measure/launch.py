@@ -23,8 +23,6 @@ _POLL_SECONDS = 0.25
 class Command:
     arguments: list[str]
     environment: Mapping[str, str]
-    #: By default, what the first argument names.
-    executable: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ class Exit:
 
 def launch(command: Command, unattended: Unattended | None = None) -> Exit:
     """Runs a command to its end. Unless it is `unattended`, it gets our streams and signals."""
-    program = command.executable or find_program(command.arguments[0])
+    program = find_program(command.arguments[0])
     handled = _STOPPING if unattended else _FORWARDED
     awaited = {each for each in handled if signal.getsignal(each) != signal.SIG_IGN}
     awaited |= {signal.SIGCHLD, signal.SIGCONT}

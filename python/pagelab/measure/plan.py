@@ -77,8 +77,10 @@ class Plan:
             thp_comes_unasked(), self.conditions.strict, self._is_traced, bool(layout.bases)
         )
         target = (self.conditions.target or "").removeprefix("./")
+        if "/" in target and Path(target).is_file():
+            target += f"\0{Path(target).resolve()}"
         paths = (self._library, self._launcher, self._image)
-        for text in map(os.fsencode, [target, *map(str, paths)]):
+        for text in map(os.fsencode, [target, self._tunables(), *map(str, paths)]):
             yield _words(len(text)) + text
         yield _words(rule is not None)
         if rule:
@@ -110,7 +112,7 @@ class Plan:
             fields = [str(self._path), str(program), str(len(arguments)), *arguments, *entries]
             with os.fdopen(os.memfd_create("pagelab", 0), "wb", buffering=0) as request:
                 request.write(b"".join(os.fsencode(field) + b"\0" for field in fields))
-                yield Command([str(request.fileno())], {}, self._launcher)
+                yield Command([str(self._launcher), str(request.fileno())], {})
             return
         yield Command(arguments, variables)
 

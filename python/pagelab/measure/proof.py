@@ -78,6 +78,8 @@ class Proof:
     limits: list[str]
     #: Instructions that map memory and could not be led to the pools.
     unpatched_sites: int
+    #: Processes that installed a seccomp filter, and were not looked at afterwards.
+    sandboxed_processes: int
     #: There were too many processes to record them all.
     is_partial: bool
     #: CPU seconds spent on this proof beside the program, which may have lengthened its runtime.
@@ -94,11 +96,11 @@ class Proof:
             cause = self.refusals[0] if self.refusals else f"it is {_OUT_OF_REACH}"
             return f"the program did not load the pools: {cause}"
         if self.overflow_bytes:
-            pool, size = next(iter(self.overflow_bytes.items()))
-            return (
-                f"the {pool} pool was full and {describe_size(size)} did not fit; "
-                "enlarge it, or remove its size from the layout"
+            full = (
+                f"the {pool} pool was full and {describe_size(size)} did not fit"
+                for pool, size in self.overflow_bytes.items()
             )
+            return f"{', and '.join(full)}; give a larger size, or none"
         if self.method is None:
             return "the program ended before its memory could be looked at"
         if self._has_few_huge_pages() and not self.is_split_by_forks:
@@ -159,6 +161,9 @@ class Proof:
                 self.denials if self.limits else 0
             ),
             "system-call instructions that could not be led to the pools": self.unpatched_sites,
+            "processes that installed a seccomp filter, so that the proof ends there": (
+                self.sandboxed_processes
+            ),
             "logs that filled up, so that later processes are not in the proof": (
                 int(self.is_partial)
             ),

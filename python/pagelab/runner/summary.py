@@ -206,7 +206,8 @@ def _simulation_warnings(
         return [
             f"There is no trace, because {simulation.untraced_because}. The layouts are growing "
             "and random windows over the memory that the program touched, and there is no miss "
-            "profile and no H, M or C: the model has only page faults to go by."
+            "profile and no H, M or C: the model has only page faults to go by. Only a new study "
+            "(--restart) can have a trace."
         ]
     warnings = list(simulation.caveats)
     if study.subject.machine.processor.hypervisor:

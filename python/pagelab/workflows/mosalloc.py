@@ -45,7 +45,9 @@ def run_like_mosalloc(
     with reserved(needs if reserve else {}):
         backing = _choose_backing(needs, reserve)
         conditions = Conditions(backing, target=target, malloc=_ONE_HEAP)
-        result = run_on_layout(arguments, placed, conditions)
+        # A full pool would send memory elsewhere, and the analysis would not say what is needed.
+        unbounded = Layout(placed.windows, bases=placed.bases)
+        result = run_on_layout(arguments, placed if analysis is None else unbounded, conditions)
     if analysis is not None:
         _write_analysis(Path(analysis), result.processes, placed)
     return result
@@ -67,7 +69,15 @@ def _write_analysis(directory: Path, processes: list[Process], layout: Layout) -
         known = sizes.setdefault(process.pid, dict.fromkeys(_REGIONS, 0))
         for pool in _REGIONS:
             known[pool] = max(known[pool], _in_whole_pages(layout, pool, process.extents[pool]))
+    for pool in _REGIONS:
+        needed = max((known[pool] for known in sizes.values()), default=0)
+        if needed > layout.pool_size(pool):
+            _log.warning("the %s pool is too small: the program needs %d bytes", pool, needed)
+    unfinished = {process.pid for process in processes if not process.has_ended}
     for pid, known in sizes.items():
+        if pid in unfinished:
+            _log.warning("process %d did not reach its exit, so its sizes are unknown", pid)
+            continue
         rows = [f"{region},{known[pool]}\n" for pool, region in _REGIONS.items()]
         text = "region,max-size\n" + "".join(rows)
         write_text(directory / f"mosalloc_hpbrs_sizes.{pid}.csv", text)
@@ -79,7 +89,11 @@ def _write_analysis(directory: Path, processes: list[Process], layout: Layout) -
             print("pid", "tid", *names, sep=",", file=file)
         for process in processes:
             if not process.is_forked:
-                ends = [hex(end) for pool in _POINTER_ORDER for end in process.pools[pool]]
+                ends = [
+                    hex(layout.pool_base(pool) + offset)
+                    for pool in _POINTER_ORDER
+                    for offset in (0, max(layout.pool_size(pool), process.extents[pool]))
+                ]
                 print(process.pid, process.pid, *ends, sep=",", file=file)
 
 

@@ -12,6 +12,7 @@ from pagelab.host.cpu import Cpu
 from pagelab.layouts.formats import write_layout
 from pagelab.layouts.generators import Region, generate_layouts
 from pagelab.layouts.layout import ANONYMOUS_POOLS, PAGE_2M, Layout
+from pagelab.measure.placement import placement_mismatch
 from pagelab.runner.directory import StudyDirectory
 from pagelab.runner.identity import (
     REMEDY,
@@ -176,7 +177,13 @@ class StudyInProgress:
         if info:
             profiled = replay(self.folder.trace, cpu, {ALL_4K: baselines[ALL_4K]}, profile=True)
             profile = profiled.results[0].profile or []
-        regions = _walks_by_region(profile) if info else self._touched_regions()
+        touched = sorted(region.address for region in profile)
+        is_faithful = info and not all(
+            placement_mismatch(info.placement, touched, run.placement)
+            for run in self.runs
+            if run.layout == ALL_4K and not run.rejected
+        )
+        regions = _walks_by_region(profile) if is_faithful else self._touched_regions()
         generated = generate_layouts(regions, count, self.seed)
         if len(generated) < count:
             _log.info(
