@@ -26,7 +26,7 @@ class Program:
 
 @functools.cache
 def _build(output: Path, *command: str, cgo: bool = False) -> str:
-    environment = os.environ | {"CGO_ENABLED": str(int(cgo)), "GOCACHE": str(output.parent / "go")}
+    environment = os.environ | {"CGO_ENABLED": str(int(cgo))}
     arguments = [part.replace("OUTPUT", str(output)) for part in command]
     subprocess.run(arguments, check=True, cwd=SOURCES, env=environment)
     return str(output)

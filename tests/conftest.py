@@ -1,13 +1,16 @@
 import functools
 import os
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from pagelab.host.hugepages import why_no_thp
-from support import SMALL_GUPS, pagelab
+from support import BIN, PAGELAB, SMALL_GUPS, pagelab
+
+NOBODY = 65534
 
 settings.register_profile("steady", deadline=None, derandomize=True, database=None)
 settings.load_profile("steady")
@@ -31,10 +34,10 @@ def c_program(tmp_path_factory):
     folder = tmp_path_factory.mktemp("programs")
 
     @functools.cache
-    def build(name, *flags):
+    def build(name, *flags, compiler="cc"):
         source = Path(__file__).with_name("programs") / f"{name}.c"
-        output = folder / (name + "".join(flags))
-        subprocess.run(["cc", "-O1", "-pthread", *flags, "-o", output, source], check=True)
+        output = folder / (name + "".join(flags) + compiler.removeprefix("cc"))
+        subprocess.run([compiler, "-O1", "-pthread", *flags, "-o", output, source], check=True)
         return str(output)
 
     return build
@@ -46,3 +49,19 @@ def gups_study(tmp_path_factory, thp):
     directory = tmp_path_factory.mktemp("gups") / "study"
     done = pagelab("study", "-o", directory, "--layouts", 12, "--repeats", 2, "--", *SMALL_GUPS)
     return directory, done
+
+
+@pytest.fixture
+def unprivileged():
+    """A folder, and the options that run pagelab in it as a user without privileges."""
+    with tempfile.TemporaryDirectory() as name:
+        options = {"cwd": name, "env": {"PATH": f"{BIN}:/usr/bin:/bin", "HOME": "/nonexistent"}}
+        if os.geteuid() == 0:
+            os.chown(name, NOBODY, NOBODY)
+            prefix = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+            if subprocess.run(
+                [*prefix, PAGELAB, "-h"], capture_output=True, check=False
+            ).returncode:
+                pytest.skip("another user lacks the privilege to read this checkout or its Python")
+            options["prefix"] = prefix
+        yield Path(name), options

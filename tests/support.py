@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import textwrap
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,6 +18,27 @@ WORKLOAD = str(BIN / "pagelab-workload")
 SMALL_GUPS = [WORKLOAD, "gups", "--size", "32M", "--updates", "300K"]
 MIB = 1 << 20
 GIB = 1 << 30
+STRIPES = [
+    f"--huge={pool}:{start}M-{start + 4}M" for pool in ("brk", "mmap") for start in range(2, 60, 6)
+]
+_PREAMBLE = """
+    import ctypes, mmap, os, threading
+    libc = ctypes.CDLL(None, use_errno=True)
+    libc.mmap.restype = ctypes.c_long
+    def call(name, *arguments):
+        return getattr(libc, name)(*map(ctypes.c_long, arguments))
+    PRIVATE = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    def set_thp_disabled(value):
+        # prctl as a bare system call, which pagelab cannot absorb.
+        code = mmap.mmap(-1, 4096, prot=7)
+        code.write(bytes.fromhex("b89d000000 31d2 4531d2 4531c0 0f05 c3"))
+        ctypes.CFUNCTYPE(None)(ctypes.addressof(ctypes.c_char.from_buffer(code)))(41, value)
+"""
+
+
+def python(*sources):
+    """A command that runs these pieces of source, with libc at hand."""
+    return [sys.executable, "-c", "\n".join(map(textwrap.dedent, [_PREAMBLE, *sources]))]
 
 
 def pagelab(*arguments, status=0, prefix=(), **options):
@@ -24,7 +46,7 @@ def pagelab(*arguments, status=0, prefix=(), **options):
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)
     done = subprocess.run(
-        command, capture_output=True, text=True, timeout=300, check=False, **options
+        command, capture_output=True, text=True, timeout=200, check=False, **options
     )
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr

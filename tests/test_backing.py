@@ -1,5 +1,6 @@
 """Huge pages are where the layout put them, going by the kernel's own smaps."""
 
+import contextlib
 import re
 
 import pytest
@@ -78,7 +79,7 @@ def test_4k_stays_4k_where_thp_is_always(c_program):
 
 @pytest.mark.usefixtures("thp")
 def test_an_older_kernel_is_asked_through_smaps(c_program):
-    prefix = [c_program("without_pagemap_scan")]
+    prefix = [c_program("refusing"), "PAGEMAP_SCAN"]
     assert expect_mosaic(c_program, "thp", prefix=prefix)["method"] == "smaps"
 
 
@@ -126,3 +127,15 @@ def test_without_thp_auto_takes_hugetlb_or_names_both_remedies(c_program):
         with hugetlb_pages(2 * MIB, 10):
             expect_mosaic(c_program, 2 * MIB)
     assert re.search(f"switched off.*echo madvise.*{THP_SETTING}.*nr_hugepages", message)
+
+
+@pytest.mark.parametrize("linking", ["-pie", "-no-pie", "-static", "-static-pie"])
+@pytest.mark.parametrize("backing", ["thp", "hugetlb"])
+@pytest.mark.usefixtures("thp")
+def test_a_static_array_is_huge_just_in_its_windows(c_program, linking, backing):
+    options = ["--huge=bss:4M-10M", "--huge=bss:20M-22M", "--backing", backing]
+    with hugetlb_pages(2 * MIB, 4) if backing == "hugetlb" else contextlib.nullcontext():
+        result, done = pagelab_json("run", *options, c_program("static_array", linking))
+    assert done.stdout.split() == ["4", "6", "8", "20"]
+    assert [window["touched_bytes"] for window in result["windows"]] == [6 * MIB, 2 * MIB]
+    assert result["pool_share"] > 0.9

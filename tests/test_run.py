@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,7 +11,7 @@ import sys
 import pytest
 
 import pagelab as library
-from support import MIB, PAGELAB, SMALL_GUPS, error_of, output_of, pagelab, pagelab_json
+from support import MIB, PAGELAB, SMALL_GUPS, error_of, output_of, pagelab, pagelab_json, python
 
 pytestmark = pytest.mark.usefixtures("thp")
 
@@ -80,19 +82,21 @@ def test_threads_allocate_inside_the_pools():
 
 
 def test_a_run_that_gets_no_huge_pages_says_so():
-    script = "import ctypes; ctypes.CDLL(None).prctl(41, 1, 0, 0, 0); kept = b'x' * (64 << 20)"
-    result, done = pagelab_json("run", "--huge", "all", "--", sys.executable, "-c", script)
+    program = python("set_thp_disabled(1); kept = b'x' * (64 << 20)")
+    result, done = pagelab_json("run", "--huge", "all", "--", *program)
     assert result["huge_share"] < 0.3
-    assert "warning: the run missed its layout" in done.stderr
+    assert re.search("missed its layout.*switches THP off for itself", done.stderr)
 
 
-def test_a_static_program_is_refused_and_a_static_child_reported(c_program):
-    static = c_program("own_smaps", "-static")
-    assert "statically linked" in error_of("run", "--", static, 1, 1)
-    result, done = pagelab_json("run", "--", "sh", "-c", f"{static} 1 1; /bin/true; /dev/null; :")
-    assert result["unplaced_programs"] == 1
-    assert "ran outside the pools" in done.stderr
-    assert "did not load the pools" in pagelab("run", "--", "env", "-i", "true").stderr
+def test_a_program_out_of_reach_is_reported(c_program, tmp_path):
+    privileged = tmp_path / "privileged"
+    shutil.copy(c_program("own_smaps", "-static"), privileged)
+    privileged.chmod(0o4755)
+    script = f"{privileged} 1 1; /bin/true; /dev/null; :"
+    result, done = pagelab_json("run", "--", "sh", "-c", script)
+    assert (result["unplaced_programs"], result["missed_layout"]) == (1, None)
+    assert re.search("ran outside the pools.*gains privileges", done.stderr)
+    assert "did not load the pools" in pagelab("run", "--", privileged, 1, 1).stderr
 
 
 @pytest.mark.parametrize("command", [["run"], ["trace", "-o", "t"], ["sim"], ["study", "-o", "d"]])
@@ -149,10 +153,10 @@ def test_gups_matches_a_plain_implementation():
 
 
 SPLIT_64M = """
-import ctypes, os, time
-ctypes.CDLL(None).prctl(41, 1, 0, 0, 0)
+import time
+set_thp_disabled(1)
 kept = b"x" * (64 << 20)
-ctypes.CDLL(None).prctl(41, 0, 0, 0, 0)
+set_thp_disabled(0)
 """
 
 
@@ -167,16 +171,14 @@ ctypes.CDLL(None).prctl(41, 0, 0, 0, 0)
     ],
 )
 def test_no_ending_hides_or_multiplies_memory_that_missed(ending):
-    result, _ = pagelab_json(
-        "run", "--huge=all", "--", sys.executable, "-c", f"{SPLIT_64M}time.sleep(1)\n{ending}"
-    )
+    result, _ = pagelab_json("run", "--huge=all", "--", *python(SPLIT_64M, "time.sleep(1)", ending))
     assert result["huge_share"] < 0.5
     assert 64 * MIB < result["anonymous_bytes"] < 100 * MIB
 
 
 def test_a_worker_with_memory_of_its_own_is_in_the_proof():
-    script = "import os\nif os.fork(): os.wait(); os._exit(0)" + SPLIT_64M
-    assert pagelab_json("run", "--huge=all", "--", sys.executable, "-c", script)[0]["missed_layout"]
+    program = python("if os.fork(): os.wait(); os._exit(0)", SPLIT_64M)
+    assert pagelab_json("run", "--huge=all", "--", *program)[0]["missed_layout"]
 
 
 def test_a_shells_split_page_does_not_fail_its_pipeline():

@@ -1,18 +1,23 @@
 """Inside the pools, a program sees the kernel's behaviour."""
 
 import os
-import sys
-import textwrap
 
 import pytest
 
-from support import GIB, MIB, hugetlb_pages, output_of, pagelab, pagelab_json
+from support import (
+    GIB,
+    MIB,
+    STRIPES,
+    hugetlb_pages,
+    kernel_setting,
+    output_of,
+    pagelab,
+    pagelab_json,
+    python,
+)
 
 pytestmark = pytest.mark.usefixtures("thp")
 
-STRIPES = [
-    f"--huge={pool}:{start}M-{start + 4}M" for pool in ("brk", "mmap") for start in range(2, 60, 6)
-]
 LAYOUTS = {"4k": [], "2m": ["--huge=all"], "striped": STRIPES}
 
 
@@ -55,18 +60,6 @@ def test_random_mapping_calls_survive_a_full_pool(c_program, tmp_path):
 @pytest.mark.parametrize("layout", ["4k", "2m"])
 def test_forks_and_signal_handlers_do_not_deadlock(c_program, layout):
     assert pagelab("run", *LAYOUTS[layout], "--", c_program("forks_and_signals")).stdout == "done\n"
-
-
-def python(source):
-    preamble = """
-        import ctypes, mmap, os, threading
-        libc = ctypes.CDLL(None, use_errno=True)
-        libc.mmap.restype = ctypes.c_long
-        def call(name, *arguments):
-            return getattr(libc, name)(*map(ctypes.c_long, arguments))
-        PRIVATE = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-    """
-    return [sys.executable, "-c", textwrap.dedent(preamble) + textwrap.dedent(source)]
 
 
 def test_a_guard_reservation_faults_right_behind_its_open_part():
@@ -121,18 +114,6 @@ def test_a_page_opened_with_pkey_mprotect_keeps_its_data():
     assert pagelab("run", "--huge=all", "--", *program).stdout == "b'*'\n"
 
 
-def test_splitting_a_hugetlb_page_under_threads_is_refused_aloud():
-    program = python("""
-        threading.Thread(target=int).start()
-        start = call("mmap", 0, 8192, 3, PRIVATE, -1, 0)
-        print(call("mmap", start, 4096, 3, mmap.MAP_SHARED | mmap.MAP_ANONYMOUS | 0x10, -1, 0))
-    """)
-    with hugetlb_pages(2 * MIB, 20):
-        done = pagelab("run", "--backing=hugetlb", "--huge=all", "--", *program)
-    assert done.stdout == "-1\n"
-    assert "would have split a hugetlb page" in done.stderr
-
-
 def test_freed_huge_pages_go_back_to_the_kernel():
     program = python("""
         blocks = [mmap.mmap(-1, 1 << 20, flags=PRIVATE) for _ in range(200)]
@@ -157,3 +138,142 @@ def test_placement_is_first_fit_on_every_layout():
     outputs = {pagelab("run", *flags, "--", *program).stdout for flags in LAYOUTS.values()}
     assert len(outputs) == 1
     assert outputs.pop().endswith("[40, 80, 120, 40]\n")
+
+
+@pytest.mark.parametrize(
+    "release",
+    [
+        "call('munmap', start, size); assert call('mmap', 0, size, 3, PRIVATE, -1, 0) == start",
+        "call('mmap', start, size, 3, PRIVATE | 0x10, -1, 0)",
+        "call('madvise', start, size, 4)",
+    ],
+)
+def test_zeroing_faults_in_no_memory_that_was_never_dirtied(release):
+    program = python(f"""
+        resident = lambda: int(open("/proc/self/statm").read().split()[1]) >> 8
+        size, starts = 1 << 20, [call("mmap", 0, 1 << 20, 3, PRIVATE, -1, 0) for _ in range(200)]
+        before = resident()
+        for start in starts[::2]:
+            {release}
+        print(resident() - before)
+    """)
+    assert int(pagelab("run", "--huge=all", "--", *program).stdout) <= 4
+
+
+def test_an_out_of_bounds_webassembly_load_traps_in_node():
+    script = """
+        const module = new WebAssembly.Module(new Uint8Array([
+            0, 97, 115, 109, 1, 0, 0, 0, 1, 6, 1, 96, 1, 127, 1, 127, 3, 2, 1, 0, 5, 3, 1, 0, 1,
+            7, 9, 2, 1, 109, 2, 0, 1, 102, 0, 0, 10, 9, 1, 7, 0, 32, 0, 45, 0, 0, 11]));
+        const { m: memory, f: load } = new WebAssembly.Instance(module).exports;
+        for (const pages of [0, 40, 1]) {
+            memory.grow(pages);
+            const size = new Uint8Array(memory.buffer).fill(7).length;
+            console.log(load(size - 1));
+            try { load(size); } catch (error) { console.log(error.message); }
+        }
+    """
+    printed = pagelab("run", "--huge=all", "--", "node", "-e", script).stdout
+    assert printed == 3 * "7\nmemory access out of bounds\n"
+
+
+@pytest.mark.parametrize(
+    "guard",
+    [
+        "guard = call('mmap', 0, 4096, 0, PRIVATE, -1, 0)",
+        "call('mprotect', guard := start + (3 << 20), 4096, 0)",
+        "call('mmap', guard := start + (3 << 20), 4096, 0, PRIVATE | 0x10, -1, 0)",
+        "guard = call('mmap', 0, 1 << 20, 0, PRIVATE, -1, 0); call('mprotect', guard, 4096, 0)",
+    ],
+)
+def test_a_guard_page_faults_on_thp(guard):
+    program = python(f"""
+        ctypes.memset(start := call("mmap", 0, 8 << 20, 3, PRIVATE, -1, 0), 1, 8 << 20)
+        {guard}
+        print("guarded", flush=True)
+        ctypes.string_at(guard, 1)
+    """)
+    assert pagelab("run", "--huge=all", "--", *program, status=-11).stdout == "guarded\n"
+
+
+@pytest.mark.parametrize("options", [[], ["--strict"]])
+def test_a_page_that_protections_split_is_huge_again_once_they_agree(options):
+    program = python("""
+        start = call("mmap", 0, 8 << 30, 0, PRIVATE, -1, 0)
+        for offset in range(0, 256 << 20, 512 << 10):
+            call("mprotect", start + offset, 512 << 10, 3)
+            ctypes.memset(start + offset, 1, 512 << 10)
+    """)
+    assert pagelab_json("run", "--huge=all", *options, "--", *program)[0]["huge_share"] > 0.97
+
+
+def test_a_file_and_shared_memory_can_be_fixed_over_a_reservation():
+    program = python("""
+        start = call("mmap", 0, 64 << 20, 0, PRIVATE, -1, 0)
+        ctypes.memset(call("mmap", start, 3 << 20, 3, PRIVATE | 0x10, -1, 0), 1, 3 << 20)
+        file = call("mmap", start + (3 << 20), 4096, 1, 0x12, os.open("/bin/sh", 0), 0)
+        shared = call("mmap", file + 4096, 4096, 3, mmap.MAP_ANONYMOUS | 0x11, -1, 0)
+        if not os.fork():
+            ctypes.memset(shared, 42, 1)
+            os._exit(0)
+        os.wait()
+        print(ctypes.string_at(file - 1, 5), ctypes.string_at(shared, 1))
+    """)
+    assert pagelab("run", "--huge=all", "--", *program).stdout == "b'\\x01\\x7fELF' b'*'\n"
+
+
+def test_hints_are_ignored_and_special_mappings_stay_outside():
+    program = python("""
+        stack, shared, low = PRIVATE | 0x20000, 0x21, PRIVATE | 0x40
+        for hint, flags in [(0x123400000000, PRIVATE), (0, stack), (0, shared), (0, low)]:
+            print(call("mmap", hint, 1 << 20, 3, flags, -1, 0) >> 30 == 48 << 10)
+    """)
+    assert pagelab("run", "--", *program).stdout.split() == ["True", "False", "False", "False"]
+
+
+def test_memory_that_is_kept_from_children_stays_huge():
+    program = python("""
+        for _ in range(400):
+            start = call("mmap", 0, 256 << 10, 3, PRIVATE, -1, 0)
+            call("madvise", start, 256 << 10, 10)
+            ctypes.memset(start, 1, 256 << 10)
+    """)
+    assert pagelab_json("run", "--huge=all", "--", *program)[0]["huge_share"] > 0.99
+
+
+def test_a_program_that_guards_against_unasked_thp_still_gets_its_layout():
+    program = python("call('prctl', 41, 1, 0, 0, 0); kept = b'x' * (64 << 20)")
+    with kernel_setting("/sys/kernel/mm/transparent_hugepage/enabled", "always"):
+        assert pagelab_json("run", "--huge=all", "--", *program)[0]["huge_share"] > 0.99
+
+
+def test_a_large_mapping_moves_without_being_copied():
+    program = python("""
+        memory, blockers = mmap.mmap(-1, (64 << 20) + 4096, flags=PRIVATE), []
+        memory[::4096] = b"x" * (16384 + 1)
+        for size in (70, 90, 140):
+            blockers.append(mmap.mmap(-1, (200 << 20) + 8192, flags=PRIVATE))
+            memory.resize(size << 20)
+        print(memory[::4096].count(b"x"))
+    """)
+    result, done = pagelab_json("run", "--huge=all", "--", *program)
+    assert int(done.stdout) == 16385
+    assert 0 < result["copied_bytes"] <= 12 * MIB
+    assert result["huge_share"] > 0.99
+
+
+def test_writes_after_a_fork_are_reported_apart_from_the_layout():
+    program = python("""
+        memory = mmap.mmap(-1, 64 << 20, flags=PRIVATE)
+        memory[::4096] = bytes(16384)
+        ready, go = os.pipe()
+        if not os.fork():
+            os._exit(len(os.read(ready, 1)))
+        memory[::4096] = bytes(16384)
+        os.write(go, b".")
+        os.wait()
+    """)
+    result, done = pagelab_json("run", "--huge=all", "--", *program)
+    assert result["huge_share"] < 0.95 < result["huge_share_before_fork"]
+    assert result["missed_layout"] is None
+    assert "writes split the THPs" in done.stderr

@@ -8,7 +8,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -27,12 +26,12 @@ from support import (
     output_of,
     pagelab,
     pagelab_json,
+    python,
 )
 
 pytestmark = pytest.mark.usefixtures("thp")
 
 GUPS = shlex.join(SMALL_GUPS)
-NOBODY = 65534
 
 
 def summary_of(directory):
@@ -211,11 +210,11 @@ def test_failed_runs_and_missed_layouts_never_become_samples(tmp_path):
             is_huge = words[words.index("AnonHugePages:") + 1] != "0"
             if is_huge and len(count.read_text()) > 5 and not os.path.exists("missed"):
                 pathlib.Path("missed").touch()
-                ctypes.CDLL(None).prctl(41, 1, 0, 0, 0)
+                set_thp_disabled(1)
         kept = b"x" * (32 << 20)
     """
     (tmp_path / "count").touch()
-    options = ["--quick", "--repeats", 4, "--", sys.executable, "-c", script]
+    options = ["--quick", "--repeats", 4, "--", *python(script)]
     _, done = pagelab_json("study", "-o", "study", *options, cwd=tmp_path)
     rejections = [json.loads(line)["rejected"] for line in journal_of(tmp_path / "study")]
     assert sum("status 9" in (reason or "") for reason in rejections) == 2
@@ -233,7 +232,7 @@ def test_changed_output_and_a_trace_that_does_not_fit_are_reported(tmp_path):
     runs = pd.read_csv(tmp_path / "runs.csv")
     assert runs["walks"].isna().all()
     assert runs["counts_missing_because"].str.contains("lay elsewhere").all()
-    assert (result["fit"], result["output_unchanged"]) == (None, False)
+    assert (result["fit"]["default"], result["output_unchanged"]) == ("faults", False)
     assert "no simulated counts" in done.stderr
     assert not any(layout["simulated"] for layout in result["layouts"].values())
 
@@ -293,22 +292,6 @@ def test_a_full_disk_gives_one_message_and_loses_no_run(
     assert len(journal_of(directory)) == 3 * 2 + 5 * 2
 
 
-@pytest.fixture
-def unprivileged():
-    """A folder, and the options that run pagelab in it as a user without privileges."""
-    with tempfile.TemporaryDirectory() as name:
-        options = {"cwd": name, "env": {"PATH": f"{BIN}:/usr/bin:/bin", "HOME": "/nonexistent"}}
-        if os.geteuid() == 0:
-            os.chown(name, NOBODY, NOBODY)
-            prefix = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
-            if subprocess.run(
-                [*prefix, PAGELAB, "-h"], capture_output=True, check=False
-            ).returncode:
-                pytest.skip("another user lacks the privilege to read this checkout or its Python")
-            options["prefix"] = prefix
-        yield Path(name), options
-
-
 @pytest.mark.parametrize("program", ["sort", "python"])
 def test_real_programs_run_through_without_privileges(unprivileged, program):
     folder, options = unprivileged
@@ -363,3 +346,26 @@ def test_a_study_is_not_continued_under_other_conditions(tmp_path):
     assert "simulation.json, which defines the layouts" in error_of(*arguments, cwd=tmp_path)
     (tmp_path / "input").write_text("other data")
     assert "input has changed" in error_of(*arguments, cwd=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [([], "under Valgrind the program exited with status 7"), (["--no-trace"], "--no-trace")],
+)
+def test_a_study_goes_on_without_a_trace_and_says_so(tmp_path, options, reason):
+    script = f'[ -z "$VALGRIND_LIB" ] || exit 7; exec {GUPS}'
+    options = [*options, "--layouts", 6, "--repeats", 1, "--", "sh", "-c", script]
+    result, done = pagelab_json("study", "-o", tmp_path, *options)
+    for text in (result["untraced_because"], done.stderr, (tmp_path / "report.html").read_text()):
+        assert reason in text
+    assert (result["profile"], result["simulated_cpu"]) == (None, None)
+    runs = pd.read_csv(tmp_path / "runs.csv").drop_duplicates("layout").set_index("layout")
+    assert {name.split("-")[0] for name in runs.index} == {"all", "growing", "random"}
+    assert runs["walks"].isna().all()
+    # The windows lie over memory that the program touches: each takes faults away.
+    for name, faults in runs["faults"].drop(["all-4k", "all-2m"]).items():
+        windows = library.read_layout(tmp_path / f"layouts/{name}.csv").windows
+        pages = sum(window.end - window.start for window in windows) // 4096
+        assert runs["faults"]["all-4k"] - faults == pytest.approx(pages, abs=1100)
+    assert list(result["fit"]["models"]) == ["faults"]
+    assert len(library.predict(tmp_path, tmp_path / "runs.csv").dropna()) >= 8

@@ -1,0 +1,49 @@
+"""Random calls, valid or not, against the pools and against the kernel."""
+
+import contextlib
+import functools
+
+import pytest
+
+from support import MIB, STRIPES, hugetlb_pages, output_of, pagelab
+
+pytestmark = pytest.mark.usefixtures("thp")
+
+#: pagelab's options, and how much of the kernel's behaviour they promise.
+CASES = {
+    "4k": ([], "exact"),
+    "strict": (["--strict", "--huge=all"], "exact"),
+    "strict stripes": (["--strict", *STRIPES], "exact"),
+    "2m": (["--huge=all"], "lenient"),
+    "stripes": (STRIPES, "lenient"),
+    "rule": (["--above=1M", "--max-pages=2"], "lenient"),
+    "hugetlb": (["--backing=hugetlb", "--huge=all"], "data"),
+    "hugetlb stripes": (["--backing=hugetlb", *STRIPES], "data"),
+    "hugetlb rule": (["--backing=hugetlb", "--above=1M"], "data"),
+}
+
+
+@functools.cache
+def kernels_answers(*program):
+    return output_of(program).splitlines()
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(("linking", "seed", "threads"), [("-O1", 1, 3), ("-static", 2, 2)])
+def test_the_pools_answer_as_the_kernel_does(c_program, case, linking, seed, threads):
+    options, mode = CASES[case]
+    program = [c_program("differential", linking), str(seed), str(threads), "1000", mode]
+    with hugetlb_pages(2 * MIB, 150) if "hugetlb" in case else contextlib.nullcontext():
+        ours = pagelab("run", *options, "--", *program).stdout.splitlines()
+    theirs = kernels_answers(*program)
+    assert len(ours) == len(theirs) == 1000 * threads
+    assert (
+        next((pair for pair in zip(ours, theirs, strict=True) if pair[0] != pair[1]), None) is None
+    )
+
+
+def test_the_comparison_sees_the_one_deviation(c_program):
+    program = [c_program("differential", "-O1"), "1", "3", "1000", "exact"]
+    assert pagelab("run", "--huge=all", "--", *program).stdout.splitlines() != kernels_answers(
+        *program
+    )
