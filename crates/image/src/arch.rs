@@ -155,7 +155,7 @@ global_asm!(
     "    je 5f",
     "    load_call {attempt}",
     "    syscall",
-    "    mov [rsp], rax",
+    "    mov [rsp + {attempt}], rax",
     "    jmp .Lhandle",
     "5:  load_call 0",
     "    mov rcx, [rsp + {site}]",

@@ -48,8 +48,12 @@ extern "C" fn handle(frame: &mut Frame) {
     });
     if frame.is_in_exec != 0 {
         // SAFETY: the branch below has written the attempt.
-        unsafe { frame.attempt.assume_init_mut() }.failed();
-        frame.is_in_exec = 0;
+        let attempt = unsafe { frame.attempt.assume_init_mut() };
+        let failure = attempt.call.number;
+        if attempt.retry(&frame.call) {
+            return;
+        }
+        (frame.call.number, frame.is_in_exec) = (failure, 0);
     } else if frame.call.is_exec() {
         frame.attempt.write(Attempt::default()).prepare(&frame.call);
         frame.is_in_exec = 1;

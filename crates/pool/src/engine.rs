@@ -132,6 +132,19 @@ impl<S: System> Engine<S> {
         self.in_parts(address, len, |pool, span| pool.advise(span, advice), outside)
     }
 
+    /// Whether `span` was never opened, and opening it concerns the kernel alone.
+    pub fn is_plain_reservation(&self, span: Span) -> bool {
+        let pool = &self.pools[PoolKind::Mmap as usize];
+        let found = pool.areas.first_overlap(span);
+        found.is_some_and(|(whole, area)| area == Area::Reserved && whole.contains(span))
+            && pool.is_plain(span)
+    }
+
+    /// Notes that the program has made such a range writable.
+    pub fn note_opened(&mut self, span: Span) {
+        self.pools[PoolKind::Mmap as usize].areas.insert(span, Area::WRITABLE);
+    }
+
     /// Prepares a range for a call that the engine does not emulate, such as `pkey_mprotect`.
     pub fn surrender(&mut self, address: u64, len: u64) -> Outcome {
         self.in_parts(address, len, Pool::surrender, |_, _| Ok(()))

@@ -28,4 +28,4 @@ pub use fork::Inheritance;
 pub use incidents::Incidents;
 pub use plan::{Backing, Frames, POOLS, Plan, Policy, PoolKind, Rule, Window};
 pub use span::{PAGE, PageSize, Span};
-pub use system::{Errno, MapCall, RemapCall, System};
+pub use system::{Errno, MapCall, READ_WRITE, RemapCall, System};

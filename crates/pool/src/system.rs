@@ -7,7 +7,7 @@ pub struct Errno(pub i32);
 
 pub(crate) type Outcome<T = ()> = Result<T, Errno>;
 
-pub(crate) const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
+pub const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 pub(crate) const PRIVATE_ANONYMOUS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
 pub(crate) const MADV_COLLAPSE: i32 = 25;
 

@@ -1,8 +1,8 @@
 //! Stands in for the kernel.
 
-use pagelab_pool::{Errno, MapCall, PAGE, RemapCall, Span};
+use pagelab_pool::{Errno, MapCall, PAGE, READ_WRITE, RemapCall, Span};
 
-use crate::{arch, exec, kernel, process, signals};
+use crate::{arch, exec, growth, kernel, process, signals};
 
 /// A system call.
 #[repr(C)]
@@ -30,7 +30,22 @@ impl Call {
 }
 
 /// Answers as the kernel does: a result in -4095..0 is a negated errno.
+#[inline]
 pub extern "C" fn serve(call: &Call) -> i64 {
+    let [address, len, prot, ..] = call.args;
+    let opens = call.number == libc::SYS_mprotect && prot as i32 == READ_WRITE;
+    if opens && Span::of_call(address, len).is_some_and(growth::advance) {
+        if call.pass_on() == 0 {
+            return 0;
+        }
+        // The engine must not take it for open, and is to see the failure itself.
+        let _ = process::protect(address, len, libc::PROT_NONE);
+    }
+    serve_slowly(call)
+}
+
+#[inline(never)]
+fn serve_slowly(call: &Call) -> i64 {
     if call.is_exec() {
         return exec(call);
     }
@@ -49,9 +64,12 @@ pub extern "C" fn serve(call: &Call) -> i64 {
 fn exec(call: &Call) -> i64 {
     let mut attempt = exec::Attempt::default();
     attempt.prepare(call);
-    let failure = attempt.call.pass_on();
-    attempt.failed();
-    failure
+    loop {
+        let failure = attempt.call.pass_on();
+        if !attempt.retry(call) {
+            return failure;
+        }
+    }
 }
 
 fn attach_segment(call: &Call) -> Option<Result<u64, Errno>> {
@@ -66,7 +84,7 @@ fn attach_segment(call: &Call) -> Option<Result<u64, Errno>> {
 fn emulate(call: &Call) -> Option<Result<u64, Errno>> {
     let [address, len, c, d, e, f] = call.args;
     let done = |outcome: Result<(), Errno>| outcome.map(|()| 0);
-    let protect = || done(process::serve(0, |engine| engine.mprotect(address, len, c as i32)));
+    let protect = || done(process::protect(address, len, c as i32));
     Some(match call.number {
         libc::SYS_mmap => {
             let map =

@@ -144,11 +144,14 @@ impl Attempt {
         }
     }
 
-    pub fn failed(&mut self) {
-        self.handover = None;
-        if self.is_logged {
+    /// Returns whether there is another call to try: a security policy may forbid only the launcher.
+    pub fn retry(&mut self, original: &Call) -> bool {
+        self.call = *original;
+        let was_routed = self.handover.take().is_some();
+        if !was_routed && self.is_logged {
             log::append(record::exec_line("ExecFailed"));
         }
+        was_routed
     }
 }
 

@@ -15,6 +15,7 @@ mod calls;
 pub mod exec;
 mod file;
 mod freeze;
+mod growth;
 pub mod kernel;
 mod lock;
 mod log;

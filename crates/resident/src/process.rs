@@ -4,9 +4,10 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use pagelab_pool::{Engine, Errno, Inheritance, Plan, Span};
+use pagelab_pool::{Engine, Errno, Inheritance, Plan, READ_WRITE, Span};
 
 use crate::file::File;
+use crate::growth::Cursors;
 use crate::kernel::{Kernel, is_alive, process_id, thread_id};
 use crate::lock::Lock;
 use crate::signals::Blocked;
@@ -15,6 +16,7 @@ use crate::witness::Witness;
 struct State {
     engine: Engine<Kernel>,
     witness: Witness,
+    cursors: Cursors,
     /// The stacks that threads have given up on their way out, each with its thread.
     last_stacks: Vec<(u64, Span)>,
 }
@@ -30,7 +32,10 @@ pub fn install(engine: Engine<Kernel>, plan: &Plan, rows: usize) {
     let witness = Witness::new(rows, plan.traced, &engine);
     OWNER.store(process_id(), Relaxed);
     OPTS_OUT_OF_THP.store(plan.policy.opt_out_of_thp, Relaxed);
-    STATE.with(|state| *state = Some(State { engine, witness, last_stacks: Vec::new() }));
+    STATE.with(|state| {
+        *state =
+            Some(State { engine, witness, cursors: Cursors::default(), last_stacks: Vec::new() })
+    });
 }
 
 pub fn lock() -> &'static Lock<impl Sized> {
@@ -46,8 +51,14 @@ pub fn opts_out_of_thp() -> bool {
 }
 
 fn with_state<R>(action: impl FnOnce(&mut State) -> R) -> R {
+    with_state_for(Span::new(0, u64::MAX), action)
+}
+
+/// For an action that depends on the protections in `span` alone.
+fn with_state_for<R>(span: Span, action: impl FnOnce(&mut State) -> R) -> R {
     STATE.with(|state| {
         let state = state.as_mut().expect("callers check that there are pools");
+        state.cursors.settle(span, &mut state.engine);
         let result = action(state);
         state.witness.after_call(&state.engine);
         result
@@ -56,12 +67,27 @@ fn with_state<R>(action: impl FnOnce(&mut State) -> R) -> R {
 
 /// Runs a call that gives up about `released` bytes.
 pub fn serve<R>(released: u64, call: impl FnOnce(&mut Engine<Kernel>) -> R) -> R {
-    with_state(|State { engine, witness, last_stacks }| {
+    with_state(|State { engine, witness, last_stacks, .. }| {
         for (_, stack) in last_stacks.extract_if(.., |(thread, _)| !is_alive(*thread)) {
             let _ = engine.munmap(stack.start, stack.len());
         }
         witness.before_release(released, engine);
         call(engine)
+    })
+}
+
+pub fn protect(address: u64, len: u64, prot: i32) -> Result<(), Errno> {
+    // With a margin, since opening memory may make a guard of what lies beside it.
+    let around = Span::new(
+        address.saturating_sub(1 << 20),
+        address.saturating_add(len).saturating_add(1 << 20),
+    );
+    with_state_for(around, |State { engine, cursors, .. }| {
+        engine.mprotect(address, len, prot)?;
+        if let Some(opened) = Span::of_call(address, len).filter(|_| prot == READ_WRITE) {
+            cursors.offer(opened.end, engine);
+        }
+        Ok(())
     })
 }
 
