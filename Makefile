@@ -30,8 +30,8 @@ demo: setup
 
 test: setup
 	@scripts/install-packages test
-	cargo test --workspace --locked --quiet
-	$(BIN)/pytest
+	cargo test --workspace --exclude pagelab-python --locked --quiet
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,12 +1,16 @@
 """Whole programs in the pools, next to native runs and to glibc's own switch for huge pages."""
 
+import json
 import os
 import random
+import resource
 import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
+from multiprocessing import Process
 from pathlib import Path
+from subprocess import DEVNULL, check_output
 
 import pagelab
 from catalogue import PROGRAMS, Program
@@ -15,13 +19,12 @@ from pagelab.host.memory import host_reclaims_free_memory, warm_free_memory
 from pagelab.measure.launch import Command, Exit, Unattended, launch
 from pagelab.measure.plan import Conditions, Plan
 from pagelab.runner.intervals import ratio_interval
-from pagelab.sim.recording import record_trace
 
-ROUNDS = int(os.environ.get("ROUNDS", "16"))
+ROUNDS = int(os.environ.get("ROUNDS", "10"))
 HEAP_MIB, TRACED_HEAP_MIB = 200, 32
 CHOSEN = [
-    *("Python with NumPy", "threaded glibc malloc", "Java", "Node", "jemalloc", "mimalloc"),
-    *("shell pipeline", "static array", "Go", "static glibc"),
+    *("Python with NumPy", "threaded glibc malloc", "Java", "Node", "jemalloc"),
+    *("shell pipeline", "static array", "Go"),
 ]
 TUNABLE = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
@@ -50,10 +53,15 @@ def paired_runs(program: Program, streams: Unattended) -> dict[str, list[Exit]]:
     for _ in range(ROUNDS):
         for name, run in order.sample(ways, len(ways)):
             if host_reclaims_free_memory():
-                warm_free_memory(3 * HEAP_MIB << 20)
+                # In a child: Linux counts this process's peak into that of whatever it starts.
+                warming = Process(target=warm_free_memory, args=[3 * HEAP_MIB << 20])
+                warming.start()
+                warming.join()
             runs[name].append(ended := run())
             if ended.failure:
                 sys.exit(f"{program.command} {ended.failure}")
+            if ended.peak_memory <= resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10:
+                sys.exit(f"{program.command} is smaller than this script, which hides its peak")
     return runs
 
 
@@ -63,10 +71,14 @@ def ratio(ours: list[Exit], theirs: list[Exit], figure: str, digits: int) -> str
     return f"{found.value:.{digits}f} ({found.low:.{digits}f}–{found.high:.{digits}f})"
 
 
-def instructions(program: Program, streams: Unattended, folder: Path) -> str:
+def instructions(program: Program, folder: Path) -> str:
+    # By the command line, so that recording does not add to this process's peak.
+    trace = [sys.executable, "-m", "pagelab", "trace", f"-o{folder}/trace", "--json=-"]
     ours, theirs = (
-        record_trace(program.command, folder / "trace", "pages", pools, streams).instructions
-        for pools in (pagelab.Layout(), None)
+        json.loads(check_output([*trace, *flags, *program.arguments], stderr=DEVNULL))[
+            "instructions"
+        ]
+        for flags in ([], ["--no-pools"])
     )
     return f"{ours / theirs:.4f}"
 
@@ -76,7 +88,7 @@ def row(name: str, folder: Path) -> list[str]:
     runs = paired_runs(PROGRAMS[name](folder, str(HEAP_MIB)), streams)
     return [
         name,
-        instructions(PROGRAMS[name](folder, str(TRACED_HEAP_MIB)), streams, folder),
+        instructions(PROGRAMS[name](folder, str(TRACED_HEAP_MIB)), folder),
         ratio(runs["4k"], runs["native"], "peak_memory", 3),
         ratio(runs["4k"], runs["native"], "runtime", 2),
         ratio(runs["tunable"], runs["2m"], "runtime", 2),

@@ -9,11 +9,18 @@ from hypothesis import settings
 
 from pagelab.host.hugepages import why_no_thp
 from support import BIN, PAGELAB, SMALL_GUPS, pagelab
+from turns import beside_others
 
 NOBODY = 65534
 
 settings.register_profile("steady", deadline=None, derandomize=True, database=None)
 settings.load_profile("steady")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol():
+    with beside_others():
+        return (yield)
 
 
 @pytest.fixture(scope="session", autouse=True)

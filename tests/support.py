@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from turns import alone
+
 BIN = Path(sys.executable).parent
 PAGELAB = str(BIN / "pagelab")
 WORKLOAD = str(BIN / "pagelab-workload")
@@ -82,12 +84,13 @@ def kernel_setting(path, value):
     """Changes a file under /sys and puts it back."""
     if not os.access(path, os.W_OK):
         pytest.skip(f"needs root, to change {path}")
-    before = Path(path).read_text().split("[")[-1].split("]")[0]
-    Path(path).write_text(str(value))
-    try:
-        yield
-    finally:
-        Path(path).write_text(before)
+    with alone():
+        before = Path(path).read_text().split("[")[-1].split("]")[0]
+        Path(path).write_text(str(value))
+        try:
+            yield
+        finally:
+            Path(path).write_text(before)
 
 
 @contextmanager
@@ -100,7 +103,7 @@ def hugetlb_pages(page_size, count):
     def read(name):
         return int((pool / f"{name}_hugepages").read_text())
 
-    with kernel_setting(pool / "nr_hugepages", read("nr") - read("free") + count):
+    with alone(), kernel_setting(pool / "nr_hugepages", read("nr") - read("free") + count):
         if read("free") < count:
             pytest.skip(f"this machine lacks the memory for {count} pages of {page_size >> 20} MiB")
         yield

@@ -1,6 +1,7 @@
 """The way into a program is picked from its file, also across exec, and leaves no mark on it."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import pagelab as library
 from support import MIB, error_of, output_of, pagelab, pagelab_json
 
 pytestmark = pytest.mark.usefixtures("thp")
@@ -196,3 +198,12 @@ def test_the_tracer_follows_execs_between_front_ends(linked, tmp_path):
     result, done = pagelab_json("trace", "-o", tmp_path / "trace", "--", *command)
     assert done.stdout.startswith("0x200000000000 0x300000000000 0x400000000000\n")
     assert (result["placed_programs"], result["unplaced_programs"]) == (3, 0)
+
+
+def test_an_exec_goes_ahead_when_the_launcher_cannot_start(linked, tmp_path):
+    shutil.copytree(Path(library.__file__).parent, tmp_path / "pagelab")
+    script = f"echo > {tmp_path}/pagelab/_launcher; {linked('inheritance', 'static')}"
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    result, done = pagelab_json("run", "--", "sh", "-c", script, env=environment)
+    assert result["unplaced_programs"] == 1
+    assert "TracerPid" in done.stdout

@@ -220,7 +220,7 @@ def test_a_table_saved_another_way_reads_the_same(tmp_path, saved):
         ("layout,walks\na,1\n", "no header line that names runtime"),
         ("runtime,walks\n", "has no rows"),
         ("runtime,walks\n1,2\n", "at least two layouts"),
-        ("runtime,faults\n1,2\n2,3\n", "no l2_hits, walks or walk_cycles"),
+        ("runtime,user_time\n1,2\n2,3\n", "no l2_hits, walks, walk_cycles or faults"),
         ("runtime,walks\n1,2\nfast,3\n", "line 3: runtime is 'fast'"),
         ("runtime,walks\n1,2\n0,3\n", "line 3: runtime cannot be 0"),
         ("runtime;walks\n1.500;2\n2.250;3\n", "may or may not be a fraction"),

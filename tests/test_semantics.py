@@ -277,3 +277,17 @@ def test_writes_after_a_fork_are_reported_apart_from_the_layout():
     assert result["huge_share"] < 0.95 < result["huge_share_before_fork"]
     assert result["missed_layout"] is None
     assert "writes split the THPs" in done.stderr
+
+
+@pytest.mark.parametrize("options", [[], ["--huge=mmap:128M-"]])
+def test_a_heap_that_opened_page_by_page_moves_with_its_data(options):
+    program = python("""
+        libc.mremap.restype = ctypes.c_long
+        start = call("mmap", 0, 8 << 20, 0, PRIVATE, -1, 0)
+        for page in range(700):
+            call("mprotect", start + page * 4096, 4096, 3)
+            ctypes.memset(start + page * 4096, 1, 1)
+        moved = call("mremap", start, 700 * 4096, 800 * 4096, 3, (48 << 40) + (1 << 30))
+        print(sum(ctypes.string_at(moved, 800 * 4096)))
+    """)
+    assert pagelab("run", *options, "--", *program).stdout == "700\n"

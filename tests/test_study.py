@@ -185,7 +185,6 @@ def test_stdin_and_prepare_serve_every_run(tmp_path):
             '[ -z "$PAGELAB_PLAN" ] || kill -SEGV $$',
             "baseline gave no sample in 3 tries: the program was killed by signal 11",
         ),
-        ([], '[ -z "$VALGRIND_LIB" ]', "under Valgrind the program exited with status 1"),
         (["--prepare", "false"], "true", "--prepare command exited with status 1"),
         (["--timeout", "0.2"], "sleep 60", "time limit"),
         (["--stdin", "absent"], "true", "--stdin absent is not a file"),

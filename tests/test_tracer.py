@@ -68,21 +68,22 @@ def test_known_accesses_are_counted(c_program, tmp_path, kind, per_step, detail)
     assert measured == pytest.approx(per_step, abs=0.003)
 
 
-@pytest.mark.parametrize("cpu", ["zen3", "icelake"])
-def test_a_page_trace_gives_the_misses_and_nearly_the_cycles_of_a_line_trace(
-    text_file, tmp_path, cpu
-):
+def test_a_page_trace_gives_the_misses_and_nearly_the_cycles_of_a_line_trace(text_file, tmp_path):
     commands = [
         [WORKLOAD, "gups", "--size", "256M", "--updates", "1M"],
         ["sort", "--parallel=1", "-o", str(tmp_path / "sorted"), str(text_file)],
     ]
     for command in commands:
-        pages, lines = (
-            library.simulate_command(command, cpu=cpu, designs="4k", detail=detail).results[0]
-            for detail in ("pages", "lines")
-        )
-        assert (pages.l2_hits, pages.walks) == pytest.approx((lines.l2_hits, lines.walks), rel=1e-3)
-        assert pages.walk_cycles == pytest.approx(lines.walk_cycles, rel=0.15)
+        for detail in ("pages", "lines"):
+            library.trace(command, tmp_path / detail, detail=detail)
+        for cpu in ("zen3", "icelake"):
+            pages, lines = (
+                library.simulate(tmp_path / detail, cpu=cpu, designs="4k").results[0]
+                for detail in ("pages", "lines")
+            )
+            misses = [(each.l2_hits, each.walks) for each in (pages, lines)]
+            assert misses[0] == pytest.approx(misses[1], rel=1e-3)
+            assert pages.walk_cycles == pytest.approx(lines.walk_cycles, rel=0.15)
 
 
 def test_a_layout_removes_the_walks_under_its_window(gups_trace):

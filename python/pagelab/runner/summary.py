@@ -119,7 +119,7 @@ def summarise_study(
             usable = table if _is_described(table) else table.drop(columns=list(INPUTS))
             fit = fit_models(read_samples(usable))
         except PagelabError as error:
-            warnings.append(f"No model was fitted: {error}.")
+            warnings.append(f"There is no model: {error}.")
     trace = simulation and simulation.trace
     return Study(
         subject=study.subject,
