@@ -7,7 +7,6 @@ import resource
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import replace
 from multiprocessing import Process
 from pathlib import Path
 from subprocess import DEVNULL, check_output
@@ -27,6 +26,8 @@ CHOSEN = [
     *("shell pipeline", "static array", "Go"),
 ]
 TUNABLE = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+#: NumPy asks for huge pages by itself, and a native run with them is no yardstick for 4K pages.
+ONLY_4K = {"NUMPY_MADVISE_HUGEPAGE": "0"}
 
 
 def variants(program: Program, streams: Unattended) -> dict[str, Callable[[], Exit]]:
@@ -38,10 +39,12 @@ def variants(program: Program, streams: Unattended) -> dict[str, Callable[[], Ex
             with plan.command(program.command, os.environ) as command:
                 return launch(command, streams)
 
-    native = Command(program.command, os.environ)
+    def natively(variables: dict[str, str]) -> Exit:
+        return launch(Command(program.command, os.environ | variables), streams)
+
     return {
-        "native": lambda: launch(native, streams),
-        "tunable": lambda: launch(replace(native, environment=os.environ | TUNABLE), streams),
+        "native": lambda: natively(ONLY_4K),
+        "tunable": lambda: natively(TUNABLE),
         "4k": lambda: on("none"),
         "2m": lambda: on("all"),
     }
