@@ -26,7 +26,8 @@ fn slot(address: u64) -> usize {
 /// Whether a call that makes `span` writable may go straight to the kernel.
 #[inline]
 pub fn advance(span: Span) -> bool {
-    let is_within_region = span.start % REGION != 0 && span.len() <= REGION - span.start % REGION;
+    let offset = span.start % REGION;
+    let is_within_region = offset > 0 && span.len() <= REGION - offset;
     is_within_region
         && NEXT[slot(span.start)].compare_exchange(span.start, span.end, AcqRel, Relaxed).is_ok()
 }
