@@ -1,0 +1,167 @@
+"""What a simulation yields; `docs/simulator.md` defines each count."""
+
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import BaseModel
+
+from pagelab.layouts.layout import PAGE_2M, Pool
+from pagelab.units import format_size
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Detail = Literal["pages", "lines"]
+Area = Pool | Literal["stack", "other"]
+Value = bool | int | float | str
+
+
+class RegionMisses(BaseModel):
+    """Misses in one 2 MiB region."""
+
+    area: Area
+    address: int
+    #: From the pool's base; None outside the pools.
+    offset: int | None
+    l2_hits: int
+    walks: int
+
+    def label(self) -> str:
+        """Inside a pool, this is what `--huge` takes."""
+        if self.offset is None:
+            return f"{self.area} at {self.address:#x}"
+        return f"{self.area}:{format_size(self.offset)}-{format_size(self.offset + PAGE_2M)}"
+
+
+class Misses(BaseModel):
+    l1_misses: int
+    l2_hits: int
+    walks: int
+    walk_refs: int
+    walk_cycles: int
+    #: The L1 misses, and the walks, that no larger TLB would avoid.
+    cold_misses: int
+    cold_walks: int
+
+
+class MemoryUse(BaseModel):
+    """What the OS model did. Sizes are bytes, summed over processes."""
+
+    faults: int
+    #: The most that was ever mapped, and the most that 4K pages would have needed.
+    resident_bytes: int
+    touched_bytes: int
+    #: `resident_bytes / touched_bytes - 1`.
+    bloat: float
+    #: When the most was mapped: the number of pages of each size.
+    pages: dict[int, int]
+    #: At the start and at that peak: the share of free memory that pages of each size could use.
+    #: None where memory is unlimited, or for a design that takes no frames from the allocator.
+    coverage_at_start: dict[int, float] | None
+    coverage_at_peak: dict[int, float] | None
+    #: Other events, such as `merges` and `copied_bytes`; those that never happened are left out.
+    events: dict[str, int]
+
+
+class CacheLevel(BaseModel):
+    """The reads that one level of cache, or memory, served."""
+
+    level: str
+    walk_refs: int
+    #: None for a page-level trace, which lacks most data lines.
+    data_refs: int | None
+
+
+class ThreePartEstimate(BaseModel):
+    """The runtime as the sum that "Tailored Page Sizes" uses, plus the kernel's time."""
+
+    runtime: float
+    ideal: float
+    l1_misses: float
+    walks: float
+    system: float
+
+
+class Prediction(BaseModel):
+    """In the unit of the study's runtimes. None where the model gives no sensible value."""
+
+    source: Literal["predicted"] = "predicted"
+    runtime: float | None
+    #: A 95% interval.
+    low: float | None
+    high: float | None
+    extrapolated: bool
+    #: The parts of `runtime`, where the study tells them apart.
+    user_time: float | None
+    system_time: float | None
+    #: The predicted runtime on 4K pages, over `runtime`.
+    speedup: float | None
+    three_part: ThreePartEstimate | None
+
+
+class PredictionBasis(BaseModel):
+    """Where the predictions come from."""
+
+    study: str
+    model: str
+    runtime_unit: str
+    #: The study's 4K baseline.
+    measured_runtime: float
+    #: What each simulated count was multiplied by, to match the study at that baseline.
+    scales: dict[str, float]
+
+
+class DesignResult(Misses):
+    """One design's simulated counts. Those at the top level are for loads and stores."""
+
+    #: Names this row, with the values that were swept.
+    design: str
+    #: The design as it was asked for; the rows of one sweep share it.
+    series: str
+    swept: dict[str, Value] = {}
+    accesses: int
+    fetches: Misses
+    #: The loads and stores of the trace that shared the core.
+    sibling: Misses | None = None
+    #: Interrupts that told another core to drop entries.
+    shootdowns: int
+    memory: MemoryUse
+    caches: list[CacheLevel]
+    profile: list[RegionMisses] | None = None
+    prediction: Prediction | None = None
+
+
+class CurvePoint(BaseModel):
+    """The misses of loads and stores in one TLB level, at one size."""
+
+    design: str
+    level: Literal["l1", "l2"]
+    #: Of the array that holds 4K pages; the level's other arrays are scaled alike.
+    entries: int
+    misses: int
+    #: Per access.
+    miss_rate: float
+
+
+class Simulation(BaseModel):
+    source: Literal["simulated"] = "simulated"
+    #: The trace's path, or the program's command line.
+    subject: str
+    cpu: str
+    #: With `pages`, walk cycles are approximate: the caches see a sample of the data lines.
+    detail: Detail
+    #: Those that the counts cover.
+    instructions: int
+    results: list[DesignResult]
+    curves: list[CurvePoint] = []
+    predicted_from: PredictionBasis | None = None
+    caveats: list[str]
+
+    def to_dict(self) -> dict[str, object]:
+        return self.model_dump(mode="json")
+
+    def frame(self) -> "pd.DataFrame":
+        """A row for each design, with columns such as `walks`, `memory.faults` and `swept.KEY`."""
+        import pandas as pd
+
+        rows = [each.model_dump(exclude={"profile", "caches"}) for each in self.results]
+        return pd.json_normalize(rows, max_level=1).set_index("design")
