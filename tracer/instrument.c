@@ -5,17 +5,16 @@
 
 #include "instrument.h"
 
+#include "filter.h"
 #include "pub_tool_libcassert.h"
 #include "pub_tool_machine.h"
-#include "stream.h"
 
 typedef struct {
     IRSB *out;
-    IRExpr *cursor; /* as it stood on entry */
-    Int words;      /* appended since */
-    /* The fetch word that is still counting instructions, and its granule. */
-    IRConst *fetch;
-    Addr fetch_granule;
+    /* The cursor and its offset on entry, and what has been added to it since. */
+    IRExpr *cursor, *offset;
+    ULong added;
+    Addr fetch_page;
     /* The latest load of this instruction, held back in case a store to it follows. */
     IRExpr *load_address;
     Int load_size;
@@ -34,49 +33,63 @@ static IRExpr *bind(Builder *b, IRType type, IRExpr *value)
     return IRExpr_RdTmp(temporary);
 }
 
-static IRExpr *load_cursor(Builder *b)
+static IRExpr *load(Builder *b, const ULong *variable)
 {
-    return bind(b, Ity_I64, IRExpr_Load(Iend_LE, Ity_I64, constant((Addr)&raw_cursor)));
+    return bind(b, Ity_I64, IRExpr_Load(Iend_LE, Ity_I64, constant((Addr)variable)));
 }
 
-static IRExpr *next_slot(Builder *b)
+static void store(Builder *b, ULong *variable, IRExpr *value)
 {
-    return bind(b, Ity_I64, IRExpr_Binop(Iop_Add64, b->cursor, constant(8 * b->words)));
+    addStmtToIRSB(b->out, IRStmt_Store(Iend_LE, constant((Addr)variable), value));
 }
 
-static void append(Builder *b, IRExpr *word)
+static IRExpr *apply(Builder *b, IROp operation, IRExpr *left, IRExpr *right)
 {
-    tl_assert(b->words < RAW_SLACK);
-    addStmtToIRSB(b->out, IRStmt_Store(Iend_LE, next_slot(b), word));
-    b->words++;
+    return bind(b, Ity_I64, IRExpr_Binop(operation, left, right));
 }
 
-static void append_access(Builder *b, RawKind kind, IRExpr *address, Int size, IRExpr *guard)
+static IRExpr *shift_left(Builder *b, IRExpr *value, UChar bits)
 {
-    tl_assert(size > 0 && size <= RAW_AMOUNT_MAX);
-    IRExpr *shift = IRExpr_Const(IRConst_U8(RAW_ADDRESS_SHIFT));
-    IRExpr *word = bind(b, Ity_I64, IRExpr_Binop(Iop_Shl64, address, shift));
-    word = bind(b, Ity_I64, IRExpr_Binop(Iop_Or64, word, constant(size << RAW_AMOUNT_SHIFT | kind)));
+    return apply(b, Iop_Shl64, value, IRExpr_Const(IRConst_U8(bits)));
+}
+
+static void write_word(Builder *b, IRExpr *word)
+{
+    ULong bytes = b->added & CURSOR_OFFSET_MASK;
+    tl_assert(bytes < 8 * RAW_SLACK);
+    IRExpr *address = apply(b, Iop_Add64, b->offset, constant((Addr)raw_words + bytes));
+    addStmtToIRSB(b->out, IRStmt_Store(Iend_LE, address, word));
+}
+
+static void append_access(Builder *b, Kind kind, IRExpr *address, Int size, IRExpr *guard)
+{
+    tl_assert(size > 0 && size <= RAW_GUARDED);
+    ULong extent = size - 1 + (guard ? RAW_GUARDED : 0);
+    IRExpr *word = shift_left(b, address, RAW_ADDRESS_SHIFT);
+    word = apply(b, Iop_Or64, word, constant(extent << KIND_BITS | kind));
     if (guard)
         word = bind(b, Ity_I64, IRExpr_ITE(guard, word, constant(RAW_NOTHING)));
-    append(b, word);
+    else
+        b->added += 1ULL << (kind == KIND_LOAD ? CURSOR_LOADS_SHIFT : CURSOR_STORES_SHIFT);
+    write_word(b, word);
+    b->added += 8;
 }
 
 static void release_load(Builder *b)
 {
     if (b->load_address)
-        append_access(b, RAW_LOAD, b->load_address, b->load_size, NULL);
+        append_access(b, KIND_LOAD, b->load_address, b->load_size, NULL);
     b->load_address = NULL;
 }
 
 /* A read-modify-write is translated once, so it counts as one store. */
-static void note_access(Builder *b, RawKind kind, IRExpr *address, Int size, IRExpr *guard)
+static void note_access(Builder *b, Kind kind, IRExpr *address, Int size, IRExpr *guard)
 {
-    if (kind == RAW_STORE && !guard && b->load_address && size == b->load_size &&
+    if (kind == KIND_STORE && !guard && b->load_address && size == b->load_size &&
         eqIRAtom(address, b->load_address))
         b->load_address = NULL;
     release_load(b);
-    if (kind == RAW_LOAD && !guard) {
+    if (kind == KIND_LOAD && !guard) {
         b->load_address = address;
         b->load_size = size;
     } else {
@@ -86,18 +99,19 @@ static void note_access(Builder *b, RawKind kind, IRExpr *address, Int size, IRE
 
 static void note_fetch(Builder *b, Addr address)
 {
-    if (b->fetch && b->fetch_granule == address >> granule_bits)
+    if (b->fetch_page == address >> PAGE_BITS)
         return;
-    b->fetch = IRConst_U64(address << RAW_ADDRESS_SHIFT | RAW_FETCH);
-    b->fetch_granule = address >> granule_bits;
-    append(b, IRExpr_Const(b->fetch));
+    b->fetch_page = address >> PAGE_BITS;
+    write_word(b, constant(raw_fetch_word(b->fetch_page)));
+    store(b, &last_fetch_page, constant(b->fetch_page));
+    b->added += 8;
 }
 
 static void note_instruction(Builder *b, Addr address, UInt length)
 {
     release_load(b);
     note_fetch(b, address);
-    b->fetch->Ico.U64 += 1 << RAW_AMOUNT_SHIFT;
+    b->added += 1ULL << CURSOR_INSTRUCTIONS_SHIFT;
     if (length > 0)
         note_fetch(b, address + length - 1);
 }
@@ -105,21 +119,36 @@ static void note_instruction(Builder *b, Addr address, UInt length)
 static void commit(Builder *b)
 {
     release_load(b);
-    addStmtToIRSB(b->out, IRStmt_Store(Iend_LE, constant((Addr)&raw_cursor), next_slot(b)));
-    b->fetch = NULL;
+    store(b, &raw_cursor, apply(b, Iop_Add64, b->cursor, constant(b->added)));
 }
 
 static void drain_if_full(Builder *b)
 {
-    IRExpr *limit = constant((Addr)(raw_words + RAW_LIMIT));
-    IRDirty *call = unsafeIRDirty_0_N(0, "stream_drain", VG_(fnptr_to_fnentry)(stream_drain),
+    IRExpr *excess = apply(b, Iop_And64, load(b, &raw_cursor), constant(CURSOR_FULL_MASK));
+    IRDirty *call = unsafeIRDirty_0_N(0, "filter_drain", VG_(fnptr_to_fnentry)(filter_drain),
                                       mkIRExprVec_0());
-    call->guard = bind(b, Ity_I1, IRExpr_Binop(Iop_CmpLE64U, limit, load_cursor(b)));
+    call->guard = bind(b, Ity_I1, IRExpr_Binop(Iop_CmpNE64, excess, constant(0)));
     /* Declared, so that the optimiser does not reuse the cursor that it has just loaded. */
     call->mFx = Ifx_Modify;
     call->mAddr = constant((Addr)&raw_cursor);
     call->mSize = sizeof raw_cursor;
     addStmtToIRSB(b->out, IRStmt_Dirty(call));
+}
+
+/* Most superblocks start on the page that the last one ended on. Their fetch is written all the
+   same, but the cursor does not move past it. */
+static void enter(Builder *b, Addr address)
+{
+    drain_if_full(b);
+    b->fetch_page = address >> PAGE_BITS;
+    IRExpr *page = constant(b->fetch_page), *cursor = load(b, &raw_cursor);
+    IRExpr *is_new = bind(b, Ity_I1, IRExpr_Binop(Iop_CmpNE64, load(b, &last_fetch_page), page));
+    IRExpr *step = shift_left(b, bind(b, Ity_I64, IRExpr_Unop(Iop_1Uto64, is_new)), 3);
+    store(b, &last_fetch_page, page);
+    b->offset = apply(b, Iop_And64, cursor, constant(CURSOR_OFFSET_MASK));
+    write_word(b, constant(raw_fetch_word(b->fetch_page)));
+    b->offset = apply(b, Iop_Add64, b->offset, step);
+    b->cursor = apply(b, Iop_Add64, cursor, step);
 }
 
 static void note_statement(Builder *b, const IRTypeEnv *types, const IRStmt *statement)
@@ -131,36 +160,36 @@ static void note_statement(Builder *b, const IRTypeEnv *types, const IRStmt *sta
     case Ist_WrTmp: {
         const IRExpr *value = statement->Ist.WrTmp.data;
         if (value->tag == Iex_Load)
-            note_access(b, RAW_LOAD, value->Iex.Load.addr, sizeofIRType(value->Iex.Load.ty), NULL);
+            note_access(b, KIND_LOAD, value->Iex.Load.addr, sizeofIRType(value->Iex.Load.ty), NULL);
         break;
     }
     case Ist_Store: {
         Int size = sizeofIRType(typeOfIRExpr(types, statement->Ist.Store.data));
-        note_access(b, RAW_STORE, statement->Ist.Store.addr, size, NULL);
+        note_access(b, KIND_STORE, statement->Ist.Store.addr, size, NULL);
         break;
     }
     case Ist_LoadG: {
         const IRLoadG *load = statement->Ist.LoadG.details;
         IRType widened, loaded;
         typeOfIRLoadGOp(load->cvt, &widened, &loaded);
-        note_access(b, RAW_LOAD, load->addr, sizeofIRType(loaded), load->guard);
+        note_access(b, KIND_LOAD, load->addr, sizeofIRType(loaded), load->guard);
         break;
     }
     case Ist_StoreG: {
         const IRStoreG *store = statement->Ist.StoreG.details;
         Int size = sizeofIRType(typeOfIRExpr(types, store->data));
-        note_access(b, RAW_STORE, store->addr, size, store->guard);
+        note_access(b, KIND_STORE, store->addr, size, store->guard);
         break;
     }
     case Ist_CAS: {
         const IRCAS *swap = statement->Ist.CAS.details;
         Int size = sizeofIRType(typeOfIRExpr(types, swap->dataLo)) * (swap->dataHi ? 2 : 1);
-        note_access(b, RAW_STORE, swap->addr, size, NULL);
+        note_access(b, KIND_STORE, swap->addr, size, NULL);
         break;
     }
     case Ist_Dirty: {
         const IRDirty *helper = statement->Ist.Dirty.details;
-        RawKind kind = helper->mFx == Ifx_Read ? RAW_LOAD : RAW_STORE;
+        Kind kind = helper->mFx == Ifx_Read ? KIND_LOAD : KIND_STORE;
         if (helper->mFx != Ifx_None)
             note_access(b, kind, helper->mAddr, helper->mSize, helper->guard);
         break;
@@ -180,8 +209,9 @@ IRSB *instrument_superblock(IRSB *in)
     /* What precedes the first instruction is Valgrind's own and must stay first. */
     for (; index < in->stmts_used && in->stmts[index]->tag != Ist_IMark; index++)
         addStmtToIRSB(b.out, in->stmts[index]);
-    drain_if_full(&b);
-    b.cursor = load_cursor(&b);
+    if (index == in->stmts_used)
+        return in;
+    enter(&b, in->stmts[index]->Ist.IMark.addr);
     for (; index < in->stmts_used; index++) {
         note_statement(&b, in->tyenv, in->stmts[index]);
         addStmtToIRSB(b.out, in->stmts[index]);

@@ -2,11 +2,13 @@
 
 /* pagelab's tracer: a Valgrind tool that reports accesses, instructions and mapping calls. */
 
+#include "filter.h"
 #include "instrument.h"
 #include "redirect.h"
 #include "stream.h"
 
 #include "libvex_guest_amd64.h"
+#include "pub_tool_aspacemgr.h"
 #include "pub_tool_libcbase.h"
 #include "pub_tool_libcprint.h"
 #include "pub_tool_libcproc.h"
@@ -18,6 +20,8 @@
 
 static const HChar *socket_path = "";
 static ThreadId running_thread = VG_INVALID_THREADID;
+static ULong forks;
+static Bool child_borrows_memory;
 
 static Bool process_option(const HChar *arg)
 {
@@ -45,11 +49,40 @@ static void start_stream(void)
 {
     running_thread = VG_INVALID_THREADID;
     stream_open(socket_path);
+    filter_notice(NOTICE_START, VG_(getpid)(), VG_(getppid)(), forks, 0);
+    forks = 0;
+}
+
+static void end_stream(void)
+{
+    filter_notice(NOTICE_END, 0, 0, 0, 0);
+    filter_flush();
+}
+
+static void before_fork(ThreadId thread)
+{
+    filter_notice(NOTICE_FORK, ++forks, child_borrows_memory, 0, 0);
+    filter_flush();
+    stream_await_receipt();
 }
 
 static void in_forked_child(ThreadId thread)
 {
     start_stream();
+}
+
+static void mapped_at_start(Addr start, SizeT length, Bool reads, Bool writes, Bool runs, ULong debug_info)
+{
+    const NSegment *segment = VG_(am_find_nsegment)(start);
+    UWord prot = (reads ? VKI_PROT_READ : 0) | (writes ? VKI_PROT_WRITE : 0) | (runs ? VKI_PROT_EXEC : 0);
+    UWord flags = VKI_MAP_PRIVATE | (segment && segment->kind == SkFileC ? 0 : VKI_MAP_ANONYMOUS);
+    filter_notice(NOTICE_MAP, start, length, prot, flags);
+}
+
+static void thread_ends(ThreadId thread)
+{
+    running_thread = VG_INVALID_THREADID;
+    filter_notice(NOTICE_THREAD_END, thread, 0, 0, 0);
 }
 
 static void thread_runs(ThreadId thread, ULong blocks_done)
@@ -58,14 +91,15 @@ static void thread_runs(ThreadId thread, ULong blocks_done)
         return;
     running_thread = thread;
     Addr stack_end = VG_(thread_get_stack_max)(thread) + 1;
-    stream_notice(NOTICE_THREAD, thread, stack_end - VG_(thread_get_stack_size)(thread), stack_end, 0);
+    filter_notice(NOTICE_THREAD, thread, stack_end - VG_(thread_get_stack_size)(thread), stack_end, 0);
 }
 
 static void before_syscall(ThreadId thread, UInt number, UWord *args, UInt count)
 {
+    child_borrows_memory = number == __NR_vfork || (number == __NR_clone && args[0] & VKI_CLONE_VM);
     /* A successful exec never reaches `finish`. */
     if (number == __NR_execve || number == __NR_execveat)
-        stream_end();
+        end_stream();
 }
 
 /* Valgrind refuses to lower the hard limit on open files, and servers such as memcached then give up. */
@@ -90,22 +124,22 @@ static void after_syscall(ThreadId thread, UInt number, UWord *args, UInt count,
         return;
     switch (number) {
     case __NR_mmap:
-        stream_notice(NOTICE_MAP, sr_Res(result), args[1], args[2], args[3]);
+        filter_notice(NOTICE_MAP, sr_Res(result), args[1], args[2], args[3]);
         break;
     case __NR_munmap:
-        stream_notice(NOTICE_UNMAP, args[0], args[1], 0, 0);
+        filter_notice(NOTICE_UNMAP, args[0], args[1], 0, 0);
         break;
     case __NR_mremap:
-        stream_notice(NOTICE_REMAP, args[0], args[1], sr_Res(result), args[2]);
+        filter_notice(NOTICE_REMAP, args[0], args[1], sr_Res(result), args[2]);
         break;
     case __NR_mprotect:
-        stream_notice(NOTICE_PROTECT, args[0], args[1], args[2], 0);
+        filter_notice(NOTICE_PROTECT, args[0], args[1], args[2], 0);
         break;
     case __NR_madvise:
-        stream_notice(NOTICE_ADVISE, args[0], args[1], args[2], 0);
+        filter_notice(NOTICE_ADVISE, args[0], args[1], args[2], 0);
         break;
     case __NR_brk:
-        stream_notice(NOTICE_BREAK, sr_Res(result), 0, 0, 0);
+        filter_notice(NOTICE_BREAK, sr_Res(result), 0, 0, 0);
         break;
     default:
         break;
@@ -123,7 +157,7 @@ static IRSB *instrument(VgCallbackClosure *closure, IRSB *in, const VexGuestLayo
 
 static void finish(Int exit_status)
 {
-    stream_end();
+    end_stream();
 }
 
 static void describe_tool(void)
@@ -139,7 +173,9 @@ static void describe_tool(void)
     VG_(needs_syscall_wrapper)(before_syscall, after_syscall);
     VG_(track_start_client_code)(thread_runs);
     VG_(track_pre_thread_first_insn)(redirect_start);
-    VG_(atfork)(NULL, NULL, in_forked_child);
+    VG_(track_pre_thread_ll_exit)(thread_ends);
+    VG_(track_new_mem_startup)(mapped_at_start);
+    VG_(atfork)(before_fork, NULL, in_forked_child);
 }
 
 VG_DETERMINE_INTERFACE_VERSION(describe_tool)

@@ -7,7 +7,10 @@
 
 #include "pub_tool_basics.h"
 
-enum { PAGE_BITS = 12, LINE_BITS = 6 };
+enum { PAGE_BITS = 12, LINE_BITS = 6, SLOT_BITS = 12, SLOTS = 1 << SLOT_BITS };
+
+typedef enum { KIND_LOAD, KIND_STORE, KIND_FETCH, KIND_PROBE } Kind;
+enum { KIND_BITS = 2 };
 
 typedef enum {
     NOTICE_START,
@@ -20,27 +23,29 @@ typedef enum {
     NOTICE_PROTECT,
     NOTICE_ADVISE,
     NOTICE_BREAK,
+    NOTICE_FORK,
+    NOTICE_THREAD_END,
 } Notice;
 
-/* Instrumented code appends one raw word an access: address << 16 | amount << 2 | kind.
-   The amount is a size in bytes or, for a fetch, a number of instructions. */
-typedef enum { RAW_LOAD, RAW_STORE, RAW_FETCH, RAW_NOTHING } RawKind;
-enum { RAW_ADDRESS_SHIFT = 16, RAW_AMOUNT_SHIFT = 2, RAW_AMOUNT_MAX = (1 << 14) - 1 };
+/* A block is sent once it has this much; its arrays have room for the drain that got it there. */
+enum { BLOCK_CODES = 1 << 18, BLOCK_NOTICES = 1 << 12, BLOCK_SLACK = 1 << 19 };
 
-/* Small enough to stay in the L1 cache. A superblock may overshoot the limit by the slack. */
-enum { RAW_LIMIT = 2048, RAW_SLACK = 4096 };
-extern ULong raw_words[RAW_LIMIT + RAW_SLACK];
-extern ULong *raw_cursor;
+typedef struct {
+    ULong notice_count, fresh_count, code_count;
+    struct {
+        ULong position, tag, arguments[4];
+    } notices[BLOCK_NOTICES + 2];
+    ULong fresh[BLOCK_CODES + BLOCK_SLACK];
+    UShort codes[BLOCK_CODES + BLOCK_SLACK];
+} Block;
 
-/* Accesses are reported by page or by cache line. */
-extern UInt granule_bits;
+extern Block block;
 
 /* Starts this process's stream, in place of any that it inherited. */
 void stream_open(const HChar *socket_path);
-/* Filters the raw words into the stream. */
-void stream_drain(void);
-void stream_notice(Notice notice, ULong a, ULong b, ULong c, ULong d);
-/* Sends everything and marks the stream as complete so far. */
-void stream_end(void);
+/* Sends the block, and empties it. */
+void stream_send_block(void);
+/* Waits until the recorder has taken a block that ends with a fork. */
+void stream_await_receipt(void);
 
 #endif

@@ -16,21 +16,30 @@ if TYPE_CHECKING:
     from pagelab.measure.run import RunResult
     from pagelab.models.fitted import Fit
     from pagelab.runner.summary import Study
+    from pagelab.sim.python_design import Design, MissBatch
     from pagelab.sim.recording import TraceInfo
-    from pagelab.sim.simulator import Simulation
+    from pagelab.sim.results import Simulation
     from pagelab.workflows.modelling import fit, load_fit, predict
     from pagelab.workflows.mosalloc import run_like_mosalloc
     from pagelab.workflows.reporting import build_report
     from pagelab.workflows.running import run
-    from pagelab.workflows.simulation import simulate, simulate_command, trace
+    from pagelab.workflows.simulation import (
+        import_trace,
+        simulate,
+        simulate_command,
+        trace,
+        write_comparison,
+    )
     from pagelab.workflows.study_steps import Progress
     from pagelab.workflows.studying import study
     from pagelab.workflows.workloads import workload_command
 
 __all__ = [
     "Cpu",
+    "Design",
     "Fit",
     "Layout",
+    "MissBatch",
     "PagelabError",
     "Progress",
     "RunResult",
@@ -42,6 +51,7 @@ __all__ = [
     "build_layout",
     "build_report",
     "fit",
+    "import_trace",
     "load_cpu",
     "load_fit",
     "predict",
@@ -54,6 +64,7 @@ __all__ = [
     "study",
     "trace",
     "workload_command",
+    "write_comparison",
     "write_layout",
 ]
 
@@ -69,12 +80,19 @@ _HOMES = {
     "models.fitted": ["Fit"],
     "runner.summary": ["Study"],
     "sim.recording": ["TraceInfo"],
-    "sim.simulator": ["Simulation"],
+    "sim.python_design": ["Design", "MissBatch"],
+    "sim.results": ["Simulation"],
     "workflows.modelling": ["fit", "load_fit", "predict"],
     "workflows.mosalloc": ["run_like_mosalloc"],
     "workflows.reporting": ["build_report"],
     "workflows.running": ["run"],
-    "workflows.simulation": ["simulate", "simulate_command", "trace"],
+    "workflows.simulation": [
+        "import_trace",
+        "simulate",
+        "simulate_command",
+        "trace",
+        "write_comparison",
+    ],
     "workflows.study_steps": ["Progress"],
     "workflows.studying": ["study"],
     "workflows.workloads": ["workload_command"],

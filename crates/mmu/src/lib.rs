@@ -1,18 +1,28 @@
-//! Replays a trace through TLBs, page-walk caches and data caches.
+//! Replays a trace through an OS model, TLBs, page-walk caches and data caches.
 //!
-//! `docs/simulator.md` states the model and its limits.
+//! `docs/simulator.md` states the model and its limits, and `docs/designs.md` the designs.
 
 mod cache;
-mod condense;
 mod designs;
+mod engine;
+mod error;
+mod live;
 mod lru;
 mod machine;
+mod os;
 mod outcome;
+mod pages;
 mod replay;
+mod schedule;
 mod tlb;
 mod walk;
 
-pub use designs::{DesignSpec, MosaicSpec};
-pub use machine::{CacheSpec, Geometry, Machine, Serves, TlbSpec};
-pub use outcome::{Counts, Outcome, RegionMisses, Simulation};
-pub use replay::simulate;
+pub use designs::{Description, describe_designs};
+pub use engine::{Judge, MissBatch};
+pub use error::Error;
+pub use live::Live;
+pub use machine::{CacheSpec, Geometry, Host, Machine, Perfect, Serves, TlbSpec};
+pub use os::PhysicalMemory;
+pub use outcome::{Counts, MemoryUse, Outcome, RegionMisses, Simulation};
+pub use replay::{Replay, Variant};
+pub use schedule::{Blocks, Region, Trace, Window};

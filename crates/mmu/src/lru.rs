@@ -21,6 +21,11 @@ impl Lru {
         Self { sets: sets as u64, ways, tags: vec![EMPTY; sets * ways], index }
     }
 
+    /// Keeps each set in order however wide it is, as `touch_favouring` needs.
+    pub fn unindexed(geometry: Geometry) -> Self {
+        Self { index: None, ..Self::new(geometry) }
+    }
+
     pub fn sets(&self) -> u64 {
         self.sets
     }
@@ -46,6 +51,25 @@ impl Lru {
             }
         }
         false
+    }
+
+    pub fn contains(&self, number: u64, tag: u64) -> bool {
+        self.tags[self.set_of(number) * self.ways..][..self.ways].contains(&tag)
+    }
+
+    /// Like `touch`, but while `favoured` tags hold at most half of the set, another one makes room.
+    pub fn touch_favouring(&mut self, number: u64, tag: u64, favoured: fn(u64) -> bool) -> bool {
+        let start = self.set_of(number) * self.ways;
+        let set = &mut self.tags[start..][..self.ways];
+        let found = set.iter().position(|entry| *entry == tag);
+        let is_favoured = |entry: &u64| *entry != EMPTY && favoured(*entry);
+        let victim = found.or_else(|| {
+            let held = set.iter().chain([&tag]).filter(|entry| is_favoured(entry)).count();
+            set.iter().rposition(|entry| !is_favoured(entry)).filter(|_| 2 * held <= set.len())
+        });
+        set.copy_within(..victim.unwrap_or(set.len() - 1), 1);
+        set[0] = tag;
+        found.is_some()
     }
 
     /// Removes the `doomed` tags from the set for `number`.

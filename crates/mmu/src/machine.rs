@@ -3,17 +3,20 @@
 use pagelab_trace::AccessKind;
 use serde::Deserialize;
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+use crate::pages::bytes;
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
 pub struct Geometry {
     pub entries: usize,
     pub ways: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Serves {
     Loads,
     Stores,
+    #[default]
     Both,
 }
 
@@ -24,7 +27,7 @@ impl Serves {
 }
 
 /// One array of a TLB level.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 pub struct TlbSpec {
     #[serde(flatten)]
     pub geometry: Geometry,
@@ -33,6 +36,12 @@ pub struct TlbSpec {
     /// Larger page sizes that it holds in pieces of its own largest size.
     pub splits: Vec<u64>,
     pub serves: Serves,
+    /// The low bits of a 4K page's number that play no part in choosing its set.
+    #[serde(skip)]
+    pub index_shift: u8,
+    /// It holds the runs of pages that a design marks as long.
+    #[serde(skip)]
+    pub holds_long_runs: bool,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -43,13 +52,62 @@ pub struct CacheSpec {
     pub latency: u64,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Perfect {
+    L1,
+    L2,
+    WalkCache,
+}
+
+/// The hypervisor's page table, under a guest.
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct Host {
+    pub page_size: u64,
+    pub levels: usize,
+    /// The share of its huge pages that it has broken into 4K pages.
+    pub splintered: f64,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
 pub struct Machine {
     pub l1_tlb: Vec<TlbSpec>,
+    /// Without one, fetches are not translated.
+    pub l1_itlb: Vec<TlbSpec>,
     pub l2_tlb: Vec<TlbSpec>,
-    /// The caches of PML4, page-directory-pointer and page-directory entries.
-    pub walk_caches: [Geometry; 3],
+    /// Without one, fetches share `l2_tlb`.
+    pub l2_itlb: Vec<TlbSpec>,
+    /// The caches of upper-level entries. The last is for the page directory.
+    pub walk_caches: Vec<Geometry>,
     /// Nearest first.
     pub caches: Vec<CacheSpec>,
     pub memory_latency: u64,
+    pub levels: usize,
+    pub host: Option<Host>,
+    /// The cores that the threads of a process share; by default each has its own.
+    pub cores: Option<u64>,
+    pub perfect: Option<Perfect>,
+    /// The caches evict data before page-table lines.
+    pub favour_tables: bool,
+}
+
+impl Machine {
+    /// Changes the number of sets of each data array, or the ways of one that has a single set.
+    pub(crate) fn scale(&mut self, factors: [f64; 2]) {
+        for (level, factor) in [&mut self.l1_tlb, &mut self.l2_tlb].into_iter().zip(factors) {
+            for Geometry { entries, ways } in level.iter_mut().map(|array| &mut array.geometry) {
+                let scaled = ((*entries as f64 * factor) as usize).max(1);
+                *ways = if entries == ways { scaled } else { scaled.min(*ways) };
+                *entries = scaled / *ways * *ways;
+            }
+        }
+    }
+
+    pub(crate) fn base_entries(&self) -> [usize; 2] {
+        let holds_base =
+            |it: &&TlbSpec| it.sizes.contains(&bytes(1)) && it.serves != Serves::Stores;
+        let entries =
+            |level: &[TlbSpec]| level.iter().filter(holds_base).map(|it| it.geometry.entries).sum();
+        [entries(&self.l1_tlb), entries(&self.l2_tlb)]
+    }
 }

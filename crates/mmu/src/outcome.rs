@@ -1,4 +1,4 @@
-//! What a simulation yields. All counts are for the data side.
+//! What a simulation yields.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,14 +6,16 @@ use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Counts {
-    /// H: L1 TLB misses that hit in the L2 TLB.
+    /// H: L1 TLB misses that needed no walk.
     pub l2_hits: u64,
-    /// M: misses in both levels.
+    /// M: those that did.
     pub walks: u64,
     /// Page-table entries read from the caches or memory.
     pub walk_refs: u64,
     /// C: the summed latency of those reads.
     pub walk_cycles: u64,
+    pub cold_misses: u64,
+    pub cold_walks: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -22,34 +24,48 @@ pub struct RegionMisses {
     pub walks: u64,
 }
 
-/// One design's results, summed over address spaces.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct MemoryUse {
+    pub faults: u64,
+    /// The most that was ever mapped, and the most that was touched.
+    pub resident_bytes: u64,
+    pub touched_bytes: u64,
+    /// By page size, when the most was mapped.
+    pub pages: BTreeMap<u64, u64>,
+    pub coverage_at_start: Option<BTreeMap<u64, f64>>,
+    pub coverage_at_peak: Option<BTreeMap<u64, f64>>,
+    pub events: BTreeMap<&'static str, u64>,
+}
+
+/// One variant's results for one trace, summed over its address spaces.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Outcome {
-    pub counts: Counts,
+    pub data: Counts,
+    pub fetches: Counts,
+    /// The loads and stores of the trace that shared the core.
+    pub sibling: Option<Counts>,
+    pub shootdowns: u64,
+    /// What the design's own hardware counted.
+    pub events: BTreeMap<&'static str, u64>,
+    /// In the L1 and the L2, the entries that can hold a load's 4K page.
+    pub base_entries: [usize; 2],
+    /// For each cache level and then memory, the reads that it served for loads and stores.
+    pub walk_refs_by_level: Vec<u64>,
+    pub data_refs_by_level: Vec<u64>,
+    pub memory: MemoryUse,
     /// By the address of each 2 MiB region; empty unless a profile was asked for.
     pub profile: BTreeMap<u64, RegionMisses>,
 }
 
-impl Outcome {
-    pub(crate) fn absorb(&mut self, other: Self) {
-        self.counts.l2_hits += other.counts.l2_hits;
-        self.counts.walks += other.counts.walks;
-        self.counts.walk_refs += other.counts.walk_refs;
-        self.counts.walk_cycles += other.counts.walk_cycles;
-        for (region, misses) in other.profile {
-            let sum = self.profile.entry(region).or_default();
-            sum.l2_hits += misses.l2_hits;
-            sum.walks += misses.walks;
-        }
-    }
-}
-
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Simulation {
+    /// Those inside the window.
     pub instructions: u64,
     pub accesses: u64,
+    /// The window ended before the trace did.
+    pub reached_limit: bool,
     /// The start and end of each thread's stack.
     pub stacks: BTreeSet<(u64, u64)>,
-    /// In the order of the designs.
+    /// In the order of the variants.
     pub outcomes: Vec<Outcome>,
 }

@@ -1,84 +1,99 @@
-//! One pass over a trace: each block is decoded once, while every design replays the one before.
+//! One pass over a trace: each block is decoded once, while every variant replays the ones before.
 
-use pagelab_trace::{Block, Detail, Notice, Totals};
+use pagelab_trace::Detail;
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use serde::Deserialize;
 
-use crate::condense::Condenser;
-use crate::designs::Design;
-use crate::tlb::Tlb;
-use crate::{DesignSpec, Machine, Outcome, Simulation};
+use crate::engine::Engine;
+use crate::schedule::{Schedule, Step};
+use crate::{Error, Judge, Machine, PhysicalMemory, Simulation, Trace, Window};
 
-/// Each address space runs on a core of its own, which its threads share.
-///
-/// `between_blocks` runs on the calling thread, and stops the pass by returning an error.
-pub fn simulate<E: Send>(
-    blocks: impl Iterator<Item = Result<Block, E>> + Send,
-    detail: Detail,
-    machine: &Machine,
-    designs: &[DesignSpec],
-    between_blocks: impl Fn() -> Result<(), E>,
-) -> Result<Simulation, E> {
-    let mut simulation =
-        Simulation { outcomes: vec![Outcome::default(); designs.len()], ..Simulation::default() };
-    let mut totals = Totals::default();
-    let mut cores: FxHashMap<u32, Vec<Box<dyn Design>>> = FxHashMap::default();
-    // A line-level trace needs every access for its caches, and an L1 TLB that lacks a page size
-    // misses even on repeats.
-    let can_condense = detail == Detail::Pages && Tlb::new(&machine.l1_tlb).holds_everything();
-    let mut condenser = can_condense.then(|| Condenser::new(machine));
-    let mut blocks = blocks.map(|block| {
-        let mut block = block?;
-        // No design looks at fetches, so they go once for all.
-        block.drop_fetches();
-        if let Some(condenser) = &mut condenser {
-            condenser.condense(&mut block);
-        }
-        Ok(block)
-    });
+/// Enough work that threads seldom wait for each other, and little enough to stay cached.
+const BLOCKS_IN_PARALLEL_BATCH: usize = 12;
 
-    let mut next = blocks.next();
-    while let Some(block) = next.transpose()? {
-        between_blocks()?;
-        let build = || designs.iter().map(|design| design.build(machine, detail)).collect();
-        let running = cores.entry(block.address_space).or_insert_with(build);
-        let replay_all = || {
-            running
-                .par_iter_mut()
-                .with_max_len(1)
-                .for_each(|design| replay(&block, design.as_mut()))
-        };
-        next = rayon::join(replay_all, || blocks.next()).1;
-        for (_, notice) in block.notices {
-            match notice {
-                Notice::Progress(done) => totals += done,
-                Notice::Thread { stack_start, stack_end, .. } => {
-                    _ = simulation.stacks.insert((stack_start, stack_end))
-                }
-                _ => {}
-            }
-        }
-        if block.is_last {
-            retire(cores.remove(&block.address_space), &mut simulation.outcomes);
-        }
-    }
-    retire(cores.into_values(), &mut simulation.outcomes);
-    simulation.instructions = totals.instructions;
-    simulation.accesses = totals.loads.saturating_add(totals.stores);
-    Ok(simulation)
+/// A design on a machine.
+#[derive(Deserialize)]
+pub struct Variant {
+    /// Names it in errors.
+    pub label: String,
+    pub design: String,
+    pub options: serde_json::Value,
+    pub machine: Machine,
+    pub memory: PhysicalMemory,
+    /// Factors for the sizes of the L1 and L2 data TLBs, once the design has changed them.
+    pub scales: [f64; 2],
+    /// Also count misses by 2 MiB region.
+    pub profile: bool,
+    #[serde(skip)]
+    pub judge: Option<Box<dyn Judge>>,
 }
 
-fn replay(block: &Block, design: &mut dyn Design) {
-    for (accesses, notice) in block.segments() {
-        design.translate(accesses);
-        if let Some(notice) = notice {
-            design.observe(notice);
+pub struct Replay {
+    engines: Vec<(String, Engine)>,
+    threads: usize,
+}
+
+fn in_variant(label: &str) -> impl FnOnce(Error) -> Error {
+    move |cause| Error::InVariant { label: label.into(), cause: Box::new(cause) }
+}
+
+impl Replay {
+    /// Checks the variants' options. With `has_sibling`, all runs on one core.
+    pub fn new(
+        variants: Vec<Variant>,
+        detail: Detail,
+        has_sibling: bool,
+        threads: usize,
+    ) -> Result<Self, Error> {
+        let engines = variants.into_iter().map(|variant| {
+            let label = variant.label.clone();
+            let engine = Engine::new(variant, detail, has_sibling).map_err(in_variant(&label))?;
+            Ok((label, engine))
+        });
+        Ok(Self { engines: engines.collect::<Result<_, _>>()?, threads })
+    }
+
+    /// `now_and_then` runs on the calling thread, and stops the pass by returning an error.
+    pub fn run(
+        mut self,
+        trace: Trace,
+        sibling: Option<Trace>,
+        window: Window,
+        now_and_then: impl Fn() -> Result<(), Error>,
+    ) -> Result<Simulation, Error> {
+        let mut schedule = Schedule::new(trace, sibling, window)?;
+        let pool = (self.threads > 1 && self.engines.len() > 1)
+            .then(|| rayon::ThreadPoolBuilder::new().num_threads(self.threads).build())
+            .transpose()
+            .map_err(|error| Error::Foreign(error.into()))?;
+        let batch = if self.engines.len() > 1 { BLOCKS_IN_PARALLEL_BATCH } else { 1 };
+        let mut steps = schedule.next_steps(batch)?;
+        while !steps.is_empty() {
+            now_and_then()?;
+            let replay = |engine: &mut _| replay(engine, &steps);
+            steps = if let Some(pool) = &pool {
+                let engines = self.engines.par_iter_mut().with_max_len(1);
+                let (next, replayed) =
+                    pool.join(|| schedule.next_steps(batch), || engines.try_for_each(replay));
+                replayed.and(next)?
+            } else {
+                self.engines.iter_mut().try_for_each(replay)?;
+                steps.clear();
+                schedule.next_steps(batch)?
+            };
         }
+        let outcomes =
+            self.engines.into_iter().map(|(label, it)| it.finish().map_err(in_variant(&label)));
+        Ok(Simulation {
+            instructions: schedule.counted.instructions,
+            accesses: schedule.counted.loads.saturating_add(schedule.counted.stores),
+            reached_limit: schedule.reached_limit,
+            stacks: schedule.stacks,
+            outcomes: outcomes.collect::<Result<_, _>>()?,
+        })
     }
 }
 
-fn retire(cores: impl IntoIterator<Item = Vec<Box<dyn Design>>>, outcomes: &mut [Outcome]) {
-    for designs in cores {
-        outcomes.iter_mut().zip(designs).for_each(|(sum, design)| sum.absorb(design.finish()));
-    }
+fn replay((label, engine): &mut (String, Engine), steps: &[Step]) -> Result<(), Error> {
+    steps.iter().try_for_each(|step| engine.take(step)).map_err(in_variant(label))
 }

@@ -1,4 +1,4 @@
-//! What a trace holds.
+//! The events that a trace holds.
 
 /// How finely a trace resolves addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,29 +26,6 @@ pub enum AccessKind {
     Probe,
 }
 
-/// A granule and a kind, packed as on the tracer's stream.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Access(pub(crate) u64);
-
-impl Access {
-    pub const fn new(granule: u64, kind: AccessKind) -> Self {
-        Self(granule << 3 | kind as u64)
-    }
-
-    pub const fn granule(self) -> u64 {
-        self.0 >> 3
-    }
-
-    pub const fn kind(self) -> AccessKind {
-        match self.0 & 3 {
-            0 => AccessKind::Load,
-            1 => AccessKind::Store,
-            2 => AccessKind::Fetch,
-            _ => AccessKind::Probe,
-        }
-    }
-}
-
 /// Work done, including the accesses that the tracer dropped as repeats.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
@@ -71,6 +48,8 @@ pub enum Notice {
     Start {
         pid: u64,
         parent: u64,
+        /// Which of the parent's forks made this address space; 0 if it starts empty.
+        fork: u64,
     },
     /// The process is about to exit or exec. More follows if the exec fails.
     End,
@@ -111,12 +90,21 @@ pub enum Notice {
     Break {
         address: u64,
     },
+    /// It comes before any block of the child. Forks are numbered from 1.
+    Fork {
+        number: u64,
+        /// Natively the child would borrow this address space, as after `vfork`.
+        borrows: bool,
+    },
+    ThreadEnd {
+        id: u64,
+    },
 }
 
 impl Notice {
     pub(crate) fn from_words([tag, a, b, c, d]: [u64; 5]) -> Option<Self> {
         Some(match tag {
-            0 => Self::Start { pid: a, parent: b },
+            0 => Self::Start { pid: a, parent: b, fork: c },
             1 => Self::End,
             2 => Self::Progress(Totals { instructions: a, loads: b, stores: c }),
             3 => Self::Thread { id: a, stack_start: b, stack_end: c },
@@ -126,13 +114,15 @@ impl Notice {
             7 => Self::Protect { address: a, len: b, prot: c },
             8 => Self::Advise { address: a, len: b, advice: c },
             9 => Self::Break { address: a },
+            10 => Self::Fork { number: a, borrows: b != 0 },
+            11 => Self::ThreadEnd { id: a },
             _ => return None,
         })
     }
 
     pub(crate) fn to_words(self) -> [u64; 5] {
         match self {
-            Self::Start { pid, parent } => [0, pid, parent, 0, 0],
+            Self::Start { pid, parent, fork } => [0, pid, parent, fork, 0],
             Self::End => [1, 0, 0, 0, 0],
             Self::Progress(done) => [2, done.instructions, done.loads, done.stores, 0],
             Self::Thread { id, stack_start, stack_end } => [3, id, stack_start, stack_end, 0],
@@ -144,43 +134,8 @@ impl Notice {
             Self::Protect { address, len, prot } => [7, address, len, prot, 0],
             Self::Advise { address, len, advice } => [8, address, len, advice, 0],
             Self::Break { address } => [9, address, 0, 0, 0],
+            Self::Fork { number, borrows } => [10, number, borrows.into(), 0, 0],
+            Self::ThreadEnd { id } => [11, id, 0, 0, 0],
         }
-    }
-}
-
-/// Consecutive events of one address space. Blocks of different ones interleave.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Block {
-    /// Each fork and each exec starts a new address space.
-    pub address_space: u32,
-    /// No later block belongs to this address space.
-    pub is_last: bool,
-    pub accesses: Vec<Access>,
-    /// In order, each with the number of this block's accesses that precede it.
-    pub notices: Vec<(usize, Notice)>,
-}
-
-impl Block {
-    /// The block in order: runs of accesses, each followed by a notice, except the last.
-    pub fn segments(&self) -> impl Iterator<Item = (&[Access], Option<Notice>)> {
-        let ends = self.notices.iter().map(|(position, notice)| (*position, Some(*notice)));
-        ends.chain([(self.accesses.len(), None)]).scan(0, |start, (end, notice)| {
-            Some((&self.accesses[std::mem::replace(start, end)..end], notice))
-        })
-    }
-
-    pub fn drop_fetches(&mut self) {
-        let (mut kept, mut start) = (0, 0);
-        let mut end_of_block = self.accesses.len();
-        let ends = self.notices.iter_mut().map(|(position, _)| position);
-        for end in ends.chain([&mut end_of_block]) {
-            for index in start..*end {
-                let access = self.accesses[index];
-                self.accesses[kept] = access;
-                kept += usize::from(access.kind() != AccessKind::Fetch);
-            }
-            start = std::mem::replace(end, kept);
-        }
-        self.accesses.truncate(kept);
     }
 }

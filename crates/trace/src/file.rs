@@ -67,6 +67,8 @@ pub struct Reader {
     /// Where the next frame starts.
     offset: u64,
     is_finished: bool,
+    decompressor: zstd::bulk::Decompressor<'static>,
+    contents: Vec<u8>,
 }
 
 impl Reader {
@@ -89,6 +91,8 @@ impl Reader {
             detail: detail.ok_or(Error::Damaged(0))?,
             offset: HEADER_LEN,
             is_finished: false,
+            decompressor: zstd::bulk::Decompressor::new()?,
+            contents: Vec::new(),
         })
     }
 
@@ -102,7 +106,7 @@ impl Reader {
         loop {
             let (kind, len) = self.frame_header()?;
             if kind == CLOSING_FRAME {
-                return String::from_utf8(self.frame_contents(len)?)
+                return String::from_utf8(self.frame_contents(len)?.to_vec())
                     .map_err(|_| Error::Damaged(self.offset));
             }
             if self.offset + 8 + len as u64 > file_len {
@@ -118,7 +122,8 @@ impl Reader {
         if kind == CLOSING_FRAME {
             return Ok(None);
         }
-        let block = codec::decode(&self.frame_contents(len)?).ok_or(Error::Damaged(self.offset))?;
+        let offset = self.offset;
+        let block = codec::decode(self.frame_contents(len)?).ok_or(Error::Damaged(offset))?;
         self.offset += 8 + len as u64;
         Ok(Some(block))
     }
@@ -132,13 +137,15 @@ impl Reader {
         }
     }
 
-    fn frame_contents(&mut self, len: usize) -> Result<Vec<u8>, Error> {
+    fn frame_contents(&mut self, len: usize) -> Result<&[u8], Error> {
         let mut packed = vec![0; len];
         read_exact(&mut self.file, &mut packed, Error::CutShort(self.offset))?;
         let size = zstd::zstd_safe::get_frame_content_size(&packed).ok().flatten();
-        size.filter(|size| *size <= MOST_FRAME_BYTES as u64)
-            .and_then(|size| zstd::bulk::decompress(&packed, size as usize).ok())
-            .ok_or(Error::Damaged(self.offset))
+        let size = size.filter(|size| *size <= MOST_FRAME_BYTES as u64);
+        self.contents.clear();
+        self.contents.reserve(size.ok_or(Error::Damaged(self.offset))? as usize);
+        let unpacked = self.decompressor.decompress_to_buffer(&packed, &mut self.contents);
+        unpacked.map(|_| &self.contents[..]).map_err(|_| Error::Damaged(self.offset))
     }
 }
 

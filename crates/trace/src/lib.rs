@@ -2,11 +2,15 @@
 //!
 //! `docs/formats.md` specifies the file and the stream that the tracer sends.
 
+mod block;
+mod builder;
 mod codec;
 mod event;
 mod file;
 mod recorder;
 
-pub use event::{Access, AccessKind, Block, Detail, Notice, Totals};
+pub use block::{Block, Code, Event, SLOTS, slot_of};
+pub use builder::Builder;
+pub use event::{AccessKind, Detail, Notice, Totals};
 pub use file::{Error, Reader, Writer};
-pub use recorder::{Recorder, Recording};
+pub use recorder::{Recorder, Recording, Sink};

@@ -1,7 +1,7 @@
-//! Receives the tracer's streams, one connection an address space, and writes them to a trace.
+//! Receives the tracer's streams, one connection an address space, and passes their blocks on.
 
 use std::collections::HashSet;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::sync::Arc;
@@ -9,13 +9,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use crate::{Access, Block, Notice, Totals, Writer};
+use crate::{Block, Code, Notice, Totals};
 
-/// Large enough that a simulator's tables stay cached while it replays one.
-const BLOCK_ACCESSES: usize = 1 << 20;
-const BLOCK_NOTICES: usize = 1 << 16;
-const NOTICE_KIND: u64 = 7;
+/// Far above what the tracer sends; it keeps a stray connection from exhausting memory.
+const MOST_ITEMS: u64 = 1 << 22;
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
+
+/// Takes blocks from several threads at once. The traced process waits while it does, and ends
+/// if it returns `false`.
+pub type Sink = Arc<dyn Fn(Block) -> io::Result<bool> + Send + Sync>;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Recording {
@@ -24,6 +26,8 @@ pub struct Recording {
     /// Address spaces whose last accesses were lost, because the process was killed.
     pub cut_short: u32,
     pub most_threads: usize,
+    /// The sink wanted no more.
+    pub was_stopped: bool,
 }
 
 pub struct Recorder {
@@ -32,12 +36,12 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn start(socket: &Path, writer: Arc<Writer>) -> io::Result<Self> {
+    pub fn start(socket: &Path, sink: Sink) -> io::Result<Self> {
         let listener = UnixListener::bind(socket)?;
         listener.set_nonblocking(true)?;
         let program_has_ended = Arc::new(AtomicBool::new(false));
         let ended = Arc::clone(&program_has_ended);
-        let acceptor = thread::spawn(move || accept_all(&listener, &writer, &ended));
+        let acceptor = thread::spawn(move || accept_all(&listener, &sink, &ended));
         Ok(Self { program_has_ended, acceptor })
     }
 
@@ -48,11 +52,7 @@ impl Recorder {
     }
 }
 
-fn accept_all(
-    listener: &UnixListener,
-    writer: &Arc<Writer>,
-    ended: &AtomicBool,
-) -> io::Result<Recording> {
+fn accept_all(listener: &UnixListener, sink: &Sink, ended: &AtomicBool) -> io::Result<Recording> {
     let mut all = Recording::default();
     let mut receivers: Vec<JoinHandle<io::Result<Recording>>> = Vec::new();
     loop {
@@ -60,8 +60,8 @@ fn accept_all(
         let is_over = ended.load(Ordering::Relaxed) && receivers.is_empty();
         match listener.accept() {
             Ok((stream, _)) => {
-                let (writer, address_space) = (Arc::clone(writer), all.address_spaces);
-                receivers.push(thread::spawn(move || receive(stream, address_space, &writer)));
+                let (sink, address_space) = (Arc::clone(sink), all.address_spaces);
+                receivers.push(thread::spawn(move || receive(stream, address_space, &sink)));
                 all.address_spaces += 1;
             }
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
@@ -71,67 +71,69 @@ fn accept_all(
         for receiver in receivers.extract_if(.., |receiver| receiver.is_finished()) {
             let one = receiver.join().expect("receivers do not panic")?;
             all.totals += one.totals;
+            all.was_stopped |= one.was_stopped;
             all.cut_short += one.cut_short;
             all.most_threads = all.most_threads.max(one.most_threads);
         }
     }
 }
 
-fn receive(mut stream: UnixStream, address_space: u32, writer: &Writer) -> io::Result<Recording> {
-    let mut block = Block { address_space, ..Block::default() };
+fn receive(mut stream: UnixStream, address_space: u32, sink: &Sink) -> io::Result<Recording> {
     let (mut totals, mut threads, mut ended_cleanly) = (Totals::default(), HashSet::new(), false);
-    let (mut buffer, mut filled) = (vec![0; 256 << 10], 0);
-    while !block.is_last {
-        let count = match stream.read(&mut buffer[filled..]) {
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-            outcome => outcome?,
+    loop {
+        let block = match read_block(&mut stream, address_space) {
+            Ok(block) => block,
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => break,
+            Err(error) if error.kind() == io::ErrorKind::ConnectionReset => break,
+            Err(error) => return Err(error),
         };
-        filled += count;
-        let used = parse(&buffer[..filled], &mut block)?;
-        buffer.copy_within(used..filled, 0);
-        filled -= used;
-        if used > 0 {
-            ended_cleanly = block.notices.last() == Some(&(block.accesses.len(), Notice::End));
-        }
-        block.is_last = count == 0;
-        if block.is_last
-            || block.accesses.len() >= BLOCK_ACCESSES
-            || block.notices.len() >= BLOCK_NOTICES
-        {
-            writer.write_block(&block)?;
-            block.accesses.clear();
-            for (_, notice) in block.notices.drain(..) {
-                match notice {
-                    Notice::Progress(done) => totals += done,
-                    Notice::Thread { id, .. } => _ = threads.insert(id),
-                    _ => {}
-                }
+        for (_, notice) in &block.notices {
+            match *notice {
+                Notice::Progress(done) => totals += done,
+                Notice::Thread { id, .. } => _ = threads.insert(id),
+                _ => {}
             }
         }
+        let last_notice = block.notices.last().map(|(_, notice)| *notice);
+        ended_cleanly = last_notice == Some(Notice::End);
+        if !sink(block)? {
+            return Ok(Recording { totals, was_stopped: true, ..Recording::default() });
+        }
+        if let Some(Notice::Fork { .. }) = last_notice {
+            // The tracer forks only now, so that the child's blocks come after this one.
+            let _ = stream.write_all(&[0]);
+        }
     }
+    sink(Block { address_space, is_last: true, ..Block::default() })?;
     Ok(Recording {
         totals,
         address_spaces: 1,
         cut_short: (!ended_cleanly).into(),
         most_threads: threads.len(),
+        was_stopped: false,
     })
 }
 
-/// Moves the whole events in `bytes` to `block`, and returns how many bytes they took.
-fn parse(bytes: &[u8], block: &mut Block) -> io::Result<usize> {
-    let all = bytes.as_chunks::<8>().0;
-    let mut rest = all;
-    loop {
-        let is_notice = |word: &[u8; 8]| u64::from_le_bytes(*word) & 7 == NOTICE_KIND;
-        let (accesses, tail) = rest.split_at(rest.iter().position(is_notice).unwrap_or(rest.len()));
-        block.accesses.extend(accesses.iter().map(|word| Access(u64::from_le_bytes(*word))));
-        let Some((words, after)) = tail.split_first_chunk::<5>() else {
-            return Ok(8 * (all.len() - tail.len()));
-        };
-        let [head, a, b, c, d] = words.map(u64::from_le_bytes);
-        let notice = Notice::from_words([head >> 3, a, b, c, d]);
-        let notice = notice.ok_or_else(|| io::Error::other("the tracer sent an unknown notice"))?;
-        block.notices.push((block.accesses.len(), notice));
-        rest = after;
+fn read_block(stream: &mut impl Read, address_space: u32) -> io::Result<Block> {
+    let garbled = || io::Error::other("the tracer's stream is garbled");
+    let counts: Vec<u64> = read_items(stream, 3)?;
+    if counts.iter().any(|count| *count > MOST_ITEMS) {
+        return Err(garbled());
     }
+    let notices = read_items::<[u64; 6]>(stream, counts[0])?.into_iter();
+    let notices = notices.map(|[at, words @ ..]| Some((at as usize, Notice::from_words(words)?)));
+    let block = Block {
+        address_space,
+        is_last: false,
+        notices: notices.collect::<Option<_>>().ok_or_else(garbled)?,
+        fresh: read_items(stream, counts[1])?,
+        codes: read_items::<Code>(stream, counts[2])?,
+    };
+    if block.is_coherent() { Ok(block) } else { Err(garbled()) }
+}
+
+fn read_items<T: bytemuck::Pod>(stream: &mut impl Read, count: u64) -> io::Result<Vec<T>> {
+    let mut items = bytemuck::zeroed_vec(count as usize);
+    stream.read_exact(bytemuck::cast_slice_mut(&mut items))?;
+    Ok(items)
 }

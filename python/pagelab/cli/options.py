@@ -45,3 +45,12 @@ Target = Annotated[
 Base = Annotated[
     list[str] | None, Option(metavar="POOL:ADDRESS", help="Move a pool, as in mmap:2G.")
 ]
+TraceFormat = Annotated[
+    str | None,
+    Option(
+        "--format",
+        metavar="NAME",
+        help="pagelab, champsim, champsim-cloudsuite, drmemtrace, lackey, pinatrace or dinero. "
+        "[default: by content]",
+    ),
+]

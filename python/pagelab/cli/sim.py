@@ -6,87 +6,116 @@ from typer import Argument, Option
 
 import pagelab
 from pagelab.cli import options
-from pagelab.cli.output import emit, format_table, require_writable, stdout_kept_for, warn
+from pagelab.cli.output import emit, require_file, require_writable, stdout_kept_for, warn
 from pagelab.errors import PagelabError
 
 if TYPE_CHECKING:
-    from pagelab.sim.simulator import DesignResult
-
-_COUNTS = ("accesses", "l1_misses", "l2_hits", "walks", "walk_refs", "walk_cycles")
-_HOTTEST_REGIONS = 10
+    from pagelab.workflows.simulation import SimulationOptions
 
 
 def sim(
     source: Annotated[
-        list[str], Argument(metavar="TRACE | -- PROGRAM [ARGS]...", show_default=False)
-    ],
-    cpu: options.CpuName = "host",
+        list[str] | None, Argument(metavar="TRACE | -- PROGRAM [ARGS]...", show_default=False)
+    ] = None,
+    cpu: Annotated[
+        str | None,
+        Option(
+            metavar="NAME|FILE", help="A preset or a TOML file. [default: the study's, or host]"
+        ),
+    ] = None,
     design: Annotated[
         list[str] | None,
-        Option(metavar="NAME", help="Everything on one page size: 4k, 2m or 1g. [default: 4k, 2m]"),
+        Option(
+            metavar="NAME[:KEY=VALUE,...]",
+            help="A design, a Python file, or all; repeat for more. [default: 4k, 2m]",
+        ),
     ] = None,
+    list_them: Annotated[
+        bool, Option("--list", help="Show the designs, their options and the settings.")
+    ] = False,
     layout: Annotated[
         list[Path] | None, Option(metavar="FILE", help="A layout file; repeat for more.")
     ] = None,
     huge: options.Huge = None,
+    settings: Annotated[
+        list[str] | None,
+        Option(
+            "--set", metavar="KEY=VALUE", help="For every design that takes it, as in levels=5."
+        ),
+    ] = None,
+    sweep: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=VALUE,...", help="A row for each value; several sweeps multiply."),
+    ] = None,
+    curves: Annotated[bool, Option("--curves", help="Add misses against TLB size.")] = False,
     profile: Annotated[bool, Option("--profile", help="Count misses by 2 MiB region.")] = False,
-    format: Annotated[Literal["pagelab"], Option(help="The format of TRACE.")] = "pagelab",
-    detail: options.Detail = "pages",
+    sibling: Annotated[
+        Path | None, Option(metavar="TRACE", help="A trace that shares the core, as under SMT.")
+    ] = None,
+    skip: Annotated[str, Option(metavar="N", help="Instructions to pass over.")] = "0",
+    warmup: Annotated[str, Option(metavar="N", help="Then these only fill the TLBs.")] = "0",
+    limit: Annotated[str | None, Option(metavar="N", help="Then count these, and stop.")] = None,
+    study: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Predict runtimes from this study; without TRACE, on its own."),
+    ] = None,
+    report: Annotated[Path | None, Option(metavar="FILE", help="Write an HTML comparison.")] = None,
+    format: options.TraceFormat = None,
+    detail: Annotated[
+        Literal["pages", "lines"] | None,
+        Option(help="Lines give exact caches, at several times the cost. [default: pages]"),
+    ] = None,
     no_pools: options.NoPools = False,
     target: options.Target = None,
+    jobs: Annotated[int | None, Option(metavar="N", help="Threads. [default: one a CPU]")] = None,
     json: options.Json = None,
 ) -> None:
-    """Simulate TLB misses and page walks, from a trace or for a program."""
+    """Compare translation designs, on a trace or on a running program."""
+    from pagelab.cli import sim_tables
+    from pagelab.sim.values import split_assignments
+
     require_writable(json)
+    require_file(report)
+    if list_them:
+        emit(sim_tables.catalogue(), json, sim_tables.describe_catalogue())
+        return
     layouts = {str(path): pagelab.read_layout(path) for path in layout or []}
     if huge:
         layouts["+".join(huge)] = pagelab.build_layout(huge=huge)
+    sweeps = split_assignments(sweep or []).items()
+    shared: SimulationOptions = {
+        "cpu": cpu,
+        "designs": design or (),
+        "layouts": layouts,
+        "settings": split_assignments(settings or []),
+        "sweep": {
+            key: [it.strip() for it in text.split(",") if it.strip()] for key, text in sweeps
+        },
+        "curves": curves,
+        "profile": profile,
+        "sibling": sibling,
+        "skip": skip,
+        "warmup": warmup,
+        "limit": limit,
+        "study": study,
+        "jobs": jobs,
+    }
     # The parser drops the `--` that tells a program from a trace.
-    if "--" in sys.argv:
+    if source and "--" in sys.argv and not format:
         with stdout_kept_for(json):
             simulation = pagelab.simulate_command(
-                source,
-                cpu=cpu,
-                designs=design or (),
-                layouts=layouts,
-                profile=profile,
-                detail=detail,
-                pools=not no_pools,
-                target=target,
+                source, detail=detail or "pages", pools=not no_pools, target=target, **shared
             )
-    elif len(source) > 1 or no_pools or target or detail != "pages":
+    elif len(source or []) > 1 or "--" in sys.argv or no_pools or target or not (source or study):
         raise PagelabError(
-            "give one trace, or `--` and a program; --detail, --no-pools and --target "
-            "need the latter"
+            "give one trace, or `--` and a program; --format needs the former, and --no-pools and "
+            "--target the latter"
         )
     else:
-        simulation = pagelab.simulate(
-            source[0], cpu=cpu, designs=design or (), layouts=layouts, profile=profile
-        )
+        trace = source[0] if source else None
+        simulation = pagelab.simulate(trace, format=format, detail=detail, **shared)
     for caveat in simulation.caveats:
         warn(caveat)
-    approximate = "; walk_cycles is approximate" if simulation.detail == "pages" else ""
-    rows = [
-        [each.design, *(f"{getattr(each, name):,}" for name in _COUNTS)]
-        for each in simulation.results
-    ]
-    parts = [
-        f"Simulated on {simulation.cpu}: {simulation.instructions:,} instructions{approximate}.",
-        format_table(["design", *_COUNTS], rows),
-        *(_hottest(result) for result in simulation.results if result.profile),
-    ]
-    emit(simulation.to_dict(), json, "\n\n".join(parts))
-
-
-def _hottest(result: "DesignResult") -> str:
-    regions = sorted(result.profile or [], key=lambda region: -region.walks)[:_HOTTEST_REGIONS]
-    rows = [
-        [
-            region.label(),
-            f"{region.l2_hits:,}",
-            f"{region.walks:,}",
-            f"{region.walks / result.walks:.1%}",
-        ]
-        for region in regions
-    ]
-    return format_table([f"hottest regions, {result.design}", "l2_hits", "walks", "share"], rows)
+    emit(simulation.to_dict(), json, sim_tables.describe_simulation(simulation))
+    if report:
+        pagelab.write_comparison(simulation, report)

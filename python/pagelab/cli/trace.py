@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import pagelab
 from pagelab.cli import options
@@ -14,12 +14,19 @@ from pagelab.cli.output import (
     stdout_kept_for,
     warn,
 )
+from pagelab.errors import PagelabError
 from pagelab.units import describe_size
 
 
 def trace(
-    command: options.Program,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The trace to write.")],
+    command: Annotated[
+        list[str] | None, Argument(metavar="-- PROGRAM [ARGS]...", show_default=False)
+    ] = None,
+    source: Annotated[
+        Path | None, Option("--from", metavar="FILE", help="Convert another tool's trace instead.")
+    ] = None,
+    format: options.TraceFormat = None,
     detail: options.Detail = "pages",
     layout: Annotated[
         Path | None,
@@ -32,15 +39,25 @@ def trace(
     """Record a program's memory accesses and mapping calls."""
     require_file(output)
     require_writable(json)
-    with stdout_kept_for(json):
-        info = pagelab.trace(
-            command, output, detail=detail, layout=layout, pools=not no_pools, target=target
+    if source and not (command or layout or no_pools or target):
+        info = pagelab.import_trace(source, output, format=format, detail=detail)
+    elif command and not (source or format):
+        with stdout_kept_for(json):
+            info = pagelab.trace(
+                command, output, detail=detail, layout=layout, pools=not no_pools, target=target
+            )
+    else:
+        raise PagelabError(
+            "give a program, or --from and a trace; --format needs the latter, and --layout, "
+            "--no-pools and --target the former"
         )
     accesses, size = info.loads + info.stores, output.stat().st_size
     say(
         f"traced {info.instructions:,} instructions and {accesses:,} accesses "
         f"into {output} ({describe_size(size)})"
     )
+    for caveat in info.caveats:
+        warn(caveat)
     if info.failure:
         warn(f"the program {info.failure}")
     emit({"source": "measured", "accesses": accesses, "bytes": size, **info.model_dump()}, json)

@@ -1,6 +1,7 @@
 """CPU presets: the TLBs, walk caches and data caches that the simulator models."""
 
 import tomllib
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -82,17 +83,23 @@ class Cpu(_Part):
     match: Match | None = None
     l1_tlb: list[TlbArray]
     l2_tlb: list[TlbArray]
-    walk_caches: tuple[Geometry, Geometry, Geometry]
-    caches: list[Cache]
+    #: Without it, fetches are not simulated.
+    l1_itlb: list[TlbArray] = []
+    #: Without it, fetches share `l2_tlb`.
+    l2_itlb: list[TlbArray] = []
+    #: The last is for the page directory, and each before it for one level higher.
+    walk_caches: list[Geometry] = Field(max_length=4)
+    caches: list[Cache] = Field(max_length=8)
     memory_latency: int = Field(ge=0, le=100_000)
 
     @model_validator(mode="after")
     def _translates_everything(self) -> Self:
-        for size in (4 * KIB, 2 * MIB, GIB):
-            served = {array.serves for array in self.l1_tlb if size in array.sizes + array.splits}
+        levels = {"l1_tlb": self.l1_tlb} | ({"l1_itlb": self.l1_itlb} if self.l1_itlb else {})
+        for (name, arrays), size in product(levels.items(), (4 * KIB, 2 * MIB, GIB)):
+            served = {array.serves for array in arrays if size in array.sizes + array.splits}
             if "both" not in served and served != {"loads", "stores"}:
                 raise ValueError(
-                    f"no l1_tlb array holds {format_size(size)} pages for all accesses"
+                    f"no {name} array holds {format_size(size)} pages for all accesses"
                 )
         return self
 

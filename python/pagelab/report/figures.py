@@ -9,7 +9,7 @@ from pagelab.layouts.layout import PAGE_2M
 from pagelab.models.fitted import Fit
 from pagelab.runner.records import ALL_2M, ALL_4K, NATIVE
 from pagelab.runner.summary import Study
-from pagelab.sim.simulator import Area, RegionMisses
+from pagelab.sim.results import Area, RegionMisses
 
 Chart = alt.Chart | alt.LayerChart | alt.FacetChart
 

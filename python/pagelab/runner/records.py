@@ -10,7 +10,7 @@ from pagelab.layouts.layout import Pool, Window
 from pagelab.measure.backing import BackingChoice
 from pagelab.measure.placement import Span
 from pagelab.sim.recording import TraceInfo
-from pagelab.sim.simulator import DesignResult, RegionMisses
+from pagelab.sim.results import DesignResult, RegionMisses
 from pagelab.stored import Document
 
 #: The program as it runs today, without pagelab.

@@ -16,7 +16,7 @@ from pagelab.models.table import read_samples
 from pagelab.models.validation import fit_models
 from pagelab.runner.records import ALL_4K, NATIVE, RunRecord, SimulationFile, StudyFile, Subject
 from pagelab.runner.verdict import Verdict, reach_verdict
-from pagelab.sim.simulator import DesignResult, RegionMisses
+from pagelab.sim.results import DesignResult, RegionMisses
 from pagelab.stored import Document
 
 _LEAST_POOL_SHARE = 0.9

@@ -2,9 +2,10 @@
 
 import json
 import os
+from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -18,11 +19,10 @@ from pagelab.measure.launch import Command, Unattended, launch
 from pagelab.measure.placement import Span
 from pagelab.measure.plan import Conditions, Plan
 from pagelab.measure.program import find_program, front_end, user_environment
+from pagelab.sim.results import Detail
 from pagelab.sim.valgrind import find_valgrind
 from pagelab.stored import first_problem
 from pagelab.units import GIB, format_size
-
-Detail = Literal["pages", "lines"]
 
 #: Valgrind keeps the addresses below this to itself and to the program's own mappings.
 _VALGRIND_SPACE = 256 * GIB
@@ -52,24 +52,29 @@ class TraceInfo(BaseModel):
     command: list[str]
     detail: Detail
     #: The program's exit status, or minus the signal that ended it.
-    exit_status: int
+    exit_status: int = 0
     #: How the program failed, with anything that Valgrind had to say.
-    failure: str | None
+    failure: str | None = None
     instructions: int
     loads: int
     stores: int
     address_spaces: int
     #: Address spaces whose last accesses are missing because their process was killed.
-    cut_short: int
+    cut_short: int = 0
     most_threads: int
     #: Empty if the program ran without the pools.
-    pool_bases: dict[Pool, int]
-    placement: list[Span]
+    pool_bases: dict[Pool, int] = {}
+    placement: list[Span] = []
     #: The addresses of the largest bss pool, if any program had one.
-    bss: Span | None
+    bss: Span | None = None
     #: Programs that had the pools, and those that should have but did not.
-    placed_programs: int
-    unplaced_programs: int
+    placed_programs: int = 0
+    unplaced_programs: int = 0
+    #: The format of another tool's trace that this one was converted from.
+    imported_from: str | None = None
+    #: What counts as mapped in such a trace: the address space, start, end, and whether it is code.
+    regions: list[tuple[int, int, int, bool]] = []
+    caveats: list[str] = []
 
 
 def printable(arguments: list[str]) -> list[str]:
@@ -86,27 +91,56 @@ def record_trace(
     target: str | None = None,
 ) -> TraceInfo:
     """Traces a command in the pools of a layout, all on 4K pages, or without pools."""
-    require_supported_platform()
+    require_traceable(arguments, detail, pools)
+    with replacing(output) as partial:
+        writer = _native.TraceWriter(partial, detail == "lines")
+        info = run_traced(arguments, writer.record, detail, pools, unattended, target)
+        writer.close(info.model_dump_json())
+    return info
+
+
+def require_detail(detail: str) -> None:
     if detail not in ("pages", "lines"):
         raise PagelabError(f"{detail!r} is not a level of detail; choose pages or lines")
+
+
+def require_traceable(arguments: list[str], detail: Detail, pools: Layout | None) -> None:
+    require_supported_platform()
+    require_detail(detail)
     front_end(find_program(arguments[0]))
     if pools is not None and min(pools.bases.values(), default=_VALGRIND_SPACE) < _VALGRIND_SPACE:
         raise Untraceable(f"Valgrind has no room for a pool below {format_size(_VALGRIND_SPACE)}")
+
+
+def pool_bases(pools: Layout | None) -> dict[Pool, int]:
+    return {} if pools is None else {pool: pools.pool_base(pool) for pool in PLACED_POOLS}
+
+
+def run_traced(
+    arguments: list[str],
+    listen: Callable[[Path], _native.Recorder],
+    detail: Detail,
+    pools: Layout | None,
+    unattended: Unattended | None = None,
+    target: str | None = None,
+) -> TraceInfo:
+    """Runs a command under the tracer, which sends to the socket that `listen` is given."""
     valgrind = find_valgrind()
-    with scratch_directory() as scratch, replacing(output) as partial:
+    with scratch_directory() as scratch:
         environment = user_environment() | {"VALGRIND_LIB": str(valgrind.tool_directory(scratch))}
         plan = None if pools is None else Plan(scratch, pools, None, Conditions(target=target))
         socket = scratch / "socket"
         flags = [f"--socket={socket}", f"--detail={detail}", f"--log-file={scratch}/said.%p"]
-        recorder = _native.Recorder(socket, partial, detail == "lines")
+        recorder = listen(socket)
         try:
             plain = nullcontext(Command(arguments, environment))
             with plan.command(arguments, environment) if plan else plain as command:
                 traced = [str(valgrind.launcher), *_VALGRIND_FLAGS, *flags, *command.arguments]
                 ended = launch(Command(traced, command.environment), unattended)
         finally:
-            counts = json.loads(recorder.finish())
-        failure = ended.failure
+            counts: dict[str, Any] = json.loads(recorder.finish())
+        was_stopped = counts.pop("was_stopped")
+        failure = None if was_stopped else ended.failure
         if failure and (remarks := _valgrind_remarks(scratch)):
             failure += f"; Valgrind said: {remarks}"
         if not counts["instructions"]:
@@ -115,23 +149,21 @@ def record_trace(
                 f"nothing was traced: Valgrind {failure or 'did not run the program'}"
             )
         evidence = read_evidence(plan, ended.pid) if plan else None
-        if evidence and target and not evidence.proof.placed_programs and not failure:
+        if evidence and target and not evidence.proof.placed_programs and not ended.failure:
             raise PagelabError(str(evidence.proof.miss))
         statics = [each.pools["bss"] for each in evidence.processes] if evidence else []
-        info = TraceInfo(
+        return TraceInfo(
             command=printable(arguments),
             detail=detail,
             exit_status=ended.status,
             failure=failure,
-            pool_bases={} if pools is None else {it: pools.pool_base(it) for it in PLACED_POOLS},
+            pool_bases=pool_bases(pools),
             placement=evidence.placement if evidence else [],
             bss=max(filter(_length, statics), key=_length, default=None),
             placed_programs=evidence.proof.placed_programs if evidence else 0,
             unplaced_programs=evidence.proof.unplaced_programs if evidence else 0,
             **counts,
         )
-        recorder.close(info.model_dump_json())
-    return info
 
 
 def _length(span: Span) -> int:
@@ -150,5 +182,5 @@ def read_trace_info(trace: Path) -> TraceInfo:
             return TraceInfo.model_validate_json(_native.describe_trace(trace))
     except ValidationError as error:
         raise PagelabError(f"{trace} is damaged: {first_problem(error)}") from error
-    except ValueError as error:
+    except _native.Refusal as error:
         raise PagelabError(f"cannot read {trace}: {error}") from error

@@ -119,11 +119,14 @@ class DesignResult(Misses):
     series: str
     swept: dict[str, Value] = {}
     accesses: int
-    fetches: Misses
+    #: None for a CPU without an instruction TLB, or a trace without fetches.
+    fetches: Misses | None
     #: The loads and stores of the trace that shared the core.
     sibling: Misses | None = None
     #: Interrupts that told another core to drop entries.
     shootdowns: int
+    #: What the design's own hardware counted, such as `range_hits`.
+    events: dict[str, int] = {}
     memory: MemoryUse
     caches: list[CacheLevel]
     profile: list[RegionMisses] | None = None
@@ -135,7 +138,7 @@ class CurvePoint(BaseModel):
 
     design: str
     level: Literal["l1", "l2"]
-    #: Of the array that holds 4K pages; the level's other arrays are scaled alike.
+    #: Those that can hold a load's 4K page; the level's other arrays are scaled alike.
     entries: int
     misses: int
     #: Per access.

@@ -1,159 +1,190 @@
-"""Replays a trace under many layouts in one pass."""
+"""Runs the native simulator: all variants in one pass over a trace, or beside a running program."""
 
 import json
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
-
-from pydantic import BaseModel
+from typing import Any
 
 from pagelab import _native
-from pagelab.errors import PagelabError, file_errors
+from pagelab.errors import PagelabError
 from pagelab.host.cpu import Cpu
-from pagelab.layouts.layout import PAGE_1G, PAGE_2M, PAGE_4K, POOL_CAPACITY, Layout, Pool
-from pagelab.sim.recording import Detail, TraceInfo, read_trace_info
-from pagelab.units import format_size
+from pagelab.layouts.layout import PAGE_4K, Layout, Pool
+from pagelab.measure.placement import Span
+from pagelab.sim.caveats import caveats_for
+from pagelab.sim.importing import TraceFile
+from pagelab.sim.outcomes import design_result
+from pagelab.sim.python_design import Judge
+from pagelab.sim.recording import TraceInfo, read_trace_info
+from pagelab.sim.results import CurvePoint, Detail, Simulation
+from pagelab.sim.settings import describe_system
+from pagelab.sim.variants import Variant
 
-#: These put everything on one page size: stacks, static data and files too, unlike any layout.
-UNIFORM_DESIGNS = {"4k": PAGE_4K, "2m": PAGE_2M, "1g": PAGE_1G}
 _ADDRESS_LIMIT = 1 << 57
 
-Area = Pool | Literal["stack", "other"]
+
+@dataclass(frozen=True)
+class TraceWindow:
+    """The part of a trace to count, in instructions."""
+
+    skip: int = 0
+    warmup: int = 0
+    limit: int | None = None
+
+    @property
+    def end(self) -> int | None:
+        return None if self.limit is None else self.skip + self.warmup + self.limit
 
 
-class RegionMisses(BaseModel):
-    """Misses in one 2 MiB region."""
+@dataclass(frozen=True)
+class Experiment:
+    cpu: Cpu
+    variants: list[Variant]
+    window: TraceWindow = TraceWindow()
+    sibling: TraceFile | None = None
+    profile: bool = False
+    jobs: int | None = None
 
-    area: Area
-    address: int
-    #: From the pool's base; None outside the pools.
-    offset: int | None
-    l2_hits: int
-    walks: int
+    def replay(self, trace: TraceFile, subject: str) -> Simulation:
+        info = trace.info
+        with _refusals():
+            simulator = self._simulator(info.detail, info.pool_bases, info.bss)
+            raw = simulator.replay(_native_trace(trace))
+        return self._results(json.loads(raw), info, subject)
 
-    def label(self) -> str:
-        """Inside a pool, this is what `--huge` takes."""
-        if self.offset is None:
-            return f"{self.area} at {self.address:#x}"
-        return f"{self.area}:{format_size(self.offset)}-{format_size(self.offset + PAGE_2M)}"
+    def follow(
+        self,
+        run: Callable[[Callable[[Path], _native.Recorder]], TraceInfo],
+        detail: Detail,
+        pool_bases: Mapping[Pool, int],
+        subject: str,
+    ) -> Simulation:
+        """Simulates what `run` sends to the recorder that it starts."""
+        with _refusals():
+            simulator = self._simulator(detail, pool_bases, None)
+            listened: list[Path] = []
 
+            def listen(socket: Path) -> _native.Recorder:
+                listened.append(socket)
+                return simulator.listen(socket)
 
-class DesignResult(BaseModel):
-    """Simulated counts for loads and stores."""
+            try:
+                info = run(listen)
+            finally:
+                # The simulator's own failure is what ends the program, so it is the one to report.
+                raw = simulator.finish() if listened else ""
+        return self._results(json.loads(raw), info, subject)
 
-    design: str
-    accesses: int
-    l1_misses: int
-    l2_hits: int
-    walks: int
-    walk_refs: int
-    walk_cycles: int
-    profile: list[RegionMisses] | None = None
-
-
-class Simulation(BaseModel):
-    source: Literal["simulated"] = "simulated"
-    cpu: str
-    #: With `pages`, walk cycles are approximate: the caches see a sample of the data lines.
-    detail: Detail
-    instructions: int
-    results: list[DesignResult]
-    caveats: list[str]
-
-    def to_dict(self) -> dict[str, object]:
-        return self.model_dump(mode="json")
-
-
-def require_design(name: str) -> str:
-    if name.lower() not in UNIFORM_DESIGNS:
-        raise PagelabError(f"{name!r} is not a design; choose from {', '.join(UNIFORM_DESIGNS)}")
-    return name.lower()
-
-
-def replay(
-    trace: Path, cpu: Cpu, designs: Mapping[str, Layout | str], profile: bool = False
-) -> Simulation:
-    """Simulates each design, which is a layout or a key of `UNIFORM_DESIGNS`, under its name."""
-    info = read_trace_info(trace)
-    specs = [
-        {"mosaic": {"windows": _windows(name, design, info), "profile": profile}}
-        for name, design in designs.items()
-    ]
-    try:
-        with file_errors("read", trace):
-            raw = json.loads(_native.simulate(trace, cpu.model_dump_json(), json.dumps(specs)))
-    except ValueError as error:
-        raise PagelabError(f"cannot read {trace}: {error}") from error
-    results = [
-        DesignResult(
-            design=name,
-            accesses=raw["accesses"],
-            l1_misses=outcome["counts"]["l2_hits"] + outcome["counts"]["walks"],
-            profile=_profile(outcome["profile"], raw["stacks"], info) if profile else None,
-            **outcome["counts"],
+    def _simulator(
+        self, detail: Detail, pool_bases: Mapping[Pool, int], bss: Span | None
+    ) -> _native.Simulator:
+        specs = [self._spec(variant, detail, pool_bases, bss) for variant in self.variants]
+        return _native.Simulator(
+            json.dumps(specs),
+            [
+                Judge(it.label, it.python, it.python_options) if it.python else None
+                for it in self.variants
+            ],
+            detail == "lines",
+            _native_trace(self.sibling) if self.sibling else None,
+            json.dumps(asdict(self.window)),
+            self.jobs or len(os.sched_getaffinity(0)),
         )
-        for name, outcome in zip(designs, raw["outcomes"], strict=True)
-    ]
-    return Simulation(
-        cpu=cpu.name,
-        detail=info.detail,
-        instructions=raw["instructions"],
-        results=results,
-        caveats=_caveats(info, cpu),
-    )
+
+    def _spec(
+        self, variant: Variant, detail: Detail, pool_bases: Mapping[Pool, int], bss: Span | None
+    ) -> dict[str, Any]:
+        try:
+            spec = describe_system(variant.cpu or self.cpu, variant.settings, detail)
+        except PagelabError as error:
+            raise PagelabError(f"{variant.label}: {error}") from error
+        scales = [variant.scale if variant.curve == level else 1 for level in ("l1", "l2")]
+        spec |= {"label": variant.label, "scales": scales, "profile": self.profile}
+        if isinstance(variant.basis, str):
+            return spec | {"design": variant.basis, "options": variant.options}
+        if isinstance(variant.basis, int):
+            windows = [] if variant.basis == PAGE_4K else [(0, _ADDRESS_LIMIT, variant.basis)]
+        elif variant.basis.windows and self.sibling:
+            raise PagelabError(
+                f"{variant.label} is a layout of one program, so it takes no sibling"
+            )
+        else:
+            windows = _windows(variant.label, variant.basis, pool_bases, bss)
+        return spec | {"design": "mosaic", "options": {"windows": windows}}
+
+    def _results(self, raw: dict[str, Any], info: TraceInfo, subject: str) -> Simulation:
+        if self.window.skip + self.window.warmup and not raw["instructions"] + raw["accesses"]:
+            raise PagelabError(
+                f"nothing is left after skipping and warming up: the trace has "
+                f"{info.instructions or info.loads + info.stores:,} instructions"
+            )
+        results, curves = [], []
+        for variant, outcome in zip(self.variants, raw["outcomes"], strict=True):
+            result = design_result(variant, outcome, raw, info, self.cpu, self.profile)
+            if variant.curve is None:
+                results.append(result)
+                continue
+            misses = result.l1_misses if variant.curve == "l1" else result.walks
+            point = CurvePoint(
+                design=variant.label,
+                level=variant.curve,
+                entries=outcome["base_entries"][variant.curve == "l2"],
+                misses=misses,
+                miss_rate=misses / max(1, result.accesses),
+            )
+            curves.append(point)
+        rows = [variant for variant in self.variants if variant.curve is None]
+        is_short = self.window.limit is not None and not raw["reached_limit"]
+        sibling = self.sibling.info if self.sibling else None
+        return Simulation(
+            subject=subject,
+            cpu=self.cpu.name,
+            detail=info.detail,
+            instructions=raw["instructions"],
+            results=results,
+            curves=curves,
+            caveats=caveats_for(info, sibling, self.cpu, rows, results, is_short),
+        )
 
 
-def _windows(name: str, design: Layout | str, info: TraceInfo) -> list[tuple[int, int, int]]:
-    if isinstance(design, str):
-        size = UNIFORM_DESIGNS[design]
-        return [] if size == PAGE_4K else [(0, _ADDRESS_LIMIT, size)]
-    if design.windows and not info.pool_bases:
+def replay_layouts(
+    trace: Path, cpu: Cpu, layouts: Mapping[str, Layout], profile: bool = False
+) -> Simulation:
+    variants = [Variant(name, name, layout) for name, layout in layouts.items()]
+    stored = TraceFile(trace, read_trace_info(trace))
+    return Experiment(cpu, variants, profile=profile).replay(stored, str(trace))
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except _native.Refusal as error:
+        raise PagelabError(str(error)) from error
+
+
+def _native_trace(trace: TraceFile) -> tuple[Path, str, bool]:
+    return trace.path, json.dumps(trace.info.regions), not trace.info.instructions
+
+
+def _windows(
+    name: str, layout: Layout, pool_bases: Mapping[Pool, int], bss: Span | None
+) -> list[tuple[int, int, int]]:
+    if layout.windows and not pool_bases:
         raise PagelabError(f"{name} needs a trace with pools; record one without --no-pools")
-    if any(design.pool_base(pool) != base for pool, base in info.pool_bases.items()):
+    if any(layout.pool_base(pool) != base for pool, base in pool_bases.items()):
         raise PagelabError(
             f"the windows of {name} are not aligned like the pools in this trace, so the program "
             "would place its data differently; record one with `pagelab trace --layout`"
         )
-    placed = [window for window in design.windows if window.pool != "bss"]
-    windows = [(*design.addresses(window), window.page_size) for window in placed]
-    for window in design.windows:
-        if window.pool == "bss" and info.bss:
+    placed = [window for window in layout.windows if window.pool != "bss"]
+    windows = [(*layout.addresses(window), window.page_size) for window in placed]
+    for window in layout.windows:
+        if window.pool == "bss" and bss:
             # As in a run, a window keeps the whole pages that fit.
-            start, end = (min(info.bss[0] + at, info.bss[1]) for at in (window.start, window.end))
+            start, end = (min(bss[0] + at, bss[1]) for at in (window.start, window.end))
             start, end = start + -start % window.page_size, end - end % window.page_size
             windows += [(start, end, window.page_size)] if start < end else []
     return sorted(windows)
-
-
-def _profile(
-    misses: dict[str, Any], stacks: list[tuple[int, int]], info: TraceInfo
-) -> list[RegionMisses]:
-    def locate(address: int) -> tuple[Area, int | None]:
-        if info.bss and info.bss[0] <= address < info.bss[1]:
-            return "bss", address - info.bss[0]
-        for pool, base in sorted(info.pool_bases.items(), key=lambda item: -item[1]):
-            if base - PAGE_2M < address < base + POOL_CAPACITY:
-                return pool, max(0, address - base)
-        on_stack = any(start - PAGE_2M < address < end for start, end in stacks)
-        return "stack" if on_stack else "other", None
-
-    regions = []
-    for key, counts in misses.items():
-        area, offset = locate(int(key))
-        regions.append(RegionMisses(area=area, address=int(key), offset=offset, **counts))
-    return regions
-
-
-def _caveats(info: TraceInfo, cpu: Cpu) -> list[str]:
-    caveats = [cpu.caveat] if cpu.caveat else []
-    if info.failure:
-        caveats.append(f"The traced program {info.failure}.")
-    if info.unplaced_programs:
-        caveats.append(f"{info.unplaced_programs} traced program(s) ran outside the pools.")
-    if info.cut_short:
-        caveats.append(f"The last accesses of {info.cut_short} killed process(es) are missing.")
-    if info.most_threads > 1:
-        caveats.append(
-            f"A process ran {info.most_threads} threads. They are simulated in turns on one core."
-        )
-    return caveats

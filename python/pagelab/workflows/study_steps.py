@@ -33,7 +33,8 @@ from pagelab.runner.tables import SampleTables
 from pagelab.runner.trial import Trials, file_digest
 from pagelab.runner.verdict import reach_verdict
 from pagelab.sim.recording import TraceInfo, Untraceable, read_trace_info, record_trace
-from pagelab.sim.simulator import RegionMisses, replay
+from pagelab.sim.results import RegionMisses
+from pagelab.sim.simulator import replay_layouts
 from pagelab.units import describe_duration
 from pagelab.workflows.reporting import load_simulation
 
@@ -175,7 +176,9 @@ class StudyInProgress:
             _log.warning("Going on without a trace, because %s.", reason)
         profile: list[RegionMisses] = []
         if info:
-            profiled = replay(self.folder.trace, cpu, {ALL_4K: baselines[ALL_4K]}, profile=True)
+            profiled = replay_layouts(
+                self.folder.trace, cpu, {ALL_4K: baselines[ALL_4K]}, profile=True
+            )
             profile = profiled.results[0].profile or []
         touched = sorted(region.address for region in profile)
         is_faithful = info and not all(
@@ -195,7 +198,7 @@ class StudyInProgress:
         simulated = None
         if info:
             _log.info("Simulating %d layouts on %s.", len(generated), cpu.name)
-            simulated = replay(self.folder.trace, cpu, layouts)
+            simulated = replay_layouts(self.folder.trace, cpu, layouts)
         printed = self.trials.streams("trace").stdout
         self.simulation = SimulationFile(
             cpu=cpu,

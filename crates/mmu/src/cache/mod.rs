@@ -3,38 +3,67 @@
 mod exact;
 mod sampled;
 
-pub(crate) use exact::ExactCaches;
+use exact::ExactCaches;
 use pagelab_trace::Detail;
-pub(crate) use sampled::SampledCaches;
+use sampled::SampledCaches;
 
 use crate::Machine;
 
 const LINE_BYTES: usize = 64;
-const LINES_IN_PAGE: u64 = 64;
+pub(crate) const LINES_IN_PAGE: u64 = 64;
 
 /// A cache line of page-table entries, numbered like the program's lines but apart from them.
 #[derive(Clone, Copy)]
 pub(crate) struct TableLine(u64);
 
 impl TableLine {
-    pub fn holding(level: usize, entry: u64) -> Self {
-        Self((level as u64 + 1) << 56 | entry >> 3)
+    /// `table` tells the levels apart, and a guest's from its host's.
+    pub fn holding(table: usize, entry: u64) -> Self {
+        Self(1 << 63 | (table as u64) << 56 | entry >> 3)
+    }
+
+    fn is_one(line: u64) -> bool {
+        line >> 63 == 1
     }
 }
 
-pub(crate) trait Caches: Send + 'static {
-    /// The kind of trace that this model is fed from.
-    const DETAIL: Detail;
+/// Reads return the number of the level that served them; memory comes after the last.
+pub(crate) enum Caches {
+    Exact(ExactCaches),
+    Sampled(SampledCaches),
+}
 
-    fn new(machine: &Machine) -> Self;
-    /// The program touches the granule of a line-level access, or the sampled line of a page.
-    fn touch_data(&mut self, granule: u64);
-    /// The walker reads a line; returns the cycles that this takes.
-    fn read_table(&mut self, line: TableLine) -> u64;
+impl Caches {
+    pub fn new(machine: &Machine, detail: Detail) -> Self {
+        match detail {
+            Detail::Lines => Self::Exact(ExactCaches::new(machine)),
+            Detail::Pages => Self::Sampled(SampledCaches::new(machine)),
+        }
+    }
+
+    /// The program touches a line or, in a page-level trace, the sampled line of a page.
+    #[inline(always)]
+    pub fn touch_data(&mut self, granule: u64) -> Option<usize> {
+        match self {
+            Self::Exact(caches) => Some(caches.read(granule)),
+            Self::Sampled(caches) => {
+                caches.probe(granule);
+                None
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn read_table(&mut self, line: TableLine) -> usize {
+        match self {
+            Self::Exact(caches) => caches.read(line.0),
+            Self::Sampled(caches) => caches.read_table(line),
+        }
+    }
 }
 
 /// Stands in for the kernel's choice of a physical frame.
-fn scatter(number: u64) -> u64 {
+pub(crate) fn scatter(number: u64) -> u64 {
     const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
     let mixed = number.wrapping_mul(ODD);
     (mixed ^ (mixed >> 32)).wrapping_mul(ODD) >> 24

@@ -6,10 +6,9 @@
 
 use std::hint::select_unpredictable;
 
-use pagelab_trace::Detail;
 use rustc_hash::FxHashMap;
 
-use super::{Caches, LINE_BYTES, LINES_IN_PAGE, TableLine, scatter};
+use super::{LINE_BYTES, LINES_IN_PAGE, TableLine, scatter};
 use crate::{CacheSpec, Machine};
 
 #[derive(Clone, Copy)]
@@ -23,7 +22,6 @@ struct Miniature {
     entries: Vec<Entry>,
     /// For each set, when its oldest entry was last used; 0 while it has room.
     horizons: Vec<u64>,
-    latency: u64,
 }
 
 impl Miniature {
@@ -31,7 +29,7 @@ impl Miniature {
         let lines = (spec.size / LINE_BYTES / LINES_IN_PAGE as usize).max(1);
         let ways = spec.ways.min(lines);
         let entries = vec![Entry { line: u64::MAX, last_use: 0 }; lines / ways * ways];
-        Self { ways, entries, horizons: vec![0; lines / ways], latency: spec.latency }
+        Self { ways, entries, horizons: vec![0; lines / ways] }
     }
 
     #[inline(always)]
@@ -53,26 +51,19 @@ impl Miniature {
 
 pub(crate) struct SampledCaches {
     levels: Vec<Miniature>,
-    memory_latency: u64,
     /// For each page table, when each of its lines was last read.
     last_use: FxHashMap<u64, Box<[u64; LINES_IN_PAGE as usize]>>,
     now: u64,
 }
 
-impl Caches for SampledCaches {
-    const DETAIL: Detail = Detail::Pages;
-
-    fn new(machine: &Machine) -> Self {
+impl SampledCaches {
+    pub fn new(machine: &Machine) -> Self {
         let levels = machine.caches.iter().map(Miniature::new).collect();
-        Self {
-            levels,
-            memory_latency: machine.memory_latency,
-            last_use: FxHashMap::default(),
-            now: 0,
-        }
+        Self { levels, last_use: FxHashMap::default(), now: 0 }
     }
 
-    fn touch_data(&mut self, page: u64) {
+    /// The program touches the sampled line of a page.
+    pub fn probe(&mut self, page: u64) {
         self.now += 1;
         for level in &mut self.levels {
             if level.hits(page, self.now) {
@@ -82,22 +73,20 @@ impl Caches for SampledCaches {
     }
 
     #[inline(always)]
-    fn read_table(&mut self, line: TableLine) -> u64 {
+    pub fn read_table(&mut self, line: TableLine) -> usize {
         self.now += 1;
         let (table, index) = (line.0 / LINES_IN_PAGE, line.0 % LINES_IN_PAGE);
         let uses =
             self.last_use.entry(table).or_insert_with(|| Box::new([0; LINES_IN_PAGE as usize]));
         let last_use = std::mem::replace(&mut uses[index as usize], self.now);
-        let latency = self.levels.iter().rev().fold(self.memory_latency, |farther, level| {
-            select_unpredictable(
-                last_use >= level.horizons[level.set_of(line.0)].max(1),
-                level.latency,
-                farther,
-            )
+        let levels = self.levels.iter().enumerate().rev();
+        let source = levels.fold(self.levels.len(), |farther, (number, level)| {
+            let horizon = level.horizons[level.set_of(line.0)];
+            select_unpredictable(last_use >= horizon.max(1), number, farther)
         });
         if index == scatter(table) % LINES_IN_PAGE {
-            self.touch_data(line.0);
+            self.probe(line.0);
         }
-        latency
+        source
     }
 }

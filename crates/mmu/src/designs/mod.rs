@@ -1,36 +1,152 @@
-//! Translation designs. A new one is a file here and a case of [`DesignSpec`].
+//! Translation designs. A new one is a file here, and its name in the two lists below;
+//! `third_level.rs` is the example to start from.
 
+mod colt;
+mod direct_segment;
+mod eager;
 mod mosaic;
+mod mthp;
+mod options;
+mod reservation;
+mod rmm;
+mod third_level;
+mod thp;
+mod tps;
 
-pub use mosaic::MosaicSpec;
-use pagelab_trace::{Access, Detail, Notice};
-use serde::Deserialize;
+use std::collections::BTreeMap;
 
-use crate::cache::{ExactCaches, SampledCaches};
-use crate::{Machine, Outcome};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
-/// Translates the accesses of one address space.
+use crate::os::{Mapping, Os, Paging};
+use crate::pages::{Order, Pages, conventional};
+use crate::tlb::Entry;
+use crate::walk::Leaf;
+use crate::{Error, Machine};
+
+const DESIGNS: &[Listing] = &[
+    Listing::of::<mosaic::Mosaic>("mosaic", "fixed page sizes, by address"),
+    Listing::of::<thp::Thp>("thp", "Linux's transparent huge pages"),
+    Listing::of::<mthp::Mthp>("mthp", "Linux's multi-size transparent huge pages"),
+    Listing::of::<reservation::Reservation>("reservation", "FreeBSD's superpage reservations"),
+    Listing::of::<eager::Eager>("eager", "frames for the heap as soon as it is mapped"),
+    Listing::of::<tps::Tps>("tps", "Tailored Page Sizes"),
+    Listing::of::<colt::Colt>("colt", "coalesced large-reach TLBs"),
+    Listing::of::<rmm::Rmm>("rmm", "Redundant Memory Mappings"),
+    Listing::of::<direct_segment::DirectSegment>("direct-segment", "one range that needs no TLB"),
+    Listing::of::<third_level::ThirdLevel>("l3-tlb", "a third TLB level behind the L2"),
+];
+
+/// What the hardware makes of a page.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Translation {
+    /// The entry for each level. One that a level has no array for is held in pieces of 4K, 2M or 1G.
+    pub l1: Entry,
+    pub l2: Entry,
+    pub leaf: Leaf,
+}
+
+impl Translation {
+    /// An ordinary page of that order.
+    #[inline(always)]
+    pub fn page(page: u64, order: Order) -> Self {
+        let entry = Entry::page(page, order);
+        Self { l1: entry, l2: entry, leaf: Leaf { order, has_aliases: false } }
+    }
+}
+
+/// A design is the struct of its options, which users give as `NAME:KEY=VALUE,...`.
 pub(crate) trait Design: Send {
-    fn translate(&mut self, accesses: &[Access]);
-    fn observe(&mut self, notice: Notice);
-    fn finish(self: Box<Self>) -> Outcome;
+    /// How the OS chooses pages.
+    fn paging(&self) -> Paging;
+
+    /// Checks the options against the machine, and changes its TLB arrays.
+    fn adapt(&self, _machine: &mut Machine) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// The result may depend only on the mappings of the page's `dependents`.
+    fn translate(&self, page: u64, mapping: Mapping, _os: &Os) -> Translation {
+        Translation::page(page, conventional(mapping.order))
+    }
+
+    /// The pages whose translation may change when these are mapped or unmapped.
+    fn dependents(&self, pages: Pages) -> Pages {
+        pages
+    }
+
+    /// Hardware of its own, of which each core gets one.
+    fn new_unit(&self) -> Option<Box<dyn Unit>> {
+        None
+    }
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum DesignSpec {
-    Mosaic(MosaicSpec),
+/// An L1 miss, as a unit sees it.
+pub(crate) struct Lookup<'a> {
+    pub page: u64,
+    pub os: &'a Os,
+    pub events: &'a mut BTreeMap<&'static str, u64>,
 }
 
-impl DesignSpec {
-    pub(crate) fn build(&self, machine: &Machine, detail: Detail) -> Box<dyn Design> {
-        match (self, detail) {
-            (Self::Mosaic(spec), Detail::Pages) => {
-                Box::new(mosaic::Mosaic::<SampledCaches>::new(spec, machine))
-            }
-            (Self::Mosaic(spec), Detail::Lines) => {
-                Box::new(mosaic::Mosaic::<ExactCaches>::new(spec, machine))
-            }
+impl Lookup<'_> {
+    /// Adds one to a count that the results show under this name.
+    pub fn count(&mut self, event: &'static str) {
+        *self.events.entry(event).or_default() += 1;
+    }
+}
+
+/// It sees the L1 misses of loads and stores. A hit saves the walk, and counts as an L2 hit.
+pub(crate) trait Unit: Send {
+    /// Asked alongside the L2 TLB, which a hit here leaves unfilled.
+    fn hits_beside_l2(&mut self, _lookup: &mut Lookup) -> bool {
+        false
+    }
+
+    /// Asked once the L2 TLB has missed.
+    fn hits_after_l2(&mut self, _lookup: &mut Lookup) -> bool {
+        false
+    }
+
+    fn invalidate(&mut self, pages: &Pages);
+}
+
+struct Listing {
+    name: &'static str,
+    summary: &'static str,
+    defaults: fn() -> Value,
+    build: fn(Value) -> Result<Box<dyn Design>, Error>,
+}
+
+impl Listing {
+    const fn of<D>(name: &'static str, summary: &'static str) -> Self
+    where
+        D: Design + Default + Serialize + DeserializeOwned + 'static,
+    {
+        Self {
+            name,
+            summary,
+            defaults: || serde_json::to_value(D::default()).expect("options are plain values"),
+            build: |values| Ok(Box::new(options::read::<D>(values)?)),
         }
     }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Description {
+    pub name: &'static str,
+    pub summary: &'static str,
+    /// With their defaults.
+    pub options: Value,
+}
+
+pub fn describe_designs() -> Vec<Description> {
+    let describe =
+        |it: &Listing| Description { name: it.name, summary: it.summary, options: (it.defaults)() };
+    DESIGNS.iter().map(describe).collect()
+}
+
+pub(crate) fn build(name: &str, options: Value) -> Result<Box<dyn Design>, Error> {
+    let listing = DESIGNS.iter().find(|listing| listing.name == name);
+    (listing.ok_or_else(|| Error::BadOption(format!("there is no design {name}")))?.build)(options)
 }

@@ -1,0 +1,76 @@
+//! "Redundant Memory Mappings for Fast Access to Large Memories": eager paging makes ranges that
+//! are contiguous in memory, and a range TLB beside the L2 translates them.
+
+use serde::{Deserialize, Serialize};
+
+use super::eager::Eager;
+use super::options::{geometry, require_native};
+use super::{Design, Lookup, Unit};
+use crate::os::Paging;
+use crate::pages::{Pages, common, len};
+use crate::{Error, Machine};
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Rmm {
+    /// Of the range TLB.
+    entries: usize,
+    /// A range of fewer 4K pages gets no entry.
+    least_pages: u64,
+    huge: bool,
+}
+
+impl Default for Rmm {
+    fn default() -> Self {
+        Self { entries: 32, least_pages: 8, huge: false }
+    }
+}
+
+impl Design for Rmm {
+    fn paging(&self) -> Paging {
+        Eager { huge: self.huge }.paging()
+    }
+
+    fn adapt(&self, machine: &mut Machine) -> Result<(), Error> {
+        geometry(self.entries, None).and(require_native(machine))
+    }
+
+    fn new_unit(&self) -> Option<Box<dyn Unit>> {
+        Some(Box::new(RangeTlb { design: *self, ranges: Vec::new() }))
+    }
+}
+
+struct RangeTlb {
+    design: Rmm,
+    /// The most recently used first.
+    ranges: Vec<Pages>,
+}
+
+impl Unit for RangeTlb {
+    fn hits_beside_l2(&mut self, lookup: &mut Lookup) -> bool {
+        let found = self.ranges.iter().position(|range| range.contains(&lookup.page));
+        if let Some(position) = found {
+            self.ranges[..=position].rotate_right(1);
+            lookup.count("range_hits");
+        }
+        found.is_some()
+    }
+
+    /// The walk goes ahead, and the range is fetched off the critical path.
+    fn hits_after_l2(&mut self, lookup: &mut Lookup) -> bool {
+        if let Some(range) =
+            lookup.os.contiguous_range(lookup.page).filter(|it| len(it) >= self.design.least_pages)
+        {
+            // A range that has grown replaces its old self.
+            self.invalidate(&range);
+            self.ranges.insert(0, range);
+            self.ranges.truncate(self.design.entries);
+            lookup.count("range_fetches");
+        }
+        false
+    }
+
+    fn invalidate(&mut self, pages: &Pages) {
+        self.ranges.retain(|range| common(range, pages).is_empty());
+    }
+}

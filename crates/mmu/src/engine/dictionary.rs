@@ -1,0 +1,82 @@
+//! What the codes of a trace currently stand for.
+
+use pagelab_trace::{AccessKind, Code, SLOTS, slot_of};
+
+use crate::designs::Translation;
+use crate::pages::local;
+use crate::tlb::{Binding, Bindings};
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Slot {
+    pub granule: u64,
+    /// The era in which the OS last saw an access here, and so `translation` holds; 0 for none.
+    era: u32,
+    saw_store: bool,
+    /// `None` where no TLB is needed.
+    pub translation: Option<Translation>,
+}
+
+pub(super) struct Dictionary {
+    pub slots: Box<[Slot; SLOTS]>,
+    pub bindings: Box<Bindings>,
+    era: u32,
+}
+
+fn boxed<T: Clone + Default, const N: usize>() -> Box<[T; N]> {
+    vec![T::default(); N].try_into().unwrap_or_else(|_| unreachable!("the length is N"))
+}
+
+impl Dictionary {
+    pub fn new() -> Self {
+        Self { slots: boxed(), bindings: boxed(), era: 1 }
+    }
+
+    /// Gives a fresh granule its slot.
+    #[inline(always)]
+    pub fn admit(&mut self, granule: u64) -> usize {
+        let slot = slot_of(granule);
+        // Each block starts with an empty table, but what is known of a granule still holds.
+        if std::mem::replace(&mut self.slots[slot].granule, granule) != granule {
+            self.clear(slot);
+        }
+        slot
+    }
+
+    /// Whether the OS need not see this access: it has seen one like it.
+    #[inline(always)]
+    pub fn is_known(&self, slot: usize, kind: AccessKind) -> bool {
+        let slot = &self.slots[slot];
+        slot.era == self.era && (slot.saw_store || kind != AccessKind::Store)
+    }
+
+    #[inline(always)]
+    pub fn learn(&mut self, slot: usize, kind: AccessKind, translation: Option<Translation>) {
+        let slot = &mut self.slots[slot];
+        *slot = Slot { era: self.era, saw_store: kind == AccessKind::Store, translation, ..*slot };
+    }
+
+    /// For a page-level trace.
+    pub fn forget(&mut self, page: u64) {
+        // An address in the kernel's half of the space has all its upper bits set.
+        for granule in [local(page), local(page) | (u64::MAX >> 12 & !local(u64::MAX))] {
+            if self.slots[slot_of(granule)].granule == granule {
+                self.clear(slot_of(granule));
+            }
+        }
+    }
+
+    /// The caller must also end the bindings.
+    pub fn forget_all(&mut self) {
+        self.era = self.era.checked_add(1).unwrap_or_else(|| {
+            self.slots.iter_mut().for_each(|slot| slot.era = 0);
+            1
+        });
+    }
+
+    #[inline(always)]
+    fn clear(&mut self, slot: usize) {
+        self.slots[slot].era = 0;
+        let first = usize::from(Code::new(slot, AccessKind::Load).0);
+        self.bindings[first..first + 4].fill(Binding::default());
+    }
+}

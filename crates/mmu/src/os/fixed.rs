@@ -1,0 +1,157 @@
+//! Pages whose size the address alone decides. They need no frames, so a study can replay dozens
+//! of layouts at a few bits a page.
+
+use std::collections::BTreeSet;
+
+use rangemap::RangeSet;
+
+use super::{Books, Change, Mapping, Novelty, moved};
+use crate::Error;
+use crate::pages::{Order, Pages, Space, block, common, local};
+
+/// `orders[i]` holds below `bounds[i]`, and the last order above the last bound.
+#[derive(Clone)]
+pub(crate) struct Sizes {
+    bounds: Vec<u64>,
+    orders: Vec<Order>,
+}
+
+impl Sizes {
+    /// The windows are in order, disjoint and aligned. The rest is 4K.
+    pub fn new(windows: &[(Pages, Order)]) -> Self {
+        Self {
+            bounds: windows.iter().flat_map(|(pages, _)| [pages.start, pages.end]).collect(),
+            orders: windows.iter().flat_map(|(_, order)| [0, *order]).chain([0]).collect(),
+        }
+    }
+
+    #[inline(always)]
+    fn index(&self, page: u64) -> usize {
+        self.bounds.partition_point(|bound| *bound <= local(page))
+    }
+
+    #[inline(always)]
+    fn order_at(&self, page: u64) -> Order {
+        self.orders[self.index(page)]
+    }
+
+    /// Cuts a range where the page size changes.
+    fn parts(&self, mut pages: Pages) -> impl Iterator<Item = (Pages, Order)> {
+        std::iter::from_fn(move || {
+            let start = pages.clone().next()?;
+            let (index, base) = (self.index(start), Space::of(start).page(0));
+            pages.start = self.bounds.get(index).map_or(pages.end, |it| pages.end.min(base + it));
+            Some((start..pages.start, self.orders[index]))
+        })
+    }
+}
+
+pub(super) struct Fixed {
+    sizes: Sizes,
+    /// The first page of each huge page. A 4K page is mapped if it has been touched.
+    huge_pages: BTreeSet<u64>,
+    /// The last of those that was asked for, which spares most searches.
+    recent_huge_page: Option<u64>,
+    /// Where a fork has made the mapped pages read-only.
+    protected: RangeSet<u64>,
+}
+
+impl Fixed {
+    pub fn new(sizes: Sizes) -> Self {
+        let (huge_pages, protected) = (BTreeSet::new(), RangeSet::new());
+        Self { sizes, huge_pages, recent_huge_page: None, protected }
+    }
+
+    #[inline(always)]
+    pub fn mapping(&self, page: u64) -> Option<Mapping> {
+        let order = self.sizes.order_at(page);
+        let first = block(page, order).start;
+        Some(Mapping { first, order, frame: first })
+    }
+
+    /// For a page that was not touched before; returns whether it took a new page.
+    fn map(&mut self, page: u64, books: &mut Books) -> bool {
+        let order = self.sizes.order_at(page);
+        let first = block(page, order).start;
+        let is_new = order == 0
+            || self.recent_huge_page.replace(first) != Some(first) && self.huge_pages.insert(first);
+        if is_new {
+            books.add_pages(order, 1);
+            if !self.protected.is_empty() {
+                self.protected.remove(block(page, order));
+            }
+        }
+        is_new
+    }
+
+    #[inline(always)]
+    pub fn access(
+        &mut self,
+        page: u64,
+        novelty: Novelty,
+        books: &mut Books,
+    ) -> Result<(Option<Mapping>, bool), Error> {
+        let faulted = novelty.first_touch && self.map(page, books)
+            || novelty.first_store && self.unprotect(page, books);
+        Ok((self.mapping(page), faulted))
+    }
+
+    fn unprotect(&mut self, page: u64, books: &mut Books) -> bool {
+        let is_protected = self.protected.contains(&page);
+        if is_protected {
+            let pages = block(page, self.sizes.order_at(page));
+            self.protected.remove(pages.clone());
+            books.count("write_faults", 1);
+            books.changes.push(Change::Revoked(pages));
+        }
+        is_protected
+    }
+
+    /// Revokes the mapped pages that lie wholly in a range, and with `unmap` frees them.
+    /// A huge page that a call names in part stays as it is.
+    fn revoke(&mut self, pages: &Pages, books: &mut Books, unmap: bool) {
+        let mut hull: Option<Pages> = None;
+        for (part, order) in self.sizes.parts(pages.clone()) {
+            let whole = part.start.next_multiple_of(1 << order)..block(part.end, order).start;
+            let count = if whole.is_empty() {
+                0
+            } else if order == 0 {
+                books.touched.count(&whole)
+            } else {
+                let firsts: Vec<_> = self.huge_pages.range(whole.clone()).copied().collect();
+                firsts.iter().filter(|first| !unmap || self.huge_pages.remove(first)).count() as u64
+            };
+            if count > 0 {
+                books.remove_pages(order, if unmap { count } else { 0 });
+                hull = Some(hull.map_or(whole.start, |hull| hull.start)..whole.end);
+            }
+        }
+        self.recent_huge_page = None;
+        // The rest of the range is no longer touched, and the OS must see its next access.
+        books
+            .changes
+            .extend(hull.map(Change::Revoked).into_iter().chain([Change::Extended(pages.clone())]));
+    }
+
+    pub fn release(&mut self, pages: &Pages, books: &mut Books) {
+        self.revoke(pages, books, true);
+    }
+
+    pub fn reprotect(&mut self, pages: &Pages, books: &mut Books) {
+        self.revoke(pages, books, false);
+    }
+
+    pub fn relocate(&mut self, pages: &Pages, offset: u64, touched: &[u64], books: &mut Books) {
+        self.release(pages, books);
+        touched.iter().for_each(|page| _ = self.map(page.wrapping_add(offset), books));
+    }
+
+    pub fn share(&mut self, parent: Space, offset: u64, touched: &[u64], books: &mut Books) {
+        self.protected.remove(moved(&parent.all(), offset));
+        touched.iter().for_each(|page| _ = self.map(page.wrapping_add(offset), books));
+        for (pages, _) in books.areas.overlapping(&parent.all()).filter(|(_, it)| !it.is_shared()) {
+            let pages = common(&pages, &parent.all());
+            self.protected.extend([moved(&pages, offset), pages]);
+        }
+    }
+}

@@ -1,0 +1,318 @@
+//! The OS model: mappings from the trace's calls, and the pages that back them.
+
+mod allocated;
+mod areas;
+mod books;
+mod buddy;
+mod fixed;
+mod touched;
+
+use std::collections::VecDeque;
+
+use allocated::Allocated;
+pub(crate) use allocated::{Merging, Policy, Timing, WriteTracking};
+use areas::Area;
+pub(crate) use areas::flags;
+use books::Books;
+pub(crate) use books::Change;
+pub use buddy::PhysicalMemory;
+use fixed::Fixed;
+pub(crate) use fixed::Sizes;
+use pagelab_trace::Notice;
+use rustc_hash::FxHashMap;
+
+use crate::pages::{Order, Pages, SPACES_IN_TRACE, Space, block, len};
+use crate::{Error, MemoryUse};
+
+/// How a design's OS chooses pages.
+pub(crate) enum Paging {
+    /// By address alone, from memory that was set aside.
+    Fixed(Sizes),
+    /// From the buddy allocator.
+    Allocated(Policy),
+}
+
+/// One page, or one folio that the page table maps with smaller entries.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Mapping {
+    pub first: u64,
+    pub order: Order,
+    pub frame: u64,
+}
+
+impl Mapping {
+    pub fn pages(self) -> Pages {
+        block(self.first, self.order)
+    }
+
+    pub fn frame_of(self, page: u64) -> u64 {
+        self.frame + (page - self.first)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Found {
+    /// `None` inside a direct segment.
+    pub mapping: Option<Mapping>,
+    pub faulted: bool,
+    pub is_first_touch: bool,
+}
+
+/// Whether an access is the first to its 4K page, or the first store since that was mapped or shared.
+#[derive(Clone, Copy)]
+struct Novelty {
+    first_touch: bool,
+    first_store: bool,
+}
+
+enum Backing {
+    Fixed(Fixed),
+    Allocated(Box<Allocated>),
+}
+
+/// Both kinds of backing have the same methods, which an enum lets the compiler inline.
+macro_rules! either {
+    ($backing:expr, $it:ident => $action:expr) => {
+        match $backing {
+            Backing::Fixed($it) => $action,
+            Backing::Allocated($it) => $action,
+        }
+    };
+}
+
+#[derive(Clone, Copy, Default)]
+struct Process {
+    pid: u64,
+    program_break: Option<u64>,
+}
+
+pub(crate) struct Os {
+    pub books: Books,
+    backing: Backing,
+    processes: FxHashMap<Space, Process>,
+    /// Copies that wait for their child to start, by the parent's ID and the fork's number.
+    unborn: FxHashMap<(u64, u64), Space>,
+    unused_spaces: VecDeque<Space>,
+}
+
+impl Os {
+    /// Each trace of a simulation has address spaces of its own.
+    pub fn new(paging: Paging, memory: &PhysicalMemory, trace: usize) -> Self {
+        let (backing, largest) = match paging {
+            Paging::Fixed(sizes) => (Backing::Fixed(Fixed::new(sizes)), 0),
+            Paging::Allocated(policy) => {
+                let largest = policy.orders.largest();
+                (Backing::Allocated(Box::new(Allocated::new(policy, memory))), largest)
+            }
+        };
+        let first_space = trace as u64 * SPACES_IN_TRACE;
+        Self {
+            books: Books::new(largest),
+            backing,
+            processes: FxHashMap::default(),
+            unborn: FxHashMap::default(),
+            unused_spaces: (first_space..first_space + SPACES_IN_TRACE).map(Space).collect(),
+        }
+    }
+
+    /// The address space for a process whose first notice this is.
+    pub fn start(&mut self, first_notice: Option<Notice>) -> Result<Space, Error> {
+        let Some(Notice::Start { pid, parent, fork }) = first_notice else {
+            return self.new_space(Process::default());
+        };
+        let space = match self.unborn.remove(&(parent, fork)) {
+            Some(space) => space,
+            None => self.new_space(Process::default())?,
+        };
+        self.processes.entry(space).or_default().pid = pid;
+        Ok(space)
+    }
+
+    fn new_space(&mut self, process: Process) -> Result<Space, Error> {
+        let space = self.unused_spaces.pop_front().ok_or(Error::TooManyProcesses)?;
+        self.processes.insert(space, process);
+        Ok(space)
+    }
+
+    pub fn exit(&mut self, space: Space) {
+        self.unmap(space.all());
+        self.reconsider(space.all());
+        self.books.changes.clear();
+        self.processes.remove(&space);
+        self.unused_spaces.push_back(space);
+    }
+
+    /// Takes the fault, if there is one. It must see the first load and the first store of each page.
+    #[inline(always)]
+    pub fn access(&mut self, page: u64, is_store: bool) -> Result<Found, Error> {
+        let novelty = self.books.touched.insert(page, is_store);
+        let (mapping, faulted) =
+            either!(&mut self.backing, it => it.access(page, novelty, &mut self.books)?);
+        self.books.faults += u64::from(faulted);
+        Ok(Found { mapping, faulted, is_first_touch: novelty.first_touch })
+    }
+
+    pub fn frame(&self, page: u64) -> Option<u64> {
+        either!(&self.backing, it => it.mapping(page)).map(|mapping| mapping.frame_of(page))
+    }
+
+    /// The longest range around a page that eager paging has made contiguous in memory.
+    pub fn contiguous_range(&self, page: u64) -> Option<Pages> {
+        match &self.backing {
+            Backing::Fixed(_) => None,
+            Backing::Allocated(allocated) => allocated.contiguous_range(page),
+        }
+    }
+
+    /// The pages within `limits` that continue this one in memory and share its attributes.
+    pub fn run_around(&self, page: u64, limits: &Pages) -> Pages {
+        match &self.backing {
+            Backing::Fixed(_) => block(page, 0),
+            Backing::Allocated(allocated) => allocated.run_around(page, limits, &self.books),
+        }
+    }
+
+    pub fn is_only_touched_page(&self, pages: &Pages) -> bool {
+        self.books.touched.count(pages) == 1
+    }
+
+    /// Valgrind grows the main stack without a mapping call.
+    pub fn declare_stack(&mut self, space: Space, start: u64, end: u64) {
+        let pages = space.pages(start, end.saturating_sub(start));
+        if !pages.is_empty() && self.books.areas.at(pages.start).is_none() {
+            self.books.areas.set(pages, Area::STACK);
+        }
+    }
+
+    pub fn observe(&mut self, space: Space, notice: Notice) -> Result<(), Error> {
+        match notice {
+            Notice::Map { address, len, prot, flags } => {
+                self.map(space.pages(address, len), Area::new(prot, flags))
+            }
+            Notice::Unmap { address, len } => self.unmap_and_reconsider(space.pages(address, len)),
+            Notice::Remap { address, len, new_address, new_len } => {
+                self.remap(space.pages(address, len), space.pages(new_address, new_len))
+            }
+            Notice::Protect { address, len, prot } => {
+                for pages in self.books.areas.protect(space.pages(address, len), prot) {
+                    either!(&mut self.backing, it => it.reprotect(&pages, &mut self.books));
+                    self.reconsider(pages);
+                }
+            }
+            Notice::Advise { address, len, advice: flags::MADV_DONTNEED } => {
+                self.release(space.pages(address, len))
+            }
+            Notice::Break { address } => self.move_break(space, address),
+            Notice::Fork { number, borrows } => self.fork(space, number, borrows)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn map(&mut self, pages: Pages, area: Area) {
+        // Growth keeps a page that was rounded up beyond the old end.
+        if !self.books.areas.is_extended_by(&pages, area) {
+            self.release(pages.clone());
+        }
+        self.books.areas.set(pages.clone(), area);
+        self.reconsider(pages);
+    }
+
+    fn unmap(&mut self, pages: Pages) {
+        self.release(pages.clone());
+        self.books.areas.remove(pages);
+    }
+
+    fn unmap_and_reconsider(&mut self, pages: Pages) {
+        self.unmap(pages.clone());
+        self.reconsider(pages);
+    }
+
+    fn release(&mut self, pages: Pages) {
+        if !pages.is_empty() {
+            self.note_peak();
+            either!(&mut self.backing, it => it.release(&pages, &mut self.books));
+            self.books.touched.remove(&pages);
+        }
+    }
+
+    /// The areas here have changed.
+    fn reconsider(&mut self, pages: Pages) {
+        if matches!(self.backing, Backing::Allocated(_)) && !pages.is_empty() {
+            self.note_peak();
+            if let Backing::Allocated(allocated) = &mut self.backing {
+                allocated.reconsider(&pages, &mut self.books);
+            }
+        }
+    }
+
+    fn remap(&mut self, old: Pages, new: Pages) {
+        let area = self.books.areas.at(old.start).map_or(Area::HEAP, |(_, area)| area);
+        let kept = old.start..old.start + len(&old).min(len(&new));
+        self.unmap_and_reconsider(kept.end..old.end);
+        if new.start != old.start && !kept.is_empty() {
+            self.release(new.start..new.start + len(&kept));
+            let offset = new.start.wrapping_sub(old.start);
+            let touched = self.books.touched.pages(&kept);
+            either!(&mut self.backing, it => it.relocate(&kept, offset, &touched, &mut self.books));
+            self.books.touched.remove(&kept);
+            for page in touched {
+                self.books.touched.insert(page.wrapping_add(offset), false);
+            }
+            self.books.areas.remove(kept.clone());
+            self.books.areas.set(new.start..new.start + len(&kept), area);
+            self.reconsider(kept.clone());
+        }
+        self.map(new.start + len(&kept)..new.end, area);
+        self.reconsider(new);
+    }
+
+    fn move_break(&mut self, space: Space, address: u64) {
+        let end = space.pages(0, address).end;
+        match self.processes.entry(space).or_default().program_break.replace(end) {
+            Some(old) if old < end => self.map(old..end, Area::HEAP),
+            Some(old) => self.unmap_and_reconsider(end..old),
+            None => {}
+        }
+    }
+
+    fn fork(&mut self, parent: Space, number: u64, borrows: bool) -> Result<(), Error> {
+        let process = self.processes[&parent];
+        let child = self.new_space(process)?;
+        self.unborn.insert((process.pid, number), child);
+        let offset = child.page(0).wrapping_sub(parent.page(0));
+        self.books.areas.copy(&parent.all(), offset);
+        if !borrows {
+            let touched = self.books.touched.pages(&parent.all());
+            either!(&mut self.backing, it => it.share(parent, offset, &touched, &mut self.books));
+            self.books.touched.forget_stores(&parent.all());
+            for page in touched {
+                self.books.touched.insert(page.wrapping_add(offset), false);
+            }
+            self.books.changes.push(Change::Revoked(parent.all()));
+        }
+        Ok(())
+    }
+
+    fn note_peak(&mut self) {
+        if self.books.note_peak()
+            && let Backing::Allocated(allocated) = &mut self.backing
+        {
+            allocated.note_peak();
+        }
+    }
+
+    pub fn finish(mut self) -> MemoryUse {
+        self.note_peak();
+        let mut memory = self.books.report();
+        if let Backing::Allocated(allocated) = &self.backing {
+            allocated.complete(&mut memory);
+        }
+        memory.events.retain(|_, count| *count > 0);
+        memory
+    }
+}
+
+fn moved(pages: &Pages, offset: u64) -> Pages {
+    pages.start.wrapping_add(offset)..pages.end.wrapping_add(offset)
+}

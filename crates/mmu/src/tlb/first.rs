@@ -1,0 +1,195 @@
+//! The L1 TLBs, built so that a hit costs a few instructions and no lookup.
+//!
+//! A code of the trace is *bound* to the way that it last hit. While that way keeps its entry, the
+//! code hits again, and only the time of the way's last use changes. LRU order is worked out from
+//! those times when a set needs a victim.
+
+use pagelab_trace::{AccessKind, Code};
+
+use super::Entry;
+use super::routes::Routes;
+use crate::pages::Pages;
+use crate::{Error, Geometry, Machine};
+
+const WAY_BITS: u32 = 16;
+const TICK: u64 = 1 << WAY_BITS;
+/// From here on, times order like the floats with their bits, which any CPU compares in vectors.
+const NEVER: u64 = 1 << 52;
+const EMPTY: u64 = u64::MAX;
+/// Wider sets get hints, so that neither a hit nor a miss usually scans them.
+const MOST_SCANNED_WAYS: usize = 8;
+const HINT_BITS: u32 = 11;
+
+/// A way's number in the low bits and, above them, when it was filled. Zero binds nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Binding(u64);
+
+pub(crate) type Bindings = [Binding; 1 << 16];
+
+/// Ticks for every use of every way of a simulation, so no two fills share a binding.
+pub(crate) struct Clock(u64);
+
+impl Clock {
+    pub fn new() -> Self {
+        Self(NEVER)
+    }
+
+    #[inline(always)]
+    fn stamp(&mut self, way: usize) -> u64 {
+        self.0 += TICK;
+        self.0 | way as u64
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Hint {
+    /// How many entries hash here, and the way of the latest.
+    count: u16,
+    way: u16,
+}
+
+struct Array {
+    first_way: usize,
+    sets: u64,
+    ways: usize,
+}
+
+/// Ways are numbered through all arrays. Way 0 belongs to none; it stands for needing no entry.
+pub(crate) struct FirstLevel {
+    routes: Routes,
+    arrays: Vec<Array>,
+    tags: Vec<u64>,
+    bindings: Vec<Binding>,
+    /// With the way's number in the low bits, so that the least names the victim.
+    last_uses: Vec<u64>,
+    hints: Box<[Hint; 1 << HINT_BITS]>,
+}
+
+impl FirstLevel {
+    pub fn new(machine: &Machine, clock: &mut Clock) -> Result<Self, Error> {
+        let routes = Routes::new(&machine.l1_tlb, &machine.l1_itlb);
+        let (mut arrays, mut total) = (Vec::new(), 1);
+        for Geometry { entries, ways } in routes.specs.iter().map(|spec| spec.geometry) {
+            arrays.push(Array { first_way: total, sets: (entries / ways) as u64, ways });
+            total += entries;
+        }
+        if total > u16::MAX.into() {
+            return Err(Error::BadOption("the L1 TLBs have more than 65534 entries in all".into()));
+        }
+        let mut level = Self {
+            routes,
+            arrays,
+            tags: vec![EMPTY; total],
+            bindings: vec![Binding::default(); total],
+            last_uses: (0..total as u64).map(|way| NEVER | way).collect(),
+            hints: Box::new([Hint::default(); 1 << HINT_BITS]),
+        };
+        level.unbind_all(clock);
+        Ok(level)
+    }
+
+    /// Replays codes for as long as they are bound, and returns how many were.
+    #[inline(always)]
+    pub fn hit_bound(&mut self, codes: &[Code], bound: &Bindings, clock: &mut Clock) -> usize {
+        let current = &self.bindings[..];
+        let (last_uses, mut now) = (&mut self.last_uses[..current.len()], clock.0);
+        let mut hits = |code: &Code| {
+            let binding = bound[usize::from(code.0)];
+            let way = usize::from(binding.0 as u16);
+            let is_bound = current.get(way) == Some(&binding);
+            if is_bound {
+                now += TICK;
+                last_uses[way] = now + way as u64;
+            }
+            is_bound
+        };
+        let count = codes.iter().position(|code| !hits(code)).unwrap_or(codes.len());
+        clock.0 = now;
+        count
+    }
+
+    /// For accesses that need no entry.
+    pub fn bypass(&self) -> Binding {
+        self.bindings[0]
+    }
+
+    /// Looks an entry up, and fills it if that misses. Returns whether it hit.
+    #[inline(always)]
+    pub fn look_up(
+        &mut self,
+        entry: Entry,
+        page: u64,
+        kind: AccessKind,
+        clock: &mut Clock,
+    ) -> (bool, Binding) {
+        let Some(place) = self.routes.place(entry, page, kind) else {
+            return (false, Binding::default());
+        };
+        let (Array { first_way, sets, ways }, tag) = (&self.arrays[place.array], place.entry.0);
+        let set =
+            if sets.is_power_of_two() { place.number & (sets - 1) } else { place.number % sets };
+        let set = first_way + set as usize * ways..first_way + (set as usize + 1) * ways;
+        let (is_wide, hint) = (*ways > MOST_SCANNED_WAYS, self.hints[hint_of(tag)]);
+        let found = if is_wide && hint.count == 0 {
+            None
+        } else if is_wide && self.tags[hint.way as usize] == tag && set.contains(&hint.way.into()) {
+            Some(hint.way.into())
+        } else {
+            self.tags[set.clone()].iter().position(|own| *own == tag).map(|way| set.start + way)
+        };
+        let way = found.unwrap_or_else(|| usize::from(least(&self.last_uses[set]) as u16));
+        self.last_uses[way] = clock.stamp(way);
+        if found.is_none() {
+            self.replace(way, tag);
+            self.bindings[way] = Binding(self.last_uses[way]);
+        }
+        (found.is_some(), self.bindings[way])
+    }
+
+    #[inline(always)]
+    fn replace(&mut self, way: usize, tag: u64) {
+        let old = std::mem::replace(&mut self.tags[way], tag);
+        if old != EMPTY {
+            self.hints[hint_of(old)].count -= 1;
+        }
+        if tag != EMPTY {
+            let hint = &mut self.hints[hint_of(tag)];
+            *hint = Hint { count: hint.count + 1, way: way as u16 };
+        }
+    }
+
+    pub fn invalidate(&mut self, pages: &Pages, clock: &mut Clock) {
+        for way in 1..self.tags.len() {
+            if self.tags[way] != EMPTY && Entry(self.tags[way]).overlaps(pages) {
+                self.replace(way, EMPTY);
+                self.last_uses[way] = NEVER | way as u64;
+                self.bindings[way] = Binding(clock.stamp(way));
+            }
+        }
+    }
+
+    /// Every code must look its entry up again. The entries stay.
+    pub fn unbind_all(&mut self, clock: &mut Clock) {
+        let now = clock.stamp(0);
+        (now..).zip(&mut self.bindings).for_each(|(fresh, binding)| *binding = Binding(fresh));
+    }
+}
+
+#[inline(always)]
+fn hint_of(tag: u64) -> usize {
+    (tag.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - HINT_BITS)) as usize
+}
+
+#[inline(always)]
+fn least(times: &[u64]) -> u64 {
+    let (rows, rest) = times.as_chunks::<8>();
+    let mut lanes = [f64::MAX; 8];
+    for row in rows {
+        for (lane, time) in lanes.iter_mut().zip(row.map(f64::from_bits)) {
+            *lane = if *lane < time { *lane } else { time };
+        }
+    }
+    let lanes = lanes.map(f64::to_bits);
+    let lanes = if rows.is_empty() { &[] } else { &lanes[..] };
+    lanes.iter().chain(rest).fold(u64::MAX, |least, time| least.min(*time))
+}

@@ -1,0 +1,73 @@
+//! The host's half of a two-dimensional walk.
+
+use super::{Table, entry_number};
+use crate::cache::{TableLine, scatter};
+use crate::pages::{LEVEL, Order, order_of};
+use crate::{Host, Machine};
+
+/// Keeps the host's tables apart from the guest's in the data caches.
+const FIRST_HOST_TABLE: usize = 8;
+
+/// The size of the host's page under each frame of the guest.
+#[derive(Clone, Copy)]
+pub(crate) struct HostPages {
+    order: Order,
+    /// A huge page is splintered if its 32-bit hash is below this.
+    splintered_below: u64,
+}
+
+impl HostPages {
+    pub fn new(host: Host) -> Self {
+        Self {
+            order: order_of(host.page_size).unwrap_or(0),
+            splintered_below: (host.splintered * (1u64 << 32) as f64) as u64,
+        }
+    }
+
+    pub fn order_at(self, frame: u64) -> Order {
+        let hash = u64::from(scatter((frame >> self.order) + 1) as u32);
+        if hash < self.splintered_below { 0 } else { self.order }
+    }
+}
+
+/// The guest's frame that holds a page's table of that level. Each level's tables lie together,
+/// in the order of what they map, and above any frame of data.
+pub(super) fn table_frame(page: u64, level: usize) -> u64 {
+    1 << 57 | (level as u64) << 50 | entry_number(page, level + 1)
+}
+
+pub(super) struct HostWalker {
+    table: Table,
+    pages: HostPages,
+    /// The frames that the guest's walk in progress has needed.
+    walked: Vec<u64>,
+}
+
+impl HostWalker {
+    pub fn new(machine: &Machine, host: Host) -> Self {
+        let table = Table::new(machine, host.levels);
+        Self { table, pages: HostPages::new(host), walked: Vec::new() }
+    }
+
+    fn leaf(&self, frame: u64) -> usize {
+        usize::from(self.pages.order_at(frame) / LEVEL)
+    }
+
+    pub fn walk(&mut self, frame: u64, read: &mut impl FnMut(TableLine)) {
+        let last = self.leaf(frame);
+        let first = self.table.start(frame, last, |cache, entry| cache.contains(entry, entry));
+        for level in (last..first + 1).rev() {
+            read(TableLine::holding(FIRST_HOST_TABLE + level, entry_number(frame, level)));
+        }
+        self.walked.push(frame);
+    }
+
+    /// The caches learn from a nested walk only once it is complete.
+    pub fn fill_caches(&mut self) {
+        for index in 0..self.walked.len() {
+            let frame = self.walked[index];
+            self.table.begin_walk(frame, self.leaf(frame));
+        }
+        self.walked.clear();
+    }
+}

@@ -1,0 +1,70 @@
+//! Recording traces, and reading what they say of themselves.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use pagelab_trace::{Detail, Reader, Sink, Writer};
+use pyo3::prelude::*;
+use serde_json::json;
+
+use crate::errors::{os_error, refusal, trace_error};
+
+pub fn detail(lines: bool) -> Detail {
+    if lines { Detail::Lines } else { Detail::Pages }
+}
+
+#[pyclass]
+pub struct Recorder(Option<pagelab_trace::Recorder>);
+
+impl Recorder {
+    pub fn start(socket: &Path, sink: Sink) -> PyResult<Self> {
+        Ok(Self(Some(pagelab_trace::Recorder::start(socket, sink).map_err(os_error)?)))
+    }
+}
+
+#[pymethods]
+impl Recorder {
+    fn finish(&mut self, python: Python) -> PyResult<String> {
+        let receiving = self.0.take().ok_or_else(|| refusal("already finished"))?;
+        let recording = python.detach(|| receiving.finish()).map_err(os_error)?;
+        let summary = json!({
+            "instructions": recording.totals.instructions,
+            "loads": recording.totals.loads,
+            "stores": recording.totals.stores,
+            "address_spaces": recording.address_spaces,
+            "cut_short": recording.cut_short,
+            "most_threads": recording.most_threads,
+            "was_stopped": recording.was_stopped,
+        });
+        Ok(summary.to_string())
+    }
+}
+
+#[pyclass]
+pub struct TraceWriter {
+    writer: Arc<Writer>,
+    detail: Detail,
+}
+
+#[pymethods]
+impl TraceWriter {
+    #[new]
+    fn new(trace: PathBuf, lines: bool) -> PyResult<Self> {
+        let detail = detail(lines);
+        Ok(Self { writer: Arc::new(Writer::create(&trace, detail).map_err(os_error)?), detail })
+    }
+
+    fn record(&self, socket: PathBuf) -> PyResult<Recorder> {
+        let writer = Arc::clone(&self.writer);
+        Recorder::start(&socket, Arc::new(move |block| writer.write_block(&block).map(|()| true)))
+    }
+
+    fn close(&self, description: &str) -> PyResult<()> {
+        self.writer.close(description).map_err(os_error)
+    }
+}
+
+#[pyfunction]
+pub fn describe_trace(trace: PathBuf) -> PyResult<String> {
+    Reader::open(&trace).and_then(Reader::description).map_err(trace_error)
+}

@@ -1,0 +1,98 @@
+//! Consecutive events, in the form that the tracer sends, the file stores and the simulator replays.
+
+use crate::{AccessKind, Notice};
+
+const SLOT_BITS: u32 = 12;
+/// The size of the table of recent granules, which starts empty in each block.
+pub const SLOTS: usize = 1 << SLOT_BITS;
+
+#[inline(always)]
+pub fn slot_of(granule: u64) -> usize {
+    (granule.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS)) as usize
+}
+
+/// One access: its kind, and the slot that holds its granule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
+pub struct Code(pub u16);
+
+impl Code {
+    #[inline(always)]
+    pub const fn new(slot: usize, kind: AccessKind) -> Self {
+        Self((slot as u16) << 2 | kind as u16)
+    }
+
+    /// The granule is the block's next fresh one, and takes over its slot.
+    pub const fn fresh(kind: AccessKind) -> Self {
+        Self::new(SLOTS, kind)
+    }
+
+    /// `None` for a fresh granule.
+    #[inline(always)]
+    pub fn slot(self) -> Option<usize> {
+        Some(usize::from(self.0 >> 2)).filter(|slot| *slot < SLOTS)
+    }
+
+    #[inline(always)]
+    pub const fn kind(self) -> AccessKind {
+        match self.0 & 3 {
+            0 => AccessKind::Load,
+            1 => AccessKind::Store,
+            2 => AccessKind::Fetch,
+            _ => AccessKind::Probe,
+        }
+    }
+}
+
+/// Consecutive events of one address space. Blocks of different ones interleave.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Block {
+    /// Each fork and each exec starts a new address space.
+    pub address_space: u32,
+    /// No later block belongs to this address space.
+    pub is_last: bool,
+    pub codes: Vec<Code>,
+    /// The granule of each fresh code.
+    pub fresh: Vec<u64>,
+    /// In order, each with the number of codes that precede it.
+    pub notices: Vec<(usize, Notice)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    Access { granule: u64, kind: AccessKind },
+    Notice(Notice),
+}
+
+impl Block {
+    /// The block spelled out. This is for tools and tests; the simulator reads the codes.
+    pub fn events(&self) -> Vec<Event> {
+        let (mut granules, mut fresh) = (vec![0; SLOTS], self.fresh.iter());
+        let mut notices = self.notices.iter().peekable();
+        let mut events = Vec::new();
+        for (position, code) in self.codes.iter().enumerate() {
+            while let Some((_, notice)) = notices.next_if(|(at, _)| *at == position) {
+                events.push(Event::Notice(*notice));
+            }
+            let granule = match code.slot() {
+                Some(slot) => granules[slot],
+                None => *fresh.next().expect("blocks are coherent"),
+            };
+            granules[slot_of(granule)] = granule;
+            events.push(Event::Access { granule, kind: code.kind() });
+        }
+        events.extend(notices.map(|(_, notice)| Event::Notice(*notice)));
+        events
+    }
+
+    /// Whether the three lists agree, which readers of a block rely on.
+    pub(crate) fn is_coherent(&self) -> bool {
+        // Sums that fit in 16 bits let the compiler count many codes at once.
+        let count_fresh = |codes: &[Code]| {
+            codes.iter().map(|code| u16::from(code.slot().is_none())).sum::<u16>() as usize
+        };
+        self.codes.chunks(1 << 15).map(count_fresh).sum::<usize>() == self.fresh.len()
+            && self.notices.is_sorted_by_key(|(position, _)| *position)
+            && self.notices.last().is_none_or(|(position, _)| *position <= self.codes.len())
+    }
+}

@@ -1,0 +1,121 @@
+//! Makes blocks from plain accesses, by the rules that the tracer follows.
+
+use crate::{AccessKind, Block, Code, Detail, Notice, SLOTS, Totals, slot_of};
+
+const PAGE_BITS: u32 = Detail::Pages.granule_bits();
+const LINE_BITS: u32 = Detail::Lines.granule_bits();
+const BLOCK_CODES: usize = 1 << 18;
+const BLOCK_NOTICES: usize = 1 << 12;
+/// A window of a trace starts and ends at a progress notice, so round numbers come out exact.
+const PROGRESS_INSTRUCTIONS: u64 = 1000;
+const PROGRESS_ACCESSES: u64 = 4000;
+const NO_GRANULE: u64 = u64::MAX;
+
+/// Builds the blocks of one address space.
+pub struct Builder {
+    detail: Detail,
+    block: Block,
+    granules: Vec<u64>,
+    last_code: Option<Code>,
+    last_fetch: u64,
+    last_probe: u64,
+    unreported: Totals,
+}
+
+impl Builder {
+    pub fn new(detail: Detail, address_space: u32) -> Self {
+        Self {
+            detail,
+            block: Block { address_space, ..Block::default() },
+            granules: vec![NO_GRANULE; SLOTS],
+            last_code: None,
+            last_fetch: NO_GRANULE,
+            last_probe: NO_GRANULE,
+            unreported: Totals::default(),
+        }
+    }
+
+    /// Counts an instruction and notes its fetch. Call this before its loads and stores.
+    pub fn instruction(&mut self, address: u64, len: u32) {
+        if self.unreported.instructions == PROGRESS_INSTRUCTIONS {
+            self.report_progress();
+        }
+        self.unreported.instructions += 1;
+        for page in address >> PAGE_BITS..=last_byte(address, len) >> PAGE_BITS {
+            if std::mem::replace(&mut self.last_fetch, page) != page {
+                self.push(page << (PAGE_BITS - self.detail.granule_bits()), AccessKind::Fetch);
+            }
+        }
+    }
+
+    /// A load or a store. A read-modify-write is translated once, so it is one store.
+    pub fn access(&mut self, kind: AccessKind, address: u64, size: u32) {
+        if self.unreported.loads + self.unreported.stores == PROGRESS_ACCESSES {
+            self.report_progress();
+        }
+        match kind {
+            AccessKind::Store => self.unreported.stores += 1,
+            _ => self.unreported.loads += 1,
+        }
+        let bits = self.detail.granule_bits();
+        for granule in address >> bits..=last_byte(address, size) >> bits {
+            self.push(granule, kind);
+            let first_byte = address.max(granule << bits);
+            if self.detail == Detail::Pages
+                && is_probe_line(first_byte)
+                && std::mem::replace(&mut self.last_probe, granule) != granule
+            {
+                self.block.codes.push(Code::new(slot_of(granule), AccessKind::Probe));
+            }
+        }
+    }
+
+    pub fn notice(&mut self, notice: Notice) {
+        self.report_progress();
+        self.block.notices.push((self.block.codes.len(), notice));
+        // After a mapping call or on another thread, a repeated page may well miss.
+        (self.last_code, self.last_fetch) = (None, NO_GRANULE);
+    }
+
+    /// Whether it is time to [`take`](Self::take) the block.
+    pub fn is_full(&self) -> bool {
+        self.block.codes.len() >= BLOCK_CODES || self.block.notices.len() >= BLOCK_NOTICES
+    }
+
+    pub fn take(&mut self, is_last: bool) -> Block {
+        if is_last {
+            self.report_progress();
+        }
+        self.granules.fill(NO_GRANULE);
+        let next = Block { address_space: self.block.address_space, ..Block::default() };
+        Block { is_last, ..std::mem::replace(&mut self.block, next) }
+    }
+
+    fn push(&mut self, granule: u64, kind: AccessKind) {
+        let slot = slot_of(granule);
+        let code = Code::new(slot, kind);
+        if std::mem::replace(&mut self.granules[slot], granule) != granule {
+            self.block.codes.push(Code::fresh(kind));
+            self.block.fresh.push(granule);
+        } else if self.last_code != Some(code) {
+            self.block.codes.push(code);
+        }
+        self.last_code = Some(code);
+    }
+
+    fn report_progress(&mut self) {
+        let done = std::mem::take(&mut self.unreported);
+        if done != Totals::default() {
+            self.block.notices.push((self.block.codes.len(), Notice::Progress(done)));
+        }
+    }
+}
+
+fn last_byte(address: u64, size: u32) -> u64 {
+    address.saturating_add(u64::from(size.max(1)) - 1)
+}
+
+/// One line in each page, chosen by a hash, stands for all 64 in the cache model.
+fn is_probe_line(address: u64) -> bool {
+    (address >> LINE_BITS) % 64 == (address >> PAGE_BITS).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58
+}

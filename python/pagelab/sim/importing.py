@@ -1,0 +1,78 @@
+"""Other tools' traces, which become traces of ours."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pagelab import _native
+from pagelab.errors import PagelabError, file_errors
+from pagelab.files import replacing, scratch_directory
+from pagelab.sim.recording import TraceInfo, printable, read_trace_info, require_detail
+from pagelab.sim.results import Detail
+
+_MAGIC = b"PGLTRACE"
+
+
+@dataclass(frozen=True)
+class TraceFile:
+    """A trace in our format."""
+
+    path: Path
+    info: TraceInfo
+
+
+def convert_trace(
+    source: Path,
+    output: Path,
+    format: str | None,
+    detail: Detail,
+    most_instructions: int | None = None,
+) -> TraceInfo:
+    require_detail(detail)
+    if _is_ours(source, format):
+        raise PagelabError(f"{source} is a pagelab trace already")
+    if output.exists() and output.samefile(source):
+        raise PagelabError(f"{output} is the trace to convert; choose another output")
+    with replacing(output) as partial:
+        writer = _native.TraceWriter(partial, detail == "lines")
+        try:
+            found = json.loads(writer.convert(source, format and format.lower(), most_instructions))
+        except _native.Refusal as error:
+            raise PagelabError(f"cannot read {source}: {error}") from error
+        info = TraceInfo(command=printable([str(source)]), detail=detail, **found)
+        writer.close(info.model_dump_json())
+    return info
+
+
+def _is_ours(path: Path, format: str | None) -> bool:
+    with file_errors("read", path):
+        path.stat()
+        # A look into a pipe would take bytes from it.
+        if path.is_file():
+            with path.open("rb") as file:
+                if file.read(len(_MAGIC)) == _MAGIC:
+                    if format and format.lower() != "pagelab":
+                        raise PagelabError(f"{path} is a pagelab trace; leave out --format")
+                    return True
+    return format is not None and format.lower() == "pagelab"
+
+
+@contextmanager
+def open_trace(
+    path: Path, format: str | None, detail: Detail | None, most_instructions: int | None = None
+) -> Iterator[TraceFile]:
+    """Another tool's trace is converted first, since its regions are known only at its end."""
+    if _is_ours(path, format):
+        info = read_trace_info(path)
+        if detail not in (None, info.detail):
+            raise PagelabError(
+                f"{path} resolves {info.detail}, not {detail}; record it with --detail {detail}"
+            )
+        yield TraceFile(path, info)
+        return
+    with scratch_directory() as scratch:
+        converted = scratch / "trace"
+        info = convert_trace(path, converted, format, detail or "pages", most_instructions)
+        yield TraceFile(converted, info)
