@@ -8,7 +8,7 @@ from pagelab.models.formula import CannotFit, Family, Formula, linear, require_i
 from pagelab.models.samples import Samples
 
 #: Intel's figure for a hit in the L2 TLB, which the Pham model adopts.
-_L2_HIT_CYCLES = 7
+L2_HIT_CYCLES = 7
 
 
 def _at(samples: Samples, baseline: str, column: str) -> float:
@@ -48,8 +48,8 @@ def _gandhi(samples: Samples) -> Formula:
 
 def _pham(samples: Samples) -> Formula:
     hits, cycle = _at(samples, "4k", "l2_hits"), _cycle(samples)
-    ideal = _without_walks(samples, "4k") - _L2_HIT_CYCLES * cycle * hits
-    return linear(ideal, l2_hits=_L2_HIT_CYCLES * cycle, walk_cycles=cycle)
+    ideal = _without_walks(samples, "4k") - L2_HIT_CYCLES * cycle * hits
+    return linear(ideal, l2_hits=L2_HIT_CYCLES * cycle, walk_cycles=cycle)
 
 
 def _alam(samples: Samples) -> Formula:
