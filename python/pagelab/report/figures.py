@@ -3,15 +3,13 @@
 import altair as alt
 import numpy as np
 import pandas as pd
-import vl_convert
 
 from pagelab.layouts.layout import PAGE_2M
 from pagelab.models.fitted import Fit
+from pagelab.report.drawing import BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, WIDTH, Chart
 from pagelab.runner.records import ALL_2M, ALL_4K, NATIVE
 from pagelab.runner.summary import Study
 from pagelab.sim.results import Area, RegionMisses
-
-Chart = alt.Chart | alt.LayerChart | alt.FacetChart
 
 AREA_NAMES: dict[Area, str] = {
     "brk": "brk pool",
@@ -23,34 +21,7 @@ AREA_NAMES: dict[Area, str] = {
 }
 BASELINE_NAMES = {NATIVE: "today, without pagelab", ALL_4K: "all 4K", ALL_2M: "all 2M"}
 
-# Okabe and Ito's palette, which stays distinct under colour blindness.
-_BLUE, _SKY, _GREEN, _ORANGE, _RED, _PINK = (
-    "#0072b2",
-    "#56b4e9",
-    "#009e73",
-    "#e69f00",
-    "#d55e00",
-    "#cc79a7",
-)
-_GREY = "#6b7280"
-_WIDTH = 720
 _MOST_BARS = 240
-
-
-def to_svg(chart: Chart) -> str:
-    styled = (
-        chart.configure(font="sans-serif")
-        .configure_axis(
-            labelFontSize=12,
-            titleFontSize=13,
-            titleFontWeight="normal",
-            gridColor="#eee",
-            tickCount=8,
-        )
-        .configure_legend(orient="top", title=None, labelFontSize=12, labelLimit=400)
-        .configure_view(stroke=None)
-    )
-    return vl_convert.vegalite_to_svg(styled.to_dict())
 
 
 def baseline_times(study: Study) -> Chart:
@@ -68,11 +39,11 @@ def baseline_times(study: Study) -> Chart:
         for name, label in BASELINE_NAMES.items()
         for order, (key, kind) in enumerate(kinds.items())
     ]
-    bars = alt.Chart(pd.DataFrame(rows), width=_WIDTH - 100, height=110).mark_bar()
+    bars = alt.Chart(pd.DataFrame(rows), width=WIDTH - 100, height=110).mark_bar()
     chart: Chart = bars.encode(
         x=alt.X("seconds:Q", title="median CPU time in seconds (measured)"),
         y=alt.Y("baseline:N", title=None, sort=list(BASELINE_NAMES.values())),
-        color=alt.Color("kind:N").scale(domain=list(kinds.values()), range=[_BLUE, _ORANGE]),
+        color=alt.Color("kind:N").scale(domain=list(kinds.values()), range=[BLUE, ORANGE]),
         order="order:Q",
     )
     return chart
@@ -88,12 +59,10 @@ def miss_profile(profile: list[RegionMisses]) -> Chart:
     group = regions.index // -(-len(regions) // _MOST_BARS)
     bars = regions.groupby(["area", group]).agg({"start": "min", "end": "max", "walks": "mean"})
     bars = bars.reset_index(level="area").replace({"area": AREA_NAMES})
-    palette = dict(
-        zip(AREA_NAMES.values(), [_SKY, _BLUE, _GREEN, _PINK, _ORANGE, _RED], strict=True)
-    )
+    palette = dict(zip(AREA_NAMES.values(), [SKY, BLUE, GREEN, PINK, ORANGE, RED], strict=True))
     shown = [name for name in palette if name in set(bars["area"])]
     chart: Chart = (
-        alt.Chart(bars, width=_WIDTH, height=220)
+        alt.Chart(bars, width=WIDTH, height=220)
         .mark_rect(strokeWidth=0.5)
         .encode(
             x=alt.X(
@@ -130,7 +99,7 @@ def runtime_against_walks(study: Study, fit: Fit) -> Chart:
         points[[column]].assign(runtime=model.evaluate(points), model=name)
         for name, model in fit.models.items()
     )
-    colours = [_ORANGE, _PINK, _SKY, "#8c6d31", _GREEN, _BLUE, "#7570b3", _GREY, _RED]
+    colours = [ORANGE, PINK, SKY, "#8c6d31", GREEN, BLUE, "#7570b3", GREY, RED]
     names = list(fit.models)
     anchored = [name for name in names if name in ("basu", "gandhi", "pham", "alam", "yaniv")]
     lines = (
@@ -158,7 +127,7 @@ def runtime_against_walks(study: Study, fit: Fit) -> Chart:
         .mark_text(dy=14, dx=6, align="left", fontSize=12)
         .encode(x=x, y=y, text="layout:N")
     )
-    return alt.layer(ranges, lines, dots, labels).properties(width=_WIDTH, height=360)
+    return alt.layer(ranges, lines, dots, labels).properties(width=WIDTH, height=360)
 
 
 def model_errors(fit: Fit) -> Chart:
@@ -175,18 +144,18 @@ def model_errors(fit: Fit) -> Chart:
     scale = alt.Scale(type="symlog", constant=0.05) if spans_decades else alt.Scale()
     x = alt.X("error:Q", title="maximal error", scale=scale).axis(format=".0%")
     bars: alt.Chart = (
-        alt.Chart(errors, width=_WIDTH - 40, height=30 * len(fit.models))
+        alt.Chart(errors, width=WIDTH - 40, height=30 * len(fit.models))
         .mark_bar()
         .encode(
             x=x,
             y=alt.Y("model:N", title=None, sort=list(fit.models)),
             yOffset=alt.YOffset("kind:N", sort=list(kinds.values())),
-            color=alt.Color("kind:N").scale(domain=list(kinds.values()), range=[_SKY, _BLUE]),
+            color=alt.Color("kind:N").scale(domain=list(kinds.values()), range=[SKY, BLUE]),
         )
     )
     if fit.noise is None:
         return bars
     noise = alt.Chart(pd.DataFrame({"error": [fit.noise.max_error], "text": ["noise alone"]}))
-    rule = noise.mark_rule(color=_RED, strokeDash=[5, 3], strokeWidth=2).encode(x=x)
-    label = noise.mark_text(color=_RED, y=-7, fontSize=12).encode(x=x, text="text:N")
+    rule = noise.mark_rule(color=RED, strokeDash=[5, 3], strokeWidth=2).encode(x=x)
+    label = noise.mark_text(color=RED, y=-7, fontSize=12).encode(x=x, text="text:N")
     return alt.layer(bars, rule, label)

@@ -1,28 +1,16 @@
-"""Renders a study as one HTML file. The charts are inline SVG, so it needs no script or network."""
+"""Renders a study as one HTML file."""
 
 import shlex
 from collections import Counter
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
-
 from pagelab.report import figures
+from pagelab.report.page import render_page
 from pagelab.runner.summary import Study
-from pagelab.units import describe_size, optional
 
 _HOTTEST_REGIONS = 5
 
 
 def render_report(study: Study) -> str:
-    environment = Environment(
-        loader=PackageLoader("pagelab.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"show": optional, "size": describe_size}
-
     charts = {"baselines": figures.baseline_times(study)}
     profile = study.profile or []
     if profile:
@@ -34,11 +22,11 @@ def render_report(study: Study) -> str:
     for region in profile:
         walks[region.area] += region.walks
 
-    return environment.get_template("report.html").render(
+    return render_page(
+        "report.html",
+        charts,
         study=study,
         command=shlex.join(study.subject.command),
-        # The charts hold only numbers and our own names, never the user's text.
-        charts={name: Markup(figures.to_svg(chart)) for name, chart in charts.items()},
         baseline_names=figures.BASELINE_NAMES,
         area_names=figures.AREA_NAMES,
         walks_by_area=walks,
