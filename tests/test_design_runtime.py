@@ -186,6 +186,15 @@ def test_the_interval_of_a_noisy_study_holds_the_truth(basis):
     assert 0.9 * truth < prediction.low < truth < prediction.high < 1.1 * truth
 
 
+def test_a_mix_that_no_layout_had_is_extrapolated_even_for_a_model_in_c_alone(basis):
+    """A larger L2 TLB keeps the hits of 4K pages with the walks of 2M pages; each is in range."""
+    basis.fit.default = "poly1"
+    prediction, caveats = predict(basis, result("large-l2", HITS, WALKS // 8, FAULTS))
+    assert prediction.user_time < 0.95 * true_user_time(HITS, WALKS / 8)
+    assert prediction.extrapolated
+    assert "no term in H" in caveats
+
+
 def test_the_three_parts_are_those_of_the_machine(basis):
     """A range TLB removes walks and no L1 miss, a mix that no layout has."""
     parts = predict(basis, result("rmm", HITS + WALKS - 100_000, 100_000, FAULTS))[0].three_part
@@ -239,7 +248,6 @@ def test_system_time_is_never_negative(basis):
     [
         ("formula", Formula(intercept=1), "found no effect of H, M or C"),
         ("formula", linear(2, walks=-1e-8), "more user time to x than to 4K"),
-        ("formula", linear(1, walks=1e-8), "no term in H"),
         ("kernel_formula", Formula(intercept=1), "change in faults of x is not priced"),
     ],
 )

@@ -84,11 +84,12 @@ def doubts_about_designs(
         "comes from the shape of the model, and is no evidence against a design.": (
             is_slower_with_less
         ),
-        "The model has no term in H, so it does not price the change in L2 TLB hits of {}; the "
-        "three-part estimate, where there is one, prices L1 misses.": (
-            lambda result, _: (
-                "l2_hits" not in columns
-                and abs(result.l2_hits - baseline.l2_hits) > _NOTABLE * baseline.l1_misses
+        "The model has no term in H, and takes L2 TLB hits to go with walks as they did in the "
+        "study, which may not hold for {}. The three-part estimate prices them apart.": (
+            lambda result, prediction: (
+                prediction.extrapolated
+                and "l2_hits" not in columns
+                and result.l2_hits > _NOTABLE * baseline.l1_misses
             )
         ),
         "System time did not fall with the faults in the study, so the change in faults of {} "

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from pagelab.errors import PagelabError
@@ -105,12 +106,19 @@ def _is_extrapolated(
     slack = _RANGE_SLACK * (high - low).where(high > low, high)
     outside = ((rows[known] < low - slack) | (rows[known] > high + slack)).any(axis="columns")
     if len(inputs := model.formula.columns()) > 1:
-        scale = points[inputs].abs().max().clip(lower=1.0)
-        seen, new = (((each[inputs] - points[inputs].mean()) / scale) for each in (points, rows))
-        # The ridge keeps exactly collinear inputs invertible, and any step off their line far.
-        inverse = np.linalg.inv(np.cov(seen.T) + _RANGE_SLACK**2 * np.eye(len(inputs)))
-        seen_distance, new_distance = (
-            np.einsum("ij,jk,ik->i", each, inverse, each) for each in (seen, new)
-        )
-        outside |= new_distance > 1.1 * seen_distance.max()
+        outside |= is_unlike_samples(rows, points, inputs)
     return outside
+
+
+def is_unlike_samples(
+    rows: pd.DataFrame, points: pd.DataFrame, inputs: list[str]
+) -> NDArray[np.bool_]:
+    """Whether each row's mix of two or more inputs is further from the centre than any sample's."""
+    scale = points[inputs].abs().max().clip(lower=1.0)
+    seen, new = (((each[inputs] - points[inputs].mean()) / scale) for each in (points, rows))
+    # The ridge keeps exactly collinear inputs invertible, and any step off their line far.
+    inverse = np.linalg.inv(np.cov(seen.T) + _RANGE_SLACK**2 * np.eye(len(inputs)))
+    seen_distance, new_distance = (
+        np.einsum("ij,jk,ik->i", each, inverse, each) for each in (seen, new)
+    )
+    return np.asarray(new_distance > 1.1 * seen_distance.max())
