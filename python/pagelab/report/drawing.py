@@ -3,7 +3,7 @@
 import altair as alt
 import vl_convert
 
-Chart = alt.Chart | alt.LayerChart | alt.FacetChart | alt.HConcatChart
+Chart = alt.Chart | alt.LayerChart | alt.FacetChart | alt.ConcatChart
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 BLUE, SKY, GREEN, ORANGE, RED, PINK = (
@@ -14,7 +14,7 @@ BLUE, SKY, GREEN, ORANGE, RED, PINK = (
     "#d55e00",
     "#cc79a7",
 )
-GREY = "#6b7280"
+GREY, INK = "#6b7280", "#111827"
 WIDTH = 720
 
 
@@ -28,7 +28,9 @@ def to_svg(chart: Chart) -> str:
             gridColor="#eee",
             tickCount=8,
         )
-        .configure_legend(orient="top", title=None, labelFontSize=12, labelLimit=400)
+        .configure_legend(
+            orient="top", title=None, labelFontSize=12, labelLimit=400, columnPadding=30
+        )
         .configure_view(stroke=None)
     )
     return vl_convert.vegalite_to_svg(styled.to_dict())
