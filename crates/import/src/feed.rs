@@ -1,0 +1,218 @@
+//! Turns what a format's reader finds into blocks, and sums it up.
+
+use std::io;
+
+use pagelab_trace::{AccessKind, Block, Builder, Notice, Totals};
+use rustc_hash::FxHashMap;
+
+use crate::regions::TouchedPages;
+use crate::{Error, Format, Imported, Options, Region};
+
+/// Why a reader returns before the end of its input.
+pub enum Stop {
+    Enough,
+    Failed(Box<Error>),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(Box::new(error))
+    }
+}
+
+pub type Flow = Result<(), Stop>;
+
+struct Space {
+    builder: Builder,
+    pages: TouchedPages,
+    /// The trace's id of each living thread. Ours is its position, from 1, reused as the tracer's is.
+    threads: Vec<Option<u64>>,
+    running: Option<u64>,
+}
+
+impl Space {
+    fn new(options: &Options, number: usize) -> Self {
+        let builder = Builder::new(options.detail, number as u32);
+        Self { builder, pages: TouchedPages::default(), threads: Vec::new(), running: None }
+    }
+}
+
+pub struct Feed<'a> {
+    options: Options,
+    sink: &'a mut dyn FnMut(Block) -> io::Result<()>,
+    spaces: Vec<Space>,
+    space_of_process: FxHashMap<u64, usize>,
+    current: usize,
+    /// The address and size of a load that may yet prove to be half of a read-modify-write.
+    held_load: Option<(u64, u32)>,
+    totals: Totals,
+    caveats: Vec<String>,
+}
+
+impl<'a> Feed<'a> {
+    pub fn new(options: &Options, sink: &'a mut dyn FnMut(Block) -> io::Result<()>) -> Self {
+        Self {
+            options: *options,
+            sink,
+            spaces: vec![Space::new(options, 0)],
+            space_of_process: FxHashMap::default(),
+            current: 0,
+            held_load: None,
+            totals: Totals::default(),
+            caveats: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub fn instruction(&mut self, address: u64, len: u32) -> Flow {
+        self.end_instruction();
+        if Some(self.totals.instructions) == self.options.most_instructions {
+            return Err(Stop::Enough);
+        }
+        self.totals.instructions += 1;
+        let space = &mut self.spaces[self.current];
+        space.builder.instruction(address, len);
+        space.pages.note_instruction(address, len);
+        self.send_if_full()
+    }
+
+    #[inline]
+    pub fn access(&mut self, kind: AccessKind, address: u64, size: u32) -> Flow {
+        self.build_access(kind, address, size);
+        self.send_if_full()
+    }
+
+    /// An access in a format that splits a read-modify-write into a load and then a store.
+    #[inline]
+    pub fn operand(&mut self, kind: AccessKind, address: u64, size: u32) -> Flow {
+        if kind == AccessKind::Store && self.held_load == Some((address, size)) {
+            self.held_load = None;
+        }
+        self.end_instruction();
+        match kind {
+            AccessKind::Load => self.held_load = Some((address, size)),
+            _ => self.build_access(kind, address, size),
+        }
+        self.send_if_full()
+    }
+
+    /// No later store pairs with a load so far.
+    #[inline]
+    pub fn end_instruction(&mut self) {
+        if let Some((address, size)) = self.held_load.take() {
+            self.build_access(AccessKind::Load, address, size);
+        }
+    }
+
+    pub fn run_thread(&mut self, process: u64, thread: u64) -> Flow {
+        let unused = self.space_of_process.len();
+        let number = *self.space_of_process.entry(process).or_insert(unused);
+        if number == self.spaces.len() {
+            self.spaces.push(Space::new(&self.options, number));
+        }
+        if (number, self.spaces[number].running) == (self.current, Some(thread)) {
+            return Ok(());
+        }
+        self.end_instruction();
+        self.current = number;
+        let Space { builder, threads, running, .. } = &mut self.spaces[number];
+        if running.replace(thread) != Some(thread) {
+            let find = |wanted| threads.iter().position(|id| *id == wanted);
+            let at = find(Some(thread)).or_else(|| find(None)).unwrap_or(threads.len());
+            threads.resize(threads.len().max(at + 1), None);
+            threads[at] = Some(thread);
+            builder.notice(Notice::Thread { id: at as u64 + 1, stack_start: 0, stack_end: 0 });
+        }
+        self.send_if_full()
+    }
+
+    pub fn end_thread(&mut self, process: u64, thread: u64) -> Flow {
+        self.end_instruction();
+        let Some(&number) = self.space_of_process.get(&process) else { return Ok(()) };
+        let Space { builder, threads, running, .. } = &mut self.spaces[number];
+        let Some(at) = threads.iter().position(|id| *id == Some(thread)) else { return Ok(()) };
+        threads[at] = None;
+        running.take_if(|id| *id == thread);
+        builder.notice(Notice::ThreadEnd { id: at as u64 + 1 });
+        // A process that has ended should not keep a block in memory.
+        if threads.iter().all(Option::is_none) {
+            self.send(number, false)?;
+        }
+        Ok(())
+    }
+
+    pub fn has_instructions(&self) -> bool {
+        self.totals.instructions > 0
+    }
+
+    pub fn caveat(&mut self, sentence: impl AsRef<str> + Into<String>) {
+        if !self.caveats.iter().any(|known| known == sentence.as_ref()) {
+            self.caveats.push(sentence.into());
+        }
+    }
+
+    pub fn finish(mut self, format: Format) -> Result<Imported, Error> {
+        self.end_instruction();
+        let mut regions = Vec::new();
+        for number in 0..self.spaces.len() {
+            self.send(number, true)?;
+            let pages = std::mem::take(&mut self.spaces[number].pages);
+            regions.extend(pages.into_regions(number as u32));
+        }
+        self.note_what_lacks(&regions);
+        let Totals { instructions, loads, stores } = self.totals;
+        Ok(Imported {
+            format,
+            instructions,
+            loads,
+            stores,
+            address_spaces: self.spaces.len(),
+            most_threads: self.spaces.iter().map(|space| space.threads.len()).fold(1, usize::max),
+            regions,
+            caveats: self.caveats,
+        })
+    }
+
+    fn note_what_lacks(&mut self, regions: &[Region]) {
+        if self.totals.loads + self.totals.stores == 0 {
+            self.caveat("The trace has no data accesses, so no data TLB can miss.");
+        }
+        if !self.has_instructions() {
+            self.caveat(
+                "The trace has no instruction counts, so rates per instruction are unknown and \
+                 limits in instructions do not apply.",
+            );
+        }
+        let is_canonical = |address: u64| matches!(address >> 56, 0 | 0xff);
+        if let Some(Region { start, .. }) = regions.iter().find(|it| !is_canonical(it.start)) {
+            self.caveat(format!(
+                "Some addresses, such as {start:#x}, do not fit in 57 bits: they are tagged or \
+                 damaged, and were kept as they are."
+            ));
+        }
+    }
+
+    #[inline]
+    fn build_access(&mut self, kind: AccessKind, address: u64, size: u32) {
+        match kind {
+            AccessKind::Store => self.totals.stores += 1,
+            _ => self.totals.loads += 1,
+        }
+        self.spaces[self.current].builder.access(kind, address, size);
+    }
+
+    #[inline]
+    fn send_if_full(&mut self) -> Flow {
+        if self.spaces[self.current].builder.is_full() {
+            self.send(self.current, false)?;
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, number: usize, is_last: bool) -> Result<(), Error> {
+        let space = &mut self.spaces[number];
+        let block = space.builder.take(is_last);
+        space.pages.note_block(&block, self.options.detail);
+        Ok((self.sink)(block)?)
+    }
+}
