@@ -16,7 +16,7 @@ pub struct Region {
     pub is_code: bool,
 }
 
-/// A bitmap for each touched 2 MiB, which is at most about 50 MB for 1 TiB.
+/// A bitmap for each touched 2 MiB, which is at most about 60 MB for 1 TiB.
 #[derive(Default)]
 pub struct TouchedPages {
     bitmap_of_group: FxHashMap<u64, usize>,
