@@ -5,8 +5,6 @@ from collections import Counter
 from itertools import combinations_with_replacement
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import lars_path
 
 from pagelab.models.formula import CannotFit, Family, Floats, Formula, Term, monomial
 from pagelab.models.samples import Samples
@@ -57,6 +55,10 @@ def _independent_inputs(samples: Samples) -> list[str]:
 
 def _lasso_path(features: Floats, target: Floats) -> tuple[Floats, Floats]:
     """The penalties at which a term comes or goes, falling, and the coefficients at each."""
+    # Imported late: it takes over a second, and many studies never fit this model.
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import lars_path
+
     with warnings.catch_warnings():
         # Powers of one input are nearly collinear; the path then drops one, as it should.
         warnings.simplefilter("ignore", ConvergenceWarning)

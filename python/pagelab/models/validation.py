@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy.special import stdtrit
 
 from pagelab.errors import PagelabError
 from pagelab.models import anchored, faults, mosmodel, polynomial
@@ -69,10 +69,10 @@ def _validate(family: Family, samples: Samples) -> FittedModel:
     interval = None
     if len(held_out):
         spread = np.sqrt(np.mean(held_out**2))
-        interval = float(stats.t.ppf(0.975, len(held_out)) * spread)
+        interval = float(stdtrit(len(held_out), 0.975) * spread)
     return FittedModel(
         max_error=errors.max(),
-        geomean_error=stats.gmean(inexact) if len(inexact) else 0.0,
+        geomean_error=np.exp(np.log(inexact).mean()) if len(inexact) else 0.0,
         cv_max_error=np.abs(held_out).max() if len(held_out) else None,
         interval=interval,
         formula=formula,

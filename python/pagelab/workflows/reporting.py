@@ -4,7 +4,6 @@ from pathlib import Path
 
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath, write_text
-from pagelab.report.html import render_report
 from pagelab.runner.directory import StudyDirectory
 from pagelab.runner.records import SimulationFile, StudyFile
 from pagelab.runner.summary import Study, summarise_study
@@ -21,6 +20,9 @@ def build_report(directory: StrPath) -> Study:
 
 
 def write_results(folder: StudyDirectory) -> Study:
+    # Imported late, so that a study starts, or is refused, without waiting for the charts' library.
+    from pagelab.report.html import render_report
+
     study, runs = StudyFile.load(folder.study_file), folder.read_runs()
     simulation = load_simulation(folder)
     tables = SampleTables(runs, simulation, study.clock_hz)
