@@ -61,11 +61,21 @@ def test_the_pool_is_put_back_after_a_signal(before, number):
         assert process.wait(30) == -number
 
 
-def test_the_next_start_puts_the_pool_back_after_a_kill(before):
+@pytest.mark.parametrize(
+    "command",
+    [
+        [PAGELAB, "run", "--", "true"],
+        [PAGELAB, "mosalloc", "-d", "-bps", "1GB", "true"],
+        [PAGELAB, "workload", "--help"],
+        python("import logging, pagelab; logging.basicConfig(level='INFO'); pagelab.run(['true'])"),
+    ],
+    ids=["run", "mosalloc", "another command", "library"],
+)
+def test_the_next_start_puts_the_pool_back_after_a_kill(before, command):
     with waiting_run("--huge=mmap:0-20M", "--huge=brk") as process:
         os.killpg(process.pid, signal.SIGKILL)
     assert settings() > before
-    assert "Put back" in pagelab("run", "--", "true").stderr
+    assert "Put back" in subprocess.run(command, capture_output=True, text=True, check=True).stderr
 
 
 def test_overlapping_runs_each_get_and_return_their_own(before):

@@ -18,6 +18,8 @@ _PARSES_FOR_ITSELF = {
     "allow_extra_args": True,
     "help_option_names": [],
 }
+#: Their workflows undo abandoned reservations, as they do for the library's callers.
+_RESERVING = {"study", "run", "mosalloc"}
 
 app = typer.Typer(
     help="A lab for virtual-memory performance on Linux.",
@@ -46,7 +48,8 @@ def main() -> None:
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        undo_abandoned_reservations()
+        if _RESERVING.isdisjoint(sys.argv[1:2]):
+            undo_abandoned_reservations()
         app(prog_name="pagelab")
     except PagelabError as error:
         print(f"pagelab: error: {error}", file=sys.stderr)

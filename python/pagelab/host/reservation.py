@@ -52,8 +52,12 @@ def may_reserve() -> bool:
 
 @contextmanager
 def reserved(needs: Mapping[int, Need]) -> Iterator[None]:
-    """Adds what the free pages lack. The caller checks afterwards whether that succeeded."""
+    """Adds what the free pages lack. The caller checks afterwards whether that succeeded.
+
+    Abandoned reservations are undone first, even if nothing is needed.
+    """
     if not needs or not may_reserve():
+        undo_abandoned_reservations()
         yield
         return
     path = LEDGERS / f"hugetlb-{secrets.token_hex(8)}.jsonl"

@@ -7,7 +7,7 @@ from typing import Literal
 from pagelab.errors import PagelabError
 from pagelab.host import hugepages, numa
 from pagelab.host.limits import hugetlb_room
-from pagelab.host.reservation import Need, may_reserve, reserved, undo_abandoned_reservations
+from pagelab.host.reservation import Need, may_reserve, reserved
 from pagelab.layouts.layout import PAGE_1G, PAGE_2M, POOL_CAPACITY, Layout
 from pagelab.layouts.rule import SizeRule
 from pagelab.units import format_size
@@ -38,7 +38,6 @@ def pages_at_hand(
     needs: dict[int, Need], choice: BackingChoice, reserve: bool
 ) -> Iterator[BackingChoice]:
     """Reserves pages for the block if asked to, and yields the backing that this implies."""
-    undo_abandoned_reservations()
     if reserve and choice == "thp":
         raise PagelabError("--reserve is for hugetlb; leave out either it or --backing thp")
     with reserved(needs if reserve else {}):

@@ -7,7 +7,7 @@ from pathlib import Path
 from pagelab.errors import PagelabError, file_errors
 from pagelab.files import StrPath, write_text
 from pagelab.host.hugepages import why_no_thp
-from pagelab.host.reservation import Need, reserved, undo_abandoned_reservations
+from pagelab.host.reservation import Need, reserved
 from pagelab.layouts.layout import PAGE_2M, Layout, Pool
 from pagelab.layouts.specs import build_layout
 from pagelab.measure.backing import BackingChoice, choose_backings, hugetlb_shortfall, page_needs
@@ -41,7 +41,6 @@ def run_like_mosalloc(
     if analysis is not None and not os.access(analysis, os.W_OK):
         raise PagelabError(f"cannot write the analysis files in {Path(analysis).absolute()}")
     needs = page_needs(placed)
-    undo_abandoned_reservations()
     with reserved(needs if reserve else {}):
         backing = _choose_backing(needs, reserve)
         conditions = Conditions(backing, target=target, malloc=_ONE_HEAP)
