@@ -1,15 +1,20 @@
 """The command line: one file a command, which parses, calls a workflow and prints."""
 
+import atexit
+import gc
+import importlib
 import logging
+import os
 import signal
 import sys
+from typing import TYPE_CHECKING, Any
 
-import typer
-
-from pagelab.cli import fit, mosalloc, predict, report, run, sim, study, trace, workload
 from pagelab.cli.output import MessageHandler
 from pagelab.errors import PagelabError
 from pagelab.host.reservation import undo_abandoned_reservations
+
+if TYPE_CHECKING:
+    from typer import Typer
 
 # Everything from the program's name on belongs to the program, with or without `--`.
 _TAKES_A_COMMAND = {"allow_interspersed_args": False}
@@ -18,45 +23,74 @@ _PARSES_FOR_ITSELF = {
     "allow_extra_args": True,
     "help_option_names": [],
 }
+#: Each is the function of that name in the file of that name, with its parser's settings.
+_COMMANDS: dict[str, dict[str, Any]] = {
+    "study": _TAKES_A_COMMAND,
+    "run": _TAKES_A_COMMAND,
+    "trace": _TAKES_A_COMMAND,
+    "sim": {},
+    "fit": {},
+    "predict": {},
+    "report": {},
+    "workload": _PARSES_FOR_ITSELF,
+    "mosalloc": _PARSES_FOR_ITSELF,
+}
 #: Their workflows undo abandoned reservations, as they do for the library's callers.
 _RESERVING = {"study", "run", "mosalloc"}
 
-app = typer.Typer(
-    help="A lab for virtual-memory performance on Linux.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-app.command(context_settings=_TAKES_A_COMMAND)(study.study)
-app.command(context_settings=_TAKES_A_COMMAND)(run.run)
-app.command(context_settings=_TAKES_A_COMMAND)(trace.trace)
-app.command()(sim.sim)
-app.command()(fit.fit)
-app.command()(predict.predict)
-app.command()(report.report)
-app.command(context_settings=_PARSES_FOR_ITSELF)(workload.workload)
-app.command(context_settings=_PARSES_FOR_ITSELF)(mosalloc.mosalloc)
-
 
 def main() -> None:
+    _spare_needless_work()
     logger = logging.getLogger("pagelab")
     logger.addHandler(MessageHandler())
     logger.setLevel(logging.INFO)
     # So that a polite kill cleans up as Ctrl-C does.
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        if _RESERVING.isdisjoint(sys.argv[1:2]):
-            undo_abandoned_reservations()
-        app(prog_name="pagelab")
-    except PagelabError as error:
-        print(f"pagelab: error: {error}", file=sys.stderr)
-        sys.exit(2)
+    dispatch()
 
 
 def mosalloc_main() -> None:
     """`pagelab mosalloc` as one executable, for scripts that hold `runMosalloc.py`'s path."""
     sys.argv.insert(1, "mosalloc")
     main()
+
+
+def dispatch() -> None:
+    """Runs the command in `sys.argv`, and exits."""
+    chosen = sys.argv[1] if len(sys.argv) > 1 else None
+    try:
+        if chosen not in _RESERVING:
+            undo_abandoned_reservations()
+        # Loading a command and building its parser take time, so only help gets them all.
+        _application([chosen] if chosen in _COMMANDS else list(_COMMANDS))(prog_name="pagelab")
+    except PagelabError as error:
+        print(f"pagelab: error: {error}", file=sys.stderr)
+        sys.exit(2)
+
+
+def _application(names: list[str]) -> "Typer":
+    from typer import Typer  # Late, to come after `_spare_needless_work`.
+
+    app = Typer(
+        help="A lab for virtual-memory performance on Linux.",
+        callback=lambda: None,  # Without one, a lone command would lose its name.
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name in names:
+        function = getattr(importlib.import_module(f"pagelab.cli.{name}"), name)
+        app.command(context_settings=_COMMANDS[name])(function)
+    return app
+
+
+def _spare_needless_work() -> None:
+    # Imports make many objects and little garbage, and what is left at exit needs no collecting.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    # Our matrices are tiny, and idle BLAS threads spin. Programs get `os.environ`, which
+    # `putenv` leaves as it is.
+    os.putenv("OPENBLAS_NUM_THREADS", "1")

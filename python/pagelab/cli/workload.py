@@ -9,4 +9,4 @@ import pagelab
 def workload(arguments: Annotated[list[str] | None, Argument()] = None) -> None:
     """Run a bundled benchmark."""
     command = pagelab.workload_command(*arguments or [])
-    os.execv(command[0], command)
+    os.execve(command[0], command, os.environ)
