@@ -11,7 +11,9 @@ NATIVE_SOURCES := Cargo.toml Cargo.lock $(shell find crates -name '*.rs' -o -nam
 
 .PHONY: setup tools demo test lint format bench clean
 
+# An editable install has no bytecode, and PYTHONDONTWRITEBYTECODE would have each start compile it.
 setup: .venv/installed
+	@$(BIN)/python -m compileall -q python
 
 tools:
 	@test "$$(uname -sm)" = "Linux x86_64" || { echo "pagelab supports x86-64 Linux only." >&2; exit 1; }
