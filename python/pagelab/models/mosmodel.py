@@ -46,15 +46,15 @@ def _independent_inputs(samples: Samples) -> list[str]:
     break the Lasso's path and add nothing."""
     kept: list[str] = []
     for name in reversed(samples.varying_inputs()):
-        columns = samples.points[[name, *kept]]
-        standard = ((columns - columns.mean()) / columns.std()).to_numpy()
+        columns = np.column_stack([samples.points[it].to_numpy(float) for it in (name, *kept)])
+        standard = (columns - columns.mean(axis=0)) / columns.std(axis=0, ddof=1)
         if np.linalg.matrix_rank(standard, tol=_COLLINEAR) > len(kept):
             kept.insert(0, name)
     return kept
 
 
-def _lasso_path(features: Floats, target: Floats) -> tuple[Floats, Floats]:
-    """The penalties at which a term comes or goes, falling, and the coefficients at each."""
+def _lasso_path(features: Floats, target: Floats, least: float = 0.0) -> tuple[Floats, Floats]:
+    """The penalties, falling to `least`, at which a term comes or goes, and the coefficients."""
     # Imported late: it takes over a second, and many studies never fit this model.
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import lars_path
@@ -64,7 +64,9 @@ def _lasso_path(features: Floats, target: Floats) -> tuple[Floats, Floats]:
         warnings.simplefilter("ignore", ConvergenceWarning)
         centred = features - features.mean(axis=0)
         try:
-            penalties, _, path = lars_path(centred, target - target.mean(), method="lasso")
+            penalties, _, path = lars_path(
+                centred, target - target.mean(), method="lasso", alpha_min=least
+            )
         except ValueError as error:
             raise CannotFit("its terms are too alike on these samples for the Lasso") from error
     # A term that has just left can be a rounding error away from zero.
@@ -77,7 +79,8 @@ def _held_out_errors(features: Floats, target: Floats, penalties: Floats) -> Flo
     errors = np.zeros(len(penalties))
     for fold in np.unique(folds):
         held, kept = folds == fold, folds != fold
-        knots, path = _lasso_path(features[kept], target[kept])
+        # Most of a path lies below the penalties in question.
+        knots, path = _lasso_path(features[kept], target[kept], least=penalties.min() / 2)
         coefficients = np.array([np.interp(-penalties, -knots, row) for row in path])
         predicted = (features[held] - features[kept].mean(axis=0)) @ coefficients
         errors += ((predicted + target[kept].mean() - target[held, None]) ** 2).sum(axis=0)
