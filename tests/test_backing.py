@@ -5,7 +5,16 @@ import re
 
 import pytest
 
-from support import GIB, MIB, disable_thp, error_of, hugetlb_pages, kernel_setting, pagelab_json
+from support import (
+    GIB,
+    MIB,
+    disable_thp,
+    error_of,
+    hugetlb_pages,
+    kernel_setting,
+    pagelab_json,
+    python,
+)
 
 BASES = {"brk": 32 << 40, "mmap": 48 << 40, "file": 64 << 40}
 THP_SETTING = "/sys/kernel/mm/transparent_hugepage/enabled"
@@ -108,6 +117,52 @@ def test_running_out_of_hugetlb_pages_is_reported(c_program):
         result, done = pagelab_json("run", *arguments)
     assert result["huge_share"] == 0.25
     assert "hugetlb ran out of pages" in done.stderr
+
+
+#: 64 MiB that are far from the interpreter's own memory, and begin a huge page.
+UNTOUCHED_64M = """
+    start = call("mmap", (48 << 40) + (1 << 30), 64 << 20, 3, PRIVATE | 0x10, -1, 0)
+"""
+FOUR_GUARDS = """
+    for guard in range(start + (1 << 20), start + (64 << 20), 16 << 20):
+        call("mprotect", guard, 4096, 5)
+"""
+A_FILE = """
+    file = os.memfd_create("data")
+    os.truncate(file, 8 << 20)
+    call("mmap", start + (4 << 20), 8 << 20, 3, mmap.MAP_PRIVATE | 0x10, file, 0)
+"""
+FILL = """
+    for page in range(start, start + (64 << 20), 4096):
+        if page % (16 << 20) != 1 << 20:
+            ctypes.memset(page, 1, 1)
+"""
+
+
+@pytest.mark.parametrize("refused", [None, "PAGEMAP_SCAN"])
+@pytest.mark.parametrize(
+    ("obstacle", "file_mib", "divided_mib"),
+    [(FOUR_GUARDS, 0, 8), (A_FILE, 8, 0)],
+    ids=["guards", "file"],
+)
+@pytest.mark.usefixtures("thp")
+def test_mappings_that_bar_huge_pages_are_measured_and_named(
+    c_program, obstacle, file_mib, divided_mib, refused
+):
+    program = python(UNTOUCHED_64M, obstacle, FILL)
+    prefix = [c_program("refusing"), refused] if refused else []
+    result, _ = pagelab_json("run", "--huge=mmap:1G-2G", "--", *program, prefix=prefix)
+    measured = [result["beside_file_bytes"] / MIB, result["divided_bytes"] / MIB]
+    assert measured == pytest.approx([file_mib, divided_mib], abs=0.1)
+    assert re.search("own mappings keep .*8.0 MiB.*least 1(59|60)", result["missed_layout"])
+
+
+@pytest.mark.usefixtures("thp")
+def test_mappings_are_not_blamed_for_more_than_they_explain():
+    program = python(UNTOUCHED_64M, FOUR_GUARDS, "set_thp_disabled(1)", FILL, "set_thp_disabled(0)")
+    result, _ = pagelab_json("run", "--huge=mmap:1G-2G", "--", *program)
+    assert result["divided_bytes"] > 0
+    assert "may be fragmented" in result["missed_layout"]
 
 
 def test_thp_has_no_1g_pages():

@@ -15,6 +15,7 @@ import pandas as pd
 import pytest
 
 import pagelab as library
+from catalogue import PROGRAMS
 from support import (
     BIN,
     MIB,
@@ -222,6 +223,21 @@ def test_failed_runs_and_missed_layouts_never_become_samples(tmp_path):
     runs = pd.read_csv(tmp_path / "study" / "runs.csv")
     assert runs["layout"].value_counts().to_dict() == {"all-4k": 4, "all-2m": 4}
     assert runs["huge_share"].min() > 0.95
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("Java", "in or beside files that it maps"),
+        ("Python with NumPy", "where guard pages, other protections or NUMA policies divide"),
+    ],
+)
+def test_a_heap_too_small_for_the_2m_baseline_is_explained(tmp_path, name, cause):
+    program = PROGRAMS[name](tmp_path, "8")
+    message = error_of("study", "-o", tmp_path / "study", "--repeats", 1, *program.arguments)
+    assert "the all-2m baseline gave no sample" in message
+    assert cause in message
+    assert "fragmented" not in message
 
 
 def test_changed_output_and_a_trace_that_does_not_fit_are_reported(tmp_path):

@@ -19,6 +19,7 @@ mod growth;
 pub mod kernel;
 mod lock;
 mod log;
+mod obstacles;
 mod process;
 mod record;
 mod runtime;

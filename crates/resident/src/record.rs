@@ -7,6 +7,7 @@ use core::fmt::{Result, Write};
 use pagelab_pool::{Engine, PAGE, PageSize, Span};
 
 use crate::kernel::{Kernel, is_thp_disabled, limit, nanoseconds, process_id};
+use crate::obstacles::{Obstacles, SmallPages};
 use crate::survey::Residency;
 
 /// Beyond this many ranges of touched memory, the last one takes in the rest.
@@ -29,6 +30,7 @@ pub struct Look {
     pub anonymous: u64,
     pooled: Residency,
     pub rows: Vec<Residency>,
+    small_pages: SmallPages,
     /// The 2 MiB regions of the pools that hold any of it.
     touched: Vec<Span>,
 }
@@ -41,6 +43,7 @@ impl Look {
     pub fn clear(&mut self) {
         (self.anonymous, self.pooled) = Default::default();
         self.rows.fill(Residency::default());
+        self.small_pages.clear();
         self.touched.clear();
     }
 
@@ -58,8 +61,17 @@ impl Look {
             }
         }
         for window in engine.windows_over(span) {
-            self.rows[window.row].add(found.within(span, window.span));
+            let inside = found.within(span, window.span);
+            self.rows[window.row].add(inside);
+            self.small_pages.add(window, span, inside.resident.saturating_sub(inside.huge));
         }
+    }
+
+    /// Whether the windows lack enough huge pages to be worth asking the kernel why.
+    fn falls_short(&self) -> bool {
+        let mut all = Residency::default();
+        self.rows.iter().for_each(|row| all.add(*row));
+        all.huge < all.resident - all.resident / 50
     }
 }
 
@@ -69,6 +81,8 @@ struct WindowEvidence {
     /// Summed over the looks, each weighted by the time that led up to it, so that every phase of
     /// the program counts by its length. Only the ratio has a meaning.
     total: Residency,
+    /// Weighted like `total`.
+    obstacles: Obstacles,
 }
 
 #[derive(Default)]
@@ -125,6 +139,12 @@ impl Evidence {
             stray = stray.saturating_sub(seen.huge);
         }
         self.stray_huge_bytes = self.stray_huge_bytes.max(stray);
+        if look.falls_short() {
+            look.small_pages.explain(|row, found| {
+                self.windows[row].obstacles.file += weigh(found.file);
+                self.windows[row].obstacles.divided += weigh(found.divided);
+            });
+        }
     }
 }
 
@@ -177,7 +197,8 @@ fn write_line(
     let touched =
         evidence.windows.iter().enumerate().filter(|(_, window)| window.total.resident > 0);
     let rows = touched.map(|(index, seen)| {
-        [index as u64, seen.peak_resident, seen.total.resident, seen.total.huge]
+        let Obstacles { file, divided } = seen.obstacles;
+        [index as u64, seen.peak_resident, seen.total.resident, seen.total.huge, file, divided]
     });
     write_table(out, "windows", rows)?;
     let pools = engine.iter().flat_map(|engine| engine.accounts()).map(|(range, extent, it)| {

@@ -85,6 +85,8 @@ def _prove(log: Log, plan: Plan, command_pid: int, residual_overhead: float) -> 
         huge_share=huge / touched if touched else None,
         huge_share_before_fork=_share_before_fork(workers),
         windows=windows,
+        beside_file_bytes=round(sum(_part("file", *it["windows"]) for it in workers)),
+        divided_bytes=round(sum(_part("divided", *it["windows"]) for it in workers)),
         stray_huge_bytes=total("stray_huge_bytes"),
         overflow_bytes={
             pool: size
@@ -123,7 +125,12 @@ def _incidents(record: Record, name: str, pools: tuple[Pool, ...] = POOLS) -> in
 
 
 def _in_windows(record: Record) -> int:
-    return sum(peak for _, peak, *_ in record["windows"])
+    return sum(window["peak"] for window in record["windows"])
+
+
+def _part(name: str, *windows: Record) -> float:
+    """The bytes of these windows' touched memory that the looks found to be of one kind."""
+    return float(sum(it["peak"] * it[name] / it["resident"] for it in windows))
 
 
 def _is_launcher(record: Record) -> bool:
@@ -136,7 +143,7 @@ def _share_before_fork(records: list[Record]) -> float | None:
         resident = record["resident_before_fork"]
         if resident and 2 * record["peak_before_fork"] >= _in_windows(record):
             return float(_in_windows(record) * record["huge_before_fork"] / resident)
-        return float(sum(peak * huge / resident for _, peak, resident, huge in record["windows"]))
+        return _part("huge", *record["windows"])
 
     touched = sum(map(_in_windows, records))
     return sum(map(huge_bytes, records)) / touched if touched else None
@@ -146,9 +153,9 @@ def _window_proofs(records: list[Record], plan: Plan) -> list[WindowProof]:
     touched: dict[int, int] = defaultdict(int)
     huge: dict[int, float] = defaultdict(float)
     for record in records:
-        for index, peak, resident_in_looks, huge_in_looks in record["windows"]:
-            touched[index] += peak
-            huge[index] += peak * huge_in_looks / resident_in_looks
+        for seen in record["windows"]:
+            touched[seen["index"]] += seen["peak"]
+            huge[seen["index"]] += _part("huge", seen)
     return [
         WindowProof(
             window.pool,

@@ -18,6 +18,8 @@ _POOL_COLUMNS = (
     *("start", "end", "extent", "overflow", "shortages", "unenforced", "refused", "accessible"),
     *("copied", "denials", "copied_at_fork"),
 )
+#: The same for its touched windows. All after `peak` are weighted sums over the looks.
+_WINDOW_COLUMNS = ("index", "peak", "resident", "huge", "file", "divided")
 
 
 @dataclass
@@ -57,6 +59,9 @@ def read_log(path: Path) -> Log:
             elif stage != "ExecFailed":
                 rows = (dict(zip(_POOL_COLUMNS, row, strict=True)) for row in record["pools"])
                 record["pools"] = dict(zip(POOLS, rows, strict=False))
+                record["windows"] = [
+                    dict(zip(_WINDOW_COLUMNS, row, strict=True)) for row in record["windows"]
+                ]
                 latest[pid, record["born_ns"]] = record
     log.records = list(latest.values())
     return log

@@ -38,6 +38,10 @@ class Proof:
     #: The same, up to the first fork of each process that had half its memory by then.
     huge_share_before_fork: float | None
     windows: list[WindowProof]
+    #: Touched window memory that cannot be huge, because its huge page's addresses hold a file's
+    #: mapping, or several mappings. Only looks that find under 98% huge ask.
+    beside_file_bytes: int
+    divided_bytes: int
     #: Pool memory on huge pages where the layout has 4K pages.
     stray_huge_bytes: int
     #: Bytes that did not fit, for each pool that was full.
@@ -130,12 +134,33 @@ class Proof:
             return "the program switches THP off for itself; use --backing hugetlb"
         if self.is_strict:
             return "--strict keeps every huge page with a hole or a guard in it on 4K pages"
+        if obstacles := self._obstacles():
+            return obstacles
         if self.forks:
             return (
                 "the program forks, and a write to a shared THP splits it; "
                 "use --backing hugetlb, or --target for the program that does the work"
             )
         return "free memory may be fragmented, or the program splits its huge pages"
+
+    def _obstacles(self) -> str | None:
+        """The program's own mappings, if the run would have had its layout but for them."""
+        touched = sum(window.touched_bytes for window in self.windows)
+        blocked = self.beside_file_bytes + self.divided_bytes
+        if (self.huge_share or 0) + blocked / touched < REQUIRED_HUGE_SHARE:
+            return None
+        places = {
+            "in or beside files that it maps into its own memory": self.beside_file_bytes,
+            "where guard pages, other protections or NUMA policies divide a huge page": (
+                self.divided_bytes
+            ),
+        }
+        parts = (f"{describe_size(size)} {place}" for place, size in places.items() if size)
+        return (
+            f"the program's own mappings keep memory on 4K pages ({', and '.join(parts)}); "
+            "use a larger input, which touches at least "
+            f"{describe_size(round(blocked / (1 - REQUIRED_HUGE_SHARE)))}"
+        )
 
     @property
     def caveats(self) -> list[str]:
