@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 
 import pandas as pd
 import pytest
@@ -13,6 +14,8 @@ from support import MIB, hugetlb_pages, output_of, pagelab, pagelab_json
 pytestmark = pytest.mark.usefixtures("thp")
 
 HEAP_MIB = 200
+#: Checks every block of a heap, in far less time than random reads check most of them.
+READ_ONCE = {"READ_ONCE": "1"}
 SLOW_TO_TRACE = ["Python with NumPy", "Node", "Redis with a snapshot"]
 
 
@@ -22,16 +25,17 @@ def program(tmp_path_factory):
     folder = tmp_path_factory.mktemp("catalogue")
 
     @functools.cache
-    def build(name, size):
+    def build(name, size, **variables):
         built = PROGRAMS[name](folder, str(size))
-        return built, output_of(built.command)
+        return built, output_of(built.command, env=os.environ | variables)
 
     return build
 
 
 def expect_huge_heap(program, name, backing):
-    built, native = program(name, HEAP_MIB + 20)
-    result, done = pagelab_json("run", "--huge=all", "--backing", backing, *built.arguments)
+    built, native = program(name, HEAP_MIB + 20, **READ_ONCE)
+    arguments = ["--huge=all", "--backing", backing, *built.arguments]
+    result, done = pagelab_json("run", *arguments, env=os.environ | READ_ONCE)
     assert done.stdout == native != ""
     assert result["anonymous_bytes"] >= 0.9 * HEAP_MIB * MIB
     assert result["pool_share"] >= 0.98

@@ -1,4 +1,7 @@
-/** Fills a heap with small arrays, replaces half, and reads at random. Usage: Heap MIB */
+/**
+ * Fills a heap with small arrays, replaces half, and reads at random. With READ_ONCE set, it reads
+ * each array once, in order. Usage: Heap MIB
+ */
 public class Heap {
     static long state = 1;
 
@@ -19,8 +22,12 @@ public class Heap {
         for (int index = 0; index < table.length; index += 2) table[index] = newBlock();
         System.gc();
         long sum = 0;
-        for (long step = 0; step < 8L * table.length; step++) {
-            sum += table[(int) ((next() + sum) % table.length)][1];
+        if (System.getenv("READ_ONCE") != null) {
+            for (long[] block : table) sum += block[1];
+        } else {
+            for (long step = 0; step < 8L * table.length; step++) {
+                sum += table[(int) ((next() + sum) % table.length)][1];
+            }
         }
         System.out.println(sum);
     }

@@ -1,5 +1,5 @@
 /* Fills a heap with small blocks from several threads, frees and refills a part, and reads at random.
-   Usage: heap MIB THREADS */
+   With READ_ONCE set, it reads each block once, in order. Usage: heap MIB THREADS */
 
 #include <pthread.h>
 #include <stdint.h>
@@ -36,8 +36,13 @@ static void *work(void *argument)
         free(table[index]);
     for (size_t index = blocks / 2; index < blocks; index++)
         table[index] = new_block(state);
-    for (size_t step = 0; step < 8 * blocks; step++)
-        sum += table[(next(state) + sum) % blocks][1];
+    if (getenv("READ_ONCE")) {
+        for (size_t index = 0; index < blocks; index++)
+            sum += table[index][1];
+    } else {
+        for (size_t step = 0; step < 8 * blocks; step++)
+            sum += table[(next(state) + sum) % blocks][1];
+    }
     *state = sum;
     return table;
 }

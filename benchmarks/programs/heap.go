@@ -1,5 +1,5 @@
 // Fills a heap with small slices, gives half back to the kernel, refills it, and reads at random.
-// Usage: heap MIB
+// With READ_ONCE set, it reads each slice once, in order. Usage: heap MIB
 package main
 
 import (
@@ -38,8 +38,14 @@ func main() {
 		half[index] = newBlock()
 	}
 	var sum uint64
-	for step := 0; step < 8*len(table); step++ {
-		sum += table[(next()+sum)%uint64(len(table))][1]
+	if os.Getenv("READ_ONCE") != "" {
+		for _, block := range table {
+			sum += block[1]
+		}
+	} else {
+		for step := 0; step < 8*len(table); step++ {
+			sum += table[(next()+sum)%uint64(len(table))][1]
+		}
 	}
 	fmt.Println(sum)
 }
