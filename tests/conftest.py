@@ -24,8 +24,10 @@ def pytest_runtest_protocol():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _private_cache(tmp_path_factory):
+def _private_cache(tmp_path_factory, pytestconfig):
     """Every test run builds the tracer afresh, and leaves nothing in the user's cache."""
+    # Go takes half a minute to compile its own library, so all workers and runs share that.
+    os.environ["GOCACHE"] = str(pytestconfig.cache.mkdir("go"))
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
