@@ -33,7 +33,7 @@ demo: setup
 test: setup
 	@scripts/install-packages test
 	cargo test --workspace --exclude pagelab-python --locked --quiet
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .

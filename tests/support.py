@@ -1,18 +1,21 @@
 """Running pagelab as a user would."""
 
 import ctypes
+import io
 import json
+import logging
 import os
 import subprocess
 import sys
 import tempfile
 import textwrap
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager, nullcontext, redirect_stderr
 from pathlib import Path
 
 import pytest
 
-from turns import alone
+from pagelab import cli
+from turns import alone, sole_use_of_hugetlb
 
 BIN = Path(sys.executable).parent
 PAGELAB = str(BIN / "pagelab")
@@ -62,6 +65,28 @@ def pagelab_json(command, *arguments, **options):
         return json.loads(Path(file.name).read_text()), done
 
 
+def study_here(*arguments, cwd="."):
+    """`pagelab study`, which must succeed, in this process. Returns its standard error.
+
+    A new process spends seconds on loading what fits and draws, so this is for tests that are
+    about a study's results. Memory is not warmed, since a child's peak would read as ours.
+    """
+    command = ["pagelab", "study", "--no-warm-memory", *map(str, arguments)]
+    logger, stderr = logging.getLogger("pagelab"), io.StringIO()
+    level = logger.level
+    with pytest.MonkeyPatch.context() as patch, chdir(cwd), redirect_stderr(stderr):
+        patch.setattr(sys, "argv", command)
+        patch.setattr(logger, "handlers", [])
+        try:
+            with pytest.raises(SystemExit) as ended:
+                cli.dispatch()
+        finally:
+            logger.setLevel(level)
+    assert ended.value.code == 0, stderr.getvalue()
+    assert "Traceback" not in stderr.getvalue()
+    return stderr.getvalue()
+
+
 def error_of(*arguments, **options):
     """The one message of a command that must refuse its input."""
     lines = pagelab(*arguments, status=2, **options).stderr.splitlines()
@@ -80,11 +105,11 @@ def disable_thp():
 
 
 @contextmanager
-def kernel_setting(path, value):
+def kernel_setting(path, value, turn=alone):
     """Changes a file under /sys and puts it back."""
     if not os.access(path, os.W_OK):
         pytest.skip(f"needs root, to change {path}")
-    with alone():
+    with turn():
         before = Path(path).read_text().split("[")[-1].split("]")[0]
         Path(path).write_text(str(value))
         try:
@@ -103,7 +128,10 @@ def hugetlb_pages(page_size, count):
     def read(name):
         return int((pool / f"{name}_hugepages").read_text())
 
-    with alone(), kernel_setting(pool / "nr_hugepages", read("nr") - read("free") + count):
+    with (
+        sole_use_of_hugetlb(),
+        kernel_setting(pool / "nr_hugepages", read("nr") - read("free") + count, nullcontext),
+    ):
         if read("free") < count:
             pytest.skip(f"this machine lacks the memory for {count} pages of {page_size >> 20} MiB")
         yield

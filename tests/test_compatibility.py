@@ -9,7 +9,7 @@ import pytest
 
 import pagelab as library
 from catalogue import PROGRAMS
-from support import MIB, hugetlb_pages, output_of, pagelab, pagelab_json
+from support import MIB, hugetlb_pages, output_of, pagelab, pagelab_json, study_here
 
 pytestmark = pytest.mark.usefixtures("thp")
 
@@ -80,7 +80,7 @@ def test_a_trace_finds_the_heap_in_the_pools(program, name, tmp_path):
 @pytest.mark.parametrize("name", ["static PIE", "dynamic musl", "static array"])
 def test_a_study_matches_its_trace_to_its_runs(program, name, tmp_path):
     built, _ = program(name, 24)
-    pagelab("study", "-o", tmp_path, "--layouts", 3, "--repeats", 1, *built.arguments)
+    study_here("-o", tmp_path, "--layouts", 3, "--repeats", 1, *built.arguments)
     runs = pd.read_csv(tmp_path / "runs.csv").groupby("layout")[["walks", "faults"]].max()
     assert len(runs) == 5
     assert runs.notna().all(axis=None)
@@ -94,7 +94,7 @@ def test_a_study_matches_its_trace_to_its_runs(program, name, tmp_path):
 def test_a_study_of_threads_or_forks_ends_with_a_model(program, name, tmp_path):
     built, _ = program(name, 24)
     options = ["--layouts", 2, "--repeats", 1, *(["--no-trace"] if built.target else [])]
-    pagelab("study", "-o", tmp_path, *options, *built.arguments)
+    study_here("-o", tmp_path, *options, *built.arguments)
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["output_unchanged"] is True
     assert len(summary["fit"]["points"]) >= 3

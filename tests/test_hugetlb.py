@@ -11,6 +11,7 @@ import pytest
 from pagelab.host import hugepages, limits, numa, reservation
 from pagelab.measure.backing import hugetlb_shortfall
 from support import GIB, MIB, PAGELAB, error_of, hugetlb_pages, pagelab, pagelab_json, python
+from turns import alone
 
 POOL = Path("/sys/kernel/mm/hugepages/hugepages-2048kB")
 ON_HUGETLB = ["--backing=hugetlb", "--huge=all"]
@@ -61,21 +62,21 @@ def test_the_pool_is_put_back_after_a_signal(before, number):
         assert process.wait(30) == -number
 
 
-@pytest.mark.parametrize(
-    "command",
-    [
+def test_the_next_start_puts_the_pool_back_after_a_kill(before):
+    starts = [
         [PAGELAB, "run", "--", "true"],
         [PAGELAB, "mosalloc", "-d", "-bps", "1GB", "true"],
         [PAGELAB, "workload", "--help"],
         python("import logging, pagelab; logging.basicConfig(level='INFO'); pagelab.run(['true'])"),
-    ],
-    ids=["run", "mosalloc", "another command", "library"],
-)
-def test_the_next_start_puts_the_pool_back_after_a_kill(before, command):
-    with waiting_run("--huge=mmap:0-20M", "--huge=brk") as process:
-        os.killpg(process.pid, signal.SIGKILL)
-    assert settings() > before
-    assert "Put back" in subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    ]
+    with alone():  # Another test's pagelab would be the next start.
+        for command in starts:
+            with waiting_run("--huge=mmap:0-20M", "--huge=brk") as process:
+                os.killpg(process.pid, signal.SIGKILL)
+            assert settings() > before
+            done = subprocess.run(command, capture_output=True, text=True, check=True)
+            assert "Put back" in done.stderr
+            assert settings() == before
 
 
 def test_overlapping_runs_each_get_and_return_their_own(before):

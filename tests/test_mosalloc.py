@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from support import BIN, MIB, error_of, hugetlb_pages, output_of, pagelab, published, python
+from turns import sole_use_of_hugetlb
 
 pytestmark = pytest.mark.usefixtures("thp")
 
@@ -28,6 +29,13 @@ TWO_BLOCKS = python("""
     thread.join()
     print(os.getpid())
 """)
+
+
+@pytest.fixture(autouse=True)
+def _hugetlb_turn():
+    """The command reserves hugetlb pages, or takes those that are free."""
+    with sole_use_of_hugetlb():
+        yield
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from pagelab.host.machine import this_processor
-from support import pagelab
+from support import study_here
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +64,7 @@ def test_it_opens_with_the_verdict_and_says_what_is_simulated(browser, gups_stud
 @pytest.mark.usefixtures("thp")
 def test_a_command_line_stays_text(browser, tmp_path):
     argument = "</title><b id=injected>\udcff"
-    pagelab("study", "-o", tmp_path, "--quick", "--repeats", 1, "--", "true", argument)
+    study_here("-o", tmp_path, "--quick", "--repeats", 1, "--", "true", argument)
     page = open_offline(browser, tmp_path / "report.html")
     assert page.locator("#injected").count() == 0
     assert "<b id=injected>\\xff" in page.locator(".subject").inner_text()

@@ -28,6 +28,7 @@ from support import (
     pagelab,
     pagelab_json,
     python,
+    study_here,
 )
 
 pytestmark = pytest.mark.usefixtures("thp")
@@ -171,9 +172,8 @@ def test_stdin_and_prepare_serve_every_run(tmp_path):
         "--repeats",
         2,
     ]
-    result, _ = pagelab_json(
-        "study", "-o", "study", *options, "--", "sh", "-c", script, cwd=tmp_path
-    )
+    study_here("-o", "study", *options, "--", "sh", "-c", script, cwd=tmp_path)
+    result = summary_of(tmp_path / "study")
     assert (result["rejected"], result["layouts"]["all-2m"]["samples"]) == ([], 4)
 
 
@@ -215,11 +215,11 @@ def test_failed_runs_and_missed_layouts_never_become_samples(tmp_path):
     """
     (tmp_path / "count").touch()
     options = ["--quick", "--repeats", 4, "--", *python(script)]
-    _, done = pagelab_json("study", "-o", "study", *options, cwd=tmp_path)
+    stderr = study_here("-o", "study", *options, cwd=tmp_path)
     rejections = [json.loads(line)["rejected"] for line in journal_of(tmp_path / "study")]
     assert sum("status 9" in (reason or "") for reason in rejections) == 2
     assert sum("of touched window memory" in (reason or "") for reason in rejections) == 1
-    assert done.stderr.count("is not a sample") == 3
+    assert stderr.count("is not a sample") == 3
     runs = pd.read_csv(tmp_path / "study" / "runs.csv")
     assert runs["layout"].value_counts().to_dict() == {"all-4k": 4, "all-2m": 4}
     assert runs["huge_share"].min() > 0.95
@@ -254,7 +254,7 @@ def test_changed_output_and_a_trace_that_does_not_fit_are_reported(tmp_path):
 
 def test_thp_switched_off_stops_a_study_and_loses_nothing(tmp_path):
     options = ["-o", tmp_path, "--quick", "--repeats", 1]
-    pagelab("study", *options, "--", "true")
+    study_here(*options, "--", "true")
     before = journal_of(tmp_path)
     with hugetlb_pages(2 * MIB, 0):
         message = error_of("study", *options, "--restart", "--", "true", preexec_fn=disable_thp)
@@ -285,7 +285,6 @@ def test_a_full_disk_gives_one_message_and_loses_no_run(
     fill = f"echo >> {counter}; [ $(wc -l < {counter}) != {launch} ] || cat /dev/zero > {filler}; :"
     directory = small_disk / "study"
     arguments = [
-        "study",
         "-o",
         directory,
         "--layouts",
@@ -297,12 +296,12 @@ def test_a_full_disk_gives_one_message_and_loses_no_run(
         "--",
         *SMALL_GUPS,
     ]
-    assert "no space left on the disk" in error_of(*arguments)
+    assert "no space left on the disk" in error_of("study", "--no-warm-memory", *arguments)
     finished = journal_of(directory)
     assert len(finished) >= launch - (3 if moment == "a layout" else 2)
 
     filler.unlink()
-    pagelab(*arguments)
+    study_here(*arguments)
     assert journal_of(directory)[: len(finished)] == finished
     assert len(journal_of(directory)) == 3 * 2 + 5 * 2
 
@@ -370,8 +369,8 @@ def test_a_study_is_not_continued_under_other_conditions(tmp_path):
 def test_a_study_goes_on_without_a_trace_and_says_so(tmp_path, options, reason):
     script = f'[ -z "$VALGRIND_LIB" ] || exit 7; exec {GUPS}'
     options = [*options, "--layouts", 6, "--repeats", 1, "--", "sh", "-c", script]
-    result, done = pagelab_json("study", "-o", tmp_path, *options)
-    for text in (result["untraced_because"], done.stderr, (tmp_path / "report.html").read_text()):
+    stderr, result = study_here("-o", tmp_path, *options), summary_of(tmp_path)
+    for text in (result["untraced_because"], stderr, (tmp_path / "report.html").read_text()):
         assert reason in text
     assert (result["profile"], result["simulated_cpu"]) == (None, None)
     runs = pd.read_csv(tmp_path / "runs.csv").drop_duplicates("layout").set_index("layout")

@@ -1,4 +1,4 @@
-"""Tests run side by side, but one that changes a system setting runs alone."""
+"""Tests run side by side, but take turns with hugetlb, and run alone to change other settings."""
 
 import fcntl
 import os
@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 _depth = 0
+_has_hugetlb = False
 
 
 def _lock_file(name):
     return Path(tempfile.gettempdir(), f"pagelab-tests-{os.getuid()}-{name}").open("a")
 
 
-_ROOM, _DOOR = _lock_file("room"), _lock_file("door")
+_ROOM, _DOOR, _HUGETLB = map(_lock_file, ("room", "door", "hugetlb"))
 
 
 def _enter(mode):
@@ -37,14 +38,34 @@ def beside_others():
 
 
 @contextmanager
-def alone():
-    global _depth
-    if not _depth:
-        _enter(fcntl.LOCK_EX)
-    _depth += 1
+def sole_use_of_hugetlb():
+    """Tests on THP go on meanwhile."""
+    global _has_hugetlb
+    if _has_hugetlb:
+        yield
+        return
+    # Waiting is done outside the room, which the holder may want to itself.
+    fcntl.flock(_ROOM, fcntl.LOCK_UN)
+    fcntl.flock(_HUGETLB, fcntl.LOCK_EX)
+    _has_hugetlb = True
     try:
+        _enter(fcntl.LOCK_SH)
         yield
     finally:
-        _depth -= 1
+        _has_hugetlb = False
+        fcntl.flock(_HUGETLB, fcntl.LOCK_UN)
+
+
+@contextmanager
+def alone():
+    global _depth
+    with sole_use_of_hugetlb():
         if not _depth:
-            _enter(fcntl.LOCK_SH)
+            _enter(fcntl.LOCK_EX)
+        _depth += 1
+        try:
+            yield
+        finally:
+            _depth -= 1
+            if not _depth:
+                _enter(fcntl.LOCK_SH)

@@ -41,9 +41,6 @@ _RESERVING = {"study", "run", "mosalloc"}
 
 def main() -> None:
     _spare_needless_work()
-    logger = logging.getLogger("pagelab")
-    logger.addHandler(MessageHandler())
-    logger.setLevel(logging.INFO)
     # So that a polite kill cleans up as Ctrl-C does.
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -58,6 +55,9 @@ def mosalloc_main() -> None:
 
 def dispatch() -> None:
     """Runs the command in `sys.argv`, and exits."""
+    logger = logging.getLogger("pagelab")
+    logger.addHandler(MessageHandler())
+    logger.setLevel(logging.INFO)
     chosen = sys.argv[1] if len(sys.argv) > 1 else None
     try:
         if chosen not in _RESERVING:
