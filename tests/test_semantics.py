@@ -1,5 +1,6 @@
 """Inside the pools, a program sees the kernel's behaviour."""
 
+import functools
 import os
 
 import pytest
@@ -21,23 +22,30 @@ pytestmark = pytest.mark.usefixtures("thp")
 LAYOUTS = {"4k": [], "2m": ["--huge=all"], "striped": STRIPES}
 
 
+@functools.cache
+def native_output(*program, **variables):
+    """It is the same for every layout."""
+    return output_of(program, env=os.environ | variables)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("seed", "threads"), [(1, 1), (2, 1), (3, 4)])
 def test_random_mapping_calls_behave_as_natively(c_program, layout, seed, threads):
     program = [c_program("mapping_calls"), str(seed), str(threads), "1500", "1"]
-    assert pagelab("run", *LAYOUTS[layout], "--", *program).stdout == output_of(program)
+    assert pagelab("run", *LAYOUTS[layout], "--", *program).stdout == native_output(*program)
 
 
 @pytest.mark.parametrize("layout", ["2m", "striped"])
 @pytest.mark.parametrize("threads", [1, 4])
 def test_random_mapping_calls_keep_their_data_on_hugetlb(c_program, layout, threads):
     program = [c_program("mapping_calls"), "4", str(threads), "1500", "0"]
-    environment = os.environ | ({"NO_SHARED": "1"} if threads > 1 else {})
+    variables = {"NO_SHARED": "1"} if threads > 1 else {}
+    environment = os.environ | variables
     with hugetlb_pages(2 * MIB, 200):
         done = pagelab(
             "run", "--backing=hugetlb", *LAYOUTS[layout], "--", *program, env=environment
         )
-    assert done.stdout == output_of(program, env=environment)
+    assert done.stdout == native_output(*program, **variables)
     assert "finer than a hugetlb page and were not enforced" in done.stderr
 
 

@@ -310,9 +310,12 @@ def test_a_full_disk_gives_one_message_and_loses_no_run(
 def test_real_programs_run_through_without_privileges(unprivileged, program):
     folder, options = unprivileged
     generator = random.Random(2)
-    (folder / "input").write_text("".join(f"{generator.random()}\n" for _ in range(300_000)))
+    # Few and long items fill as many huge pages as many short ones, with far less to trace.
+    lines = (f"{generator.random():<600}\n" for _ in range(30_000))
+    (folder / "input").write_text("".join(lines))
     script = (
-        "table = {n * 7919: str(n) for n in range(500_000)}; print(sum(map(len, table.values())))"
+        "table = {n * 7919: str(n) * 80 for n in range(100_000)}\n"
+        "print(sum(map(len, table.values())))"
     )
     command = {"sort": ["sort", "input"], "python": ["python", "-c", script]}[program]
     pagelab("study", "-o", "study", "--layouts", 5, "--repeats", 2, "--", *command, **options)
