@@ -179,15 +179,15 @@ impl<'a> Feed<'a> {
         }
         if !self.has_instructions() {
             self.caveat(
-                "The trace has no instruction counts, so rates per instruction are unknown and \
-                 limits in instructions do not apply.",
+                "The trace has no instruction counts, so rates per instruction are unknown, and \
+                 skip, warm-up and limit count accesses.",
             );
         }
         let is_canonical = |address: u64| matches!(address >> 56, 0 | 0xff);
         if let Some(Region { start, .. }) = regions.iter().find(|it| !is_canonical(it.start)) {
             self.caveat(format!(
                 "Some addresses, such as {start:#x}, do not fit in 57 bits: they are tagged or \
-                 damaged, and were kept as they are."
+                 damaged, and their upper bits are ignored."
             ));
         }
     }

@@ -22,6 +22,8 @@ pub struct Variant {
     pub memory: PhysicalMemory,
     /// Factors for the sizes of the L1 and L2 data TLBs, once the design has changed them.
     pub scales: [f64; 2],
+    /// It shares one core with the sibling's trace, which it otherwise ignores.
+    pub has_sibling: bool,
     /// Also count misses by 2 MiB region.
     pub profile: bool,
     #[serde(skip)]
@@ -38,16 +40,11 @@ fn in_variant(label: &str) -> impl FnOnce(Error) -> Error {
 }
 
 impl Replay {
-    /// Checks the variants' options. With `has_sibling`, all runs on one core.
-    pub fn new(
-        variants: Vec<Variant>,
-        detail: Detail,
-        has_sibling: bool,
-        threads: usize,
-    ) -> Result<Self, Error> {
+    /// Checks the variants' options.
+    pub fn new(variants: Vec<Variant>, detail: Detail, threads: usize) -> Result<Self, Error> {
         let engines = variants.into_iter().map(|variant| {
             let label = variant.label.clone();
-            let engine = Engine::new(variant, detail, has_sibling).map_err(in_variant(&label))?;
+            let engine = Engine::new(variant, detail).map_err(in_variant(&label))?;
             Ok((label, engine))
         });
         Ok(Self { engines: engines.collect::<Result<_, _>>()?, threads })

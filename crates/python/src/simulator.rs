@@ -81,7 +81,7 @@ impl Simulator {
         for (variant, judge) in variants.iter_mut().zip(judges) {
             variant.judge = judge.map(|judge| Box::new(PythonJudge(judge)) as _);
         }
-        let replay = Replay::new(variants, detail(lines), sibling.is_some(), threads);
+        let replay = Replay::new(variants, detail(lines), threads);
         let ready = (replay.map_err(simulation_error)?, sibling.map(open).transpose()?);
         let window = serde_json::from_str(window).map_err(refusal)?;
         Ok(Self { ready: Mutex::new(Some(ready)), window, live: None })

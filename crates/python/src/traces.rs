@@ -59,6 +59,28 @@ impl TraceWriter {
         Recorder::start(&socket, Arc::new(move |block| writer.write_block(&block).map(|()| true)))
     }
 
+    /// Fills the trace from another tool's, and returns what that held.
+    fn convert(
+        &self,
+        python: Python,
+        source: PathBuf,
+        format: Option<&str>,
+        most_instructions: Option<u64>,
+    ) -> PyResult<String> {
+        let format = format.map(str::parse).transpose().map_err(refusal)?;
+        let options = pagelab_import::Options { format, detail: self.detail, most_instructions };
+        // Our own failures are kept apart from those of reading.
+        let mut own_failure = None;
+        let mut sink = |block| {
+            let written = self.writer.write_block(&block).map_err(os_error);
+            own_failure = written.and_then(|()| Python::attach(|it| it.check_signals())).err();
+            own_failure.as_ref().map_or(Ok(()), |_| Err(std::io::ErrorKind::Other.into()))
+        };
+        let imported = python.detach(|| pagelab_import::import(&source, &options, &mut sink));
+        let imported = imported.map_err(|error| own_failure.unwrap_or_else(|| refusal(error)))?;
+        serde_json::to_string(&imported).map_err(refusal)
+    }
+
     fn close(&self, description: &str) -> PyResult<()> {
         self.writer.close(description).map_err(os_error)
     }

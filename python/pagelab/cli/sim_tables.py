@@ -77,7 +77,7 @@ def _memory(result: DesignResult) -> list[str]:
         sizes = " to ".join(format_size(pick(memory.pages)) for pick in (min, max))
         pages = [f"{sum(memory.pages.values()):,} of {sizes}"]
     counts = [f"{memory.faults:,}", f"{result.shootdowns:,}"]
-    size, bloat = describe_size(memory.resident_bytes), f"{memory.bloat:.1%}"
+    size, bloat = describe_size(memory.resident_bytes), f"{memory.bloat:z.1%}"
     return [result.design, *counts, size, bloat, " ".join(pages)]
 
 

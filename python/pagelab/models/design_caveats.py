@@ -107,8 +107,8 @@ def doubts_about_designs(
         "The model sees loads and stores only, so the change in instruction walks of {} is not "
         "priced.": (
             lambda result, _: (
-                abs(result.fetches.walk_cycles - baseline.fetches.walk_cycles)
-                > _NOTABLE * (baseline.walk_cycles + baseline.fetches.walk_cycles)
+                abs(_fetch_cycles(result) - _fetch_cycles(baseline))
+                > _NOTABLE * (baseline.walk_cycles + _fetch_cycles(baseline))
             )
         ),
         "The study ran without an SMT sibling, so the predictions for {} leave out all that a "
@@ -118,6 +118,10 @@ def doubts_about_designs(
         pairs = zip(results, predictions, strict=True)
         if names := [result.design for result, it in pairs if applies(result, it)]:
             yield sentence.format(_listed(names))
+
+
+def _fetch_cycles(result: DesignResult) -> int:
+    return result.fetches.walk_cycles if result.fetches else 0
 
 
 def _adds_kernel_work(result: DesignResult, baseline: DesignResult) -> bool:

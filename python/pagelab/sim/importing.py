@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 
 from pagelab import _native
@@ -13,6 +14,7 @@ from pagelab.sim.recording import TraceInfo, printable, read_trace_info, require
 from pagelab.sim.results import Detail
 
 _MAGIC = b"PGLTRACE"
+_REGION = ("address_space", "start", "end", "is_code")
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ def convert_trace(
             found = json.loads(writer.convert(source, format and format.lower(), most_instructions))
         except _native.Refusal as error:
             raise PagelabError(f"cannot read {source}: {error}") from error
+        found["regions"] = [itemgetter(*_REGION)(region) for region in found["regions"]]
+        found["imported_from"] = found.pop("format")
         info = TraceInfo(command=printable([str(source)]), detail=detail, **found)
         writer.close(info.model_dump_json())
     return info

@@ -102,6 +102,7 @@ class Experiment:
             raise PagelabError(f"{variant.label}: {error}") from error
         scales = [variant.scale if variant.curve == level else 1 for level in ("l1", "l2")]
         spec |= {"label": variant.label, "scales": scales, "profile": self.profile}
+        spec["has_sibling"] = self.sibling is not None and not variant.is_alone
         if isinstance(variant.basis, str):
             return spec | {"design": variant.basis, "options": variant.options}
         if isinstance(variant.basis, int):

@@ -57,6 +57,8 @@ class Variant:
     python_options: dict[str, Value] = field(default_factory=dict)
     #: In place of the simulation's.
     cpu: Cpu | None = None
+    #: It runs without the simulation's sibling.
+    is_alone: bool = False
     #: For a point of a curve: the level, and the factor for its size.
     curve: Literal["l1", "l2"] | None = None
     scale: float = 1

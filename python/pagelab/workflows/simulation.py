@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -90,7 +90,8 @@ def simulate(
 ) -> Simulation:
     """Replays a trace, or else the study's own, under each design; by default, `4k` and `2m`."""
     request = _Request.read(options)
-    if trace is None and (trace := request.study and request.study.trace) is None:
+    trace = request.study.trace if trace is None and request.study else trace
+    if trace is None:
         raise PagelabError("give a trace, or a study that has kept its program.trace")
     with (
         open_trace(Path(trace), format, detail, request.experiment.window.end) as stored,
@@ -181,21 +182,16 @@ class _Request:
         jobs, sibling = options.get("jobs"), options.get("sibling")
         if window.limit == 0 or (jobs is not None and jobs < 1):
             raise PagelabError("limit and jobs must be at least 1")
-        if study and sibling:
-            raise PagelabError(
-                "the study timed the program alone, so it cannot predict the runtime beside a "
-                "sibling; leave out one of the two"
-            )
         cpu = load_cpu(options.get("cpu") or (study.cpu if study else "host"))
         if study:
-            variants.append(Variant("baseline", "baseline", PAGE_4K, cpu=study.cpu))
+            variants.append(Variant("baseline", "baseline", PAGE_4K, cpu=study.cpu, is_alone=True))
         experiment = Experiment(cpu, variants, window, None, options.get("profile", False), jobs)
         return cls(experiment, Path(sibling) if sibling else None, study)
 
     @contextmanager
     def with_sibling(self, detail: Detail) -> Iterator[Experiment]:
-        with ExitStack() as stack:
-            sibling = self.sibling and stack.enter_context(open_trace(self.sibling, None, detail))
+        opened = open_trace(self.sibling, None, detail) if self.sibling else nullcontext()
+        with opened as sibling:
             yield replace(self.experiment, sibling=sibling)
 
     def predict(self, simulation: Simulation, command: list[str]) -> Simulation:

@@ -68,9 +68,9 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub fn new(variant: Variant, detail: Detail, has_sibling: bool) -> Result<Self, Error> {
+    pub fn new(variant: Variant, detail: Detail) -> Result<Self, Error> {
         let design = designs::build(&variant.design, variant.options)?;
-        let mut machine = variant.machine;
+        let (mut machine, has_sibling) = (variant.machine, variant.has_sibling);
         design.adapt(&mut machine)?;
         machine.scale(variant.scales);
         if has_sibling {
@@ -111,6 +111,14 @@ impl Engine {
 
     pub fn take(&mut self, step: &Step) -> Result<(), Error> {
         match *step {
+            Step::Codes(stream, _)
+            | Step::Enter(stream, _)
+            | Step::Notice(stream, _)
+            | Step::Exit(stream)
+                if stream >= self.streams.len() =>
+            {
+                Ok(())
+            }
             Step::Codes(stream, end) => self.replay(stream, end),
             Step::Enter(stream, ref block) => self.enter(stream, block),
             Step::Notice(stream, Notice::Thread { id, stack_start, stack_end }) => {
