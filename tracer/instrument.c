@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 
 /* Each access becomes one store at a fixed offset from the cursor, which moves only where the
-   superblock can be left. Filtering happens later, in a loop that a real compiler optimises. */
+   superblock can be left. Filtering happens later, in a loop that a real compiler optimises.
+
+   Most superblocks are a few instructions long, so what each pays on entry matters most. A fetch is
+   therefore noted by the jump that leaves a page, and the cursor lives beside the guest's registers. */
 
 #include "instrument.h"
 
@@ -11,10 +14,12 @@
 
 typedef struct {
     IRSB *out;
-    /* The cursor and its offset on entry, and what has been added to it since. */
+    Int cursor_place;
+    /* The cursor and its offset on entry, what has been added since, and how much of that is stored. */
     IRExpr *cursor, *offset;
-    ULong added;
-    Addr fetch_page;
+    ULong added, committed;
+    Bool writes_words;
+    Addr page;
     /* The latest load of this instruction, held back in case a store to it follows. */
     IRExpr *load_address;
     Int load_size;
@@ -33,16 +38,6 @@ static IRExpr *bind(Builder *b, IRType type, IRExpr *value)
     return IRExpr_RdTmp(temporary);
 }
 
-static IRExpr *load(Builder *b, const ULong *variable)
-{
-    return bind(b, Ity_I64, IRExpr_Load(Iend_LE, Ity_I64, constant((Addr)variable)));
-}
-
-static void store(Builder *b, ULong *variable, IRExpr *value)
-{
-    addStmtToIRSB(b->out, IRStmt_Store(Iend_LE, constant((Addr)variable), value));
-}
-
 static IRExpr *apply(Builder *b, IROp operation, IRExpr *left, IRExpr *right)
 {
     return bind(b, Ity_I64, IRExpr_Binop(operation, left, right));
@@ -57,20 +52,18 @@ static void write_word(Builder *b, IRExpr *word)
 {
     ULong bytes = b->added & CURSOR_OFFSET_MASK;
     tl_assert(bytes < 8 * RAW_SLACK);
+    b->writes_words = True;
     IRExpr *address = apply(b, Iop_Add64, b->offset, constant((Addr)raw_words + bytes));
     addStmtToIRSB(b->out, IRStmt_Store(Iend_LE, address, word));
 }
 
 static void append_access(Builder *b, Kind kind, IRExpr *address, Int size, IRExpr *guard)
 {
-    tl_assert(size > 0 && size <= RAW_GUARDED);
-    ULong extent = size - 1 + (guard ? RAW_GUARDED : 0);
+    tl_assert(size > 0 && size <= RAW_MOST_BYTES);
     IRExpr *word = shift_left(b, address, RAW_ADDRESS_SHIFT);
-    word = apply(b, Iop_Or64, word, constant(extent << KIND_BITS | kind));
+    word = apply(b, Iop_Or64, word, constant((size - 1) << KIND_BITS | kind));
     if (guard)
         word = bind(b, Ity_I64, IRExpr_ITE(guard, word, constant(RAW_NOTHING)));
-    else
-        b->added += 1ULL << (kind == KIND_LOAD ? CURSOR_LOADS_SHIFT : CURSOR_STORES_SHIFT);
     write_word(b, word);
     b->added += 8;
 }
@@ -97,13 +90,17 @@ static void note_access(Builder *b, Kind kind, IRExpr *address, Int size, IRExpr
     }
 }
 
+static void write_fetch(Builder *b, Addr address)
+{
+    write_word(b, constant(raw_fetch_word(address)));
+}
+
 static void note_fetch(Builder *b, Addr address)
 {
-    if (b->fetch_page == address >> PAGE_BITS)
+    if (b->page == address >> PAGE_BITS)
         return;
-    b->fetch_page = address >> PAGE_BITS;
-    write_word(b, constant(raw_fetch_word(b->fetch_page)));
-    store(b, &last_fetch_page, constant(b->fetch_page));
+    b->page = address >> PAGE_BITS;
+    write_fetch(b, address);
     b->added += 8;
 }
 
@@ -111,44 +108,49 @@ static void note_instruction(Builder *b, Addr address, UInt length)
 {
     release_load(b);
     note_fetch(b, address);
-    b->added += 1ULL << CURSOR_INSTRUCTIONS_SHIFT;
+    b->added += 1 << CURSOR_INSTRUCTIONS_SHIFT;
     if (length > 0)
         note_fetch(b, address + length - 1);
 }
 
-static void commit(Builder *b)
+/* If the exit is not taken, later words and the next commit overwrite its fetch. */
+static void commit_for_exit(Builder *b, Addr target)
 {
     release_load(b);
-    store(b, &raw_cursor, apply(b, Iop_Add64, b->cursor, constant(b->added)));
+    ULong added = b->added;
+    if (target >> PAGE_BITS != b->page) {
+        write_fetch(b, target);
+        added += 8;
+    }
+    if (added != b->committed)
+        addStmtToIRSB(b->out, IRStmt_Put(b->cursor_place, apply(b, Iop_Add64, b->cursor, constant(added))));
+    b->committed = added;
+}
+
+static void commit_for_computed_exit(Builder *b, IRExpr *target)
+{
+    release_load(b);
+    IRExpr *page = apply(b, Iop_Shr64, target, IRExpr_Const(IRConst_U8(PAGE_BITS)));
+    write_word(b, apply(b, Iop_Or64, shift_left(b, page, PAGE_BITS + RAW_ADDRESS_SHIFT), constant(KIND_FETCH)));
+    IRExpr *leaves = bind(b, Ity_I1, IRExpr_Binop(Iop_CmpNE64, page, constant(b->page)));
+    IRExpr *step = shift_left(b, bind(b, Ity_I64, IRExpr_Unop(Iop_1Uto64, leaves)), 3);
+    IRExpr *cursor = apply(b, Iop_Add64, apply(b, Iop_Add64, b->cursor, step), constant(b->added));
+    addStmtToIRSB(b->out, IRStmt_Put(b->cursor_place, cursor));
+}
+
+static IRExpr *get_offset(Builder *b)
+{
+    IRExpr *narrow = bind(b, Ity_I16, IRExpr_Get(b->cursor_place, Ity_I16));
+    return bind(b, Ity_I64, IRExpr_Unop(Iop_16Uto64, narrow));
 }
 
 static void drain_if_full(Builder *b)
 {
-    IRExpr *excess = apply(b, Iop_And64, load(b, &raw_cursor), constant(CURSOR_FULL_MASK));
-    IRDirty *call = unsafeIRDirty_0_N(0, "filter_drain", VG_(fnptr_to_fnentry)(filter_drain),
-                                      mkIRExprVec_0());
-    call->guard = bind(b, Ity_I1, IRExpr_Binop(Iop_CmpNE64, excess, constant(0)));
-    /* Declared, so that the optimiser does not reuse the cursor that it has just loaded. */
-    call->mFx = Ifx_Modify;
-    call->mAddr = constant((Addr)&raw_cursor);
-    call->mSize = sizeof raw_cursor;
+    IRDirty *call = unsafeIRDirty_0_N(0, "filter_drain", VG_(fnptr_to_fnentry)(filter_drain), mkIRExprVec_0());
+    call->guard = bind(b, Ity_I1, IRExpr_Binop(Iop_CmpLE64U, constant(8 * RAW_LIMIT), get_offset(b)));
+    call->nFxState = 1;
+    call->fxState[0] = (typeof(call->fxState[0])){.fx = Ifx_Modify, .offset = b->cursor_place, .size = 8};
     addStmtToIRSB(b->out, IRStmt_Dirty(call));
-}
-
-/* Most superblocks start on the page that the last one ended on. Their fetch is written all the
-   same, but the cursor does not move past it. */
-static void enter(Builder *b, Addr address)
-{
-    drain_if_full(b);
-    b->fetch_page = address >> PAGE_BITS;
-    IRExpr *page = constant(b->fetch_page), *cursor = load(b, &raw_cursor);
-    IRExpr *is_new = bind(b, Ity_I1, IRExpr_Binop(Iop_CmpNE64, load(b, &last_fetch_page), page));
-    IRExpr *step = shift_left(b, bind(b, Ity_I64, IRExpr_Unop(Iop_1Uto64, is_new)), 3);
-    store(b, &last_fetch_page, page);
-    b->offset = apply(b, Iop_And64, cursor, constant(CURSOR_OFFSET_MASK));
-    write_word(b, constant(raw_fetch_word(b->fetch_page)));
-    b->offset = apply(b, Iop_Add64, b->offset, step);
-    b->cursor = apply(b, Iop_Add64, cursor, step);
 }
 
 static void note_statement(Builder *b, const IRTypeEnv *types, const IRStmt *statement)
@@ -195,27 +197,36 @@ static void note_statement(Builder *b, const IRTypeEnv *types, const IRStmt *sta
         break;
     }
     case Ist_Exit:
-        commit(b);
+        commit_for_exit(b, statement->Ist.Exit.dst->Ico.U64);
         break;
     default:
         break;
     }
 }
 
-IRSB *instrument_superblock(IRSB *in)
+IRSB *instrument_superblock(IRSB *in, const VexGuestLayout *layout)
 {
-    Builder b = {.out = deepCopyIRSBExceptStmts(in)};
+    Builder b = {.out = deepCopyIRSBExceptStmts(in), .cursor_place = layout->total_sizeB + CURSOR_SHADOW_OFFSET};
     Int index = 0;
     /* What precedes the first instruction is Valgrind's own and must stay first. */
     for (; index < in->stmts_used && in->stmts[index]->tag != Ist_IMark; index++)
         addStmtToIRSB(b.out, in->stmts[index]);
     if (index == in->stmts_used)
         return in;
-    enter(&b, in->stmts[index]->Ist.IMark.addr);
+    b.page = in->stmts[index]->Ist.IMark.addr >> PAGE_BITS;
+    drain_if_full(&b);
+    Int drain = b.out->stmts_used - 1;
+    b.offset = get_offset(&b);
+    b.cursor = bind(&b, Ity_I64, IRExpr_Get(b.cursor_place, Ity_I64));
     for (; index < in->stmts_used; index++) {
         note_statement(&b, in->tyenv, in->stmts[index]);
         addStmtToIRSB(b.out, in->stmts[index]);
     }
-    commit(&b);
+    if (in->next->tag == Iex_Const)
+        commit_for_exit(&b, in->next->Iex.Const.con->Ico.U64);
+    else
+        commit_for_computed_exit(&b, in->next);
+    if (!b.writes_words)
+        b.out->stmts[drain] = IRStmt_NoOp();
     return b.out;
 }

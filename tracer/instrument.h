@@ -7,6 +7,6 @@
 #include "pub_tool_tooliface.h"
 
 /* Returns `in` with code added that appends its accesses to the raw words. */
-IRSB *instrument_superblock(IRSB *in);
+IRSB *instrument_superblock(IRSB *in, const VexGuestLayout *layout);
 
 #endif

@@ -2,8 +2,10 @@
 
 /* pagelab's tracer: a Valgrind tool that reports accesses, instructions and mapping calls. */
 
+#include "encode.h"
 #include "filter.h"
 #include "instrument.h"
+#include "prune.h"
 #include "redirect.h"
 #include "stream.h"
 
@@ -20,6 +22,7 @@
 
 static const HChar *socket_path = "";
 static ThreadId running_thread = VG_INVALID_THREADID;
+static Bool uses_fast_paths = True;
 static ULong forks;
 static Bool child_borrows_memory;
 
@@ -28,6 +31,7 @@ static Bool process_option(const HChar *arg)
     if VG_STR_CLO (arg, "--socket", socket_path) {
     } else if VG_XACT_CLO (arg, "--detail=pages", granule_bits, PAGE_BITS) {
     } else if VG_XACT_CLO (arg, "--detail=lines", granule_bits, LINE_BITS) {
+    } else if VG_BOOL_CLO (arg, "--fast-paths", uses_fast_paths) {
     } else {
         return False;
     }
@@ -37,7 +41,8 @@ static Bool process_option(const HChar *arg)
 static void print_usage(void)
 {
     VG_(printf)("    --socket=PATH          the Unix socket to send the stream to\n"
-                "    --detail=pages|lines   report pages or cache lines [pages]\n");
+                "    --detail=pages|lines   report pages or cache lines [pages]\n"
+                "    --fast-paths=no|yes    no gives the same counts, more slowly [yes]\n");
 }
 
 static void print_debug_usage(void)
@@ -53,17 +58,28 @@ static void start_stream(void)
     forks = 0;
 }
 
+static void start(void)
+{
+    VexArch arch;
+    VexArchInfo host;
+    VG_(machine_get_VexArchInfo)(&arch, &host);
+    encode_start(uses_fast_paths && host.hwcaps & VEX_HWCAPS_AMD64_AVX2);
+    start_stream();
+}
+
 static void end_stream(void)
 {
     filter_notice(NOTICE_END, 0, 0, 0, 0);
     filter_flush();
+    /* So that what follows an exec comes later in the trace. */
+    stream_await_receipts();
 }
 
 static void before_fork(ThreadId thread)
 {
     filter_notice(NOTICE_FORK, ++forks, child_borrows_memory, 0, 0);
     filter_flush();
-    stream_await_receipt();
+    stream_await_receipts();
 }
 
 static void in_forked_child(ThreadId thread)
@@ -71,12 +87,12 @@ static void in_forked_child(ThreadId thread)
     start_stream();
 }
 
-static void mapped_at_start(Addr start, SizeT length, Bool reads, Bool writes, Bool runs, ULong debug_info)
+static void mapped_at_start(Addr address, SizeT length, Bool reads, Bool writes, Bool runs, ULong debug_info)
 {
-    const NSegment *segment = VG_(am_find_nsegment)(start);
+    const NSegment *segment = VG_(am_find_nsegment)(address);
     UWord prot = (reads ? VKI_PROT_READ : 0) | (writes ? VKI_PROT_WRITE : 0) | (runs ? VKI_PROT_EXEC : 0);
     UWord flags = VKI_MAP_PRIVATE | (segment && segment->kind == SkFileC ? 0 : VKI_MAP_ANONYMOUS);
-    filter_notice(NOTICE_MAP, start, length, prot, flags);
+    filter_notice(NOTICE_MAP, address, length, prot, flags);
 }
 
 static void thread_ends(ThreadId thread)
@@ -87,11 +103,17 @@ static void thread_ends(ThreadId thread)
 
 static void thread_runs(ThreadId thread, ULong blocks_done)
 {
-    if (thread == running_thread)
-        return;
-    running_thread = thread;
-    Addr stack_end = VG_(thread_get_stack_max)(thread) + 1;
-    filter_notice(NOTICE_THREAD, thread, stack_end - VG_(thread_get_stack_size)(thread), stack_end, 0);
+    if (thread != running_thread) {
+        running_thread = thread;
+        Addr stack_end = VG_(thread_get_stack_max)(thread) + 1;
+        filter_notice(NOTICE_THREAD, thread, stack_end - VG_(thread_get_stack_size)(thread), stack_end, 0);
+    }
+    filter_resume(thread);
+}
+
+static void thread_pauses(ThreadId thread, ULong blocks_done)
+{
+    filter_drain();
 }
 
 static void before_syscall(ThreadId thread, UInt number, UWord *args, UInt count)
@@ -150,9 +172,17 @@ static IRSB *instrument(VgCallbackClosure *closure, IRSB *in, const VexGuestLayo
                         const VexGuestExtents *extents, const VexArchInfo *host,
                         IRType guest_word, IRType host_word)
 {
-    IRSB *out = instrument_superblock(in);
-    redirect_system_call(out, layout);
-    return out;
+    redirect_system_call(in, layout);
+    if (uses_fast_paths)
+        prune_register_writes(in, layout);
+    return instrument_superblock(in, layout);
+}
+
+/* The link puts this in place of the core's reader of symbols and debugging information, which
+   would cost each process a quarter of a second and serve nothing here. */
+ULong __wrap_vgPlain_di_notify_mmap(Addr address, Bool allows_tool_files, Int descriptor)
+{
+    return 0;
 }
 
 static void finish(Int exit_status)
@@ -168,10 +198,11 @@ static void describe_tool(void)
     VG_(details_copyright_author)("Copyright the pagelab authors, GNU GPL version 2 or later.");
     VG_(details_bug_reports_to)("the pagelab project");
     VG_(details_avg_translation_sizeB)(400);
-    VG_(basic_tool_funcs)(start_stream, instrument, finish);
+    VG_(basic_tool_funcs)(start, instrument, finish);
     VG_(needs_command_line_options)(process_option, print_usage, print_debug_usage);
     VG_(needs_syscall_wrapper)(before_syscall, after_syscall);
     VG_(track_start_client_code)(thread_runs);
+    VG_(track_stop_client_code)(thread_pauses);
     VG_(track_pre_thread_first_insn)(redirect_start);
     VG_(track_pre_thread_ll_exit)(thread_ends);
     VG_(track_new_mem_startup)(mapped_at_start);

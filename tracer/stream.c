@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 
-/* Sends blocks to the recorder. */
+/* Hands blocks to the recorder. They lie in shared memory, as a socket's copies would cost a sixth
+   of all tracing; the socket only says when one is full, and when it has been read. */
 
 #include "stream.h"
 
+#include "pub_tool_aspacemgr.h"
 #include "pub_tool_libcassert.h"
 #include "pub_tool_libcbase.h"
 #include "pub_tool_libcfile.h"
@@ -12,12 +14,17 @@
 #include "pub_tool_vki.h"
 #include "pub_tool_vkiscnums.h"
 
-/* Valgrind's core moves a descriptor out of the program's reach, but no public header says so. */
+/* Parts of Valgrind's core, though not of its interface for tools. The first moves a descriptor out
+   of the program's reach. */
 extern Int VG_(safe_fd)(Int oldfd);
+extern SysRes VG_(am_shared_mmap_file_float_valgrind)(SizeT length, UInt prot, Int fd, Off64T offset);
 
-enum { MSG_NOSIGNAL = 0x4000 };
+enum { MSG_NOSIGNAL = 0x4000, MFD_CLOEXEC = 1, SHARED_BLOCKS = 2 };
+#define SHARED_BYTES VG_PGROUNDUP(SHARED_BLOCKS * sizeof(Block))
 
-Block block;
+Block *block;
+static Block *shared;
+static ULong sent, received;
 static Int channel = -1;
 
 /* Tools have no socket functions, so these calls go straight to the kernel. */
@@ -39,29 +46,58 @@ static void give_up(const HChar *cause)
     VG_(exit)(125);
 }
 
-static void send_all(const void *start, SizeT length)
+/* One byte goes out, or comes in. */
+static void exchange(Long call, const void *argument, ULong more, ULong flags)
 {
-    for (const HChar *next = start, *end = next + length; next < end;) {
-        Long sent = system_call(__NR_sendto, channel, (ULong)next, end - next, MSG_NOSIGNAL);
-        if (sent < 0 && sent != -VKI_EINTR)
-            give_up("the recorder has stopped");
-        next += sent > 0 ? sent : 0;
-    }
+    Long count;
+    do
+        count = system_call(call, channel, (ULong)argument, more, flags);
+    while (count == -VKI_EINTR);
+    if (count != 1)
+        give_up("the recorder has stopped");
+}
+
+static void await_receipts(ULong most_outstanding)
+{
+    for (HChar receipt; sent - received > most_outstanding; received++)
+        exchange(__NR_read, &receipt, 1, 0);
 }
 
 void stream_send_block(void)
 {
-    send_all(&block, offsetof(Block, notices) + block.notice_count * sizeof *block.notices);
-    send_all(block.fresh, block.fresh_count * sizeof *block.fresh);
-    send_all(block.codes, block.code_count * sizeof *block.codes);
-    block.notice_count = block.fresh_count = block.code_count = 0;
+    exchange(__NR_sendto, "", 1, MSG_NOSIGNAL);
+    block = &shared[++sent % SHARED_BLOCKS];
+    await_receipts(SHARED_BLOCKS - 1);
+    block->notice_count = block->fresh_count = block->code_count = 0;
 }
 
-void stream_await_receipt(void)
+void stream_await_receipts(void)
 {
-    HChar receipt;
-    while (system_call(__NR_read, channel, (ULong)&receipt, 1, 0) == -VKI_EINTR)
-        continue;
+    await_receipts(0);
+}
+
+static void share_memory(void)
+{
+    if (shared)
+        VG_(am_munmap_valgrind)((Addr)shared, SHARED_BYTES);
+    Long file = system_call(__NR_memfd_create, (ULong) "pagelab", MFD_CLOEXEC, 0, 0);
+    if (file < 0 || system_call(__NR_ftruncate, file, SHARED_BYTES, 0, 0) < 0)
+        give_up("cannot make memory to share with the recorder");
+    SysRes mapped = VG_(am_shared_mmap_file_float_valgrind)(SHARED_BYTES, VKI_PROT_READ | VKI_PROT_WRITE, file, 0);
+    if (sr_isError(mapped))
+        give_up("cannot map memory to share with the recorder");
+    block = shared = (Block *)sr_Res(mapped);
+    sent = received = 0;
+
+    struct {
+        struct vki_cmsghdr header;
+        Int file;
+    } rights = {{sizeof rights.header + sizeof rights.file, VKI_SOL_SOCKET, VKI_SCM_RIGHTS}, file};
+    struct vki_iovec byte = {"", 1};
+    struct vki_msghdr message = {
+        .msg_iov = &byte, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof rights};
+    exchange(__NR_sendmsg, &message, MSG_NOSIGNAL, 0);
+    VG_(close)(file);
 }
 
 void stream_open(const HChar *socket_path)
@@ -74,4 +110,5 @@ void stream_open(const HChar *socket_path)
     if (fresh < 0 || system_call(__NR_connect, fresh, (ULong)&address, sizeof address, 0) < 0)
         give_up("cannot reach the recorder");
     channel = VG_(safe_fd)(fresh);
+    share_memory();
 }

@@ -28,24 +28,25 @@ typedef enum {
 } Notice;
 
 /* A block is sent once it has this much; its arrays have room for the drain that got it there. */
-enum { BLOCK_CODES = 1 << 18, BLOCK_NOTICES = 1 << 12, BLOCK_SLACK = 1 << 19 };
+enum { BLOCK_CODES = 1 << 18, BLOCK_NOTICES = 1 << 12, BLOCK_SLACK = 1 << 18 };
 
 typedef struct {
     ULong notice_count, fresh_count, code_count;
     struct {
         ULong position, tag, arguments[4];
-    } notices[BLOCK_NOTICES + 2];
+    } notices[2 * BLOCK_NOTICES];
     ULong fresh[BLOCK_CODES + BLOCK_SLACK];
     UShort codes[BLOCK_CODES + BLOCK_SLACK];
 } Block;
 
-extern Block block;
+/* The one being filled, of two in memory that the recorder shares. */
+extern Block *block;
 
 /* Starts this process's stream, in place of any that it inherited. */
 void stream_open(const HChar *socket_path);
-/* Sends the block, and empties it. */
+/* Hands the block over, and turns to an empty one. */
 void stream_send_block(void);
-/* Waits until the recorder has taken a block that ends with a fork. */
-void stream_await_receipt(void);
+/* Waits until the recorder has taken every block. */
+void stream_await_receipts(void);
 
 #endif

@@ -6,9 +6,11 @@ const SLOT_BITS: u32 = 12;
 /// The size of the table of recent granules, which starts empty in each block.
 pub const SLOTS: usize = 1 << SLOT_BITS;
 
+/// In 32-bit steps, so that the tracer can work on eight accesses at once.
 #[inline(always)]
 pub fn slot_of(granule: u64) -> usize {
-    (granule.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS)) as usize
+    let hash = ((granule >> 4) as u32).wrapping_mul(0x9e37_79b1) >> (32 - SLOT_BITS);
+    hash as usize ^ (granule % 16) as usize
 }
 
 /// One access: its kind, and the slot that holds its granule.

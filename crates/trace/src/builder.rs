@@ -117,5 +117,5 @@ fn last_byte(address: u64, size: u32) -> u64 {
 
 /// One line in each page, chosen by a hash, stands for all 64 in the cache model.
 fn is_probe_line(address: u64) -> bool {
-    (address >> LINE_BITS) % 64 == (address >> PAGE_BITS).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58
+    (address >> LINE_BITS) % 64 == slot_of(address >> PAGE_BITS) as u64 % 64
 }

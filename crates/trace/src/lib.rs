@@ -8,6 +8,7 @@ mod codec;
 mod event;
 mod file;
 mod recorder;
+mod stream;
 
 pub use block::{Block, Code, Event, SLOTS, slot_of};
 pub use builder::Builder;

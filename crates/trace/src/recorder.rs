@@ -1,7 +1,7 @@
 //! Receives the tracer's streams, one connection an address space, and passes their blocks on.
 
 use std::collections::HashSet;
-use std::io::{self, Read, Write};
+use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::sync::Arc;
@@ -9,10 +9,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use crate::{Block, Code, Notice, Totals};
+use crate::stream::Stream;
+use crate::{Block, Notice, Totals};
 
-/// Far above what the tracer sends; it keeps a stray connection from exhausting memory.
-const MOST_ITEMS: u64 = 1 << 22;
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// Takes blocks from several threads at once. The traced process waits while it does, and ends
@@ -78,15 +77,10 @@ fn accept_all(listener: &UnixListener, sink: &Sink, ended: &AtomicBool) -> io::R
     }
 }
 
-fn receive(mut stream: UnixStream, address_space: u32, sink: &Sink) -> io::Result<Recording> {
+fn receive(socket: UnixStream, address_space: u32, sink: &Sink) -> io::Result<Recording> {
     let (mut totals, mut threads, mut ended_cleanly) = (Totals::default(), HashSet::new(), false);
-    loop {
-        let block = match read_block(&mut stream, address_space) {
-            Ok(block) => block,
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => break,
-            Err(error) if error.kind() == io::ErrorKind::ConnectionReset => break,
-            Err(error) => return Err(error),
-        };
+    let mut stream = Stream::new(socket, address_space);
+    while let Some(block) = stream.next_block()? {
         for (_, notice) in &block.notices {
             match *notice {
                 Notice::Progress(done) => totals += done,
@@ -94,15 +88,11 @@ fn receive(mut stream: UnixStream, address_space: u32, sink: &Sink) -> io::Resul
                 _ => {}
             }
         }
-        let last_notice = block.notices.last().map(|(_, notice)| *notice);
-        ended_cleanly = last_notice == Some(Notice::End);
+        ended_cleanly = matches!(block.notices.last(), Some((_, Notice::End)));
         if !sink(block)? {
             return Ok(Recording { totals, was_stopped: true, ..Recording::default() });
         }
-        if let Some(Notice::Fork { .. }) = last_notice {
-            // The tracer forks only now, so that the child's blocks come after this one.
-            let _ = stream.write_all(&[0]);
-        }
+        stream.send_receipt();
     }
     sink(Block { address_space, is_last: true, ..Block::default() })?;
     Ok(Recording {
@@ -112,28 +102,4 @@ fn receive(mut stream: UnixStream, address_space: u32, sink: &Sink) -> io::Resul
         most_threads: threads.len(),
         was_stopped: false,
     })
-}
-
-fn read_block(stream: &mut impl Read, address_space: u32) -> io::Result<Block> {
-    let garbled = || io::Error::other("the tracer's stream is garbled");
-    let counts: Vec<u64> = read_items(stream, 3)?;
-    if counts.iter().any(|count| *count > MOST_ITEMS) {
-        return Err(garbled());
-    }
-    let notices = read_items::<[u64; 6]>(stream, counts[0])?.into_iter();
-    let notices = notices.map(|[at, words @ ..]| Some((at as usize, Notice::from_words(words)?)));
-    let block = Block {
-        address_space,
-        is_last: false,
-        notices: notices.collect::<Option<_>>().ok_or_else(garbled)?,
-        fresh: read_items(stream, counts[1])?,
-        codes: read_items::<Code>(stream, counts[2])?,
-    };
-    if block.is_coherent() { Ok(block) } else { Err(garbled()) }
-}
-
-fn read_items<T: bytemuck::Pod>(stream: &mut impl Read, count: u64) -> io::Result<Vec<T>> {
-    let mut items = bytemuck::zeroed_vec(count as usize);
-    stream.read_exact(bytemuck::cast_slice_mut(&mut items))?;
-    Ok(items)
 }

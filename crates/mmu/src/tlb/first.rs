@@ -93,19 +93,31 @@ impl FirstLevel {
     pub fn hit_bound(&mut self, codes: &[Code], bound: &Bindings, clock: &mut Clock) -> usize {
         let current = &self.bindings[..];
         let (last_uses, mut now) = (&mut self.last_uses[..current.len()], clock.0);
-        let mut hits = |code: &Code| {
+        let way_of = |code: Code| {
             let binding = bound[usize::from(code.0)];
             let way = usize::from(binding.0 as u16);
-            let is_bound = current.get(way) == Some(&binding);
-            if is_bound {
-                now += TICK;
-                last_uses[way] = now + way as u64;
-            }
-            is_bound
+            (current.get(way) == Some(&binding)).then_some(way)
         };
-        let count = codes.iter().position(|code| !hits(code)).unwrap_or(codes.len());
+        let mut rest = codes;
+        // All loads of a group come before its stores. Where speculative store bypass is off, as
+        // on many cloud machines, a load waits for the address of every store before it.
+        while let Some((&[a, b, c, d, e, f, g, h], after)) = rest.split_first_chunk() {
+            let ways = || {
+                let first = [way_of(a)?, way_of(b)?, way_of(c)?, way_of(d)?];
+                Some([first, [way_of(e)?, way_of(f)?, way_of(g)?, way_of(h)?]])
+            };
+            let Some(ways) = ways() else { break };
+            for (ticks, way) in (1..).zip(ways.as_flattened()) {
+                last_uses[*way] = now + ticks * TICK + *way as u64;
+            }
+            (now, rest) = (now + 8 * TICK, after);
+        }
+        while let Some(way) = rest.first().copied().and_then(way_of) {
+            (now, rest) = (now + TICK, &rest[1..]);
+            last_uses[way] = now + way as u64;
+        }
         clock.0 = now;
-        count
+        codes.len() - rest.len()
     }
 
     /// For accesses that need no entry.
