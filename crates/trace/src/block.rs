@@ -1,6 +1,6 @@
 //! Consecutive events, in the form that the tracer sends, the file stores and the simulator replays.
 
-use crate::{AccessKind, Notice};
+use crate::{AccessKind, Codes, Notice};
 
 const SLOT_BITS: u32 = 12;
 /// The size of the table of recent granules, which starts empty in each block.
@@ -53,7 +53,7 @@ pub struct Block {
     pub address_space: u32,
     /// No later block belongs to this address space.
     pub is_last: bool,
-    pub codes: Vec<Code>,
+    pub codes: Codes,
     /// The granule of each fresh code.
     pub fresh: Vec<u64>,
     /// In order, each with the number of codes that precede it.

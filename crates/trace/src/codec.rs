@@ -1,9 +1,57 @@
 //! Turns a block into bytes that zstd compresses well, and back.
 
-use crate::{Block, Notice};
+use crate::{Block, Code, Codes, Notice};
+
+/// A block's commonest codes take one byte, their rank. This byte stands for any other.
+const RARE: u8 = u8::MAX;
+/// Odd, so that it does not keep step with a loop.
+const SAMPLING_STRIDE: usize = 13;
+
+fn commonest(codes: &[Code]) -> Vec<Code> {
+    let mut counts = vec![0u32; 1 << 16];
+    let mut seen = Vec::new();
+    for code in codes.iter().step_by(SAMPLING_STRIDE) {
+        let count = &mut counts[usize::from(code.0)];
+        seen.extend((*count == 0).then_some(*code));
+        *count += 1;
+    }
+    seen.sort_by_key(|code| std::cmp::Reverse(counts[usize::from(code.0)]));
+    seen.truncate(RARE.into());
+    seen
+}
+
+fn push_codes(bytes: &mut Vec<u8>, codes: &[Code]) {
+    let (common, mut ranks) = (commonest(codes), [RARE; 1 << 16]);
+    common.iter().zip(0..RARE).for_each(|(code, rank)| ranks[usize::from(code.0)] = rank);
+    bytes.push(common.len() as u8);
+    bytes.extend_from_slice(bytemuck::cast_slice(&common));
+    let start = bytes.len();
+    bytes.extend(codes.iter().map(|code| ranks[usize::from(code.0)]));
+    let rare: Vec<_> = memchr::memchr_iter(RARE, &bytes[start..]).map(|at| codes[at]).collect();
+    bytes.extend_from_slice(bytemuck::cast_slice(&rare));
+}
+
+fn take_codes(mut bytes: &[u8], count: usize) -> Option<Codes> {
+    let take_code = |bytes: &mut &[u8]| {
+        let code;
+        (code, *bytes) = bytes.split_first_chunk()?;
+        Some(Code(u16::from_le_bytes(*code)))
+    };
+    let mut common = [Code(0); 256];
+    for rank in 0..*bytes.split_off_first()? {
+        common[usize::from(rank)] = take_code(&mut bytes)?;
+    }
+    let ranks = bytes.split_off(..count)?;
+    let mut codes = Codes::recycled(count);
+    codes.iter_mut().zip(ranks).for_each(|(code, rank)| *code = common[usize::from(*rank)]);
+    for position in memchr::memchr_iter(RARE, ranks) {
+        codes[position] = take_code(&mut bytes)?;
+    }
+    bytes.is_empty().then_some(codes)
+}
 
 pub(crate) fn encode(block: &Block) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(2 * block.codes.len() + 4 * block.fresh.len() + 4096);
+    let mut bytes = Vec::with_capacity(block.codes.len() + 4 * block.fresh.len() + 4096);
     let (space, is_last) = (block.address_space as usize, block.is_last.into());
     for field in [space, is_last, block.notices.len(), block.fresh.len(), block.codes.len()] {
         push_varint(&mut bytes, field as u64);
@@ -18,7 +66,7 @@ pub(crate) fn encode(block: &Block) -> Vec<u8> {
         let distance = granule.wrapping_sub(std::mem::replace(&mut previous, granule)) as i64;
         push_varint(&mut bytes, ((distance << 1) ^ (distance >> 63)) as u64);
     }
-    bytes.extend_from_slice(bytemuck::cast_slice(&block.codes));
+    push_codes(&mut bytes, &block.codes);
     bytes
 }
 
@@ -39,10 +87,7 @@ pub(crate) fn decode(mut bytes: &[u8]) -> Option<Block> {
         granule = granule.wrapping_add((zigzag >> 1) ^ (zigzag & 1).wrapping_neg());
         fresh.push(granule);
     }
-    if code_count.checked_mul(2) != Some(bytes.len() as u64) {
-        return None;
-    }
-    let codes = bytemuck::pod_collect_to_vec(bytes);
+    let codes = take_codes(bytes, usize::try_from(code_count).ok()?)?;
     Some(Block { address_space, is_last, codes, fresh, notices }).filter(Block::is_coherent)
 }
 

@@ -5,6 +5,7 @@
 mod block;
 mod builder;
 mod codec;
+mod codes;
 mod event;
 mod file;
 mod recorder;
@@ -12,6 +13,7 @@ mod stream;
 
 pub use block::{Block, Code, Event, SLOTS, slot_of};
 pub use builder::Builder;
+pub use codes::Codes;
 pub use event::{AccessKind, Detail, Notice, Totals};
 pub use file::{Error, Reader, Writer};
 pub use recorder::{Recorder, Recording, Sink};

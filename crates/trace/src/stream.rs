@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
-use crate::{Block, Code, Notice};
+use crate::{Block, Codes, Notice};
 
 /// The layout of `Block` in `tracer/stream.h`.
 const MOST_NOTICES: u64 = 1 << 13;
@@ -68,12 +68,14 @@ impl Stream {
         let notices = read_items::<[u64; 6]>(memory, start + NOTICES_AT, notices)?.into_iter();
         let notices =
             notices.map(|[at, words @ ..]| Some((at as usize, Notice::from_words(words)?)));
+        let mut codes = Codes::recycled(codes as usize);
+        memory.read_exact_at(bytemuck::cast_slice_mut(&mut codes), start + CODES_AT)?;
         let block = Block {
             address_space: self.address_space,
             is_last: false,
             notices: notices.collect::<Option<_>>().ok_or_else(garbled)?,
             fresh: read_items(memory, start + FRESH_AT, fresh)?,
-            codes: read_items::<Code>(memory, start + CODES_AT, codes)?,
+            codes,
         };
         if block.is_coherent() { Ok(block) } else { Err(garbled()) }
     }
