@@ -53,6 +53,8 @@ format: setup
 bench: setup
 	@scripts/install-packages test
 	$(BIN)/python benchmarks/simulator.py
+	$(BIN)/python benchmarks/simulator_speed.py
+	$(BIN)/python benchmarks/simulator_scale.py
 	$(BIN)/python benchmarks/compatibility.py
 	$(BIN)/python benchmarks/calls.py
 	$(BIN)/python benchmarks/overhead.py

@@ -10,7 +10,8 @@ import sys
 import pytest
 
 import pagelab as library
-from cachegrind import MATCHING_SIM_FLAGS, cachegrind_counts
+from cachegrind import MATCHING_SIM_FLAGS, cachegrind_counts, our_counts
+from pagelab.sim import recording
 from support import BIN, SMALL_GUPS, WORKLOAD, error_of, output_of, pagelab, pagelab_json
 
 
@@ -18,7 +19,7 @@ from support import BIN, SMALL_GUPS, WORKLOAD, error_of, output_of, pagelab, pag
 def text_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("input") / "numbers.txt"
     generator = random.Random(1)
-    path.write_text("".join(f"{generator.getrandbits(60)}\n" for _ in range(300_000)))
+    path.write_text("".join(f"{generator.getrandbits(60)}\n" for _ in range(60_000)))
     return path
 
 
@@ -39,9 +40,38 @@ def test_both_tlb_levels_agree_with_cachegrind(name, text_file, tmp_path):
     }[name]
     environment = {key: os.environ[key] for key in ("PATH", "XDG_CACHE_HOME")}
     simulation, _ = pagelab_json("sim", *MATCHING_SIM_FLAGS, "--", *command, env=environment)
-    ours = simulation["results"][0] | {"instructions": simulation["instructions"]}
-    theirs = cachegrind_counts(command, environment)
-    assert {key: ours[key] for key in theirs} == pytest.approx(theirs, rel=0.01)
+    ours, theirs = our_counts(simulation), cachegrind_counts(command, environment)
+    assert ours.pop("fetch_misses") == pytest.approx(theirs.pop("fetch_misses"), abs=2)
+    assert ours == pytest.approx(theirs, rel=0.01)
+
+
+def test_the_instruction_tlb_agrees_with_cachegrind():
+    command = [sys.executable, "-S", "-c", "import decimal"]
+    environment = {key: os.environ[key] for key in ("PATH", "XDG_CACHE_HOME")}
+    environment["PYTHONHASHSEED"] = "0"
+    simulation, _ = pagelab_json("sim", *MATCHING_SIM_FLAGS, "--", *command, env=environment)
+    misses = cachegrind_counts(command, environment)["fetch_misses"]
+    assert misses > 10 * simulation["results"][0]["fetches"]["cold_misses"]
+    assert our_counts(simulation)["fetch_misses"] == pytest.approx(misses, rel=0.01)
+
+
+def test_the_tracers_fast_paths_change_no_count(text_file, monkeypatch):
+    def simulate(choice):
+        monkeypatch.setattr(recording, "_VALGRIND_FLAGS", [*flags, f"--fast-paths={choice}"])
+        command = ["gzip", "-1kf", str(text_file)]
+        simulation = library.simulate_command(
+            command, cpu="icelake", designs=["4k", "tps", "4k:l1.entries=2,l1.ways=1"], pools=False
+        )
+        return simulation.instructions, simulation.results
+
+    flags = recording._VALGRIND_FLAGS
+    simulate("yes")  # So that each later run finds an output to replace.
+    assert simulate("yes") == simulate("no")
+
+
+def test_a_program_resumes_from_a_fault_as_it_does_natively(c_program, tmp_path):
+    program = c_program("resumed_faults")
+    assert pagelab("trace", "-o", tmp_path / "trace", "--", program).stdout == output_of([program])
 
 
 @pytest.mark.parametrize("detail", ["pages", "lines"])
@@ -132,8 +162,8 @@ def test_a_shifted_layout_needs_its_own_trace(gups_trace):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda data: b"", "not a pagelab trace"),
-        (lambda data: b"layout,runtime\n" * 9, "not a pagelab trace"),
+        (lambda data: b"", "it is empty"),
+        (lambda data: b"layout,runtime\n" * 9, "it is in no format"),
         (lambda data: data[:5000], "cut short in the frame at byte 16"),
         (lambda data: data[:-3], "cut short"),
         (
