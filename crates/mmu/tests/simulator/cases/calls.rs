@@ -1,0 +1,24 @@
+//! Mapping calls, which must mean the same under every design.
+
+use crate::script::*;
+use crate::setup::Setup;
+
+/// Designs that take one fault for each 4K page of a small area.
+fn demand_paged() -> [Setup; 5] {
+    ["mosaic", "thp", "reservation", "colt", "tps"].map(Setup::plain)
+}
+
+#[track_caller]
+fn assert_faults(script: &Script, faults: u64) {
+    for setup in demand_paged() {
+        assert_eq!(setup.run(script).memory.faults, faults, "{}", setup.design);
+    }
+}
+
+#[test]
+fn pages_that_were_freed_fault_again_and_reprotected_ones_do_not() {
+    let filled = || Script::with_heap(0..8).store(0..8);
+    assert_faults(&filled().give_up(2..5).load(0..8), 11);
+    assert_faults(&filled().map(2..5, ANONYMOUS).load(0..8), 11);
+    assert_faults(&filled().protect(2..5, READ).load(0..8), 8);
+}

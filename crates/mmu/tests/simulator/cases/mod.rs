@@ -1,0 +1,10 @@
+//! Small programs whose counts follow from the papers and the docs by arithmetic.
+
+mod calls;
+mod huge_pages;
+mod memory;
+mod rivals;
+mod sharing;
+mod tailored;
+mod walks;
+mod windows;

@@ -1,0 +1,22 @@
+//! Skipping, warming up and stopping early.
+
+use pagelab_mmu::Window;
+use pagelab_trace::Notice;
+
+use crate::script::*;
+use crate::setup::{Setup, l1_misses};
+
+/// The accesses, L1 misses and faults of a window on three passes over ten pages.
+fn counts(skip: u64, warmup: u64, limit: Option<u64>) -> [u64; 3] {
+    let script = (0..3).fold(Script::default(), |script, _| script.load(0..10).call(Notice::End));
+    let simulation = Setup::all_on(K4).simulate(&script, Window { skip, warmup, limit }).unwrap();
+    let outcome = &simulation.outcomes[0];
+    [simulation.accesses, l1_misses(outcome.data), outcome.memory.faults]
+}
+
+#[test]
+fn skipping_maps_pages_and_warming_up_also_fills_the_tlbs() {
+    assert_eq!(counts(0, 0, Some(10)), [10, 10, 10]);
+    assert_eq!(counts(10, 0, None), [20, 10, 0]);
+    assert_eq!(counts(10, 10, None), [10, 0, 0]);
+}
