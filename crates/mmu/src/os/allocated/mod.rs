@@ -45,6 +45,11 @@ fn mapping_of(first: u64, pte: Pte) -> Mapping {
     Mapping { first, order: pte.order(), frame: pte.frame() }
 }
 
+/// What reached beyond the end of an area goes with that end.
+fn end_of_overrun(pages: &Pages, books: &Books) -> u64 {
+    books.areas.next_start(pages.end, Space::of(pages.start))
+}
+
 impl Allocated {
     pub fn new(policy: Policy, memory: &PhysicalMemory) -> Self {
         let buddy = Buddy::new(memory);
@@ -179,9 +184,7 @@ impl Allocated {
 
     pub fn release(&mut self, pages: &Pages, books: &mut Books) {
         books.changes.push(Change::Extended(pages.clone()));
-        // What reached beyond the end of an area goes with that end.
-        let end = books.areas.next_start(pages.end, Space::of(pages.start));
-        self.discard(&(pages.start..end), books);
+        self.discard(&(pages.start..end_of_overrun(pages, books)), books);
     }
 
     fn discard(&mut self, pages: &Pages, books: &mut Books) {
@@ -202,6 +205,11 @@ impl Allocated {
 
     pub fn relocate(&mut self, pages: &Pages, offset: u64, _touched: &[u64], books: &mut Books) {
         books.changes.push(Change::Extended(pages.clone()));
+        // First, because the pages may move into that gap.
+        let overrun = pages.end..end_of_overrun(pages, books);
+        if !overrun.is_empty() {
+            self.discard(&overrun, books);
+        }
         self.reprotect(pages, books);
         if let Some(vectors) = &mut self.vectors {
             vectors.copy(pages, offset);
@@ -211,7 +219,7 @@ impl Allocated {
             self.insert_tiled(target, pte.frame(), pte.is_protected(), books);
         }
         self.relocate_ranges(pages, offset);
-        self.release(pages, books);
+        self.discard(pages, books);
     }
 
     /// The areas in this range have changed.

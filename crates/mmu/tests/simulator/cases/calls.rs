@@ -22,3 +22,11 @@ fn pages_that_were_freed_fault_again_and_reprotected_ones_do_not() {
     assert_faults(&filled().map(2..5, ANONYMOUS).load(0..8), 11);
     assert_faults(&filled().protect(2..5, READ).load(0..8), 8);
 }
+
+#[test]
+fn moved_pages_do_not_fault_in_either_direction() {
+    for new in [0, 100, 5000] {
+        let script = Script::with_heap(50..58).store(50..58).remap(50..58, new..new + 10);
+        assert_faults(&script.load(new..new + 10), 10);
+    }
+}
