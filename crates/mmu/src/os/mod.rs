@@ -211,7 +211,7 @@ impl Os {
 
     fn map(&mut self, pages: Pages, area: Area) {
         // Growth keeps a page that was rounded up beyond the old end.
-        if !self.books.areas.is_extended_by(&pages, area) {
+        if !self.books.areas.is_extended_by(&pages, area) || self.books.touched.count(&pages) > 0 {
             self.release(pages.clone());
         }
         self.books.areas.set(pages.clone(), area);

@@ -45,9 +45,10 @@ fn mapping_of(first: u64, pte: Pte) -> Mapping {
     Mapping { first, order: pte.order(), frame: pte.frame() }
 }
 
-/// What reached beyond the end of an area goes with that end.
+/// What reached beyond the end of an area goes with that end. Pages in use outside all areas stay.
 fn end_of_overrun(pages: &Pages, books: &Books) -> u64 {
-    books.areas.next_start(pages.end, Space::of(pages.start))
+    let gap = pages.end..books.areas.next_start(pages.end, Space::of(pages.start));
+    books.touched.pages(&gap).first().copied().unwrap_or(gap.end)
 }
 
 impl Allocated {

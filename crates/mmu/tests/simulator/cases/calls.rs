@@ -30,3 +30,11 @@ fn moved_pages_do_not_fault_in_either_direction() {
         assert_faults(&script.load(new..new + 10), 10);
     }
 }
+
+#[test]
+fn a_page_outside_all_areas_goes_only_when_a_call_names_it() {
+    let script = || Script::with_heap(0..8).load([20]);
+    assert_faults(&script().unmap(4..8).load([20]), 1);
+    assert_faults(&script().map(12..14, FILE).load([20]), 1);
+    assert_faults(&script().map(8..24, ANONYMOUS).load([20]), 2);
+}
