@@ -7,7 +7,7 @@ use rangemap::RangeSet;
 
 use super::{Books, Change, Mapping, Novelty, moved};
 use crate::Error;
-use crate::pages::{Order, Pages, Space, block, common, local};
+use crate::pages::{Order, Pages, Space, block, local};
 
 /// `orders[i]` holds below `bounds[i]`, and the last order above the last bound.
 #[derive(Clone)]
@@ -52,7 +52,7 @@ pub(super) struct Fixed {
     huge_pages: BTreeSet<u64>,
     /// The last of those that was asked for, which spares most searches.
     recent_huge_page: Option<u64>,
-    /// Where a fork has made the mapped pages read-only.
+    /// Where a fork has made the mapped pages read-only, but for those of shared areas.
     protected: RangeSet<u64>,
 }
 
@@ -97,7 +97,8 @@ impl Fixed {
     }
 
     fn unprotect(&mut self, page: u64, books: &mut Books) -> bool {
-        let is_protected = self.protected.contains(&page);
+        let is_protected = self.protected.contains(&page)
+            && !books.areas.at(page).is_some_and(|(_, area)| area.is_shared());
         if is_protected {
             let pages = block(page, self.sizes.order_at(page));
             self.protected.remove(pages.clone());
@@ -143,15 +144,17 @@ impl Fixed {
 
     pub fn relocate(&mut self, pages: &Pages, offset: u64, touched: &[u64], books: &mut Books) {
         self.release(pages, books);
-        touched.iter().for_each(|page| _ = self.map(page.wrapping_add(offset), books));
+        let protected: Vec<_> = touched.iter().map(|page| self.protected.contains(page)).collect();
+        for (page, is_protected) in touched.iter().zip(protected) {
+            let page = page.wrapping_add(offset);
+            if self.map(page, books) && is_protected {
+                self.protected.insert(block(page, self.sizes.order_at(page)));
+            }
+        }
     }
 
     pub fn share(&mut self, parent: Space, offset: u64, touched: &[u64], books: &mut Books) {
-        self.protected.remove(moved(&parent.all(), offset));
         touched.iter().for_each(|page| _ = self.map(page.wrapping_add(offset), books));
-        for (pages, _) in books.areas.overlapping(&parent.all()).filter(|(_, it)| !it.is_shared()) {
-            let pages = common(&pages, &parent.all());
-            self.protected.extend([moved(&pages, offset), pages]);
-        }
+        self.protected.extend([moved(&parent.all(), offset), parent.all()]);
     }
 }

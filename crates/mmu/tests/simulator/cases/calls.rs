@@ -38,3 +38,12 @@ fn a_page_outside_all_areas_goes_only_when_a_call_names_it() {
     assert_faults(&script().map(12..14, FILE).load([20]), 1);
     assert_faults(&script().map(8..24, ANONYMOUS).load([20]), 2);
 }
+
+#[test]
+fn each_private_page_faults_on_its_first_store_after_a_fork() {
+    let forked = |flags| Script::default().map(8..12, flags).store(8..12).fork();
+    assert_faults(&forked(ANONYMOUS).store(8..12).store(8..12), 8);
+    assert_faults(&forked(SHARED).store(8..12), 4);
+    assert_faults(&forked(ANONYMOUS).remap(8..12, 0..4).store(0..4), 8);
+    assert_faults(&Script::default().store([0]).fork().store([0]), 2);
+}
