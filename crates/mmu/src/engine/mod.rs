@@ -221,13 +221,16 @@ impl Engine {
 
     /// Acts on what the OS has just done to the running process.
     fn apply_changes(&mut self, number: usize) -> Result<(), Error> {
+        let mut is_announced = false;
         while let Some(change) = self.streams[number].os.books.changes.pop() {
             let (Change::Extended(pages) | Change::Revoked(pages)) = &change;
             if let Change::Revoked(_) = change {
                 self.invalidate(number, pages)?;
                 let stream = &mut self.streams[number];
                 let package = self.packages[stream.running.package].as_ref().expect(ALIVE);
-                stream.outcome.shootdowns += package.cores_besides(stream.running.core);
+                if !std::mem::replace(&mut is_announced, true) {
+                    stream.outcome.shootdowns += package.cores_besides(stream.running.core);
+                }
             }
             let pages = self.design.dependents(pages.clone());
             if self.detail == Detail::Pages && len(&pages) <= MOST_PAGES_FORGOTTEN_SINGLY {

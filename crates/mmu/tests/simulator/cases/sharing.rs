@@ -43,3 +43,15 @@ fn a_sibling_that_ends_starts_again() {
     let (long, short) = (Script::default().load(0..1600), Script::default().load(0..160));
     assert_eq!(Setup::all_on(K4).run_beside(&long, &short).sibling.unwrap().cold_misses, 1600);
 }
+
+#[test]
+fn one_call_interrupts_a_core_once() {
+    let running = || three_threads(Script::with_heap(0..512));
+    for script in
+        [running().unmap(2..5), running().protect(2..5, READ), running().remap(0..8, 600..604)]
+    {
+        for design in ["mosaic", "thp", "eager", "tps"] {
+            assert_eq!(Setup::plain(design).run(&script).shootdowns, 2, "{design}");
+        }
+    }
+}
