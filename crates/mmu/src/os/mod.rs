@@ -21,7 +21,7 @@ pub(crate) use fixed::Sizes;
 use pagelab_trace::Notice;
 use rustc_hash::FxHashMap;
 
-use crate::pages::{Order, Pages, SPACES_IN_TRACE, Space, block, len};
+use crate::pages::{Order, Pages, SPACES_IN_TRACE, Space, block, common, len};
 use crate::{Error, MemoryUse};
 
 /// How a design's OS chooses pages.
@@ -156,11 +156,13 @@ impl Os {
         either!(&self.backing, it => it.mapping(page)).map(|mapping| mapping.frame_of(page))
     }
 
-    /// The longest range around a page that eager paging has made contiguous in memory.
+    /// The longest range of a page's area around it that eager paging has made contiguous in memory.
     pub fn contiguous_range(&self, page: u64) -> Option<Pages> {
         match &self.backing {
             Backing::Fixed(_) => None,
-            Backing::Allocated(allocated) => allocated.contiguous_range(page),
+            Backing::Allocated(allocated) => {
+                Some(common(&allocated.contiguous_range(page)?, &self.books.areas.at(page)?.0))
+            }
         }
     }
 

@@ -76,3 +76,9 @@ fn a_perfect_level_always_hits_and_removes_no_fault() {
     assert_eq!(counts(Perfect::L2), [10, 0, 0, 10]);
     assert_eq!(counts(Perfect::WalkCache), [0, 10, 10, 10]);
 }
+
+#[test]
+fn a_range_has_one_protection() {
+    let script = Script::with_heap(0..48).protect(16..32, READ).load(0..48);
+    assert_eq!(Setup::plain("rmm").run(&script).data.walks, 3);
+}
