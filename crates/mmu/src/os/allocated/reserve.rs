@@ -22,8 +22,8 @@ pub(super) struct Reservation {
 pub(super) struct Reservations {
     unused: RangeMap<u64, Reservation>,
     total: u64,
-    /// When each block last gave a frame, by its first page; and the blocks by that time.
-    last_uses: FxHashMap<u64, u64>,
+    /// When each block last gave a frame, and the blocks by that time.
+    last_uses: FxHashMap<Pages, u64>,
     by_last_use: BTreeMap<u64, Pages>,
     now: u64,
 }
@@ -61,7 +61,7 @@ impl Reservations {
 
     fn note_use(&mut self, pages: Pages) {
         self.now += 1;
-        if let Some(before) = self.last_uses.insert(pages.start, self.now) {
+        if let Some(before) = self.last_uses.insert(pages.clone(), self.now) {
             self.by_last_use.remove(&before);
         }
         self.by_last_use.insert(self.now, pages);
@@ -69,14 +69,14 @@ impl Reservations {
 
     fn pop_stalest(&mut self) -> Option<Pages> {
         let (_, pages) = self.by_last_use.pop_first()?;
-        self.last_uses.remove(&pages.start);
+        self.last_uses.remove(&pages);
         Some(pages)
     }
 }
 
 impl Allocated {
-    /// Frees the frames that are set aside in a range, and returns how many there were.
-    pub(super) fn give_back(&mut self, pages: &Pages, books: &mut Books) -> u64 {
+    /// Frees the frames that are set aside in a range.
+    pub(super) fn give_back(&mut self, pages: &Pages, books: &mut Books) {
         let mut count = 0;
         for (part, reservation) in self.set_aside.take(pages) {
             self.buddy.free(moved(&part, reservation.distance));
@@ -85,12 +85,15 @@ impl Allocated {
         if self.policy.timing == Timing::Eager {
             books.replace_unpaged(count, 0);
         }
-        count
     }
 
     pub(super) fn break_stalest_reservation(&mut self, books: &mut Books) -> bool {
         while let Some(pages) = self.set_aside.pop_stalest() {
-            if self.give_back(&pages, books) > 0 {
+            // Blocks of other sizes may since have been reserved in it, or around it.
+            let own = self.set_aside.within(&pages).filter(|(_, it)| 1 << it.order == len(&pages));
+            let own: Vec<_> = own.map(|(part, _)| part).collect();
+            own.iter().for_each(|part| self.give_back(part, books));
+            if !own.is_empty() {
                 books.count("broken_reservations", 1);
                 return true;
             }

@@ -46,3 +46,12 @@ fn pressure_breaks_the_reservation_that_was_used_longest_ago() {
     assert_eq!(event(&first, "broken_reservations"), 1);
     assert_eq!(event(&second, "reserved_bytes"), 510 * K4);
 }
+
+#[test]
+fn a_reservation_in_the_hole_of_another_is_broken_by_itself() {
+    let nested = Script::with_heap(0..16).load(0..2).give_up(0..4).load([0]);
+    let run = |strays: u64| {
+        Setup::plain("tps").with_frames(16).run(&nested.clone().load(100..100 + strays))
+    };
+    assert_eq!([12, 15].map(|strays| event(&run(strays), "broken_reservations")), [1, 2]);
+}
