@@ -189,16 +189,19 @@ impl Os {
     pub fn observe(&mut self, space: Space, notice: Notice) -> Result<(), Error> {
         match notice {
             Notice::Map { address, len, prot, flags } => {
-                self.map(space.pages(address, len), Area::new(prot, flags))
+                self.map_and_reconsider(space.pages(address, len), Area::new(prot, flags))
             }
             Notice::Unmap { address, len } => self.unmap_and_reconsider(space.pages(address, len)),
             Notice::Remap { address, len, new_address, new_len } => {
                 self.remap(space.pages(address, len), space.pages(new_address, new_len))
             }
             Notice::Protect { address, len, prot } => {
-                for pages in self.books.areas.protect(space.pages(address, len), prot) {
-                    either!(&mut self.backing, it => it.reprotect(&pages, &mut self.books));
-                    self.reconsider(pages);
+                let changed = self.books.areas.protect(space.pages(address, len), prot);
+                for pages in &changed {
+                    either!(&mut self.backing, it => it.reprotect(pages, &mut self.books));
+                }
+                if !changed.is_empty() {
+                    self.reconsider(space.pages(address, len));
                 }
             }
             Notice::Advise { address, len, advice: flags::MADV_DONTNEED } => {
@@ -216,7 +219,11 @@ impl Os {
         if !self.books.areas.is_extended_by(&pages, area) || self.books.touched.count(&pages) > 0 {
             self.release(pages.clone());
         }
-        self.books.areas.set(pages.clone(), area);
+        self.books.areas.set(pages, area);
+    }
+
+    fn map_and_reconsider(&mut self, pages: Pages, area: Area) {
+        self.map(pages.clone(), area);
         self.reconsider(pages);
     }
 
@@ -238,7 +245,7 @@ impl Os {
         }
     }
 
-    /// The areas here have changed.
+    /// The areas here have changed, and the call has made all its changes.
     fn reconsider(&mut self, pages: Pages) {
         if matches!(self.backing, Backing::Allocated(_)) && !pages.is_empty() {
             self.note_peak();
@@ -251,7 +258,7 @@ impl Os {
     fn remap(&mut self, old: Pages, new: Pages) {
         let area = self.books.areas.at(old.start).map_or(Area::HEAP, |(_, area)| area);
         let kept = old.start..old.start + len(&old).min(len(&new));
-        self.unmap_and_reconsider(kept.end..old.end);
+        self.unmap(kept.end..old.end);
         if new.start != old.start && !kept.is_empty() {
             self.release(new.start..new.start + len(&kept));
             let offset = new.start.wrapping_sub(old.start);
@@ -263,16 +270,16 @@ impl Os {
             }
             self.books.areas.remove(kept.clone());
             self.books.areas.set(new.start..new.start + len(&kept), area);
-            self.reconsider(kept.clone());
         }
         self.map(new.start + len(&kept)..new.end, area);
+        self.reconsider(if new.start == old.start { kept.end..old.end } else { old });
         self.reconsider(new);
     }
 
     fn move_break(&mut self, space: Space, address: u64) {
         let end = space.pages(0, address).end;
         match self.processes.entry(space).or_default().program_break.replace(end) {
-            Some(old) if old < end => self.map(old..end, Area::HEAP),
+            Some(old) if old < end => self.map_and_reconsider(old..end, Area::HEAP),
             Some(old) => self.unmap_and_reconsider(end..old),
             None => {}
         }

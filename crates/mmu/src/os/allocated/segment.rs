@@ -14,8 +14,9 @@ impl Allocated {
         let areas = books.areas.overlapping(&searched);
         let candidates =
             areas.filter(|(_, it)| it.is_heap() && it.is_writable()).map(|(own, _)| own);
-        // The last of equals wins, so the segment does not move for nothing.
-        let new = candidates.chain(is_untouched.then(|| old.clone())).max_by_key(len);
+        // Among equals, the segment stays where it is.
+        let rank = |area: &Pages| (len(area), !common(area, &old).is_empty());
+        let new = candidates.chain(is_untouched.then(|| old.clone())).max_by_key(rank);
         let new = new.unwrap_or_default();
         if new != old {
             books.replace_unpaged(len(&old), len(&new));
@@ -23,6 +24,9 @@ impl Allocated {
                 self.discard(&part, books);
                 books.changes.push(Change::Extended(part));
             }
+        } else if !common(&new, pages).is_empty() {
+            // Pages may have been moved here.
+            self.discard(&common(&new, pages), books);
         }
         if !new.is_empty() {
             self.segments.insert(space, new);

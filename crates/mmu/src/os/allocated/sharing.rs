@@ -2,8 +2,8 @@
 
 use super::{Allocated, Pte, mapping_of};
 use crate::Error;
-use crate::os::{Books, Change, Mapping};
-use crate::pages::{Pages, Space, block, bytes, common};
+use crate::os::{Books, Change, Mapping, moved};
+use crate::pages::{Pages, Space, block, bytes, common, len};
 
 fn frames(mapping: Mapping) -> Pages {
     block(mapping.frame, mapping.order)
@@ -24,12 +24,10 @@ impl Allocated {
             counts.extend(self.sharers.gaps(&frames).map(|gap| (gap, 0)));
             self.sharers.extend(counts.into_iter().map(|(part, count)| (part, count + 1)));
         }
-        if self.policy.has_segment {
+        if let Some(segment) = self.segments.get(&parent).map(|own| moved(own, offset)) {
             // A segment cannot be write-protected, so the child gets a copy at once.
-            let child = Space::of(parent.page(0).wrapping_add(offset));
-            let pending = books.changes.len();
-            self.choose_segment(&child.all(), books);
-            books.changes.truncate(pending);
+            books.replace_unpaged(0, len(&segment));
+            self.segments.insert(Space::of(segment.start), segment);
         }
     }
 

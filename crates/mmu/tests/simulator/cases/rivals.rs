@@ -82,3 +82,14 @@ fn a_range_has_one_protection() {
     let script = Script::with_heap(0..48).protect(16..32, READ).load(0..48);
     assert_eq!(Setup::plain("rmm").run(&script).data.walks, 3);
 }
+
+#[test]
+fn a_segment_stays_until_another_area_is_larger() {
+    let two = |pages: u64| Script::with_heap(0..10).map(100..100 + pages, ANONYMOUS).load(100..104);
+    let faults =
+        |script: Script| Setup::plain("direct-segment").run(&script.load(100..104)).memory.faults;
+    assert_eq!(faults(two(10).map(2..4, ANONYMOUS).load(0..10)), 4);
+    assert_eq!(faults(two(10).fork().then(Step::Switch(1)).load(0..10)), 4);
+    assert_eq!(faults(two(8).remap(0..10, 50..60)), 4);
+    assert_eq!(faults(two(8).remap(0..4, 50..70)), 4);
+}
