@@ -226,7 +226,13 @@ impl Schedule {
                 match self.main.advance(most, &mut steps)? {
                     Some(done) if self.phase == Phase::Count => self.counted += done,
                     Some(_) => {}
-                    None => self.phase = Phase::Done,
+                    None => {
+                        // What came before the window must not pass for its counts.
+                        if self.phase < Phase::Count {
+                            steps.push(Step::Begin(Phase::Count));
+                        }
+                        self.phase = Phase::Done;
+                    }
                 }
             }
             match steps.get(before) {

@@ -20,3 +20,8 @@ fn skipping_maps_pages_and_warming_up_also_fills_the_tlbs() {
     assert_eq!(counts(10, 0, None), [20, 10, 0]);
     assert_eq!(counts(10, 10, None), [10, 0, 0]);
 }
+
+#[test]
+fn a_window_beyond_the_end_is_empty() {
+    assert_eq!([counts(99, 0, None), counts(0, 99, None)], [[0; 3]; 2]);
+}
