@@ -103,7 +103,11 @@ impl Cursor {
     }
 
     fn duration(&self, done: Totals) -> u64 {
-        if self.trace.lacks_instructions { done.loads + done.stores } else { done.instructions }
+        if self.trace.lacks_instructions {
+            done.loads.saturating_add(done.stores)
+        } else {
+            done.instructions
+        }
     }
 
     fn stretch_end(&self) -> usize {
@@ -116,7 +120,8 @@ impl Cursor {
             return self.time;
         };
         let (passed, all) = (self.position - self.stretch_start, end - self.stretch_start);
-        self.time + self.duration(done).saturating_mul(passed as u64) / all.max(1) as u64
+        let elapsed = self.duration(done).saturating_mul(passed as u64) / all.max(1) as u64;
+        self.time.saturating_add(elapsed)
     }
 
     /// Moves on by some codes, a notice or a block. `None` at the end of the trace.

@@ -25,3 +25,11 @@ fn skipping_maps_pages_and_warming_up_also_fills_the_tlbs() {
 fn a_window_beyond_the_end_is_empty() {
     assert_eq!([counts(99, 0, None), counts(0, 99, None)], [[0; 3]; 2]);
 }
+
+#[test]
+fn the_largest_totals_end_the_window() {
+    let done = pagelab_trace::Totals { instructions: 0, loads: u64::MAX, stores: 1 };
+    let script = Script::default().call(Notice::Progress(done)).load([0]);
+    let window = Window { limit: Some(5), ..Window::default() };
+    assert!(Setup::all_on(K4).simulate(&script, window).unwrap().reached_limit);
+}
