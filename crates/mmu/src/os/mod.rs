@@ -83,6 +83,7 @@ macro_rules! either {
 #[derive(Clone, Copy, Default)]
 struct Process {
     pid: u64,
+    /// An address rather than a page, so that it holds in a forked child too.
     program_break: Option<u64>,
 }
 
@@ -277,8 +278,10 @@ impl Os {
     }
 
     fn move_break(&mut self, space: Space, address: u64) {
-        let end = space.pages(0, address).end;
-        match self.processes.entry(space).or_default().program_break.replace(end) {
+        let end_of = |address| space.pages(0, address).end;
+        let old = self.processes.entry(space).or_default().program_break.replace(address);
+        let end = end_of(address);
+        match old.map(end_of) {
             Some(old) if old < end => self.map_and_reconsider(old..end, Area::HEAP),
             Some(old) => self.unmap_and_reconsider(end..old),
             None => {}

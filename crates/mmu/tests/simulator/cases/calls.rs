@@ -1,5 +1,7 @@
 //! Mapping calls, which must mean the same under every design.
 
+use pagelab_trace::Notice;
+
 use crate::script::*;
 use crate::setup::Setup;
 
@@ -46,4 +48,13 @@ fn each_private_page_faults_on_its_first_store_after_a_fork() {
     assert_faults(&forked(SHARED).store(8..12), 4);
     assert_faults(&forked(ANONYMOUS).remap(8..12, 0..4).store(0..4), 8);
     assert_faults(&Script::default().store([0]).fork().store([0]), 2);
+}
+
+#[test]
+fn a_child_moves_its_own_break_and_no_other_page() {
+    let set_break =
+        |script: Script, page| script.call(Notice::Break { address: ORIGIN + page * K4 });
+    let parent = set_break(set_break(Script::with_heap(50..54), 0), 4).load(0..4).load(50..54);
+    let child = set_break(parent.fork().then(Step::Switch(1)), 6).load(0..6).load(50..54);
+    assert_faults(&child.then(Step::Switch(0)).load(0..4).load(50..54), 10);
 }
