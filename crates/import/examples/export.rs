@@ -18,9 +18,8 @@ use writers::Step;
 const LINE_BITS: u32 = Detail::Lines.granule_bits();
 const PAGE_BYTES: u64 = 4096;
 const SIZE: u16 = 4;
-/// Offsets in a line. They differ so that no pair reads as a read-modify-write, and no address is 0.
-const LOAD_OFFSET: u64 = 8;
-const STORE_OFFSET: u64 = 16;
+/// The offset in a line; not 0, since ChampSim reads the address 0 as no operand.
+const OFFSET: u64 = 8;
 /// Where instructions lie until the trace's first fetch.
 const DEFAULT_CODE: u64 = 0x40_0000;
 
@@ -50,9 +49,9 @@ impl Exporter {
                     self.start_instruction()?;
                 }
                 AccessKind::Load => (0..=std::mem::take(&mut loads))
-                    .try_for_each(|_| self.load(address + LOAD_OFFSET))?,
+                    .try_for_each(|_| self.load(address + OFFSET))?,
                 AccessKind::Store => (0..=std::mem::take(&mut stores))
-                    .try_for_each(|_| self.store(address + STORE_OFFSET))?,
+                    .try_for_each(|_| self.store(address + OFFSET))?,
                 AccessKind::Probe => {}
             }
         }

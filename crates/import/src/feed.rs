@@ -43,8 +43,6 @@ pub struct Feed<'a> {
     spaces: Vec<Space>,
     space_of_process: FxHashMap<u64, usize>,
     current: usize,
-    /// The address and size of a load that may yet prove to be half of a read-modify-write.
-    held_load: Option<(u64, u32)>,
     totals: Totals,
     caveats: Vec<String>,
 }
@@ -57,7 +55,6 @@ impl<'a> Feed<'a> {
             spaces: vec![Space::new(options, 0)],
             space_of_process: FxHashMap::default(),
             current: 0,
-            held_load: None,
             totals: Totals::default(),
             caveats: Vec::new(),
         }
@@ -65,7 +62,6 @@ impl<'a> Feed<'a> {
 
     #[inline]
     pub fn instruction(&mut self, address: u64, len: u32) -> Flow {
-        self.end_instruction();
         if Some(self.totals.instructions) == self.options.most_instructions {
             return Err(Stop::Enough);
         }
@@ -78,30 +74,12 @@ impl<'a> Feed<'a> {
 
     #[inline]
     pub fn access(&mut self, kind: AccessKind, address: u64, size: u32) -> Flow {
-        self.build_access(kind, address, size);
-        self.send_if_full()
-    }
-
-    /// An access in a format that splits a read-modify-write into a load and then a store.
-    #[inline]
-    pub fn operand(&mut self, kind: AccessKind, address: u64, size: u32) -> Flow {
-        if kind == AccessKind::Store && self.held_load == Some((address, size)) {
-            self.held_load = None;
-        }
-        self.end_instruction();
         match kind {
-            AccessKind::Load => self.held_load = Some((address, size)),
-            _ => self.build_access(kind, address, size),
+            AccessKind::Store => self.totals.stores += 1,
+            _ => self.totals.loads += 1,
         }
+        self.spaces[self.current].builder.access(kind, address, size);
         self.send_if_full()
-    }
-
-    /// No later store pairs with a load so far.
-    #[inline]
-    pub fn end_instruction(&mut self) {
-        if let Some((address, size)) = self.held_load.take() {
-            self.build_access(AccessKind::Load, address, size);
-        }
     }
 
     pub fn run_thread(&mut self, process: u64, thread: u64) -> Flow {
@@ -113,7 +91,6 @@ impl<'a> Feed<'a> {
         if (number, self.spaces[number].running) == (self.current, Some(thread)) {
             return Ok(());
         }
-        self.end_instruction();
         self.current = number;
         let Space { builder, threads, running, .. } = &mut self.spaces[number];
         if running.replace(thread) != Some(thread) {
@@ -127,7 +104,6 @@ impl<'a> Feed<'a> {
     }
 
     pub fn end_thread(&mut self, process: u64, thread: u64) -> Flow {
-        self.end_instruction();
         let Some(&number) = self.space_of_process.get(&process) else { return Ok(()) };
         let Space { builder, threads, running, .. } = &mut self.spaces[number];
         let Some(at) = threads.iter().position(|id| *id == Some(thread)) else { return Ok(()) };
@@ -141,10 +117,6 @@ impl<'a> Feed<'a> {
         Ok(())
     }
 
-    pub fn has_instructions(&self) -> bool {
-        self.totals.instructions > 0
-    }
-
     pub fn caveat(&mut self, sentence: impl AsRef<str> + Into<String>) {
         if !self.caveats.iter().any(|known| known == sentence.as_ref()) {
             self.caveats.push(sentence.into());
@@ -152,7 +124,6 @@ impl<'a> Feed<'a> {
     }
 
     pub fn finish(mut self, format: Format) -> Result<Imported, Error> {
-        self.end_instruction();
         let mut regions = Vec::new();
         for number in 0..self.spaces.len() {
             self.send(number, true)?;
@@ -177,7 +148,7 @@ impl<'a> Feed<'a> {
         if self.totals.loads + self.totals.stores == 0 {
             self.caveat("The trace has no data accesses, so no data TLB can miss.");
         }
-        if !self.has_instructions() {
+        if self.totals.instructions == 0 {
             self.caveat(
                 "The trace has no instruction counts, so rates per instruction are unknown, and \
                  skip, warm-up and limit count accesses.",
@@ -190,15 +161,6 @@ impl<'a> Feed<'a> {
                  damaged, and their upper bits are ignored."
             ));
         }
-    }
-
-    #[inline]
-    fn build_access(&mut self, kind: AccessKind, address: u64, size: u32) {
-        match kind {
-            AccessKind::Store => self.totals.stores += 1,
-            _ => self.totals.loads += 1,
-        }
-        self.spaces[self.current].builder.access(kind, address, size);
     }
 
     #[inline]

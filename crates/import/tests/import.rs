@@ -48,12 +48,11 @@ fn random_steps(seed: u64, count: usize) -> Vec<Step> {
     let (mut random, mut address) = (fastrand::Rng::with_seed(seed), 0x40_0000);
     let step = |_| {
         address = if random.u8(..8) == 0 { random.u64(1 << 22..1 << 23) } else { address + 3 };
-        // Loads are even and stores odd, so that none pair up.
-        let mut operands = |most: usize, parity| {
+        let mut operands = |most: usize| {
             let bits = [14, 24, 47][random.usize(..3)];
-            (0..random.usize(..=most)).map(|_| random.u64(2..1 << bits) & !1 | parity).collect()
+            (0..random.usize(..=most)).map(|_| random.u64(1..1 << bits)).collect()
         };
-        Step { address, loads: operands(4, 0), stores: operands(2, 1), size: random.u16(1..16) }
+        Step { address, loads: operands(4), stores: operands(2), size: random.u16(1..16) }
     };
     (0..count).map(step).collect()
 }
@@ -132,9 +131,9 @@ fn published_samples_load() {
         ("champsim_standard.trace", Format::Champsim, [8, 0, 0]),
         ("dinero_cc1.din", Format::Dinero, [1467, 348, 185]),
         ("drmemtrace_small_v1.trace", Format::Drmemtrace, [173, 42, 14]),
-        ("drmemtrace_threadsig.trace.zip", Format::Drmemtrace, [49_493, 12237, 7590]),
+        ("drmemtrace_threadsig.trace.zip", Format::Drmemtrace, [49_493, 13_051, 7590]),
         ("lackey_trans.trace", Format::Lackey, [378, 156, 62]),
-        ("pinatrace_plain.out", Format::Pinatrace, [0, 1211, 763]),
+        ("pinatrace_plain.out", Format::Pinatrace, [0, 1237, 763]),
     ] {
         let imported = read_path(&folder.join(name), DETECT).unwrap().0;
         assert_eq!((imported.format, counts(&imported)), (format, expected), "{name}");
@@ -190,15 +189,13 @@ fn pipes_serve_all_but_zip() {
 }
 
 #[test]
-fn a_read_modify_write_is_one_store() {
+fn every_load_and_store_record_counts_once() {
     let step = Step { address: 0x40_1000, loads: vec![0xa000], stores: vec![0xa000], size: 4 };
-    for format in Format::ALL.into_iter().filter(|format| *format != Format::Lackey) {
+    for format in Format::ALL {
         let imported = read(written(format, &[step.clone(), step.clone()])).0;
-        assert_eq!((imported.loads, imported.stores), (0, 2), "{format}");
+        assert_eq!((imported.loads, imported.stores), (2, 2), "{format}");
     }
     assert_eq!(counts(&read("I  00401000,4\n M 0000a000,4\n").0), [1, 0, 1]);
-    assert_eq!(counts(&read("0x1: R 0xa0\n0x2: W 0xa0\n").0), [0, 1, 1]);
-    assert_eq!(counts(&read("0 a0\n1 a0\n").0), [0, 1, 1]);
 }
 
 #[test]

@@ -42,7 +42,7 @@ fn instruction_of(record: &[u8]) -> Option<u64> {
 }
 
 #[inline]
-fn operands(slots: &[u8]) -> impl Iterator<Item = u64> + Clone {
+fn operands(slots: &[u8]) -> impl Iterator<Item = u64> {
     slots.as_chunks().0.iter().map(|slot| u64::from_le_bytes(*slot)).filter(|address| *address != 0)
 }
 
@@ -122,16 +122,11 @@ impl Layout {
 
     #[inline]
     fn read_operands(&self, record: &[u8], feed: &mut Feed, seen: &mut Seen) -> Flow {
-        let stores = operands(&record[self.stores.clone()]);
-        for address in operands(&record[self.loads.clone()]) {
-            if !stores.clone().any(|stored| stored == address) {
+        for (kind, slots) in [(AccessKind::Load, &self.loads), (AccessKind::Store, &self.stores)] {
+            for address in operands(&record[slots.clone()]) {
                 seen.address_bits |= address;
-                feed.access(AccessKind::Load, address, 1)?;
+                feed.access(kind, address, 1)?;
             }
-        }
-        for address in stores {
-            seen.address_bits |= address;
-            feed.access(AccessKind::Store, address, 1)?;
         }
         if let id @ [_, ..] = &record[self.space_id.clone()] {
             seen.has_several_spaces |= seen.first_space_id.get_or_insert_with(|| id.into()) != id;

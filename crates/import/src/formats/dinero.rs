@@ -38,8 +38,6 @@ pub fn read(input: Input, feed: &mut Feed) -> Flow {
         }
         match kind {
             Some(AccessKind::Fetch) => feed.instruction(address, size)?,
-            // Only fetches tell that a load and a store belong to one instruction.
-            Some(kind) if feed.has_instructions() => feed.operand(kind, address, size)?,
             Some(kind) => feed.access(kind, address, size)?,
             None => feed.caveat("The trace's copy-backs and invalidations were ignored."),
         }

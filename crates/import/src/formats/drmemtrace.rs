@@ -149,8 +149,8 @@ impl State {
         }
         match kind {
             LOAD if (size, value) == (0, 0) => return damaged("a record is all zeros"),
-            LOAD => feed.operand(AccessKind::Load, value, size.into())?,
-            STORE => feed.operand(AccessKind::Store, value, size.into())?,
+            LOAD => feed.access(AccessKind::Load, value, size.into())?,
+            STORE => feed.access(AccessKind::Store, value, size.into())?,
             BUNDLE => match value.to_le_bytes().get(..size.into()) {
                 Some(lens) => lens.iter().try_for_each(|len| {
                     self.instruction(self.next_instruction, (*len).into(), feed)
@@ -158,10 +158,10 @@ impl State {
                 None => return damaged("a bundle counts more instructions than it holds"),
             },
             // Further rounds of a `rep` are no new instruction.
-            NOT_FETCHED => feed.end_instruction(),
-            MAYBE_FETCHED if value == self.last_instruction => feed.end_instruction(),
+            NOT_FETCHED => {}
+            MAYBE_FETCHED if value == self.last_instruction => {}
             // Without a length, it only says where the next access was made.
-            _ if is_work && size == 0 => feed.end_instruction(),
+            _ if is_work && size == 0 => {}
             _ if is_work => self.instruction(value, size.into(), feed)?,
             2..=9 | 27 | 32..=46 => feed.caveat("The trace's prefetches were ignored."),
             18..=21 => feed.caveat("The trace's cache flushes were ignored."),

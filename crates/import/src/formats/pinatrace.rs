@@ -8,7 +8,6 @@ use crate::input::Input;
 use crate::text::{self, Verdict};
 
 struct Record<'a> {
-    instruction: u64,
     kind: AccessKind,
     address: u64,
     rest: &'a [u8],
@@ -19,9 +18,9 @@ pub fn is_record(line: &[u8]) -> bool {
 }
 
 pub fn read(input: Input, feed: &mut Feed) -> Flow {
-    let (mut last_instruction, mut is_complete) = (None, false);
+    let mut is_complete = false;
     text::read(input, Format::Pinatrace, feed, |line, feed| {
-        let Some(Record { instruction, kind, address, rest }) = parse(line) else {
+        let Some(Record { kind, address, rest }) = parse(line) else {
             return Ok(if let Some(comment) = line.strip_prefix(b"#") {
                 is_complete |= comment.trim_ascii().eq_ignore_ascii_case(b"eof");
                 Verdict::Remark
@@ -31,14 +30,11 @@ pub fn read(input: Input, feed: &mut Feed) -> Flow {
                 Verdict::Foreign
             });
         };
-        if last_instruction.replace(instruction) != Some(instruction) {
-            feed.end_instruction();
-        }
         let size = size_before_value(rest);
         if size.is_none() && !rest.is_empty() {
             feed.caveat("Text after some addresses, perhaps a thread or a size, was ignored.");
         }
-        feed.operand(kind, address, size.unwrap_or(1))?;
+        feed.access(kind, address, size.unwrap_or(1))?;
         is_complete = false;
         Ok(Verdict::Record)
     })?;
@@ -50,7 +46,7 @@ pub fn read(input: Input, feed: &mut Feed) -> Flow {
 
 #[inline]
 fn parse(line: &[u8]) -> Option<Record<'_>> {
-    let (instruction, rest) = pointer(line)?;
+    let (_instruction, rest) = pointer(line)?;
     let (letter, rest) = rest.strip_prefix(b":")?.trim_ascii_start().split_first()?;
     let kind = match letter.to_ascii_uppercase() {
         b'R' => AccessKind::Load,
@@ -58,7 +54,7 @@ fn parse(line: &[u8]) -> Option<Record<'_>> {
         _ => return None,
     };
     let (address, rest) = pointer(text::next_field(rest)?)?;
-    Some(Record { instruction, kind, address, rest: text::next_field(rest)? })
+    Some(Record { kind, address, rest: text::next_field(rest)? })
 }
 
 /// It needs `0x`, since some altered tools print decimal addresses.
