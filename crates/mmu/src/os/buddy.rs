@@ -131,8 +131,9 @@ impl Buddy {
                 needed -= 1 << small;
             }
         }
-        for _ in 0..needed {
-            self.allocate(0);
+        // The rest is less than the smallest block that is left.
+        for part in (0..order).rev().filter(|part| needed >> part & 1 == 1) {
+            self.allocate(part);
         }
         self.compactions += 1;
         self.moved += 1 << (order - 1);
@@ -156,6 +157,15 @@ mod tests {
     use super::*;
 
     const FRAMES: usize = 200;
+
+    #[test]
+    fn compaction_takes_no_step_for_each_frame() {
+        let blocks = [vec![1], vec![0; 32], vec![3]].concat();
+        let mut buddy =
+            Buddy::new(&PhysicalMemory { blocks, compaction: true, ..PhysicalMemory::default() });
+        assert!(buddy.allocate_or_compact(34).is_some());
+        assert_eq!(buddy.free_counts().frames_from(0), (1 << 33) + 1);
+    }
 
     proptest! {
         /// The model is a flag for each frame.

@@ -20,10 +20,11 @@ impl Allocated {
         let new = new.unwrap_or_default();
         if new != old {
             books.replace_unpaged(len(&old), len(&new));
-            for part in [old, new.clone()].into_iter().filter(|part| !part.is_empty()) {
-                self.discard(&part, books);
-                books.changes.push(Change::Extended(part));
+            if !new.is_empty() {
+                self.discard(&new, books);
             }
+            let changed = [old, new.clone()].into_iter().filter(|part| !part.is_empty());
+            books.changes.extend(changed.map(Change::Extended));
         } else if !common(&new, pages).is_empty() {
             // Pages may have been moved here.
             self.discard(&common(&new, pages), books);
