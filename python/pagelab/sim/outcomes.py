@@ -21,7 +21,10 @@ def design_result(
     bloat = memory["resident_bytes"] / memory["touched_bytes"] - 1 if memory["touched_bytes"] else 0
     cpu = variant.cpu or cpu
     levels = [*(f"L{number}" for number in range(1, len(cpu.caches) + 1)), "memory"]
-    refs = zip(levels, outcome["walk_refs_by_level"], outcome["data_refs_by_level"], strict=True)
+    # The repeats that a trace drops are hits in the first cache.
+    beyond_first = outcome["data_refs_by_level"][1:]
+    data_refs = [max(0, simulation["accesses"] - sum(beyond_first)), *beyond_first]
+    refs = zip(levels, outcome["walk_refs_by_level"], data_refs, strict=True)
     return DesignResult(
         design=variant.label,
         series=variant.series,
