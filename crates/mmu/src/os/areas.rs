@@ -57,6 +57,10 @@ impl Area {
         self.prot & PROT_WRITE != 0
     }
 
+    pub fn is_private_file(self) -> bool {
+        self.used_as == Use::File
+    }
+
     pub fn is_shared(self) -> bool {
         self.used_as == Use::Shared
     }
@@ -98,14 +102,14 @@ impl Areas {
     }
 
     /// Returns the parts whose protection changed.
-    pub fn protect(&mut self, pages: Pages, prot: u64) -> Vec<Pages> {
+    pub fn protect(&mut self, pages: Pages, prot: u64) -> Vec<(Pages, Area)> {
         let changed = self.overlapping(&pages).filter_map(|(own, area)| {
             let new = Area { used_as: area.used_as, ..Area::new(prot, 0) };
             Some((common(&own, &pages), new)).filter(|(part, _)| new != area && !part.is_empty())
         });
         let changed: Vec<_> = changed.collect();
         self.0.extend(changed.iter().cloned());
-        changed.into_iter().map(|(pages, _)| pages).collect()
+        changed
     }
 
     pub fn copy(&mut self, pages: &Pages, offset: u64) {

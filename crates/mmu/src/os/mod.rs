@@ -196,15 +196,7 @@ impl Os {
             Notice::Remap { address, len, new_address, new_len } => {
                 self.remap(space.pages(address, len), space.pages(new_address, new_len))
             }
-            Notice::Protect { address, len, prot } => {
-                let changed = self.books.areas.protect(space.pages(address, len), prot);
-                for pages in &changed {
-                    either!(&mut self.backing, it => it.reprotect(pages, &mut self.books));
-                }
-                if !changed.is_empty() {
-                    self.reconsider(space.pages(address, len));
-                }
-            }
+            Notice::Protect { address, len, prot } => self.protect(space.pages(address, len), prot),
             Notice::Advise { address, len, advice: flags::MADV_DONTNEED } => {
                 self.release(space.pages(address, len))
             }
@@ -236,6 +228,23 @@ impl Os {
     fn unmap_and_reconsider(&mut self, pages: Pages) {
         self.unmap(pages.clone());
         self.reconsider(pages);
+    }
+
+    fn protect(&mut self, pages: Pages, prot: u64) {
+        let changed = self.books.areas.protect(pages.clone(), prot);
+        for (part, area) in &changed {
+            // The loader reprotects a few pages of each library once. Their entries stay, so
+            // that a short run has the counts of a simulator that sees no calls.
+            if !area.is_private_file() {
+                either!(&mut self.backing, it => it.reprotect(part, &mut self.books));
+            } else if let Backing::Allocated(allocated) = &mut self.backing {
+                allocated.split_around(part, &mut self.books);
+            }
+            self.books.changes.push(Change::Extended(part.clone()));
+        }
+        if !changed.is_empty() {
+            self.reconsider(pages);
+        }
     }
 
     fn release(&mut self, pages: Pages) {

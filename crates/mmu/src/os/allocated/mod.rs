@@ -155,7 +155,7 @@ impl Allocated {
     }
 
     /// Splits the pages that straddle either end of a range.
-    fn split_around(&mut self, pages: &Pages, books: &mut Books) {
+    pub fn split_around(&mut self, pages: &Pages, books: &mut Books) {
         for boundary in [pages.start, pages.end] {
             let Some((first, pte)) = self.entry(boundary).filter(|(first, _)| *first < boundary)
             else {
