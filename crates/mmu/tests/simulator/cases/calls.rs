@@ -58,3 +58,11 @@ fn a_child_moves_its_own_break_and_no_other_page() {
     let child = set_break(parent.fork().then(Step::Switch(1)), 6).load(0..6).load(50..54);
     assert_faults(&child.then(Step::Switch(0)).load(0..4).load(50..54), 10);
 }
+
+#[test]
+fn reprotecting_drops_the_entries_of_all_but_private_files() {
+    for (flags, walks) in [(ANONYMOUS, 8), (SHARED, 8), (FILE, 4)] {
+        let script = Script::default().map(0..4, flags).load(0..4).protect(0..4, READ).load(0..4);
+        assert_eq!(Setup::plain("mosaic").run(&script).data.walks, walks, "flags {flags}");
+    }
+}

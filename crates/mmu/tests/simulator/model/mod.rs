@@ -1,0 +1,197 @@
+//! A slow, obvious model of what `docs/simulator.md` and `docs/designs.md` describe.
+//!
+//! It reads a script, not a trace, and takes each access to the page table and through every TLB.
+
+mod caches;
+mod calls;
+mod core;
+mod faults;
+mod frames;
+mod os;
+mod process;
+mod rules;
+mod tlb;
+mod walk;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use pagelab_mmu::{Outcome, Perfect};
+use pagelab_trace::{AccessKind, Detail, Notice};
+
+use self::caches::{Caches, Line};
+use self::core::Core;
+pub use self::os::EVENTS;
+use self::os::Os;
+use self::tlb::{Entry, Shape};
+use crate::script::{K4, Script, Step};
+use crate::setup::Setup;
+
+type Pages = Range<u64>;
+type Events = BTreeMap<&'static str, u64>;
+
+/// Five levels resolve 57 bits.
+const ALL: Pages = 0..1 << 45;
+
+fn page_of(address: u64) -> u64 {
+    address / K4 % ALL.end
+}
+
+fn block(page: u64, order: u32) -> Pages {
+    let first = page - page % (1 << order);
+    first..first + (1 << order)
+}
+
+fn len(pages: &Pages) -> u64 {
+    pages.end.saturating_sub(pages.start)
+}
+
+fn common(a: &Pages, b: &Pages) -> Pages {
+    a.start.max(b.start)..a.end.min(b.end)
+}
+
+fn covers(outer: &Pages, inner: &Pages) -> bool {
+    common(outer, inner) == *inner
+}
+
+/// What one process runs on.
+struct Hardware {
+    cores: Vec<Core>,
+    caches: Caches,
+    /// The core of each live thread.
+    seats: BTreeMap<u64, usize>,
+    running: usize,
+    last_fetch: Option<u64>,
+}
+
+impl Hardware {
+    fn new(setup: &Setup) -> Self {
+        let (cores, caches) = (vec![Core::new(setup)], Caches::new(&setup.machine));
+        Self { cores, caches, seats: BTreeMap::new(), running: 0, last_fetch: None }
+    }
+
+    fn threads_on(&self, core: usize) -> usize {
+        self.seats.values().filter(|seat| **seat == core).count()
+    }
+
+    fn run_thread(&mut self, thread: u64, setup: &Setup) {
+        if !self.seats.contains_key(&thread) {
+            let cores = setup.machine.cores.map_or(self.cores.len() + 1, |it| it as usize);
+            let core = (0..cores).min_by_key(|core| self.threads_on(*core)).unwrap();
+            self.cores.resize_with(self.cores.len().max(core + 1), || Core::new(setup));
+            self.seats.insert(thread, core);
+        }
+        self.running = self.seats[&thread];
+    }
+}
+
+struct Model<'a> {
+    setup: &'a Setup,
+    os: Os,
+    hardware: Vec<Hardware>,
+    outcome: Outcome,
+}
+
+/// `None` if memory runs out. Forks must make address spaces 1, 2 and so on.
+pub fn run(setup: &Setup, script: &Script) -> Option<Outcome> {
+    let walk_refs_by_level = vec![0; setup.machine.caches.len() + 1];
+    let data_refs_by_level = walk_refs_by_level.clone();
+    let outcome = Outcome { walk_refs_by_level, data_refs_by_level, ..Outcome::default() };
+    let mut model = Model { setup, os: Os::new(setup), hardware: Vec::new(), outcome };
+    for step in &script.0 {
+        model.hardware.resize_with(model.os.processes.len(), || Hardware::new(setup));
+        match *step {
+            Step::Touch(kind, address) => model.touch(kind, address)?,
+            Step::Call(notice) => model.call(notice),
+            Step::Switch(space) => model.os.running = space as usize,
+            Step::Exit => model.os.exit(),
+        }
+    }
+    Some(Outcome { memory: model.os.finish(), ..model.outcome })
+}
+
+impl Model<'_> {
+    fn call(&mut self, notice: Notice) {
+        let hardware = &mut self.hardware[self.os.running];
+        hardware.last_fetch = None;
+        match notice {
+            Notice::Thread { id, .. } => hardware.run_thread(id, self.setup),
+            Notice::ThreadEnd { id } => _ = hardware.seats.remove(&id),
+            _ => self.os.call(notice),
+        }
+        self.shoot_down();
+    }
+
+    fn shoot_down(&mut self) {
+        let hardware = &mut self.hardware[self.os.running];
+        let revoked = std::mem::take(&mut self.os.revoked);
+        for run in revoked.chunk_by(|a, b| a.end == b.start) {
+            let pages = run[0].start..run[run.len() - 1].end;
+            hardware.cores.iter_mut().for_each(|core| core.invalidate(&pages));
+        }
+        let others = (0..hardware.cores.len()).filter(|core| *core != hardware.running);
+        let busy = others.filter(|core| hardware.threads_on(*core) > 0).count() as u64;
+        self.outcome.shootdowns += if revoked.is_empty() { 0 } else { busy };
+    }
+
+    fn touch(&mut self, kind: AccessKind, address: u64) -> Option<()> {
+        let page = page_of(address);
+        let last_fetch = &mut self.hardware[self.os.running].last_fetch;
+        if kind == AccessKind::Fetch && last_fetch.replace(page) == Some(page) {
+            return Some(());
+        }
+        let is_first_touch = !self.os.own().touched.contains(&page);
+        let faulted = self.os.access(page, kind == AccessKind::Store)?;
+        self.shoot_down();
+        self.translate(kind, page, faulted, is_first_touch);
+        if self.setup.detail == Detail::Lines && kind != AccessKind::Fetch {
+            let line = Line::Data(page * 64 + address / 64 % 64);
+            self.outcome.data_refs_by_level[self.hardware[self.os.running].caches.read(line)] += 1;
+        }
+        Some(())
+    }
+
+    fn translate(&mut self, kind: AccessKind, page: u64, faulted: bool, is_first_touch: bool) {
+        let (setup, process, is_data) = (self.setup, self.os.own(), kind != AccessKind::Fetch);
+        let Hardware { cores, caches, running, .. } = &mut self.hardware[self.os.running];
+        let (core, machine, outcome) = (&mut cores[*running], &setup.machine, &mut self.outcome);
+        let l1 = if is_data { &mut core.l1 } else { &mut core.l1_code };
+        if process.segment.contains(&page)
+            || machine.perfect == Some(Perfect::L1)
+            || l1.0.is_empty()
+        {
+            return;
+        }
+        let mapped = process.page_at(page).expect("the OS has mapped it");
+        let [first, second] =
+            core::entries(setup, process, page, mapped).map(|entry| {
+                match machine.host.map(walk::host_order) {
+                    Some(0) => Entry::page(page, 0),
+                    Some(host) if entry.shape == Shape::Page => {
+                        Entry::page(page, len(&entry.pages).ilog2().min(host))
+                    }
+                    _ => entry,
+                }
+            });
+        if l1.look_up(&first, page, kind, true) {
+            return;
+        }
+        let is_cold = faulted || is_first_touch && process.touched.range(first.pages).count() == 1;
+        let counts = if is_data { &mut outcome.data } else { &mut outcome.fetches };
+        counts.cold_misses += u64::from(is_cold);
+        if core.serves(setup, process, (&second, page, kind), &mut outcome.events) {
+            counts.l2_hits += 1;
+            return;
+        }
+        counts.walks += 1;
+        counts.cold_walks += u64::from(is_cold);
+        let has_aliases = setup.options["aliases"] == "pointer";
+        for line in core.walker.walk(self.os.running, page, mapped, has_aliases) {
+            let level = caches.read(line);
+            counts.walk_refs += 1;
+            counts.walk_cycles +=
+                machine.caches.get(level).map_or(machine.memory_latency, |it| it.latency);
+            outcome.walk_refs_by_level[level] += u64::from(is_data);
+        }
+    }
+}
