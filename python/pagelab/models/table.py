@@ -59,7 +59,7 @@ def _from_frame(source: pd.DataFrame) -> pd.DataFrame:
         numbers = frame[frame.columns.intersection(NUMBER_COLUMNS)].astype(float)
     except (TypeError, ValueError) as error:
         raise PagelabError(f"the table holds a value that is not a number: {error}") from error
-    texts = frame[frame.columns.intersection(TEXT_COLUMNS)].fillna("").astype(str)
+    texts = frame[frame.columns.intersection(TEXT_COLUMNS)].astype("string").fillna("")
     return pd.concat([texts, numbers], axis="columns")
 
 
