@@ -35,6 +35,18 @@ NoPools = Annotated[
 Reserve = Annotated[
     bool, Option("--reserve", help="Use hugetlb, growing its pool for the run; needs root.")
 ]
+Cores = Annotated[
+    str | None,
+    Option(
+        "--cores",
+        metavar="LIST",
+        help="Pin to these cores, as in 0-3,8; auto or auto:N chooses, preferring isolcpus.",
+    ),
+]
+Node = Annotated[
+    int | None,
+    Option("--node", metavar="N", help="Take memory, and by default cores, from this NUMA node."),
+]
 Strict = Annotated[
     bool, Option("--strict", help="Make freed and reserved memory fault in huge pages too.")
 ]

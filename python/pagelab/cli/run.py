@@ -36,6 +36,8 @@ def run(
     strict: options.Strict = False,
     target: options.Target = None,
     base: options.Base = None,
+    cores: options.Cores = None,
+    node: options.Node = None,
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print only warnings.")] = False,
     json: options.Json = None,
 ) -> None:
@@ -56,6 +58,8 @@ def run(
         strict=strict,
         target=target,
         bases=parse_bases(base or ()),
+        cores=cores,
+        node=node,
     )
     start = "" if max_pages is None else f"the first {max_pages} page(s) of "
     finish(result, json, quiet, above and f"{start}mappings above {above}")
