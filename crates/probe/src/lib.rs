@@ -1,8 +1,11 @@
 //! Finds out about this machine by timing it.
 
 mod arch;
+mod chase;
 
 use std::time::Instant;
+
+pub use chase::{Arena, Backing};
 
 /// The core's clock rate under load, in hertz.
 ///

@@ -1,6 +1,7 @@
 //! `pagelab._native`: bindings only. Structured values cross as JSON; `_native.pyi` has the types.
 
 mod errors;
+mod probe;
 mod simulator;
 mod traces;
 
@@ -14,6 +15,8 @@ mod _native {
 
     #[pymodule_export]
     use crate::errors::Refusal;
+    #[pymodule_export]
+    use crate::probe::Arena;
     #[pymodule_export]
     use crate::simulator::{Simulator, describe_designs};
     #[pymodule_export]

@@ -1,0 +1,149 @@
+//! Chains of dependent loads, whose latency includes that of translating their addresses.
+
+use std::hint::black_box;
+use std::io;
+use std::ptr;
+use std::time::Instant;
+
+const PAGE: usize = 4096;
+const HUGE_PAGE: usize = 2 << 20;
+/// Enough to dwarf reading the clock, and few enough to fit between interruptions.
+const LEAST_LOADS: usize = 4096;
+/// The first only fills the TLBs and the caches.
+const BURSTS: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backing {
+    Small,
+    /// Transparent huge pages are asked for; the kernel need not grant them.
+    Huge,
+    /// Never written, so that every 4K page is the kernel's one page of zeros. However many pages
+    /// a chase visits, it needs no more of the data caches.
+    Aliased,
+}
+
+/// Memory to chase through, which starts at a huge page's boundary.
+pub struct Arena {
+    mapping: usize,
+    start: usize,
+    size: usize,
+    backing: Backing,
+}
+
+impl Arena {
+    pub fn new(size: u32, backing: Backing) -> io::Result<Self> {
+        let size = (size as usize).next_multiple_of(HUGE_PAGE);
+        let (protection, advice) = match backing {
+            Backing::Small => (libc::PROT_READ | libc::PROT_WRITE, libc::MADV_NOHUGEPAGE),
+            Backing::Huge => (libc::PROT_READ | libc::PROT_WRITE, libc::MADV_HUGEPAGE),
+            Backing::Aliased => (libc::PROT_READ, libc::MADV_NOHUGEPAGE),
+        };
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        // SAFETY: a new mapping, at an address of the kernel's choice, replaces nothing.
+        let mapping =
+            unsafe { libc::mmap(ptr::null_mut(), padded(size), protection, flags, -1, 0) };
+        if mapping == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        let mapping = mapping.expose_provenance();
+        let start = (mapping + PAGE).next_multiple_of(HUGE_PAGE);
+        // SAFETY: the range is inside the mapping, and the advice changes no contents. It fails
+        // only in a kernel without huge pages, where all pages are small anyway.
+        unsafe { libc::madvise(ptr::with_exposed_provenance_mut(start), size, advice) };
+        Ok(Self { mapping, start, size, backing })
+    }
+
+    pub fn address(&self) -> usize {
+        self.start
+    }
+
+    /// Visits the offsets in their order, round and round, and returns the nanoseconds a load of
+    /// the fastest burst. None unless there are offsets, and each is that of a word in the arena.
+    pub fn time_chase(&mut self, offsets: &[u32]) -> Option<f64> {
+        let is_word = |&offset: &u32| offset % 8 == 0 && (offset as usize) < self.size;
+        if offsets.is_empty() || !offsets.iter().all(is_word) {
+            return None;
+        }
+        let laps = LEAST_LOADS.div_ceil(offsets.len());
+        let loads = laps * offsets.len();
+        let seconds = if self.backing == Backing::Aliased {
+            fastest(|| self.follow_zeros(offsets, laps))
+        } else {
+            self.link(offsets);
+            fastest(|| self.follow_links(offsets[0], loads))
+        };
+        Some(seconds * 1e9 / loads as f64)
+    }
+
+    fn word(&self, offset: usize) -> *mut usize {
+        ptr::with_exposed_provenance_mut(self.start + offset)
+    }
+
+    fn link(&mut self, offsets: &[u32]) {
+        for (&from, &to) in offsets.iter().zip(offsets.iter().cycle().skip(1)) {
+            // SAFETY: `time_chase` checked the offsets, and this backing is writable.
+            unsafe { self.word(from as usize).write(self.start + to as usize) };
+        }
+    }
+
+    fn follow_links(&self, first: u32, loads: usize) -> usize {
+        // SAFETY: `link` left the address of a linked word in every linked word.
+        let next = |at, _| unsafe { ptr::with_exposed_provenance::<usize>(at).read_volatile() };
+        (0..loads).fold(self.start + first as usize, next)
+    }
+
+    /// Adding what one load read to the next one's address makes it wait, as a pointer would.
+    fn follow_zeros(&self, offsets: &[u32], laps: usize) -> usize {
+        // SAFETY: `time_chase` checked the offsets, and this backing holds only zeros.
+        let next =
+            |zero, &offset: &u32| unsafe { self.word(offset as usize + zero).read_volatile() };
+        (0..laps).fold(0, |zero, _| offsets.iter().fold(zero, next))
+    }
+}
+
+impl Drop for Arena {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours alone, and nothing points into it any more.
+        unsafe { libc::munmap(ptr::with_exposed_provenance_mut(self.mapping), padded(self.size)) };
+    }
+}
+
+/// A margin on both sides keeps the kernel from merging the arena with a neighbour.
+fn padded(size: usize) -> usize {
+    size + HUGE_PAGE + PAGE
+}
+
+fn fastest(burst: impl Fn() -> usize) -> f64 {
+    let seconds = |_| {
+        let start = Instant::now();
+        black_box(burst());
+        start.elapsed().as_secs_f64()
+    };
+    black_box(burst());
+    (1..BURSTS).map(seconds).fold(f64::INFINITY, f64::min)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn links_lead_through_the_offsets_in_order_and_back() {
+        let mut arena = Arena::new(1, Backing::Small).unwrap();
+        let offsets = [4096, 8, HUGE_PAGE as u32 - 8];
+        arena.link(&offsets);
+        let reached = [1, 2, 3].map(|loads| arena.follow_links(4096, loads) - arena.address());
+        assert_eq!(reached, [8, HUGE_PAGE - 8, 4096]);
+    }
+
+    #[test]
+    fn only_words_of_the_arena_are_chased() {
+        for backing in [Backing::Small, Backing::Huge, Backing::Aliased] {
+            let mut arena = Arena::new(1, backing).unwrap();
+            assert!(arena.time_chase(&[0, 64, 0]).is_some());
+            for offsets in [&[][..], &[4], &[0, HUGE_PAGE as u32]] {
+                assert_eq!(arena.time_chase(offsets), None);
+            }
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! Timing pointer chases.
+
+use pagelab_probe::Backing;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+#[pyclass]
+pub struct Arena(pagelab_probe::Arena);
+
+#[pymethods]
+impl Arena {
+    #[new]
+    fn new(size: u32, backing: &str) -> PyResult<Self> {
+        let backing = match backing {
+            "4k" => Backing::Small,
+            "2m" => Backing::Huge,
+            "aliased" => Backing::Aliased,
+            _ => return Err(PyValueError::new_err(format!("{backing} is not a backing"))),
+        };
+        Ok(Self(pagelab_probe::Arena::new(size, backing)?))
+    }
+
+    #[getter]
+    fn address(&self) -> usize {
+        self.0.address()
+    }
+
+    fn time_chase(&mut self, offsets: Vec<u32>) -> PyResult<f64> {
+        let refusal = || PyValueError::new_err("the offsets must be those of words in the arena");
+        self.0.time_chase(&offsets).ok_or_else(refusal)
+    }
+}
