@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from pagelab.errors import PagelabError, file_errors
 from pagelab.files import StrPath
+from pagelab.host.events import Events
 from pagelab.host.machine import Processor, this_processor
 from pagelab.stored import first_problem
 from pagelab.units import GIB, KIB, MIB, format_size, parse_size
@@ -91,6 +92,7 @@ class Cpu(_Part):
     walk_caches: list[Geometry] = Field(max_length=4)
     caches: list[Cache] = Field(max_length=8)
     memory_latency: int = Field(ge=0, le=100_000)
+    events: Events | None = None
 
     @model_validator(mode="after")
     def _translates_everything(self) -> Self:
