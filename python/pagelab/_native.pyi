@@ -15,6 +15,19 @@ class Arena:
     def address(self) -> int: ...
     def time_chase(self, offsets: list[int]) -> float: ...
 
+class EventCounter:
+    def __init__(
+        self,
+        pmu: int,
+        config: list[int],
+        user: bool,
+        kernel: bool,
+        thread: int | None = None,
+        cpu: int | None = None,
+    ) -> None: ...
+    def read(self) -> tuple[int, int, int]: ...
+    def close(self) -> None: ...
+
 class Recorder:
     def finish(self) -> str: ...
 

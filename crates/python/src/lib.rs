@@ -1,5 +1,6 @@
 //! `pagelab._native`: bindings only. Structured values cross as JSON; `_native.pyi` has the types.
 
+mod counters;
 mod errors;
 mod probe;
 mod simulator;
@@ -13,6 +14,8 @@ mod _native {
 
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use crate::counters::EventCounter;
     #[pymodule_export]
     use crate::errors::Refusal;
     #[pymodule_export]

@@ -1,0 +1,84 @@
+//! Counting events through `perf_event_open`.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::FromRawFd;
+
+use perf_event_open_sys::{bindings, perf_event_open};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Event {
+    /// The number of its PMU: `type` in the kernel's terms.
+    pub pmu: u32,
+    pub config: [u64; 3],
+    pub user: bool,
+    pub kernel: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Target {
+    /// The programs that this thread starts from now on, each from its exec, and their offspring.
+    Children,
+    /// A thread, and the threads and processes that it starts from now on.
+    Thread(i32),
+    /// Whatever happens on a CPU.
+    Cpu(i32),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Count {
+    pub value: u64,
+    /// Nanoseconds for which the event wanted a counter.
+    pub enabled: u64,
+    /// Nanoseconds for which it had one.
+    pub running: u64,
+}
+
+#[derive(Debug)]
+pub struct Counter(File);
+
+impl Counter {
+    pub fn open(event: Event, target: Target) -> io::Result<Self> {
+        let mut attributes = bindings::perf_event_attr {
+            size: size_of::<bindings::perf_event_attr>() as u32,
+            type_: event.pmu,
+            config: event.config[0],
+            read_format: u64::from(
+                bindings::PERF_FORMAT_TOTAL_TIME_ENABLED | bindings::PERF_FORMAT_TOTAL_TIME_RUNNING,
+            ),
+            ..Default::default()
+        };
+        attributes.config1 = event.config[1];
+        attributes.config2 = event.config[2];
+        attributes.set_exclude_user((!event.user).into());
+        attributes.set_exclude_kernel((!event.kernel).into());
+        attributes.set_exclude_hv((!(event.user && event.kernel)).into());
+        let (thread, cpu) = match target {
+            Target::Children => {
+                // Our own copy stays off, since this thread never execs.
+                attributes.set_disabled(1);
+                attributes.set_enable_on_exec(1);
+                (0, -1)
+            }
+            Target::Thread(thread) => (thread, -1),
+            Target::Cpu(cpu) => (-1, cpu),
+        };
+        attributes.set_inherit((thread >= 0).into());
+        let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
+        // SAFETY: `attributes` is initialised, states its own size and holds no pointers.
+        let descriptor = unsafe { perf_event_open(&mut attributes, thread, cpu, -1, flags) };
+        if descriptor < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        Ok(Self(unsafe { File::from_raw_fd(descriptor) }))
+    }
+
+    /// The sums over all that inherited the counter, whether they still run or not.
+    pub fn read(&self) -> io::Result<Count> {
+        let mut words = [[0; 8]; 3];
+        (&self.0).read_exact(words.as_flattened_mut())?;
+        let [value, enabled, running] = words.map(u64::from_ne_bytes);
+        Ok(Count { value, enabled, running })
+    }
+}
