@@ -1,0 +1,65 @@
+"""The lines of `perf stat -x`.
+
+perf quotes nothing, so the separator may also stand in a name or, as a decimal comma, in a
+number. Fields are therefore told apart by their shapes, not by their positions.
+"""
+
+import functools
+import re
+
+from pagelab.measure.perf_stat.numbers import GROUPED, plain
+from pagelab.measure.perf_stat.rows import CPU, CPU_GROUP, EVENT, NO_COUNT, THREAD, TIME, UNITS, Row
+
+# The run time and its share stand between two copies of the separator.
+_SEPARATORS = re.compile(r"(?=(\D{1,8}?)\d+\1\d{1,3}(?:[.,]\d\d?)?(?:\1|\s*$))")
+_LIKE_A_ROW = re.compile(r"[A-Za-z/%](\W{1,3})\d{4,}\1\d{1,3}[.,]\d\d(?:\1|\s*$)")
+
+
+def csv_row(number: int, line: str) -> Row | None:
+    line = line.replace('"', "")
+    for separator in dict.fromkeys(_SEPARATORS.findall(line)):
+        if match := _pattern(separator, r"\d{1,3}[.,]\d\d").fullmatch(line):
+            return _row(number, match)
+        # A spreadsheet drops trailing zeros. Other text could look like that, so ask for more.
+        match = _pattern(separator, r"\d{1,3}(?:[.,]\d)?").fullmatch(line)
+        if match and match["unit"] in {"", *UNITS} and (match["run"][3:] or "<" in match["count"]):
+            return _row(number, match)
+    return None
+
+
+def is_like_a_csv_row(line: str) -> bool:
+    return bool(_LIKE_A_ROW.search(line.replace('"', "")))
+
+
+@functools.lru_cache(maxsize=64)
+def _pattern(separator: str, share: str) -> re.Pattern[str]:
+    mark = separator.strip(" ")
+    gap = f" *{re.escape(mark)} *" if mark else re.escape(separator)
+    other = f"(?:(?!{gap}).)"
+    count = r"\d+(?:\.\d+|,\d\d(?:\d{4})?)?" if mark in (",", "") else GROUPED
+    return re.compile(
+        rf"(?:(?:.*\s)??(?P<time>{TIME}){gap}| *summary{gap}| *)"
+        rf"(?:(?P<cpus>{CPU}){gap}|(?P<group>{CPU_GROUP}){gap}\d+{gap}|(?P<thread>{THREAD}){gap})??"
+        rf"(?P<count>{count}|{NO_COUNT}){gap}(?P<unit>(?:[A-Za-z%]{other}*)?){gap}"
+        rf"(?P<event>{EVENT}|[A-Za-z_]{other}*)(?:{gap}(?P<cgroup>{other}*))??"
+        rf"(?:{gap}(?P<variance>\d+[.,]\d\d)%)?{gap}(?P<run>\d+){gap}(?P<share>{share})"
+        rf"(?:{gap}.*|\s*)"
+    )
+
+
+def _row(number: int, match: re.Match[str]) -> Row:
+    cpus = match["cpus"] or match["group"]
+    return Row(
+        number,
+        match["event"],
+        match["count"],
+        match["unit"],
+        time=plain(match["time"]) if match["time"] else None,
+        place=cpus or match["thread"] or "",
+        is_of_cpus=bool(cpus),
+        cgroup=match["cgroup"] or "",
+        running=float(plain(match["share"]) / 100),
+        run_nanoseconds=int(match["run"]),
+        is_repeated=bool(match["variance"]),
+        decimals=[match["share"]],
+    )
