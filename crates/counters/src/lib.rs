@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::FromRawFd;
 
-use perf_event_open_sys::{bindings, perf_event_open};
+use perf_event_open_sys::bindings::{self, perf_event_attr};
+use perf_event_open_sys::perf_event_open;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Event {
@@ -35,50 +36,65 @@ pub struct Count {
 }
 
 #[derive(Debug)]
-pub struct Counter(File);
+pub struct Counter {
+    file: File,
+    /// The same event, off and not inherited. Without it the kernel may swap this thread's events
+    /// with a child's copies, whose exec then uses up `enable_on_exec` for all later children.
+    _anchor: Option<File>,
+}
 
 impl Counter {
     pub fn open(event: Event, target: Target) -> io::Result<Self> {
-        let mut attributes = bindings::perf_event_attr {
-            size: size_of::<bindings::perf_event_attr>() as u32,
-            type_: event.pmu,
-            config: event.config[0],
-            read_format: u64::from(
-                bindings::PERF_FORMAT_TOTAL_TIME_ENABLED | bindings::PERF_FORMAT_TOTAL_TIME_RUNNING,
-            ),
-            ..Default::default()
-        };
-        attributes.config1 = event.config[1];
-        attributes.config2 = event.config[2];
-        attributes.set_exclude_user((!event.user).into());
-        attributes.set_exclude_kernel((!event.kernel).into());
-        attributes.set_exclude_hv((!(event.user && event.kernel)).into());
-        let (thread, cpu) = match target {
+        let mut attributes = attributes_of(event);
+        let (thread, cpu, anchor) = match target {
             Target::Children => {
-                // Our own copy stays off, since this thread never execs.
                 attributes.set_disabled(1);
+                let anchor = open(attributes, 0, -1)?;
+                // Our own copy stays off, since this thread never execs.
                 attributes.set_enable_on_exec(1);
-                (0, -1)
+                (0, -1, Some(anchor))
             }
-            Target::Thread(thread) => (thread, -1),
-            Target::Cpu(cpu) => (-1, cpu),
+            Target::Thread(thread) => (thread, -1, None),
+            Target::Cpu(cpu) => (-1, cpu, None),
         };
         attributes.set_inherit((thread >= 0).into());
-        let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
-        // SAFETY: `attributes` is initialised, states its own size and holds no pointers.
-        let descriptor = unsafe { perf_event_open(&mut attributes, thread, cpu, -1, flags) };
-        if descriptor < 0 {
-            return Err(io::Error::last_os_error());
-        }
-        // SAFETY: the descriptor is new, so nothing else owns it.
-        Ok(Self(unsafe { File::from_raw_fd(descriptor) }))
+        Ok(Self { file: open(attributes, thread, cpu)?, _anchor: anchor })
     }
 
     /// The sums over all that inherited the counter, whether they still run or not.
     pub fn read(&self) -> io::Result<Count> {
         let mut words = [[0; 8]; 3];
-        (&self.0).read_exact(words.as_flattened_mut())?;
+        (&self.file).read_exact(words.as_flattened_mut())?;
         let [value, enabled, running] = words.map(u64::from_ne_bytes);
         Ok(Count { value, enabled, running })
     }
+}
+
+fn attributes_of(event: Event) -> perf_event_attr {
+    let mut attributes = perf_event_attr {
+        size: size_of::<perf_event_attr>() as u32,
+        type_: event.pmu,
+        config: event.config[0],
+        read_format: u64::from(
+            bindings::PERF_FORMAT_TOTAL_TIME_ENABLED | bindings::PERF_FORMAT_TOTAL_TIME_RUNNING,
+        ),
+        ..Default::default()
+    };
+    attributes.config1 = event.config[1];
+    attributes.config2 = event.config[2];
+    attributes.set_exclude_user((!event.user).into());
+    attributes.set_exclude_kernel((!event.kernel).into());
+    attributes.set_exclude_hv((!(event.user && event.kernel)).into());
+    attributes
+}
+
+fn open(mut attributes: perf_event_attr, thread: i32, cpu: i32) -> io::Result<File> {
+    let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
+    // SAFETY: `attributes` is initialised, states its own size and holds no pointers.
+    let descriptor = unsafe { perf_event_open(&mut attributes, thread, cpu, -1, flags) };
+    if descriptor < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { File::from_raw_fd(descriptor) })
 }

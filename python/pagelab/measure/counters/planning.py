@@ -54,7 +54,7 @@ def plan_counters(
             bundles.append([event])
     return CounterPlan(
         passes=divide(pmu.events, bundles, riders),
-        missing=missing,
+        missing={label: why for label, why in missing.items() if label not in sums},
         sums=sums,
         unsupported=tuple(unsupported),
         filterable=frozenset(filterable if this_processor().hypervisor else ()),
