@@ -3,6 +3,7 @@
 mod counters;
 mod errors;
 mod probe;
+mod sampling;
 mod simulator;
 mod traces;
 
@@ -20,6 +21,8 @@ mod _native {
     use crate::errors::Refusal;
     #[pymodule_export]
     use crate::probe::Arena;
+    #[pymodule_export]
+    use crate::sampling::{Sampling, read_perf_data};
     #[pymodule_export]
     use crate::simulator::{Simulator, describe_designs};
     #[pymodule_export]

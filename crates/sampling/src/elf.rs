@@ -1,0 +1,72 @@
+//! The functions of an ELF file.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use object::{Object, ObjectSegment, ObjectSymbol, ReadCache, SymbolKind};
+use rangemap::RangeMap;
+
+#[derive(Default)]
+pub struct Elf {
+    pub build_id: Vec<u8>,
+    /// What to add to an offset in the file to get its address.
+    segments: RangeMap<u64, u64>,
+    functions: RangeMap<u64, String>,
+}
+
+impl Elf {
+    /// With the symbols of its separate debug file, if one is installed.
+    pub fn open(path: &Path) -> Option<Self> {
+        let mut elf = Self::read(path)?;
+        let debug = by_build_id(Path::new("/usr/lib/debug"), &elf.build_id, ".debug");
+        elf.functions.extend(Self::read(&debug).unwrap_or_default().functions);
+        Some(elf)
+    }
+
+    fn read(path: &Path) -> Option<Self> {
+        // Opening a device or a pipe could block.
+        let cache = ReadCache::new(path.is_file().then(|| File::open(path).ok())??);
+        let file = object::File::parse(&cache).ok()?;
+        let build_id = file.build_id().ok().flatten().unwrap_or_default().to_vec();
+        let segments = file.segments().filter_map(|segment| {
+            let (offset, size) = segment.file_range();
+            Some((span(offset, size)?, segment.address().wrapping_sub(offset)))
+        });
+        let mut functions: Vec<_> = (file.symbols().chain(file.dynamic_symbols()))
+            .filter(|symbol| symbol.kind() == SymbolKind::Text && !symbol.is_undefined())
+            .filter_map(|it| Some((span(it.address(), it.size())?, it.name().ok()?.to_owned())))
+            .collect();
+        // Of several names for one function the last stays: `malloc`, not `__libc_malloc`.
+        functions.sort_by_key(|(range, name)| (range.start, std::cmp::Reverse(name.len())));
+        Some(Self {
+            build_id,
+            segments: segments.collect(),
+            functions: functions.into_iter().collect(),
+        })
+    }
+
+    pub fn function_at(&self, offset: u64) -> Option<String> {
+        let address = offset.wrapping_add(*self.segments.get(&offset)?);
+        self.functions.get(&address).map(|name| demangle(name))
+    }
+}
+
+pub fn span(start: u64, size: u64) -> Option<std::ops::Range<u64>> {
+    (size > 0).then_some(start..start.checked_add(size)?)
+}
+
+/// Where debuggers and perf keep a file under `root`.
+pub fn by_build_id(root: &Path, build_id: &[u8], suffix: &str) -> PathBuf {
+    let hex: String = build_id.iter().map(|byte| format!("{byte:02x}")).collect();
+    let (folder, name) = hex.split_at(hex.len().min(2));
+    root.join(format!(".build-id/{folder}/{name}{suffix}"))
+}
+
+fn demangle(name: &str) -> String {
+    if let Ok(rust) = rustc_demangle::try_demangle(name) {
+        return format!("{rust:#}");
+    }
+    // A C name such as `f` would read as a C++ type.
+    let cpp = name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(name).ok()?.demangle().ok());
+    cpp.flatten().unwrap_or_else(|| name.to_owned())
+}
