@@ -56,7 +56,8 @@ def c_program(tmp_path_factory):
 def gups_study(tmp_path_factory, thp):
     """A finished study, for tests that only read it."""
     directory = tmp_path_factory.mktemp("gups") / "study"
-    done = pagelab("study", "-o", directory, "--layouts", 12, "--repeats", 2, "--", *SMALL_GUPS)
+    flags = ["--cpu", "skylake", "--layouts", 12, "--repeats", 2]
+    done = pagelab("study", "-o", directory, *flags, "--", *SMALL_GUPS)
     return directory, done
 
 

@@ -80,7 +80,7 @@ def test_a_trace_finds_the_heap_in_the_pools(program, name, tmp_path):
 @pytest.mark.parametrize("name", ["static PIE", "dynamic musl", "static array"])
 def test_a_study_matches_its_trace_to_its_runs(program, name, tmp_path):
     built, _ = program(name, 24)
-    study_here("-o", tmp_path, "--layouts", 3, "--repeats", 1, *built.arguments)
+    study_here("-o", tmp_path, "--cpu", "haswell", "--layouts", 3, "--repeats", 1, *built.arguments)
     runs = pd.read_csv(tmp_path / "runs.csv").groupby("layout")[["walks", "faults"]].max()
     assert len(runs) == 5
     assert runs.notna().all(axis=None)

@@ -155,7 +155,8 @@ def test_a_failed_program_keeps_its_status_and_its_trace_says_so(tmp_path):
 
 def test_a_shifted_layout_needs_its_own_trace(gups_trace):
     assert "trace --layout" in error_of("sim", gups_trace, "--huge", "mmap:1M-33M")
-    shifted = pagelab_json("sim", "--huge", "mmap:4K-32772K", "--", *SMALL_GUPS)[0]["results"][0]
+    flags = ["--cpu", "haswell", "--huge", "mmap:4K-32772K"]
+    shifted = pagelab_json("sim", *flags, "--", *SMALL_GUPS)[0]["results"][0]
     assert shifted["walks"] < 1000
 
 

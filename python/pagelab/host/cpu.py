@@ -1,5 +1,6 @@
 """CPU presets: the TLBs, walk caches and data caches that the simulator models."""
 
+import math
 import tomllib
 from itertools import product
 from pathlib import Path
@@ -11,6 +12,8 @@ from pagelab.errors import PagelabError, file_errors
 from pagelab.files import StrPath
 from pagelab.host.events import Events
 from pagelab.host.machine import Processor, this_processor
+from pagelab.host.probe_analysis import Findings
+from pagelab.host.probe_cache import host_findings
 from pagelab.stored import first_problem
 from pagelab.units import GIB, KIB, MIB, format_size, parse_size
 
@@ -92,6 +95,8 @@ class Cpu(_Part):
     walk_caches: list[Geometry] = Field(max_length=4)
     caches: list[Cache] = Field(max_length=8)
     memory_latency: int = Field(ge=0, le=100_000)
+    #: Walks are nested, over host pages of this size.
+    host_pages: _PageSize | None = None
     events: Events | None = None
 
     @model_validator(mode="after")
@@ -116,7 +121,10 @@ def load_cpu(cpu: StrPath | Cpu = "host") -> Cpu:
         return cpu
     name = str(cpu).lower()
     if name == "host":
-        return cpu_for(this_processor())
+        processor = this_processor()
+        is_unknown = matching_preset(processor) is None
+        needs_probe = is_unknown or processor.hypervisor
+        return cpu_for(processor, host_findings(sizes=is_unknown) if needs_probe else None)
     if name in preset_names():
         return _read_preset(_PRESETS / f"{name}.toml")
     if not Path(cpu).exists():
@@ -127,21 +135,73 @@ def load_cpu(cpu: StrPath | Cpu = "host") -> Cpu:
     return _read_preset(Path(cpu))
 
 
-def cpu_for(processor: Processor) -> Cpu:
-    """The preset for a processor, with the cache sizes that the running kernel reports."""
+def matching_preset(processor: Processor) -> Cpu | None:
     presets = (_read_preset(path) for path in sorted(_PRESETS.glob("*.toml")))
-    preset = next((cpu for cpu in presets if cpu.match and cpu.match.fits(processor)), None)
-    caveat = None
-    if preset is None:
-        preset = load_cpu(_STAND_INS.get(processor.vendor, "skylake"))
-        caveat = (
+    return next((cpu for cpu in presets if cpu.match and cpu.match.fits(processor)), None)
+
+
+def cpu_for(processor: Processor, findings: Findings | None = None) -> Cpu:
+    """The `host` preset. It takes no latency from the probe, since a study needs it to stay put."""
+    findings = findings or Findings()
+    cpu = matching_preset(processor) or _stand_in(processor, findings)
+    caveats = [cpu.caveat] if cpu.caveat else []
+    host_pages = None
+    if processor.hypervisor:
+        host_pages = 2 * MIB if findings.splinters is False else 4 * KIB
+        if findings.splinters is None:
+            caveats.append(
+                "The probe could not tell whether the hypervisor splinters huge pages, so the "
+                "simulator assumes that it does; `pagelab doctor` says why, and tries again."
+            )
+    changes = {
+        "name": f"host ({cpu.name})",
+        "caveat": " ".join(caveats) or None,
+        "caches": [_host_cache(level, cache) for level, cache in enumerate(cpu.caches, start=1)],
+        "host_pages": host_pages,
+    }
+    return cpu.model_copy(update=changes)
+
+
+def entries_for_4k(level: list[TlbArray]) -> int:
+    """Those that can hold a load's 4K page."""
+    return sum(array.entries for array in level if _holds_4k_loads(array))
+
+
+def _holds_4k_loads(array: TlbArray) -> bool:
+    return 4 * KIB in array.sizes and array.serves != "stores"
+
+
+def _stand_in(processor: Processor, findings: Findings) -> Cpu:
+    preset = load_cpu(_STAND_INS.get(processor.vendor, "skylake"))
+    sizes = {"L1": findings.l1_entries, "L2": findings.l2_entries}
+    probed = " and ".join(f"{size:,} {level} entries" for level, size in sizes.items() if size)
+    changes = {
+        "name": f"{preset.name}, probed" if probed else preset.name,
+        "caveat": (
             f"No preset describes this CPU ({processor.vendor} family {processor.family} model "
-            f"{processor.model}), so the simulator uses the TLBs of {preset.name} as a stand-in; "
-            "pass --cpu with a preset or a file of your own."
-        )
-    caches = [_host_cache(level, cache) for level, cache in enumerate(preset.caches, start=1)]
-    changes = {"name": f"host ({preset.name})", "caveat": caveat, "caches": caches}
+            f"{processor.model}), so the simulator uses the TLBs of {preset.name} as a stand-in"
+            + (f", with the {probed} that the probe measured" if probed else "")
+            + "; pass --cpu with a preset or a file of your own."
+        ),
+        "l1_tlb": _resized(preset.l1_tlb, findings.l1_entries),
+        "l2_tlb": _resized(preset.l2_tlb, findings.l2_entries),
+        # The same event code counts something else on another model.
+        "match": None,
+        "events": None,
+    }
     return preset.model_copy(update=changes)
+
+
+def _resized(level: list[TlbArray], entries: int | None) -> list[TlbArray]:
+    if entries is None:
+        return level
+    each = entries // sum(map(_holds_4k_loads, level))
+
+    def resize(array: TlbArray) -> TlbArray:
+        ways = each if array.ways == array.entries else math.gcd(array.ways, each)
+        return array.model_copy(update={"entries": each, "ways": ways})
+
+    return [resize(array) if _holds_4k_loads(array) else array for array in level]
 
 
 def _host_cache(level: int, typical: Cache) -> Cache:

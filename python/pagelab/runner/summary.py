@@ -9,6 +9,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from pagelab.errors import PagelabError
+from pagelab.host.cpu import Cpu
 from pagelab.layouts.layout import ANONYMOUS_POOLS
 from pagelab.models.fitted import Fit
 from pagelab.models.samples import INPUTS
@@ -199,6 +200,18 @@ def _run_warnings(samples: list[RunRecord]) -> list[str]:
     return warnings
 
 
+def _hypervisor_warning(cpu: Cpu) -> str:
+    gap = (
+        "the simulator has to assume how the CPU caches the host's page table"
+        if cpu.host_pages
+        else f"the preset {cpu.name} lacks the nested walks and split huge pages that `host` models"
+    )
+    return (
+        f"This machine runs under a hypervisor, and {gap}, so the simulated counts may not "
+        "describe the machine. The measured runtimes hold."
+    )
+
+
 def _simulation_warnings(
     study: StudyFile, simulation: SimulationFile, table: pd.DataFrame
 ) -> list[str]:
@@ -211,12 +224,7 @@ def _simulation_warnings(
         ]
     warnings = list(simulation.caveats)
     if study.subject.machine.processor.hypervisor:
-        warnings.append(
-            f"This machine runs under a hypervisor, and the preset {simulation.cpu.name} describes "
-            "native hardware, so it may not describe the machine: real walks are nested and "
-            "longer, and the host may split huge pages. The measured runtimes hold; the simulated "
-            "counts may not."
-        )
+        warnings.append(_hypervisor_warning(simulation.cpu))
     total = sum(region.walks for region in simulation.profile)
     outside = sum(each.walks for each in simulation.profile if each.area not in ANONYMOUS_POOLS)
     if outside > _MOST_WALKS_OUTSIDE * total:

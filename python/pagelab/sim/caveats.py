@@ -1,9 +1,11 @@
 """What a reader of a simulation's counts should know."""
 
 from pagelab.host.cpu import Cpu
+from pagelab.layouts.layout import PAGE_4K
 from pagelab.sim.recording import TraceInfo
 from pagelab.sim.results import DesignResult
 from pagelab.sim.variants import Variant
+from pagelab.units import format_size
 
 
 def caveats_for(
@@ -15,6 +17,7 @@ def caveats_for(
     is_short_of_limit: bool,
 ) -> list[str]:
     caveats = [cpu.caveat] if cpu.caveat else []
+    caveats += _of_nesting(cpu, variants)
     caveats += _of_trace(info)
     caveats += [f"The sibling's trace: {it}" for it in (_of_trace(sibling) if sibling else [])]
     if is_short_of_limit:
@@ -36,6 +39,25 @@ def caveats_for(
         caveats.append(
             "The program needed more than the snapshot's free memory, so more of the same came "
             "whenever that ran out; set `memory` to scale the snapshot instead."
+        )
+    return caveats
+
+
+def _of_nesting(cpu: Cpu, variants: list[Variant]) -> list[str]:
+    """Where it is the CPU's default, and so may come as a surprise."""
+    # The one that is alone is a study's baseline, which is not shown.
+    rows = [(it, (it.cpu or cpu).host_pages) for it in variants if not it.is_alone]
+    sizes = {size for it, size in rows if size and "host_pages" not in it.settings}
+    caveats = [
+        f"Walks are nested, as under this CPU's hypervisor, over {format_size(size)} host pages"
+        + (": TLB entries stay 4K, and larger pages only shorten walks" if size == PAGE_4K else "")
+        + ". For native walks give --cpu a preset by name, or give `sim` --set host_pages=none."
+        for size in sorted(sizes)
+    ]
+    if native := dict.fromkeys(it.series for it, size in rows if size and it.is_native_by_need):
+        caveats.append(
+            f"Walks are native in {' and '.join(native)}, for want of a nested form. Compare such "
+            "a row with others only under --set host_pages=none."
         )
     return caveats
 

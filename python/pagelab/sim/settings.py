@@ -23,7 +23,7 @@ SETTINGS = {
     "itlb.entries": "of the L1 instruction TLB's array for 4K pages",
     "itlb.ways": "a number, or full",
     "levels": "of the page table: 4 or 5",
-    "host_pages": "walks are nested, over host pages of 4K, 2M or 1G; or none",
+    "host_pages": "walks are nested, over host pages of 4K, 2M or 1G; none is native",
     "host_levels": "4 or 5",
     "splintered": "the share of the host's huge pages that it has broken into 4K",
     "cores": "that a process's threads share; by default each has its own",
@@ -66,6 +66,8 @@ def describe_system(cpu: Cpu, settings: Mapping[str, Value], detail: Detail) -> 
         for key, value in settings.items()
         if key in _System.model_fields and str(value).lower() != "none"
     }
+    if "host_pages" not in settings:
+        own |= _default_host(cpu, own)
     snapshot = (
         Path(str(settings["fragmentation"])) if isinstance(own.get("fragmentation"), str) else None
     )
@@ -81,16 +83,19 @@ def describe_system(cpu: Cpu, settings: Mapping[str, Value], detail: Detail) -> 
         machine["walk_caches"].insert(0, machine["walk_caches"][0])
     machine |= system.model_dump(include={"levels", "cores", "perfect", "favour_tables"})
     memory = describe_memory(system.memory, snapshot or system.fragmentation, system.compaction)
-    return {
-        "machine": machine | {"host": _host(system, "host_pages" in settings)},
-        "memory": memory,
-    }
+    return {"machine": machine | {"host": _host(system)}, "memory": memory}
 
 
-def _host(system: _System, is_named: bool) -> dict[str, float] | None:
+def _default_host(cpu: Cpu, settings: Mapping[str, Value]) -> dict[str, Value]:
+    if ("host_levels" in settings and cpu.host_pages is None) or (
+        "splintered" in settings and cpu.host_pages in (None, PAGE_4K)
+    ):
+        raise PagelabError("host_levels and splintered need host_pages, as in host_pages=2M")
+    return {"host_pages": cpu.host_pages} if cpu.host_pages else {}
+
+
+def _host(system: _System) -> dict[str, float] | None:
     if system.host_pages is None:
-        if not is_named and (system.host_levels or system.splintered is not None):
-            raise PagelabError("host_levels and splintered need host_pages, as in host_pages=2M")
         return None
     if system.host_pages not in (PAGE_4K, PAGE_2M, PAGE_1G):
         raise PagelabError("host_pages must be 4K, 2M, 1G or none")

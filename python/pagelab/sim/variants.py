@@ -28,7 +28,8 @@ _PERFECT = {
     "perfect-l2": "4K pages, and an L2 TLB that always hits",
     "perfect-walk-cache": "4K pages, and walks that read only the last entry",
 }
-#: `all` leaves these out under a hypervisor.
+#: They have no nested form. `all` leaves them out if `host_pages` is set; where it is only the
+#: CPU's default, they get native walks.
 _NATIVE_ONLY = ("rmm", "direct-segment")
 _MOST_VARIANTS = 2000
 #: A curve runs over these powers of two times the size of the level.
@@ -59,6 +60,8 @@ class Variant:
     cpu: Cpu | None = None
     #: It runs without the simulation's sibling.
     is_alone: bool = False
+    #: Its `host_pages=none` was not asked for.
+    is_native_by_need: bool = False
     #: For a point of a curve: the level, and the factor for its size.
     curve: Literal["l1", "l2"] | None = None
     scale: float = 1
@@ -148,6 +151,12 @@ def _can_run(variant: Variant) -> bool:
     return not (is_nested and variant.basis in _NATIVE_ONLY)
 
 
+def _with_walks_it_can_take(variant: Variant) -> Variant:
+    if variant.basis not in _NATIVE_ONLY or "host_pages" in variant.settings:
+        return variant
+    return replace(variant.having({"host_pages": "none"}), is_native_by_need=True)
+
+
 def choose_variants(
     designs: Iterable[DesignChoice],
     layouts: Mapping[str, Layout],
@@ -192,7 +201,7 @@ def choose_variants(
         }
         rows = _swept(variant.having(own), points)
         variants += rows if name in named else filter(_can_run, rows)
-    return variants
+    return [_with_walks_it_can_take(variant) for variant in variants]
 
 
 def curve_variants(variants: list[Variant]) -> list[Variant]:

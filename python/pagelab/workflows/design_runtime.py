@@ -28,6 +28,11 @@ _UNDER_A_HYPERVISOR = (
     "The study ran under a hypervisor, where walks are nested and the host may split huge pages. "
     "Its model prices a simulated walk as that machine did, which need not hold on native hardware."
 )
+_OVER_NESTED_WALKS = (
+    "Speed-ups are over 4K pages with nested walks. So a row with native walks (rmm, "
+    "direct-segment, host_pages=none or another --cpu) is also credited with leaving the "
+    "hypervisor, which no design can do on the study's machine."
+)
 
 
 @dataclass(frozen=True)
@@ -83,6 +88,8 @@ class StudyBasis:
         ]
         if self.under_hypervisor:
             caveats.append(_UNDER_A_HYPERVISOR)
+        if self.cpu.host_pages:
+            caveats.append(_OVER_NESTED_WALKS)
         parts = None
         try:
             parts = self._three_parts(baseline)
