@@ -11,6 +11,7 @@ use crate::designs::{Lookup, Translation};
 use crate::os::{Found, Mapping};
 use crate::pages::{ORDER_2M, block, bytes, local};
 use crate::schedule::Phase;
+use crate::tlb::FirstLevel;
 use crate::{Error, Perfect};
 
 /// An access that missed the L1 TLB.
@@ -37,14 +38,13 @@ impl Engine {
         loop {
             let stream = &mut self.streams[number];
             let l1 = &mut core_of(&mut self.packages, process).0.l1;
-            let bindings = &stream.dictionary.bindings;
             if !sees_all {
-                codes = &codes[l1.hit_bound(codes, bindings, &mut self.clock)..];
+                codes = &codes[l1.hit_bound(codes, self.bindings.of(number))..];
             }
             let Some(&code) = codes.split_off_first() else { return Ok(()) };
             let slot = code.slot().unwrap_or_else(|| {
                 stream.fresh_position += 1;
-                stream.dictionary.admit(block.fresh[stream.fresh_position - 1])
+                stream.dictionary.admit(block.fresh[stream.fresh_position - 1], &mut self.bindings)
             });
             let (kind, granule) = (code.kind(), stream.dictionary.slots[slot].granule);
             if kind == AccessKind::Probe {
@@ -55,8 +55,8 @@ impl Engine {
                 Detail::Pages => granule,
                 Detail::Lines => granule / LINES_IN_PAGE,
             });
-            let (code, bindings) = (Code::new(slot, kind), &stream.dictionary.bindings);
-            if !sees_all || l1.hit_bound(&[code], bindings, &mut self.clock) == 0 {
+            let code = Code::new(slot, kind);
+            if !sees_all || l1.hit_bound(&[code], self.bindings.of(number)) == 0 {
                 self.translate(number, slot, page, kind)?;
             }
             if sees_all && kind != AccessKind::Fetch {
@@ -84,17 +84,18 @@ impl Engine {
         }
         let stream = &mut self.streams[number];
         let core = core_of(&mut self.packages, stream.running).0;
-        let binding = &mut stream.dictionary.bindings[usize::from(Code::new(slot, kind).0)];
         let is_simulated = self.phase != Phase::Skip
             && self.machine.perfect != Some(Perfect::L1)
             && (kind != AccessKind::Fetch || !self.machine.l1_itlb.is_empty());
         let Some(translation) = stream.dictionary.slots[slot].translation.filter(|_| is_simulated)
         else {
-            *binding = core.l1.bypass();
+            self.bindings.bind(number, slot, kind, FirstLevel::BYPASS);
             return Ok(());
         };
-        let hit;
-        (hit, *binding) = core.l1.look_up(translation.l1, page, kind, &mut self.clock);
+        let (hit, way) = core.l1.look_up(translation.l1, page, kind, &mut self.bindings);
+        if let Some(way) = way {
+            self.bindings.bind(number, slot, kind, way);
+        }
         if hit {
             return Ok(());
         }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use crate::cache::Caches;
 use crate::designs::{Design, Unit};
 use crate::pages::Pages;
-use crate::tlb::{Clock, FirstLevel, SecondLevel};
+use crate::tlb::{Bindings, FirstLevel, SecondLevel};
 use crate::walk::Walker;
 use crate::{Error, Machine};
 
@@ -20,23 +20,18 @@ pub(super) struct Core {
 }
 
 impl Core {
-    pub fn new(
-        machine: &Machine,
-        design: &dyn Design,
-        id: u32,
-        clock: &mut Clock,
-    ) -> Result<Self, Error> {
+    pub fn new(machine: &Machine, design: &dyn Design, id: u32) -> Result<Self, Error> {
         Ok(Self {
             id,
-            l1: FirstLevel::new(machine, clock)?,
+            l1: FirstLevel::new(machine)?,
             l2: SecondLevel::new(&machine.l2_tlb, &machine.l2_itlb),
             walker: Walker::new(machine),
             unit: design.new_unit(),
         })
     }
 
-    pub fn invalidate(&mut self, pages: &Pages, clock: &mut Clock) {
-        self.l1.invalidate(pages, clock);
+    pub fn invalidate(&mut self, pages: &Pages, bindings: &mut Bindings) {
+        self.l1.invalidate(pages, bindings);
         self.l2.invalidate(pages);
         if let Some(unit) = &mut self.unit {
             unit.invalidate(pages);

@@ -1,10 +1,10 @@
 //! What the codes of a trace currently stand for.
 
-use pagelab_trace::{AccessKind, Code, SLOTS, slot_of};
+use pagelab_trace::{AccessKind, SLOTS, slot_of};
 
 use crate::designs::Translation;
 use crate::pages::local;
-use crate::tlb::{Binding, Bindings};
+use crate::tlb::Bindings;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Slot {
@@ -18,26 +18,24 @@ pub(super) struct Slot {
 
 pub(super) struct Dictionary {
     pub slots: Box<[Slot; SLOTS]>,
-    pub bindings: Box<Bindings>,
+    /// The number of its trace.
+    trace: usize,
     era: u32,
 }
 
-fn boxed<T: Clone + Default, const N: usize>() -> Box<[T; N]> {
-    vec![T::default(); N].try_into().unwrap_or_else(|_| unreachable!("the length is N"))
-}
-
 impl Dictionary {
-    pub fn new() -> Self {
-        Self { slots: boxed(), bindings: boxed(), era: 1 }
+    pub fn new(trace: usize) -> Self {
+        let slots = vec![Slot::default(); SLOTS].try_into();
+        Self { slots: slots.unwrap_or_else(|_| unreachable!("the length is SLOTS")), trace, era: 1 }
     }
 
     /// Gives a fresh granule its slot.
     #[inline(always)]
-    pub fn admit(&mut self, granule: u64) -> usize {
+    pub fn admit(&mut self, granule: u64, bindings: &mut Bindings) -> usize {
         let slot = slot_of(granule);
         // Each block starts with an empty table, but what is known of a granule still holds.
         if std::mem::replace(&mut self.slots[slot].granule, granule) != granule {
-            self.clear(slot);
+            self.clear(slot, bindings);
         }
         slot
     }
@@ -56,11 +54,11 @@ impl Dictionary {
     }
 
     /// For a page-level trace.
-    pub fn forget(&mut self, page: u64) {
+    pub fn forget(&mut self, page: u64, bindings: &mut Bindings) {
         // An address in the kernel's half of the space has all its upper bits set.
         for granule in [local(page), local(page) | (u64::MAX >> 12 & !local(u64::MAX))] {
             if self.slots[slot_of(granule)].granule == granule {
-                self.clear(slot_of(granule));
+                self.clear(slot_of(granule), bindings);
             }
         }
     }
@@ -74,9 +72,8 @@ impl Dictionary {
     }
 
     #[inline(always)]
-    fn clear(&mut self, slot: usize) {
+    fn clear(&mut self, slot: usize, bindings: &mut Bindings) {
         self.slots[slot].era = 0;
-        let first = usize::from(Code::new(slot, AccessKind::Load).0);
-        self.bindings[first..first + 4].fill(Binding::default());
+        bindings.release_slot(self.trace, slot);
     }
 }

@@ -19,7 +19,7 @@ use crate::designs::{self, Design};
 use crate::os::{Change, Os};
 use crate::pages::{Pages, Space, len};
 use crate::schedule::{MAIN, Phase, SIBLING, Step};
-use crate::tlb::Clock;
+use crate::tlb::Bindings;
 use crate::walk::HostPages;
 use crate::{Error, Machine, Outcome, RegionMisses, Variant};
 
@@ -62,7 +62,8 @@ pub(crate) struct Engine {
     /// One for each process; siblings all share the first.
     packages: Vec<Option<Package>>,
     cores_made: u32,
-    clock: Clock,
+    /// For the core that runs.
+    bindings: Bindings,
     phase: Phase,
     docket: Option<Docket>,
 }
@@ -80,7 +81,7 @@ impl Engine {
         let latencies: Vec<_> = latencies.chain([machine.memory_latency]).collect();
         let stream = |number| Stream {
             os: Os::new(design.paging(), &variant.memory, number),
-            dictionary: Dictionary::new(),
+            dictionary: Dictionary::new(number),
             block: Arc::default(),
             position: 0,
             fresh_position: 0,
@@ -90,10 +91,10 @@ impl Engine {
             outcome: blank_outcome(latencies.len()),
             profile: variant.profile.then(FxHashMap::default),
         };
-        let streams = (0..=usize::from(has_sibling)).map(stream).collect();
-        let mut clock = Clock::new();
-        // So that a machine that cannot be built is refused before any program runs.
-        Core::new(&machine, design.as_ref(), 0, &mut clock)?;
+        let streams: Vec<_> = (0..=usize::from(has_sibling)).map(stream).collect();
+        // Also, a machine that cannot be built is refused before any program runs.
+        let ways = Core::new(&machine, design.as_ref(), 0)?.l1.ways();
+        let bindings = Bindings::new(streams.len(), ways);
         Ok(Self {
             design,
             host_pages: machine.host.map(HostPages::new),
@@ -103,7 +104,7 @@ impl Engine {
             streams,
             packages: Vec::new(),
             cores_made: 0,
-            clock,
+            bindings,
             phase: Phase::Skip,
             docket: variant.judge.map(Docket::new),
         })
@@ -201,7 +202,7 @@ impl Engine {
         cores.resize_with(cores.len().max(core + 1), || None);
         if cores[core].is_none() {
             let (design, id) = (self.design.as_ref(), self.cores_made);
-            cores[core] = Some(Core::new(&self.machine, design, id, &mut self.clock)?);
+            cores[core] = Some(Core::new(&self.machine, design, id)?);
             self.cores_made += 1;
         }
         self.forget_all(stream);
@@ -234,7 +235,9 @@ impl Engine {
             }
             let pages = self.design.dependents(pages.clone());
             if self.detail == Detail::Pages && len(&pages) <= MOST_PAGES_FORGOTTEN_SINGLY {
-                pages.for_each(|page| self.streams[number].dictionary.forget(page));
+                pages.for_each(|page| {
+                    self.streams[number].dictionary.forget(page, &mut self.bindings)
+                });
             } else {
                 self.forget_all(number);
             }
@@ -248,17 +251,18 @@ impl Engine {
             docket.invalidate(pages)?;
         }
         let package = self.packages[self.streams[stream].running.package].as_mut().expect(ALIVE);
-        package.cores.iter_mut().flatten().for_each(|core| core.invalidate(pages, &mut self.clock));
+        package
+            .cores
+            .iter_mut()
+            .flatten()
+            .for_each(|core| core.invalidate(pages, &mut self.bindings));
         Ok(())
     }
 
     /// Every code of the stream must be resolved anew.
     fn forget_all(&mut self, number: usize) {
-        let stream = &mut self.streams[number];
-        stream.dictionary.forget_all();
-        if stream.is_running {
-            core_of(&mut self.packages, stream.running).0.l1.unbind_all(&mut self.clock);
-        }
+        self.streams[number].dictionary.forget_all();
+        self.bindings.release_all();
     }
 }
 

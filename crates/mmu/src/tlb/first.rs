@@ -6,8 +6,9 @@
 
 use pagelab_trace::{AccessKind, Code};
 
-use super::Entry;
+use super::bindings::UNBOUND;
 use super::routes::Routes;
+use super::{Bindings, Entry};
 use crate::pages::Pages;
 use crate::{Error, Geometry, Machine};
 
@@ -19,27 +20,6 @@ const EMPTY: u64 = u64::MAX;
 /// Wider sets get hints, so that neither a hit nor a miss usually scans them.
 const MOST_SCANNED_WAYS: usize = 8;
 const HINT_BITS: u32 = 11;
-
-/// A way's number in the low bits and, above them, when it was filled. Zero binds nothing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Binding(u64);
-
-pub(crate) type Bindings = [Binding; 1 << 16];
-
-/// Ticks for every use of every way of a simulation, so no two fills share a binding.
-pub(crate) struct Clock(u64);
-
-impl Clock {
-    pub fn new() -> Self {
-        Self(NEVER)
-    }
-
-    #[inline(always)]
-    fn stamp(&mut self, way: usize) -> u64 {
-        self.0 += TICK;
-        self.0 | way as u64
-    }
-}
 
 #[derive(Clone, Copy, Default)]
 struct Hint {
@@ -59,45 +39,47 @@ pub(crate) struct FirstLevel {
     routes: Routes,
     arrays: Vec<Array>,
     tags: Vec<u64>,
-    bindings: Vec<Binding>,
     /// With the way's number in the low bits, so that the least names the victim.
     last_uses: Vec<u64>,
+    now: u64,
     hints: Box<[Hint; 1 << HINT_BITS]>,
 }
 
 impl FirstLevel {
-    pub fn new(machine: &Machine, clock: &mut Clock) -> Result<Self, Error> {
+    /// For accesses that need no entry.
+    pub const BYPASS: usize = 0;
+
+    pub fn new(machine: &Machine) -> Result<Self, Error> {
         let routes = Routes::new(&machine.l1_tlb, &machine.l1_itlb);
         let (mut arrays, mut total) = (Vec::new(), 1);
         for Geometry { entries, ways } in routes.specs.iter().map(|spec| spec.geometry) {
             arrays.push(Array { first_way: total, sets: (entries / ways) as u64, ways });
             total += entries;
         }
-        if total > u16::MAX.into() {
+        if total > UNBOUND.into() {
             return Err(Error::BadOption("the L1 TLBs have more than 65534 entries in all".into()));
         }
-        let mut level = Self {
+        Ok(Self {
             routes,
             arrays,
             tags: vec![EMPTY; total],
-            bindings: vec![Binding::default(); total],
             last_uses: (0..total as u64).map(|way| NEVER | way).collect(),
+            now: NEVER,
             hints: Box::new([Hint::default(); 1 << HINT_BITS]),
-        };
-        level.unbind_all(clock);
-        Ok(level)
+        })
+    }
+
+    pub fn ways(&self) -> usize {
+        self.tags.len()
     }
 
     /// Replays codes for as long as they are bound, and returns how many were.
     #[inline(always)]
-    pub fn hit_bound(&mut self, codes: &[Code], bound: &Bindings, clock: &mut Clock) -> usize {
-        let current = &self.bindings[..];
-        let (last_uses, mut now) = (&mut self.last_uses[..current.len()], clock.0);
-        let way_of = |code: Code| {
-            let binding = bound[usize::from(code.0)];
-            let way = usize::from(binding.0 as u16);
-            (current.get(way) == Some(&binding)).then_some(way)
-        };
+    pub fn hit_bound(&mut self, codes: &[Code], bound: &[u16; 1 << 16]) -> usize {
+        let (last_uses, mut now) = (&mut self.last_uses[..], self.now);
+        let total = last_uses.len();
+        let way_of =
+            |code: Code| Some(usize::from(bound[usize::from(code.0)])).filter(|it| *it < total);
         let mut rest = codes;
         // All loads of a group come before its stores. Where speculative store bypass is off, as
         // on many cloud machines, a load waits for the address of every store before it.
@@ -116,26 +98,22 @@ impl FirstLevel {
             (now, rest) = (now + TICK, &rest[1..]);
             last_uses[way] = now + way as u64;
         }
-        clock.0 = now;
+        self.now = now;
         codes.len() - rest.len()
     }
 
-    /// For accesses that need no entry.
-    pub fn bypass(&self) -> Binding {
-        self.bindings[0]
-    }
-
-    /// Looks an entry up, and fills it if that misses. Returns whether it hit.
+    /// Looks an entry up, and fills it if that misses. Returns whether it hit, and its way if any
+    /// array holds such entries.
     #[inline(always)]
     pub fn look_up(
         &mut self,
         entry: Entry,
         page: u64,
         kind: AccessKind,
-        clock: &mut Clock,
-    ) -> (bool, Binding) {
+        bindings: &mut Bindings,
+    ) -> (bool, Option<usize>) {
         let Some(place) = self.routes.place(entry, page, kind) else {
-            return (false, Binding::default());
+            return (false, None);
         };
         let (Array { first_way, sets, ways }, tag) = (&self.arrays[place.array], place.entry.0);
         let set =
@@ -150,12 +128,13 @@ impl FirstLevel {
             self.tags[set.clone()].iter().position(|own| *own == tag).map(|way| set.start + way)
         };
         let way = found.unwrap_or_else(|| usize::from(least(&self.last_uses[set]) as u16));
-        self.last_uses[way] = clock.stamp(way);
+        self.now += TICK;
+        self.last_uses[way] = self.now | way as u64;
         if found.is_none() {
             self.replace(way, tag);
-            self.bindings[way] = Binding(self.last_uses[way]);
+            bindings.release(way);
         }
-        (found.is_some(), self.bindings[way])
+        (found.is_some(), Some(way))
     }
 
     #[inline(always)]
@@ -170,20 +149,14 @@ impl FirstLevel {
         }
     }
 
-    pub fn invalidate(&mut self, pages: &Pages, clock: &mut Clock) {
+    pub fn invalidate(&mut self, pages: &Pages, bindings: &mut Bindings) {
         for way in 1..self.tags.len() {
             if self.tags[way] != EMPTY && Entry(self.tags[way]).overlaps(pages) {
                 self.replace(way, EMPTY);
                 self.last_uses[way] = NEVER | way as u64;
-                self.bindings[way] = Binding(clock.stamp(way));
+                bindings.release(way);
             }
         }
-    }
-
-    /// Every code must look its entry up again. The entries stay.
-    pub fn unbind_all(&mut self, clock: &mut Clock) {
-        let now = clock.stamp(0);
-        (now..).zip(&mut self.bindings).for_each(|(fresh, binding)| *binding = Binding(fresh));
     }
 }
 

@@ -1,11 +1,13 @@
 //! The TLBs. A lookup asks for the entry that the page table would supply now, so an entry that a
 //! larger one has superseded never hits again and ages out.
 
+mod bindings;
 mod entry;
 mod first;
 mod routes;
 mod second;
 
+pub(crate) use bindings::Bindings;
 pub(crate) use entry::Entry;
-pub(crate) use first::{Binding, Bindings, Clock, FirstLevel};
+pub(crate) use first::FirstLevel;
 pub(crate) use second::SecondLevel;
