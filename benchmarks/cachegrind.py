@@ -12,10 +12,11 @@ _FLAGS = (
     "--tool=cachegrind --cache-sim=yes --I1=32768,8,64 --D1=262144,4,4096 --LL=6291456,12,4096 "
     "--cachegrind-out-file=/dev/null"
 )
-# With these it sees the accesses that the tracer sees, and has the instruction TLB too.
+# With these it sees the accesses that the tracer sees, and has the instruction TLB too. Where
+# Valgrind follows jumps, it also counts instructions that a branch has skipped.
 _EXACT_FLAGS = (
     "--I1=524288,8,4096 --px-default=allregs-at-each-insn --px-file-backed=allregs-at-each-insn "
-    "--run-libc-freeres=no --run-cxx-freeres=no"
+    "--run-libc-freeres=no --run-cxx-freeres=no --vex-guest-chase=no"
 )
 _LABELS = {
     "instructions": "I +refs",

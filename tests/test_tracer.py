@@ -57,7 +57,7 @@ def test_the_instruction_tlb_agrees_with_cachegrind():
 
 def test_the_tracers_fast_paths_change_no_count(text_file, monkeypatch):
     def simulate(choice):
-        monkeypatch.setattr(recording, "_VALGRIND_FLAGS", [*flags, f"--fast-paths={choice}"])
+        monkeypatch.setattr(recording, "_VALGRIND_FLAGS", [*flags, choice])
         command = ["gzip", "-1kf", str(text_file)]
         simulation = library.simulate_command(
             command, cpu="icelake", designs=["4k", "tps", "4k:l1.entries=2,l1.ways=1"], pools=False
@@ -65,8 +65,8 @@ def test_the_tracers_fast_paths_change_no_count(text_file, monkeypatch):
         return simulation.instructions, simulation.results
 
     flags = recording._VALGRIND_FLAGS
-    simulate("yes")  # So that each later run finds an output to replace.
-    assert simulate("yes") == simulate("no")
+    simulate("--lanes=16")  # So that each later run finds an output to replace.
+    assert simulate("--lanes=16") == simulate("--lanes=8") == simulate("--fast-paths=no")
 
 
 def test_a_program_resumes_from_a_fault_as_it_does_natively(c_program, tmp_path):

@@ -4,13 +4,11 @@
 
 #include "encode.h"
 
-#include <immintrin.h>
-
 #include "filter.h"
+#include "lanes.h"
 #include "pub_tool_libcbase.h"
 
-#define INLINE static inline __attribute__((always_inline))
-enum { LINES_IN_PAGE = 1 << (PAGE_BITS - LINE_BITS), NO_CODE = 0xffff, LANES = 8 };
+enum { LINES_IN_PAGE = 1 << (PAGE_BITS - LINE_BITS), NO_CODE = 0xffff };
 /* A slot is a hash of the granule's upper bits, with these low ones mixed in. */
 enum { PLAIN_BITS = 4 };
 #define GOLDEN 0x9e3779b1U
@@ -25,17 +23,12 @@ static struct {
 static UInt last_code = NO_CODE, last_probe = NO_CODE;
 static ULong words_of_kind[1 << KIND_BITS];
 
-static Bool has_avx2;
-/* For each set of lanes, the shuffle that moves their 16-bit codes to the front. */
-static UShort packings[1 << LANES][LANES] __attribute__((aligned(16)));
+static UInt lanes;
 
-void encode_start(Bool with_avx2)
+void encode_start(UInt lane_limit)
 {
-    has_avx2 = with_avx2;
-    for (UInt lanes = 0; lanes < 1 << LANES; lanes++)
-        for (UInt lane = 0, kept = 0; lane < LANES; lane++)
-            if (lanes >> lane & 1)
-                packings[lanes][kept++] = 0x0100 + 0x0202 * lane;
+    lanes = most_lanes() < lane_limit ? most_lanes() : lane_limit;
+    prepare_lanes();
     encode_forget_slots();
 }
 
@@ -87,73 +80,20 @@ INLINE UShort *append(UShort *out, ULong word, UInt bits)
     return out;
 }
 
-typedef UInt Lanes __attribute__((vector_size(4 * LANES)));
+#define WIDE(name) name##8
+#define TARGET AVX2
+#include "groups.h"
 
-/* Takes eight page-level words at a time, up to the first that is fresh, straddles two pages, is
-   nothing or needs a probe. Leaves fewer than eight. */
-__attribute__((target("avx2"))) static UShort *append_in_groups(UShort *out, const ULong **next,
-                                                                      const ULong *end)
-{
-    const ULong *raw = *next;
-    ULong words = 0, stores = 0, fetches = 0;
-    while (end - raw >= LANES) {
-        Lanes before = last_code + (Lanes){0}, probed = last_probe + (Lanes){0};
-        UInt odd;
-        do {
-            /* Loaded crosswise, so that each shuffle below leaves the words in order. */
-            __m256 first = _mm256_loadu2_m128((const float *)(raw + 4), (const float *)raw);
-            __m256 second = _mm256_loadu2_m128((const float *)(raw + 6), (const float *)(raw + 2));
-            Lanes low = (Lanes)_mm256_shuffle_ps(first, second, 0x88);
-            Lanes tag = (Lanes)_mm256_shuffle_ps(first, second, 0xdd);
-            Lanes slot = tag * GOLDEN >> (32 - SLOT_BITS) ^ low >> (32 - PLAIN_BITS);
-            Lanes offset = low >> RAW_ADDRESS_SHIFT & ((1 << PAGE_BITS) - 1);
-            Lanes is_known = tag == (Lanes)_mm256_i32gather_epi32((const int *)tags.low, (__m256i)slot, 4);
-            Lanes is_within = (offset + ((low & 0xffff) >> KIND_BITS)) >> PAGE_BITS == 0;
-            Lanes is_probe = (offset >> LINE_BITS == slot % LINES_IN_PAGE) & ~(slot == probed);
-            UInt is_store = _mm256_movemask_ps((__m256)(low << 31));
-            UInt is_fetch = _mm256_movemask_ps((__m256)(low << 30));
-            odd = 0xff ^ _mm256_movemask_ps((__m256)(is_known & is_within & ~(is_probe & ~(low << 30))));
-
-            Lanes codes = slot << KIND_BITS | (low & 3);
-            Lanes turned = (Lanes)_mm256_permutevar8x32_epi32((__m256i)codes, (__m256i)(Lanes){7, 0, 1, 2, 3, 4, 5, 6});
-            Lanes previous = (Lanes)_mm256_blend_epi32((__m256i)turned, (__m256i)before, 1);
-            UInt kept = 0xff ^ _mm256_movemask_ps((__m256)(codes == previous));
-            __m128i narrow = _mm_packus_epi32(_mm256_castsi256_si128((__m256i)codes),
-                                              _mm256_extracti128_si256((__m256i)codes, 1));
-            _mm_storeu_si128((__m128i *)out, _mm_shuffle_epi8(narrow, *(const __m128i *)packings[kept]));
-            if (UNLIKELY(odd)) {
-                UInt plain = __builtin_ctz(odd), plain_lanes = (1 << plain) - 1;
-                last_code = previous[plain];
-                out += __builtin_popcount(kept & plain_lanes);
-                stores += __builtin_popcount(is_store & plain_lanes);
-                fetches += __builtin_popcount(is_fetch & plain_lanes);
-                words += plain;
-                out = append(out, raw[plain], PAGE_BITS);
-                raw += plain + 1;
-                break;
-            }
-            out += __builtin_popcount(kept);
-            stores += __builtin_popcount(is_store);
-            fetches += __builtin_popcount(is_fetch);
-            words += LANES;
-            before = turned;
-            raw += LANES;
-        } while (end - raw >= LANES);
-        if (!odd)
-            last_code = before[0];
-    }
-    words_of_kind[KIND_LOAD] += words - stores - fetches;
-    words_of_kind[KIND_STORE] += stores;
-    *next = raw;
-    return out;
-}
+#define WIDE(name) name##16
+#define TARGET AVX512
+#include "groups.h"
 
 void encode(const ULong *raw, const ULong *end, AccessCounts *counts)
 {
     UShort *out = block->codes + block->code_count;
     words_of_kind[KIND_LOAD] = words_of_kind[KIND_STORE] = 0;
-    if (granule_bits == PAGE_BITS && has_avx2)
-        out = append_in_groups(out, &raw, end);
+    if (granule_bits == PAGE_BITS && lanes >= 8)
+        out = (lanes >= 16 ? append_in_groups16 : append_in_groups8)(out, &raw, end);
     for (; raw < end; raw++)
         out = granule_bits == PAGE_BITS ? append(out, *raw, PAGE_BITS) : append(out, *raw, LINE_BITS);
     block->code_count = out - block->codes;

@@ -12,7 +12,7 @@ typedef struct {
     ULong loads, stores;
 } AccessCounts;
 
-void encode_start(Bool with_avx2);
+void encode_start(UInt lane_limit);
 /* Appends raw words to the block, and adds to the counts. */
 void encode(const ULong *raw, const ULong *end, AccessCounts *counts);
 /* The next access is no repeat. */

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 
-/* Each access becomes one store at a fixed offset from the cursor, which moves only where the
+/* Each access becomes a word at a fixed offset from the cursor, which moves only where the
    superblock can be left. Filtering happens later, in a loop that a real compiler optimises.
 
    Most superblocks are a few instructions long, so what each pays on entry matters most. A fetch is
@@ -48,23 +48,32 @@ static IRExpr *shift_left(Builder *b, IRExpr *value, UChar bits)
     return apply(b, Iop_Shl64, value, IRExpr_Const(IRConst_U8(bits)));
 }
 
-static void write_word(Builder *b, IRExpr *word)
+static void write_within_word(Builder *b, UInt skipped, IRExpr *value)
 {
-    ULong bytes = b->added & CURSOR_OFFSET_MASK;
-    tl_assert(bytes < 8 * RAW_SLACK);
+    ULong bytes = (b->added & CURSOR_OFFSET_MASK) + skipped;
+    tl_assert(bytes + 8 < 8 * RAW_SLACK);
     b->writes_words = True;
     IRExpr *address = apply(b, Iop_Add64, b->offset, constant((Addr)raw_words + bytes));
-    addStmtToIRSB(b->out, IRStmt_Store(Iend_LE, address, word));
+    addStmtToIRSB(b->out, IRStmt_Store(Iend_LE, address, value));
+}
+
+static void write_word(Builder *b, IRExpr *word)
+{
+    write_within_word(b, 0, word);
 }
 
 static void append_access(Builder *b, Kind kind, IRExpr *address, Int size, IRExpr *guard)
 {
     tl_assert(size > 0 && size <= RAW_MOST_BYTES);
-    IRExpr *word = shift_left(b, address, RAW_ADDRESS_SHIFT);
-    word = apply(b, Iop_Or64, word, constant((size - 1) << KIND_BITS | kind));
-    if (guard)
-        word = bind(b, Ity_I64, IRExpr_ITE(guard, word, constant(RAW_NOTHING)));
-    write_word(b, word);
+    IRExpr *label = constant((size - 1) << KIND_BITS | kind);
+    if (guard) {
+        IRExpr *word = apply(b, Iop_Or64, shift_left(b, address, RAW_ADDRESS_SHIFT), label);
+        write_word(b, bind(b, Ity_I64, IRExpr_ITE(guard, word, constant(RAW_NOTHING))));
+    } else {
+        /* Two stores need no register. The second spills into the next word, which is not yet written. */
+        write_word(b, label);
+        write_within_word(b, RAW_ADDRESS_SHIFT / 8, address);
+    }
     b->added += 8;
 }
 

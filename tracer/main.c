@@ -23,6 +23,7 @@
 static const HChar *socket_path = "";
 static ThreadId running_thread = VG_INVALID_THREADID;
 static Bool uses_fast_paths = True;
+static UInt lane_limit = 16;
 static ULong forks;
 static Bool child_borrows_memory;
 
@@ -32,6 +33,7 @@ static Bool process_option(const HChar *arg)
     } else if VG_XACT_CLO (arg, "--detail=pages", granule_bits, PAGE_BITS) {
     } else if VG_XACT_CLO (arg, "--detail=lines", granule_bits, LINE_BITS) {
     } else if VG_BOOL_CLO (arg, "--fast-paths", uses_fast_paths) {
+    } else if VG_BINT_CLO (arg, "--lanes", lane_limit, 1, 16) {
     } else {
         return False;
     }
@@ -42,7 +44,8 @@ static void print_usage(void)
 {
     VG_(printf)("    --socket=PATH          the Unix socket to send the stream to\n"
                 "    --detail=pages|lines   report pages or cache lines [pages]\n"
-                "    --fast-paths=no|yes    no gives the same counts, more slowly [yes]\n");
+                "    --fast-paths=no|yes    no gives the same counts, more slowly [yes]\n"
+                "    --lanes=1|8|16         the widest vectors to use [16]\n");
 }
 
 static void print_debug_usage(void)
@@ -60,10 +63,7 @@ static void start_stream(void)
 
 static void start(void)
 {
-    VexArch arch;
-    VexArchInfo host;
-    VG_(machine_get_VexArchInfo)(&arch, &host);
-    encode_start(uses_fast_paths && host.hwcaps & VEX_HWCAPS_AMD64_AVX2);
+    encode_start(uses_fast_paths ? lane_limit : 1);
     start_stream();
 }
 
@@ -163,6 +163,9 @@ static void after_syscall(ThreadId thread, UInt number, UWord *args, UInt count,
     case __NR_brk:
         filter_notice(NOTICE_BREAK, sr_Res(result), 0, 0, 0);
         break;
+    case __NR_rt_sigaction:
+        prune_note_signal_action(args[0], (const void *)args[1], (const void *)args[2]);
+        break;
     default:
         break;
     }
@@ -183,6 +186,16 @@ static IRSB *instrument(VgCallbackClosure *closure, IRSB *in, const VexGuestLayo
 ULong __wrap_vgPlain_di_notify_mmap(Addr address, Bool allows_tool_files, Int descriptor)
 {
     return 0;
+}
+
+/* And this in place of the checks that Valgrind runs on each translation several times, to find
+   faults in itself and in tools. They are a sixth of translating. */
+extern typeof(sanityCheckIRSB) __real_sanityCheckIRSB;
+
+void __wrap_sanityCheckIRSB(const IRSB *block, const HChar *caller, Bool must_be_flat, IRType guest_word)
+{
+    if (!uses_fast_paths)
+        __real_sanityCheckIRSB(block, caller, must_be_flat, guest_word);
 }
 
 static void finish(Int exit_status)

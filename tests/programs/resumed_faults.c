@@ -34,12 +34,26 @@ static void on_fault(int number, siginfo_t *info, void *context)
         printf("%ld faults, saw %ld, result %ld\n", faults, seen, result);                       \
     } while (0)
 
+/* It runs before there is a handler too, so that a tracer has translated it by then. */
+static __attribute__((noipa)) void store_between_writes(int protection)
+{
+    long result;
+    mprotect(page, 4096, protection);
+    __asm__ volatile("mov $3, %%ecx; movb $1, (%%rdi); lea 4(%%rcx), %%rax; mov $1, %%ecx"
+                     : "=&a"(result)
+                     : "D"(page)
+                     : "rcx", "memory");
+    printf("%ld faults, saw %ld, result %ld\n", faults, seen, result);
+}
+
 int main(void)
 {
+    page = mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    store_between_writes(PROT_READ | PROT_WRITE);
     struct sigaction action = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO};
     sigaction(SIGSEGV, &action, NULL);
     sigaction(SIGFPE, &action, NULL);
-    page = mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    store_between_writes(PROT_NONE);
     AROUND("movb $1, (%%rdi); adc $0, %%eax");
     AROUND("mov (%%rdi), %%edx; adc %%edx, %%eax");
     AROUND("test %%eax, (%%rdi)");

@@ -36,6 +36,8 @@ _VALGRIND_FLAGS = [
     "--max-threads=2048",
     "--run-libc-freeres=no",
     "--run-cxx-freeres=no",
+    # Following jumps translates much code twice, and counts instructions that a branch skips.
+    "--vex-guest-chase=no",
     # Otherwise Valgrind drops loads whose values are unused, which a real TLB still serves.
     "--px-default=allregs-at-each-insn",
     "--px-file-backed=allregs-at-each-insn",

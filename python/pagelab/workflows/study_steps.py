@@ -41,7 +41,7 @@ from pagelab.workflows.reporting import load_simulation
 _log = logging.getLogger(__name__)
 
 #: Seconds of tracing, and of simulating one layout, for a second of the program's user time.
-_TRACING_COST = 25
+_TRACING_COST = 10
 _SIMULATION_COST = 1.5
 #: A traced run that takes this many native runs, and at least this many seconds, has hung.
 _TRACING_PATIENCE, _LEAST_TRACING_PATIENCE = 1000, 600
