@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 
 from pagelab.errors import PagelabError
 from pagelab.measure.perf_stat import numbers
-from pagelab.measure.perf_stat.csv_rows import csv_row, is_like_a_csv_row
+from pagelab.measure.perf_stat.csv_rows import csv_row, is_like_a_csv_row, short_csv_row
 from pagelab.measure.perf_stat.json_rows import json_row
 from pagelab.measure.perf_stat.numbers import PLAIN
+from pagelab.measure.perf_stat.recipes import is_known
 from pagelab.measure.perf_stat.rows import Row
-from pagelab.measure.perf_stat.text_rows import continues, text_row
+from pagelab.measure.perf_stat.text_rows import continues, is_like_a_text_row, text_row
 
 _COLOUR = re.compile(r"\x1b(?:\[[\d;?]*[A-Za-z]|\(B)")
 _HEADER = re.compile(r"Performance counter stats for (.*?)(?: \((\d+) runs\))?:?\s*$")
@@ -33,12 +34,19 @@ class Block:
     #: Lines that look like perf's, but cannot be read.
     damaged: list[int] = field(default_factory=list)
 
+    @property
+    def is_open(self) -> bool:
+        """Between the text format's header and its footer."""
+        return self.subject is not None and not self.footer
+
 
 def find_blocks(text: str, name: str) -> list[Block]:
     lines = _COLOUR.sub("", text).split("\n")
     blocks = _scan(lines, is_excerpt=False)
     if not any(block.rows for block in blocks):
-        blocks = _scan(lines, is_excerpt=True)
+        excerpts = _scan(lines, is_excerpt=True)
+        if any(block.footer or is_known(row.event) for block in excerpts for row in block.rows):
+            blocks = excerpts
     marks = [_decimal_marks(block) for block in blocks]
     for block, own in zip(blocks, marks, strict=True):
         _read_counts(block, own or set().union(*marks), name)
@@ -46,39 +54,47 @@ def find_blocks(text: str, name: str) -> list[Block]:
 
 
 def _scan(lines: list[str], is_excerpt: bool) -> list[Block]:
-    """In an excerpt, rows of text may lack their header."""
-    blocks, has_intervals, latest = [Block()], False, None
+    """In an excerpt, rows of text may lack their header, and those of `-x` their last fields."""
+    blocks, has_intervals = [Block()], False
+    latest: Row | None = None
     for number, line in enumerate(lines, start=1):
         block, previous, latest = blocks[-1], latest, None
-        is_open = block.subject is not None and not block.footer
-        row = None
         if line.lstrip('" ').startswith("# started on"):
             blocks.append(Block(is_announced=True))
         elif "Performance counter" in line and (header := _HEADER.search(line)):
             is_announced = block.is_announced and not block.rows
             blocks.append(Block(is_announced, header[1], int(header[2] or 1)))
-        elif footer := _FOOTER.match(line):
+        elif (block.subject or is_excerpt) and (footer := _FOOTER.match(line)):
             block.footer.setdefault(footer[2], footer[1])
         elif _INTERVAL_HEADER.search(line):
             has_intervals = True
-        elif '"counter-value"' in line:
-            if not (row := json_row(number, line)) and '"metric-value"' not in line:
-                block.damaged.append(number)
-        elif (
-            len(line) > _LONGEST_ROW or not line.strip() or (previous and continues(previous, line))
-        ):
+        elif len(line) > _LONGEST_ROW or not line.strip():
+            continue
+        elif previous and continues(previous, line):
             latest = previous
-        elif not (row := csv_row(number, line)):
-            row = text_row(number, line, is_open or has_intervals)
-            if row and not (is_open or row.time or is_excerpt):
-                row = None
-            if not (latest := row) and is_like_a_csv_row(line):
-                block.damaged.append(number)
-        if row:
-            if block.footer or (is_open and (row.time or row.run_nanoseconds is not None)):
+        elif latest := _row(number, line, block, has_intervals, is_excerpt):
+            is_of_another_format = latest.time or latest.run_nanoseconds is not None
+            if block.footer or (block.is_open and is_of_another_format):
                 blocks.append(Block())
-            blocks[-1].rows.append(row)
+            blocks[-1].rows.append(latest)
+        elif _is_damaged(line, block):
+            block.damaged.append(number)
     return blocks
+
+
+def _row(number: int, line: str, block: Block, has_intervals: bool, is_excerpt: bool) -> Row | None:
+    if '"counter-value"' in line:
+        return json_row(number, line)
+    if row := csv_row(number, line) or (is_excerpt and short_csv_row(number, line)):
+        return row
+    row = text_row(number, line, block.is_open or has_intervals)
+    return row if row and (block.is_open or row.time or is_excerpt) else None
+
+
+def _is_damaged(line: str, block: Block) -> bool:
+    if '"counter-value"' in line:
+        return '"event"' in line or '"metric-value"' not in line
+    return is_like_a_csv_row(line) or (block.is_open and is_like_a_text_row(line))
 
 
 def _decimal_marks(block: Block) -> set[str]:

@@ -12,7 +12,14 @@ from pagelab.measure.perf_stat.rows import CPU, CPU_GROUP, EVENT, NO_COUNT, THRE
 
 # The run time and its share stand between two copies of the separator.
 _SEPARATORS = re.compile(r"(?=(\D{1,8}?)\d+\1\d{1,3}(?:[.,]\d\d?)?(?:\1|\s*$))")
-_LIKE_A_ROW = re.compile(r"[A-Za-z/%](\W{1,3})\d{4,}\1\d{1,3}[.,]\d\d(?:\1|\s*$)")
+_LIKE_A_ROW = re.compile(
+    r"[A-Za-z/%](\W{1,3})\d{4,}\1\d{1,3}[.,]\d\d(?:\1|\s*$)|^[^a-z]*\d([,;])\2[A-Za-z][\w.:/-]*$"
+)
+_SHORT_ROW = re.compile(
+    rf"\s*(?:(?P<time>{TIME})[,;\t|])?(?:(?P<cpu>{CPU})[,;\t|])?(?P<count>\d+(?:\.\d+)?|{NO_COUNT})"
+    rf"(?P<gap>[,;\t|])(?P<unit>[A-Za-z]*)(?P=gap)(?P<event>{EVENT})"
+    r"(?P<variance>(?P=gap)[\d.]+%)?(?P=gap)*\s*"
+)
 
 
 def csv_row(number: int, line: str) -> Row | None:
@@ -25,6 +32,22 @@ def csv_row(number: int, line: str) -> Row | None:
         if match and match["unit"] in {"", *UNITS} and (match["run"][3:] or "<" in match["count"]):
             return _row(number, match)
     return None
+
+
+def short_csv_row(number: int, line: str) -> Row | None:
+    if not (match := _SHORT_ROW.fullmatch(line)):
+        return None
+    return Row(
+        number,
+        match["event"],
+        match["count"],
+        match["unit"],
+        time=plain(match["time"]) if match["time"] else None,
+        place=match["cpu"] or "",
+        is_of_cpus=bool(match["cpu"]),
+        is_repeated=bool(match["variance"]),
+        lacks_share=True,
+    )
 
 
 def is_like_a_csv_row(line: str) -> bool:

@@ -4,6 +4,7 @@ For a task, perf scales each row up to the whole run, as if the time on the othe
 been lost to multiplexing. Their sum would count the run twice. For whole CPUs the rows add up.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ _MOST_FOR_A_TASK = 1.02
 
 @dataclass
 class Joined:
-    #: By event and mode, with no PMU.
+    #: By their names, less the PMU.
     events: dict[str, Reading] = field(default_factory=dict)
     #: Why the rest cannot be joined.
     withheld: dict[str, str] = field(default_factory=dict)
@@ -33,6 +34,7 @@ def join_kinds(slices: Iterable[Mapping[str, Reading]], is_of_cpus: bool) -> Joi
     """Each slice is one interval of one thread, since each was scaled by itself."""
     joined = Joined()
     kinds: set[str] = set()
+    ever_counted: set[str] = set()
     parts: dict[str, list[Reading]] = defaultdict(list)
     for readings in slices:
         rows = _by_event(readings)
@@ -41,34 +43,37 @@ def join_kinds(slices: Iterable[Mapping[str, Reading]], is_of_cpus: bool) -> Joi
             for kind, reading in by_kind.items():
                 shares[kind] = max(shares[kind], _share(reading))
         kinds |= shares.keys()
-        is_of_cpus |= sum(shares.values()) > _MOST_FOR_A_TASK
-        for event, by_kind in rows.items():
-            counted = {kind: it for kind, it in by_kind.items() if it.value is not None}
-            if not counted:
-                joined.events.setdefault(event, next(iter(by_kind.values())))
-            if not any(shares.values()) or (event not in parts and not counted):
-                continue
-            result = _add(counted, shares) if is_of_cpus else _weigh(counted, shares)
-            if isinstance(result, str):
-                joined.withheld[event] = result
-            else:
-                parts[event].append(result)
-    for event, readings_of_event in parts.items():
-        total = sum(it.value or 0 for it in readings_of_event)
-        joined.events[event] = Reading(
-            value=total, running=min(it.running for it in readings_of_event)
+        is_of_cpus |= any(
+            sum(map(_share, by_kind.values())) > _MOST_FOR_A_TASK for by_kind in rows.values()
         )
+        for event, by_kind in rows.items():
+            if counted := {kind: it for kind, it in by_kind.items() if it.value is not None}:
+                ever_counted.add(event)
+            else:
+                joined.events[event] = next(iter(by_kind.values()))
+            if any(shares.values()):  # Or else the task slept.
+                result = _add(counted, shares) if is_of_cpus else _weigh(counted, shares)
+                if isinstance(result, str):
+                    joined.withheld[event] = result
+                else:
+                    parts[event].append(result)
+    joined.withheld = {it: why for it, why in joined.withheld.items() if it in ever_counted}
+    for event, pieces in parts.items():
+        total = sum(piece.value or 0 for piece in pieces)
+        joined.events[event] = Reading(value=total, running=min(it.running for it in pieces))
     if kinds:
         joined.caveats.append(_caveat(sorted(kinds), is_of_cpus))
     return joined
 
 
 def _by_event(readings: Mapping[str, Reading]) -> dict[str, dict[str, Reading]]:
+    """Of an event that was named twice, the reading that ran longer is kept."""
     rows: dict[str, dict[str, Reading]] = defaultdict(dict)
     for text, reading in sorted(readings.items(), key=lambda item: _share(item[1])):
         if is_hybrid(text):
-            name = parse_name(text)
-            rows[name.event + name.mode][name.pmu] = reading
+            event = re.sub(r"#\d+$| \[.*", "", text)
+            event = re.sub(r"^\w+/(.*)/:?(\w*)$", r"\1:\2", event).rstrip(":")
+            rows[event][parse_name(text).pmu] = reading
     return rows
 
 

@@ -13,7 +13,7 @@ _PLAIN_WORDS = {"cycles", "instructions", "branches", "faults", "cs", "migration
 @dataclass(frozen=True)
 class Name:
     pmu: str
-    #: In lower case, with `_` for `-`, and its unit masks and terms in order after dots.
+    #: In lower case, with `_` for `-`, and its unit masks in order after dots; or a raw code.
     event: str
     #: `:u`, `:k`, empty for both, or `:other`.
     mode: str
@@ -36,9 +36,25 @@ def parse_name(text: str) -> Name:
         elif level := re.fullmatch(r"(?i)([ukh])=([01])", part):
             modifiers += level[1].lower() * int(level[2])
         else:
-            masks += re.sub(r"(?i)^c(?:mask)?=(?:0x)?0*", "c=", part).split(".")
+            masks += re.sub(r"(?i)^c(?:mask)?=(?:0x0*(?=\d$))?", "c=", part).split(".")
     words = [word.lower().replace("-", "_") for word in (event, *masks)]
-    return Name(pmu.lower(), ".".join([words[0], *sorted(words[1:])]), _mode(modifiers))
+    event = _raw_code(words) or ".".join([words[0], *sorted(words[1:])])
+    return Name(pmu.lower(), event, _mode(modifiers))
+
+
+def _raw_code(words: list[str]) -> str | None:
+    """`r0e08` and x86's `event=8,umask=0xe` are one event."""
+    if len(words) == 1 and re.fullmatch(r"r(0x)?[\da-f]+", words[0]):
+        return f"r{int(words[0][1:], 16):x}"
+    code = 0
+    for word in words:
+        if not (term := re.fullmatch(r"(config|event|umask|c)=(0x[\da-f]+|\d+)", word)):
+            return None
+        value = int(term[2], 16 if "x" in term[2] else 10)
+        if term[1] == "event":
+            value = value & 0xFF | value >> 8 << 32
+        code |= value << {"umask": 8, "c": 24}.get(term[1], 0)
+    return f"r{code:x}"
 
 
 def _mode(modifiers: str) -> str:

@@ -1,11 +1,12 @@
-"""What some events amount to, judged by their names alone."""
+"""What some events amount to, going by their names."""
 
 from collections.abc import Mapping
 from itertools import product
 
+from pagelab.host.cpu import Cpu
 from pagelab.measure.perf_stat.hybrid import Joined, is_hybrid, join_kinds
 from pagelab.measure.perf_stat.names import parse_name
-from pagelab.measure.perf_stat.recipes import RECIPES, Recipe
+from pagelab.measure.perf_stat.recipes import RECIPES, Recipe, recipes_for
 from pagelab.measure.readings import Counts, Reading
 
 _MODES = ("", ":u", ":k")
@@ -15,28 +16,30 @@ _EXAMPLES = {"l2_hits": "stlb_hit", "walks": "walk_completed", "walk_cycles": "w
 
 def quantities_of(
     events: Mapping[str, Reading | float | None],
+    cpu: Cpu | None = None,
+    *,
     withheld: Mapping[str, str] | None = None,
     kinds: Joined | None = None,
 ) -> Counts:
     """`Counts` with the quantities, why the others are missing, and caveats.
 
-    `withheld` says why some events are not to be trusted. `kinds` stands for the hybrid rows.
+    `cpu` is the one that counted, which gives raw codes a meaning. `withheld` says why some events
+    are not to be trusted, and `kinds` stands for the hybrid rows.
     """
     readings = {name: _as_reading(value) for name, value in events.items()}
     kinds = kinds or join_kinds([readings], is_of_cpus=False)
     plain = {name: reading for name, reading in readings.items() if not is_hybrid(name)}
-    pantry = _Pantry(plain | kinds.events, {**(withheld or {}), **kinds.withheld})
+    counted = _Counted(plain | kinds.events, {**(withheld or {}), **kinds.withheld})
     counts = Counts(events=readings, caveats=list(kinds.caveats))
-    for mode in _MODES:
-        for quantity, recipes in RECIPES.items():
-            _fill(counts, quantity + mode, recipes, mode, pantry)
+    for mode, (quantity, recipes) in product(_MODES, recipes_for(cpu).items()):
+        _fill(counts, quantity + mode, recipes, mode, counted)
     add_parts(counts)
     for quantity, mask in _EXAMPLES.items():
         if quantity not in counts.quantities:
             counts.missing.setdefault(
                 quantity,
                 f"no event is known by its name to count it, as dtlb_load_misses.{mask} and "
-                f"dtlb_store_misses.{mask} do on Intel; raw codes differ between CPUs",
+                f"dtlb_store_misses.{mask} do on Intel; raw codes need the name of the CPU",
             )
     counts.caveats = list(dict.fromkeys(counts.caveats))
     return counts
@@ -58,17 +61,18 @@ def _as_reading(value: Reading | float | None) -> Reading:
     return Reading(value=value)
 
 
-class _Pantry:
+class _Counted:
     """The events by their parsed names. Of two for one thing, the one that ran longer is kept."""
 
     def __init__(self, readings: Mapping[str, Reading], withheld: Mapping[str, str]) -> None:
         self.values: dict[str, float] = {}
         self.spellings: dict[str, str] = {}
         self.reasons = {_key(name): f"{name} {reason}" for name, reason in withheld.items()}
+        distrusted = set(self.reasons)
         for name, reading in sorted(readings.items(), key=lambda item: -item[1].running):
             if reading.value is None:
                 self.reasons.setdefault(_key(name), f"{name} was {reading.status}")
-            elif name not in withheld:
+            elif _key(name) not in distrusted:
                 self.values.setdefault(_key(name), reading.value)
                 self.spellings.setdefault(_key(name), name)
 
@@ -78,21 +82,22 @@ def _key(name: str) -> str:
     return parsed.event + parsed.mode
 
 
-def _fill(counts: Counts, name: str, recipes: list[Recipe], mode: str, pantry: _Pantry) -> None:
+def _fill(counts: Counts, name: str, recipes: list[Recipe], mode: str, counted: _Counted) -> None:
     for recipe in recipes:
-        added, less = ([it + mode for it in its] for its in (recipe.added, recipe.subtracted))
-        if lacking := [key for key in added + less if key not in pantry.values]:
-            if reasons := [pantry.reasons[key] for key in lacking if key in pantry.reasons]:
+        terms = {event + mode: factor for event, factor in recipe.terms.items()}
+        if lacking := [key for key in terms if key not in counted.values]:
+            if reasons := [counted.reasons[key] for key in lacking if key in counted.reasons]:
                 counts.missing.setdefault(name, reasons[0])
             continue
-        value = sum(pantry.values[it] for it in added) - sum(pantry.values[it] for it in less)
+        spellings = [counted.spellings[key] for key in terms]
+        value = float(sum(counted.values[key] * factor for key, factor in terms.items()))
         if value < 0:
-            counts.missing[name] = f"{less[0]} exceeds {added[0]}, of which it should be a part"
+            counts.missing[name] = f"the difference of {' and '.join(spellings)} is negative"
             continue
         counts.quantities[name] = value
         counts.missing.pop(name, None)
         if recipe.caveat:
-            counts.caveats.append(f"{pantry.spellings[added[0]]} {recipe.caveat}")
+            counts.caveats.append(f"{spellings[0]} {recipe.caveat}")
         return
 
 

@@ -1,21 +1,27 @@
 """Which events make up each quantity, best first. Names are as `parse_name` leaves them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 
+from pagelab.host.cpu import Cpu
 from pagelab.measure.perf_stat.names import parse_name
 
 
 @dataclass(frozen=True)
 class Recipe:
-    added: tuple[str, ...]
-    subtracted: tuple[str, ...] = ()
-    #: Where it is not quite the quantity; follows the events' names.
+    #: Events, each with its factor in a sum.
+    terms: Mapping[str, Fraction | int]
+    #: Where it is not quite the quantity; follows the first event's name.
     caveat: str | None = None
 
 
+def _recipe(terms: Mapping[str, Fraction | int], caveat: str | None = None) -> Recipe:
+    return Recipe({parse_name(name).event: factor for name, factor in terms.items()}, caveat)
+
+
 def _sum(*names: str, less: str = "", caveat: str | None = None) -> Recipe:
-    added, subtracted = (tuple(parse_name(it).event for it in its) for its in (names, less.split()))
-    return Recipe(added, subtracted, caveat)
+    return _recipe(dict.fromkeys(names, 1) | dict.fromkeys(less.split(), -1), caveat)
 
 
 def _any(names: str, caveat: str | None = None) -> list[Recipe]:
@@ -24,6 +30,7 @@ def _any(names: str, caveat: str | None = None) -> list[Recipe]:
 
 _STARTED = "counts the walks that started, including those that were abandoned"
 _PENDING = "adds up the cycles of all busy walkers, so it overstates the time spent in walks"
+_DURATION = "overstates the time spent in walks on Broadwell, where it adds up two walkers"
 _GENERIC = (
     "is a generic event: walks completed on some CPUs, walks started on others, and on AMD those "
     "of stores too"
@@ -45,7 +52,8 @@ def _intel(side: str, event: str, generic: str) -> dict[str, list[Recipe]]:
         ],
         f"{side}_walk_cycles": [
             *_any(f"{event}.walk_active {event}.walk_pending:c=1 {event}.walk_duration:c=1"),
-            *_any(f"{event}.walk_duration {event}.demand_ld_walk_duration {event}.walk_cycles"),
+            _sum(f"{event}.walk_duration", caveat=_DURATION),
+            *_any(f"{event}.demand_ld_walk_duration {event}.walk_cycles"),
             _sum(f"{event}.walk_pending", caveat=_PENDING),
         ],
     }
@@ -88,15 +96,19 @@ RECIPES: dict[str, list[Recipe]] = {
     ],
     "walk_cycles": [],
     "l1d_misses": _any("l1d.replacement L1-dcache-load-misses l1d_cache_refill"),
-    "l2_misses": _any("l2_rqsts.miss l2_cache_req_stat.ls_rd_blk_c l2d_cache_refill"),
+    "l2_misses": _any(
+        "mem_load_retired.l2_miss mem_load_uops_retired.l2_miss l2_lines_in.all l2_rqsts.miss "
+        "l2_cache_req_stat.ls_rd_blk_c l2d_cache_refill"
+    ),
     "llc_misses": [
+        *_any("mem_load_retired.l3_miss mem_load_uops_retired.l3_miss"),
         *_any("longest_lat_cache.miss llc_misses ll_cache_miss_rd"),
         _sum("LLC-load-misses", caveat="leaves out the misses of stores and prefetches"),
         _sum("cache-misses", caveat="is a generic event, and not the last level's on every CPU"),
     ],
     "backend_stalls": _any(
         "stalled-cycles-backend idle-cycles-backend cycle_activity.stalls_total "
-        "cycle_activity.cycles_no_execute stall_backend"
+        "cycle_activity.cycles_no_execute cycle_activity.cycles_no_dispatch stall_backend"
     ),
     "faults": [
         *_any("page-faults faults perf_count_sw_page_faults"),
@@ -111,3 +123,22 @@ RECIPES["fetch_l2_hits"] += [
 RECIPES["fetch_walks"][:0] = _any(
     "bp_l1_tlb_miss_l2_tlb_miss bp_l1_tlb_miss_l2_tlb_miss.all l2_itlb_misses itlb_walk"
 )
+_KNOWN = {name for recipes in RECIPES.values() for recipe in recipes for name in recipe.terms}
+_KNOWN |= {"task_clock", "cpu_clock", "context_switches", "branches", "duration_time"}
+
+
+def recipes_for(cpu: Cpu | None) -> dict[str, list[Recipe]]:
+    """A raw code means something only on a known CPU, whose own formulas then come first."""
+    recipes = {quantity: list(known) for quantity, known in RECIPES.items()}
+    if cpu is None or cpu.events is None:
+        return recipes
+    for quantity in cpu.events.quantities:
+        terms, codes = cpu.events.terms(quantity) or {}, cpu.events.codes
+        raw = {f"r{codes[it]:x}" if it in codes else it: factor for it, factor in terms.items()}
+        recipes[quantity][:0] = [_recipe(terms), _recipe(raw)]
+    return recipes
+
+
+def is_known(event: str) -> bool:
+    name = parse_name(event)
+    return bool(name.pmu) or name.event in _KNOWN

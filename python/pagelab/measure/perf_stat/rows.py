@@ -34,6 +34,8 @@ class Row:
     running: float = 1.0
     run_nanoseconds: int | None = None
     is_repeated: bool = False
+    #: Old versions' `-x` prints no share of the time.
+    lacks_share: bool = False
     #: Its other numbers, which show the locale.
     decimals: list[str] = field(default_factory=list)
     #: `count`, once the locale is known.
@@ -48,3 +50,13 @@ class Row:
         if not self.run_nanoseconds or not self.running:
             return None
         return self.run_nanoseconds / self.running
+
+    def was_enabled_like(self, other: "Row", slack: float = 0.0) -> bool | None:
+        """A task's events are all enabled for the same time. None if the rows do not say."""
+        ours, theirs = self.enabled_nanoseconds, other.enabled_nanoseconds
+        if ours is None or theirs is None:
+            return None
+        for share in (self.running, other.running):
+            if share < 1:  # Some versions cut it down to a whole percentage.
+                slack += (0.0001 if round(share * 10_000) % 100 else 0.01) / share
+        return abs(ours - theirs) <= max(ours, theirs) * slack

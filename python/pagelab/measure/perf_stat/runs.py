@@ -10,8 +10,7 @@ from pagelab.measure.perf_stat.blocks import Block
 from pagelab.measure.perf_stat.rows import Row
 
 # Counters that watch whole CPUs are started one after another.
-_MOST_STAGGER = 0.05
-_SHARE_ROUNDING = 0.0001
+MOST_STAGGER = 0.05
 _COUNT_ROUNDING = Decimal("0.01")
 
 
@@ -67,12 +66,8 @@ def _split_at_repeats(rows: list[Row], is_announced: bool) -> Iterator[list[Row]
 
 
 def _ran_together(first: Row, second: Row, is_likely: bool) -> bool:
-    """The events of one run are enabled for the same time."""
-    one, other = first.enabled_nanoseconds, second.enabled_nanoseconds
-    if one is None or other is None:
-        return is_likely
-    slack = sum(_SHARE_ROUNDING / row.running for row in (first, second) if row.running < 1)
-    return abs(one - other) <= one * (slack + _MOST_STAGGER * is_likely)
+    is_alike = first.was_enabled_like(second, MOST_STAGGER * is_likely)
+    return is_likely if is_alike is None else is_alike
 
 
 def _is_summary(rows: list[Row], intervals: list[Row]) -> bool:

@@ -45,6 +45,10 @@ def text_row(number: int, line: str, is_expected: bool) -> Row | None:
     return row
 
 
+def is_like_a_text_row(line: str) -> bool:
+    return bool(re.match(r"[ \d.,]{17}\d +[A-Za-z]", line))
+
+
 def continues(row: Row, line: str) -> bool:
     """An event with several metrics has its share of the time at the end of the last one."""
     if not _FURTHER_METRIC.fullmatch(line):

@@ -19,6 +19,10 @@ class Totals:
     gaps: dict[str, float]
 
 
+def is_tool_event(event: str) -> bool:
+    return event.partition(":")[0] in TOOL_EVENTS
+
+
 def number_duplicates(rows: list[Row]) -> list[Row]:
     """An event that was named twice becomes `cycles` and `cycles#2`."""
     seen: Counter[object] = Counter()
@@ -40,7 +44,7 @@ def add_up(rows: list[Row]) -> Totals:
         by_event[row.event].append(row)
     totals = Totals({}, {})
     for event, cells in by_event.items():
-        if event in TOOL_EVENTS:
+        if is_tool_event(event):
             cells = list(
                 {it.time: it for it in sorted(cells, key=lambda it: it.value or 0)}.values()
             )
