@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from pagelab.sim.python_design import Design, MissBatch
     from pagelab.sim.recording import TraceInfo
     from pagelab.sim.results import Simulation
-    from pagelab.workflows.modelling import fit, load_fit, predict
+    from pagelab.workflows.modelling import fit, import_mosmodel, load_fit, predict
     from pagelab.workflows.mosalloc import run_like_mosalloc
     from pagelab.workflows.reporting import build_report
     from pagelab.workflows.running import run
@@ -51,6 +51,7 @@ __all__ = [
     "build_layout",
     "build_report",
     "fit",
+    "import_mosmodel",
     "import_trace",
     "load_cpu",
     "load_fit",
@@ -82,7 +83,7 @@ _HOMES = {
     "sim.recording": ["TraceInfo"],
     "sim.python_design": ["Design", "MissBatch"],
     "sim.results": ["Simulation"],
-    "workflows.modelling": ["fit", "load_fit", "predict"],
+    "workflows.modelling": ["fit", "import_mosmodel", "load_fit", "predict"],
     "workflows.mosalloc": ["run_like_mosalloc"],
     "workflows.reporting": ["build_report"],
     "workflows.running": ["run"],

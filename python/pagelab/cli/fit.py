@@ -28,7 +28,7 @@ def fit(
     ] = False,
     json: options.Json = None,
 ) -> None:
-    """Fit and validate every runtime model on a samples table or a study."""
+    """Fit and validate every runtime model on a samples table, a study or Mosmodel's results."""
     require_file(output)
     require_writable(json)
     result = pagelab.fit(samples, clock_hz=clock, whole_runtime=whole_runtime)

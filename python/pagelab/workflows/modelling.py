@@ -1,27 +1,49 @@
-"""`fit` and `predict`."""
+"""`fit`, `predict` and `import_mosmodel`."""
 
+import logging
 from pathlib import Path
 
 import pandas as pd
 
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath
+from pagelab.measure.mosmodel import NUMBERS, is_mosmodel, read_mosmodel
 from pagelab.models.fitted import Fit, predict_rows
 from pagelab.models.table import read_samples
 from pagelab.models.validation import fit_models
+
+_log = logging.getLogger(__name__)
 
 
 def fit(
     samples: StrPath | pd.DataFrame, *, clock_hz: float | None = None, whole_runtime: bool = False
 ) -> Fit:
-    """Fits and validates every model on a samples table or a study's directory.
+    """Fits and validates every model on a samples table, a study's directory or Mosmodel's results.
 
     Where the samples have user time, system time and faults, faults predict system time and the
     models predict the rest, unless `whole_runtime` is set.
     """
     if clock_hz is not None and not 1e6 <= clock_hz < 1e12:
         raise PagelabError(f"{clock_hz:g} is not a clock rate; give hertz, as in 2.6e9")
-    return fit_models(read_samples(samples), clock_hz, whole_runtime)
+    notes = []
+    if not isinstance(samples, pd.DataFrame) and is_mosmodel(Path(samples)):
+        samples = import_mosmodel(samples)
+        notes = samples.attrs["notes"]
+    result = fit_models(read_samples(samples), clock_hz, whole_runtime)
+    return result.model_copy(update={"notes": notes + result.notes})
+
+
+def import_mosmodel(directory: StrPath) -> pd.DataFrame:
+    """The samples table of Mosmodel's project, of an experiment or of its results: a row a repeat.
+
+    Broken and missing repeats are logged as warnings. `attrs["notes"]` has what else to know.
+    """
+    results = read_mosmodel(Path(directory))
+    for problem in results.problems:
+        _log.warning("%s", problem)
+    table = pd.DataFrame(results.rows).astype(dict.fromkeys(NUMBERS, float))
+    table.attrs["notes"] = results.notes
+    return table
 
 
 def predict(
