@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pagelab.layouts.specs import build_layout
     from pagelab.measure.run import RunResult
     from pagelab.models.fitted import Fit
+    from pagelab.models.mmu.results import Stat
     from pagelab.runner.summary import Study
     from pagelab.sim.python_design import Design, MissBatch
     from pagelab.sim.recording import TraceInfo
@@ -30,6 +31,9 @@ if TYPE_CHECKING:
         trace,
         write_comparison,
     )
+    from pagelab.workflows.stat.command import stat
+    from pagelab.workflows.stat.files import stat_files, write_stat_report
+    from pagelab.workflows.stat.process import stat_process
     from pagelab.workflows.study_steps import Progress
     from pagelab.workflows.studying import study
     from pagelab.workflows.workloads import workload_command
@@ -45,6 +49,7 @@ __all__ = [
     "RunResult",
     "Simulation",
     "SizeRule",
+    "Stat",
     "Study",
     "TraceInfo",
     "Window",
@@ -62,11 +67,15 @@ __all__ = [
     "run_like_mosalloc",
     "simulate",
     "simulate_command",
+    "stat",
+    "stat_files",
+    "stat_process",
     "study",
     "trace",
     "workload_command",
     "write_comparison",
     "write_layout",
+    "write_stat_report",
 ]
 
 # Loaded on first use, so that `pagelab run` does not wait for pandas and scikit-learn.
@@ -79,6 +88,7 @@ _HOMES = {
     "layouts.specs": ["build_layout"],
     "measure.run": ["RunResult"],
     "models.fitted": ["Fit"],
+    "models.mmu.results": ["Stat"],
     "runner.summary": ["Study"],
     "sim.recording": ["TraceInfo"],
     "sim.python_design": ["Design", "MissBatch"],
@@ -94,6 +104,9 @@ _HOMES = {
         "trace",
         "write_comparison",
     ],
+    "workflows.stat.command": ["stat"],
+    "workflows.stat.files": ["stat_files", "write_stat_report"],
+    "workflows.stat.process": ["stat_process"],
     "workflows.study_steps": ["Progress"],
     "workflows.studying": ["study"],
     "workflows.workloads": ["workload_command"],

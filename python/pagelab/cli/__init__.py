@@ -27,6 +27,7 @@ _PARSES_FOR_ITSELF = {
 _COMMANDS: dict[str, dict[str, Any]] = {
     "study": _TAKES_A_COMMAND,
     "run": _TAKES_A_COMMAND,
+    "stat": _TAKES_A_COMMAND,
     "trace": _TAKES_A_COMMAND,
     "sim": {},
     "fit": {},

@@ -1,0 +1,1 @@
+"""The scale-out paper's analysis of the MMU, from plain counts."""

@@ -1,0 +1,58 @@
+"""The formulas of "Performance Analysis of the Memory Management Unit under Scale-out Workloads".
+
+Shares are fractions.
+"""
+
+from collections.abc import Sequence
+
+from pydantic import BaseModel
+
+#: The paper's cheapest walk took 12 cycles, where a load from the same cache takes 4.
+_WALKER_CYCLES = 8
+
+
+class WalkCosts(BaseModel):
+    """Cycles. The defaults are those that the paper found on Sandy Bridge."""
+
+    #: A walk that reads one entry, from this cache.
+    l1: int = 12
+    l2: int = 20
+    llc: int = 43
+    #: A hit in a further TLB, as fast as the second level.
+    tlb: int = 7
+    origin: str = "the paper's figures for Sandy Bridge"
+
+
+def walk_costs(cpu_name: str, cache_latencies: Sequence[int]) -> WalkCosts:
+    if "sandybridge" in cpu_name or len(cache_latencies) < 2:
+        return WalkCosts()
+    l1, l2, llc = (cache_latencies[level] + _WALKER_CYCLES for level in (0, 1, -1))
+    origin = f"the typical cache latencies of {cpu_name}, plus {_WALKER_CYCLES} for the walker"
+    return WalkCosts(l1=l1, l2=l2, llc=llc, origin=origin)
+
+
+def ratio(part: float, whole: float) -> float:
+    return part / whole
+
+
+def per_kilo_instruction(count: float, instructions: float) -> float:
+    return 1000 * count / instructions
+
+
+def expected_speedup(cycles: float, walk_cycles: float, new_walk_cycles: float) -> float:
+    """Equation 1: nothing changes but the cycles in walks."""
+    return cycles / (cycles - walk_cycles + new_walk_cycles)
+
+
+def share_at_cost(walks: float, cycles: float, cost: float) -> float:
+    """Equations 2 to 5: the share of today's cycles in walks, if each took `cost` cycles."""
+    return walks * cost / cycles
+
+
+def spared_by_virtual_caches(walks: float, llc_misses: float) -> float:
+    """The share of walks that must go if only a miss of the last cache is translated."""
+    return max(0.0, 1 - llc_misses / walks)
+
+
+def share_saved(before: float, after: float) -> float:
+    return 1 - after / before

@@ -1,0 +1,1 @@
+"""The result of `stat`, as tables and as HTML."""

@@ -1,0 +1,1 @@
+"""`stat`: of a command, of a running process, and of saved counts."""

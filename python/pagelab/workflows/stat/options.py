@@ -1,0 +1,50 @@
+"""What the three ways into `stat` share."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from statistics import fmean
+
+from pagelab.errors import PagelabError
+from pagelab.files import StrPath
+from pagelab.host.cpu import Cpu
+from pagelab.host.isolation import Disturbance, disturbances
+from pagelab.measure.counters import CounterPlan, plan_counters, why_no_kernel_counts
+from pagelab.measure.energy import Meter
+from pagelab.measure.readings import Counts, FunctionMisses
+from pagelab.measure.sampling import read_recording
+from pagelab.models.mmu.metrics import HARDWARE, MODES
+
+
+def require_counts(repeats: int, functions: int) -> None:
+    if repeats < 1 or functions < 0:
+        raise PagelabError("stat needs --repeats of 1 or more, and --functions of 0 or more")
+
+
+def plan_for(cpu: Cpu, events: str | Iterable[str]) -> CounterPlan:
+    # Counting the modes apart takes further passes, which caches and stalls are not worth.
+    by_mode = [
+        it for it in HARDWARE if why_no_kernel_counts() or not it.endswith(("misses", "stalls"))
+    ]
+    quantities = [*HARDWARE, *(name + mode for name in by_mode for mode in MODES)]
+    return plan_counters(
+        cpu, [*quantities, "faults"], [events] if isinstance(events, str) else events
+    )
+
+
+def add_energy(counts: Counts, meters: list[Meter]) -> None:
+    if joules := [it.energy.joules for it in meters if it.energy]:
+        counts.energy = fmean(joules)
+    else:
+        counts.missing["energy"] = str(meters[0].missing)
+
+
+def read_functions(samples: StrPath | None, top: int) -> tuple[list[FunctionMisses], list[str]]:
+    """The functions of a `perf` recording, and its caveats."""
+    if samples is None:
+        return [], []
+    recording = read_recording(Path(samples))
+    return recording.functions(top), list(recording.caveats)
+
+
+def describe_disturbances(cpus: list[int], seen: list[Disturbance]) -> list[str]:
+    return [f"The measurement may be disturbed: {it}." for it in disturbances(cpus) + seen]

@@ -1,0 +1,91 @@
+"""The shell commands that put the machine into each labelled configuration."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pagelab.errors import PagelabError
+from pagelab.files import require_space, scratch_directory
+from pagelab.measure.launch import Command, Unattended, launch
+from pagelab.measure.program import user_environment
+
+_log = logging.getLogger(__name__)
+_RECORDING_EXPORTS = """env -0 > "$0/before"; trap 'env -0 > "$0/after"' EXIT; eval "$1" """
+_SHELLS_OWN = {"_", "PWD", "OLDPWD", "SHLVL"}
+
+
+def streams_in(folder: Path, name: str, stdin: Path | None = None) -> Unattended:
+    return Unattended(stdin or Path(os.devnull), folder / f"{name}.out", folder / f"{name}.err")
+
+
+def with_last_words(failure: str, streams: Unattended) -> str:
+    require_space(streams.stderr.parent)
+    with streams.stderr.open("rb") as stderr:
+        stderr.seek(max(0, streams.stderr.stat().st_size - 300))
+        lines = stderr.read().decode(errors="replace").strip().splitlines()
+    return f"{failure} (it said: {lines[-1]})" if lines else failure
+
+
+@dataclass(frozen=True)
+class Setups:
+    #: By label. Without configurations there is one, which has an empty label and does nothing.
+    scripts: Mapping[str, str]
+    scratch: Path
+
+    @contextmanager
+    def applied(self, label: str) -> Iterator[None]:
+        """Runs a setup. Programs that start in the block get the variables that it exported."""
+        script = self.scripts[label]
+        changes = self.run(script, f"the setup of {label}") if script.strip() else {}
+        before = {name: os.environ.get(name) for name in changes}
+        _set_variables(changes)
+        try:
+            yield
+        finally:
+            _set_variables(before)
+
+    def run(self, script: str, name: str) -> dict[str, str | None]:
+        """Returns the variables that it changed."""
+        streams = streams_in(self.scratch, "setup")
+        (self.scratch / "after").unlink(missing_ok=True)
+        arguments = ["sh", "-c", _RECORDING_EXPORTS, str(self.scratch), script]
+        if failure := launch(Command(arguments, user_environment()), streams).failure:
+            raise PagelabError(f"{name} {with_last_words(failure, streams)}; correct it")
+        if not (self.scratch / "after").exists():  # It ended in `exec`.
+            return {}
+        before, after = (_variables(self.scratch / name) for name in ("before", "after"))
+        names = {*before, *after} - _SHELLS_OWN
+        return {name: after.get(name) for name in names if after.get(name) != before.get(name)}
+
+
+def _variables(dump: Path) -> dict[str, str]:
+    entries = (it.partition("=") for it in os.fsdecode(dump.read_bytes()).split("\0") if it)
+    return {name: value for name, _, value in entries}
+
+
+def _set_variables(values: Mapping[str, str | None]) -> None:
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+@contextmanager
+def prepared(configs: Mapping[str, str] | None, cleanup: str | None) -> Iterator[Setups]:
+    """Runs `cleanup` however the block ends. Its failure does not cost the results."""
+    if configs and not all(label.strip() for label in configs):
+        raise PagelabError("a configuration needs a label, as in --config 'off=wrmsr -a 0x1a4 15'")
+    with scratch_directory() as scratch:
+        setups = Setups(configs or {"": ""}, scratch)
+        try:
+            yield setups
+        finally:
+            try:
+                if cleanup:
+                    setups.run(cleanup, "the --cleanup command")
+            except PagelabError as error:
+                _log.warning("%s", error)
