@@ -169,6 +169,20 @@ def test_another_user_samples_user_mode_and_is_told_so(cpu, program, unprivilege
     assert ("run as its owner" in said) == (os.geteuid() == 0)
 
 
+def test_a_buffer_that_overflows_at_the_very_end_is_reported(cpu, program, tmp_path):
+    script = f"kill -STOP $PPID; {program} walk; {program} walk; kill -CONT $PPID"
+    source = f"""if True:
+        import os
+        from pagelab.host.cpu import load_cpu
+        from pagelab.measure.sampling import sampling_children
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        with sampling_children(load_cpu({str(stand_in_cpu(tmp_path))!r})) as sampler:
+            os.system({script!r})
+        print(sampler.recording.caveats)
+    """
+    assert "The kernel lost" in output_of([sys.executable, "-c", source])
+
+
 def test_an_event_without_addresses_still_ranks_functions(cpu, program):
     events = cpu.events.model_copy(update={"precise": [], "data_addresses": False})
     walks_only = cpu.model_copy(update={"events": events})
@@ -211,6 +225,15 @@ def test_perf_data_and_its_texts_give_the_known_faults(record, tmp_path, flags):
         assert recording.samples == recordings[0].samples
         assert recording.functions(1)[0] == recordings[0].functions(1)[0]
     assert own_functions(recordings[0]) == PAGES_BY_FUNCTION
+
+
+@pytest.mark.parametrize("fields", ["addr", "pid,tid,addr,ip", "time,addr", "event,addr,ip,dso"])
+def test_perf_script_may_leave_fields_out(record, program, tmp_path, fields):
+    text = output_of(["perf", "script", "-i", record("-d"), "-F", fields])
+    recording = read_recording(saved(tmp_path, text))
+    assert own_regions(recording).items() >= PAGES_BY_REGION.items()
+    assert [it.module for it in recording.functions(1)] == ([program] if "dso" in fields else [])
+    assert any("names no event" in it for it in recording.caveats) == ("event" not in fields)
 
 
 def test_a_piped_recording_reads_whole_or_not_at_all(cpu, program, tmp_path):
@@ -264,7 +287,7 @@ def test_lost_samples_are_reported(record):
         at += header[2]
     struct.pack_into("IHHQQ", content, at, lost, 0, header[2], 0, 1234)
     data.write_bytes(content)
-    assert any("lost 1,234" in caveat for caveat in read_recording(data).caveats)
+    assert any("lost 1,234 " in caveat for caveat in read_recording(data).caveats)
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,8 @@ pub struct Tally {
     pub spaces: Spaces,
     /// A symbol of the sampled kernel and its address, which changes with each boot.
     pub kernel_anchor: Option<(String, u64)>,
+    /// A buffer was found full.
+    pub overflowed: bool,
     sums: BTreeMap<(usize, u8), Sums>,
     lost_records: u64,
     lost_samples: u64,
@@ -137,7 +139,7 @@ impl Tally {
             groups: groups.collect(),
             events,
             // Recent versions of perf report the same loss in both ways.
-            lost: self.lost_records.max(self.lost_samples),
+            lost: self.lost_records.max(self.lost_samples).max(self.overflowed.into()),
             throttled: self.throttled,
             unnamed: names.unnamed,
         }

@@ -15,6 +15,8 @@ use crate::tally::Tally;
 
 /// The first is what `perf_event_mlock_kb` allows by default; the others fit beside another profiler.
 const RING_SIZES: [usize; 3] = [512 << 10, 128 << 10, 16 << 10];
+const HEADER_SIZE: usize = 8;
+const SAMPLE_SIZE: usize = HEADER_SIZE + 6 * 8;
 const POLL_MILLISECONDS: i32 = 20;
 
 struct Record {
@@ -26,6 +28,7 @@ struct Record {
 
 pub struct Rings {
     rings: Vec<Sampler>,
+    ring_size: usize,
     counters: Vec<Counter>,
     event_of_id: HashMap<u64, usize>,
     layout: RecordParseInfo,
@@ -35,14 +38,12 @@ pub struct Rings {
 
 impl Rings {
     pub fn open(request: &Request) -> io::Result<Self> {
-        let mut rings = Ok(Vec::new());
-        for size in RING_SIZES {
-            rings = request.cpus.iter().map(|&cpu| ring(cpu, size)).collect();
-            if rings.is_ok() {
-                break;
-            }
-        }
-        let rings = rings?;
+        let of_size = |size| -> io::Result<(Vec<_>, usize)> {
+            Ok((request.cpus.iter().map(|&cpu| ring(cpu, size)).collect::<Result<_, _>>()?, size))
+        };
+        let [large, medium, small] = RING_SIZES;
+        let (rings, ring_size) =
+            of_size(large).or_else(|_| of_size(medium)).or_else(|_| of_size(small))?;
         let mut threads: Vec<_> = request.processes.iter().flat_map(|it| &it.1).map(Some).collect();
         if request.processes.is_empty() {
             threads.push(None);
@@ -69,7 +70,7 @@ impl Rings {
         if counters.is_empty() {
             return Err(io::Error::from_raw_os_error(libc::ESRCH));
         }
-        Ok(Self { rings, counters, event_of_id, layout: layout()?, pending: Vec::new() })
+        Ok(Self { rings, ring_size, counters, event_of_id, layout: layout()?, pending: Vec::new() })
     }
 
     pub fn wait(&self) {
@@ -87,12 +88,16 @@ impl Rings {
     pub fn drain(&mut self, tally: &mut Tally) -> io::Result<()> {
         let settled = self.pending.last().map_or(0, |record| record.time);
         for ring in &mut self.rings {
+            let mut bytes = 0;
             while let Some(read) = ring.next_record() {
+                bytes += HEADER_SIZE + read.len();
                 let (kind, misc, body) = (RecordType(read.ty()), read.misc(), read.to_vec());
                 let time =
                     RawEventRecord::new(kind, misc, body[..].into(), self.layout).timestamp();
                 self.pending.push(Record { time: time.unwrap_or(0), kind, misc, body });
             }
+            // The kernel tells of a loss with its next record, which may never come.
+            tally.overflowed |= bytes + SAMPLE_SIZE >= self.ring_size;
         }
         self.pending.sort_by_key(|record| record.time);
         let ready = self.pending.partition_point(|record| record.time <= settled);

@@ -16,7 +16,10 @@ _TIME = re.compile(r"\s\d+\.\d{6,9}:(?=\s)")
 _EVENT = re.compile(r"(\S+):(?=\s|$)")
 _NUMBER = re.compile(r"\s*(?<!\S)([0-9a-f]{1,16})(?!\S)")
 _PERIOD = re.compile(r"[ \d]{9}\d(?= *$)")
-_CODE = re.compile(r"\s*(?P<function>.*?)(?:\+0x[0-9a-f]+)?(?:(?:^| )\((?P<module>[/\[].*)\))?\s*")
+_ONLY_IDS = re.compile(r"[-\d/\[\] ]*")
+_CODE = re.compile(
+    r"\s*(?P<function>.*?)(?:\+0x[0-9a-f]+)?(?:\s*(?<= )\((?P<module>[/\[].*)\))?\s*"
+)
 _AFTER_MODULE = re.compile(r"(?<=\)) +(?:[0-9a-f]+|\d+[KMG]|N/A)(?: +(?:\d+[KMG]|N/A))* *$")
 #: perf pads addresses to this width, which tells them from names such as `add`.
 _ADDRESS_WIDTH = 16
@@ -89,7 +92,7 @@ def _script_sample(line: str, frame: str | None) -> _Sample | None:
     period = _PERIOD.search(head)
     rest = _AFTER_MODULE.sub("", rest)
     numbers = _padded_numbers(rest)
-    if not (numbers or (frame and event)) or (head.strip() and not (time or event or period)):
+    if not (numbers or (frame and event)) or not (time or event or _ONLY_IDS.fullmatch(head)):
         return None
     decoded = next((it for it in numbers if rest[it.end() :].startswith(" |")), None)
     code = None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from pagelab.errors import PagelabError
-from pagelab.layouts.layout import PAGE_2M
+from pagelab.layouts.layout import PAGE_2M, PAGE_4K
 from pagelab.measure.sampling.recording import KERNEL, UNKNOWN, Function, Recording
 
 RECORD_COMMAND = (
@@ -58,8 +58,9 @@ class Profile:
         if native["lost"]:
             kept = sum(group.samples for group in profile.groups.values())
             profile.caveats.append(
-                f"The kernel lost {native['lost']:,} records and delivered {kept:,} samples, so "
-                "busy phases count too little; leave a core free, or record with a longer period."
+                f"The kernel lost {native['lost']:,} or more records and delivered {kept:,} "
+                "samples, so busy phases count too little; leave a core free, or record with a "
+                "longer period."
             )
         if native["throttled"]:
             profile.caveats.append(
@@ -77,7 +78,7 @@ class Profile:
         group = self.groups.setdefault((event, data_source >> _TLB_SHIFT & _TLB_MASK), Group())
         group.samples += 1
         group.functions[(function[0], KERNEL) if ip >= _KERNEL_HALF else function] += period
-        if ip < _KERNEL_HALF and 0 < address < _KERNEL_HALF:
+        if ip < _KERNEL_HALF and PAGE_4K <= address < _KERNEL_HALF:
             group.regions[address - address % PAGE_2M] += period
 
     def misses(self, name: str) -> Recording:
@@ -113,8 +114,8 @@ class Profile:
         if others := sampled - events:
             caveats.append(f"The samples of {_some(others)} are left out.")
         no_address = (
-            f"the misses in {name} have no data addresses; those need Haswell or later, or AMD's "
-            f"IBS, and {RECORD_COMMAND}"
+            f"the misses in {name} have no data addresses; record on Haswell or later with "
+            f"{RECORD_COMMAND}, and give `perf script` the option `-F +addr`"
         )
         return self.recording([self.groups[key] for key in chosen], events, no_address, caveats)
 
@@ -125,10 +126,13 @@ class Profile:
         regions = sum((group.regions for group in groups), Counter[int]())
         has_user_misses = any(module != KERNEL for _, module in functions)
         reason = no_address if has_user_misses else "no miss in user mode was sampled; run longer"
+        if set(functions) - {(UNKNOWN, KERNEL)} == {(UNKNOWN, UNKNOWN)}:
+            functions.clear()
+            caveats = [*caveats, "The samples name no code, so no functions are ranked."]
         return Recording(
             samples=sum(group.samples for group in groups),
             events=sorted(filter(None, events)),
-            by_function=Counter() if set(functions) == {(UNKNOWN, UNKNOWN)} else functions,
+            by_function=functions,
             by_address=regions,
             why_no_regions=None if regions else reason,
             caveats=caveats + self.caveats,
