@@ -33,6 +33,7 @@ _COMMANDS: dict[str, dict[str, Any]] = {
     "fit": {},
     "predict": {},
     "report": {},
+    "big": {},
     "workload": _PARSES_FOR_ITSELF,
     "mosalloc": _PARSES_FOR_ITSELF,
 }
@@ -84,7 +85,10 @@ def _application(names: list[str]) -> "Typer":
     )
     for name in names:
         function = getattr(importlib.import_module(f"pagelab.cli.{name}"), name)
-        app.command(context_settings=_COMMANDS[name])(function)
+        if isinstance(function, Typer):
+            app.add_typer(function, name=name)
+        else:
+            app.command(context_settings=_COMMANDS[name])(function)
     return app
 
 

@@ -1,0 +1,1 @@
+"""Terabyte runs and guests."""

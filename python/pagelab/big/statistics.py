@@ -1,0 +1,48 @@
+"""What the pager measured."""
+
+from dataclasses import asdict, dataclass
+
+
+@dataclass(frozen=True)
+class PagerStatistics:
+    """Measured bytes and seconds, over all processes. A peak is the most at any time so far."""
+
+    elapsed: float
+    #: Paged memory in use, resident or not. It includes what the pager brought in around a fault.
+    touched: int
+    peak_touched: int
+    resident: int
+    peak_resident: int
+    #: Evicted pages that held only zeros, and the other evicted pages, before compression.
+    zero: int
+    nonzero: int
+    #: Host memory of the compressed pages and their index.
+    stored: int
+    peak_stored: int
+    spilled: int
+    peak_spilled: int
+    #: Evicted bytes for each byte stored or spilled, when most was evicted; None if nothing was.
+    compression_ratio: float | None
+    #: The same without the zero pages and the index: what the compressor achieved.
+    nonzero_compression_ratio: float | None
+    #: The share of zero pages among those evicted, at that same time.
+    zero_share: float | None
+    faults: int
+    evicted: int
+    #: How long some process was waiting for the pager.
+    pager_time: float
+    #: Resident memory and page tables of the processes and the pager, sampled; not Python's.
+    host_memory: int
+    peak_host_memory: int
+    #: Processes under the pager now.
+    processes: int
+    uses_move: bool
+
+    @property
+    def slowdown(self) -> float | None:
+        """Elapsed time over the time outside the pager. It is no comparison with a native run."""
+        outside = self.elapsed - self.pager_time
+        return self.elapsed / outside if outside > 0 else None
+
+    def to_dict(self) -> dict[str, object]:
+        return asdict(self) | {"slowdown": self.slowdown, "source": "measured"}
