@@ -97,8 +97,8 @@ def test_the_installed_perf_on_a_known_number_of_faults(form, mode):
     events = "page-faults,software/config=2,period=9/u,task-clock,page-faults,duration_time"
     (run,) = parse(perf_stat(*form, *mode, "-e", events, *TOUCHES_PAGES))
     faults, with_commas, clock, again, duration = run.events.values()
-    assert PAGES <= faults_of(run) < 1.9 * PAGES
-    assert PAGES <= with_commas.value <= faults.value == again.value
+    assert faults_of(run) == faults.value
+    assert all(PAGES <= it.value < 1.9 * PAGES for it in (faults, with_commas, again))
     assert (clock.unit, duration.unit) == ("msec", "ns")
     assert run.runtime >= 0.03
 
@@ -201,7 +201,7 @@ def test_text_with_colours_metrics_and_other_output():
         "  7 zip-13   2   cycles\n  idle-14  <not counted>  cycles\n 1.0 seconds time elapsed",
         "S0-D0-L3-ID0,8,40,,cycles,1000,100.00,,\nS0-D0-CLS8,8,2,,cycles,1000,100.00,,",
         '{"cache" : "S0-D0-L3-ID0", "counters" : 8, "counter-value" : "42.000000", "unit" : "", '
-        '"event" : "cycles", "event-runtime" : 9, "pcnt-running" : 100.00, "metric-value" : "1.1"}\n'
+        '"event" : "cycles", "event-runtime" : 9, "pcnt-running" : 100.00, "metric-value" : "1"}\n'
         '{"cache" : "S0-D0-L3-ID0", "metric-value" : "none"}',
         '"42";"";"cycles";"123456";"100";"";""',
         "42,,cycles",
@@ -228,6 +228,23 @@ def test_a_run_after_intervals_is_not_taken_for_their_summary():
     intervals = " 1.000000000,7,,faults,10,100.00,,\n 2.000000000,5,,faults,10,100.00,,\n"
     assert [faults_of(it) for it in parse(intervals + "12,,faults,20,100.00,,")] == [12]
     assert [faults_of(it) for it in parse(intervals + "13,,faults,20,100.00,,")] == [12, 13]
+
+
+def test_counters_that_perf_read_at_different_moments_are_still_one_task():
+    summed = "\n".join(
+        f"{time},{count},,{event},{count}000,100.00,,"
+        for time in (" 1.000000000", " summary")
+        for event, count in (("faults", 40), ("cs", 41), ("faults", 45))
+    )
+    assert [values(it) for it in parse(summed)] == [{"faults": 40, "cs": 41, "faults#2": 45}]
+    (hybrid,) = parse(
+        "\n".join(
+            f" {i}.000000000,100,,cpu_core/cycles/,5000,50.00,,\n"
+            f" {i}.000000000,100,,cpu_atom/cycles/,{atom},50.00,,"
+            for i, atom in enumerate((6000, 5000, 5000), 1)
+        )
+    )
+    assert hybrid.quantities == {"cycles": 300}
 
 
 def test_cgroups_stay_apart_and_the_clock_counts_once():
@@ -266,6 +283,36 @@ def test_a_damaged_row_is_reported(damage):
     (run,) = parse(f"42,,cycles,123456,100.00,,\n{damage}")
     assert values(run) == {"cycles": 42}
     assert "left out 1 line" in run.caveats[0]
+
+
+@pytest.mark.parametrize("count", ["n/a", "", "do19.00ne"])
+@pytest.mark.parametrize("lost", range(3))
+def test_a_sum_that_lost_a_row_is_not_passed_off_as_whole(count, lost):
+    events = ",cycles", ",ref-cycles", ",faults", "Joules,power/energy-pkg/"
+    rows = [
+        f" {i + 1}.000000000,{count if i == lost and 'faults' not in it else 5},{it},9999,100.00,,"
+        for i in range(3)
+        for it in events
+    ]
+    (run,) = parse("\n".join(rows))
+    assert (run.quantities, run.energy) == ({"faults": 15}, None)
+    assert "lost 33% of its rows" in run.missing["cycles"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.25E+11,,cycles,1.44322E+12,100,0.45,GHz",
+        "1,25E+11;;cycles;1,44322E+12;100;0,45;GHz",
+        '"125,000,000,000",,cycles,"1,443,222,165",100.00,,',
+        "125000000000.0,,cycles,1443222165.0,100.0,,",
+        "9.01017333,1E+11,,cycles,1443222,100,,\n10.011539,25000000000,,cycles,1443222,100,,",
+        "\u00a01.000000000\u00a0;CPU0\u00a0;125000000000 ; ;cycles ;250166318 ;100,00 ; ;",
+    ],
+)
+def test_rows_that_passed_through_a_spreadsheet_or_a_web_page(text):
+    (run,) = parse(text)
+    assert (run.quantities, run.caveats) == ({"cycles": 125e9}, [])
 
 
 @pytest.mark.parametrize(

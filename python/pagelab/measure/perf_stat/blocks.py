@@ -31,8 +31,8 @@ class Block:
     rows: list[Row] = field(default_factory=list)
     #: The footer's seconds as printed, under `time elapsed`, `user` and `sys`.
     footer: dict[str, str] = field(default_factory=dict)
-    #: Lines that look like perf's, but cannot be read.
-    damaged: list[int] = field(default_factory=list)
+    #: By their numbers, the lines that look like perf's but cannot be read.
+    damaged: dict[int, str] = field(default_factory=dict)
 
     @property
     def is_open(self) -> bool:
@@ -41,7 +41,7 @@ class Block:
 
 
 def find_blocks(text: str, name: str) -> list[Block]:
-    lines = _COLOUR.sub("", text).split("\n")
+    lines = _COLOUR.sub("", text).replace("\u00a0", " ").split("\n")
     blocks = _scan(lines, is_excerpt=False)
     if not any(block.rows for block in blocks):
         excerpts = _scan(lines, is_excerpt=True)
@@ -78,7 +78,7 @@ def _scan(lines: list[str], is_excerpt: bool) -> list[Block]:
                 blocks.append(Block())
             blocks[-1].rows.append(latest)
         elif _is_damaged(line, block):
-            block.damaged.append(number)
+            block.damaged[number] = line
     return blocks
 
 

@@ -1,5 +1,7 @@
 """What a reader of some counts should know about the way that perf took them."""
 
+import re
+from collections import Counter
 from collections.abc import Mapping
 
 from pagelab.measure.perf_stat.blocks import Block
@@ -22,10 +24,20 @@ def multiplexing(events: Mapping[str, Reading]) -> list[str]:
     ]
 
 
+def lost_shares(block: Block, rows: list[Row]) -> dict[str, float]:
+    """For each event that is a sum of rows, the share of them that could not be read."""
+    shares = {}
+    for event, read in Counter(row.event for row in rows if row.time or row.place).items():
+        named = re.compile(rf"(?<![\w./-]){re.escape(event)}(?![\w./-]|:[a-z])")
+        lost = sum(bool(named.search(line)) for line in block.damaged.values())
+        shares[event] = lost / (lost + read)
+    return shares
+
+
 def doubts_about(block: Block, rows: list[Row]) -> list[str]:
     doubts = []
     if block.damaged:
-        lines = ", ".join(map(str, block.damaged[:_MOST_NAMED]))
+        lines = ", ".join(map(str, list(block.damaged)[:_MOST_NAMED]))
         doubts.append(
             f"left out {len(block.damaged)} line(s) that are cut short or mixed with other output "
             f"({lines}); save perf's output with -o FILE"

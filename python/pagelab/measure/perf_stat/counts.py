@@ -8,7 +8,7 @@ from pagelab.errors import PagelabError, file_errors
 from pagelab.files import StrPath, scratch_directory
 from pagelab.host.cpu import Cpu
 from pagelab.measure.perf_stat.blocks import Block, find_blocks
-from pagelab.measure.perf_stat.caveats import doubts_about, multiplexing
+from pagelab.measure.perf_stat.caveats import doubts_about, lost_shares, multiplexing
 from pagelab.measure.perf_stat.hybrid import is_hybrid, join_kinds
 from pagelab.measure.perf_stat.names import parse_name
 from pagelab.measure.perf_stat.numbers import plain
@@ -49,7 +49,8 @@ def read_perf_stat(path: StrPath, cpu: Cpu | None = None) -> list[Counts]:
 def parse_perf_stat(text: str, name: str, cpu: Cpu | None = None) -> list[Counts]:
     if text.startswith("PERFILE"):
         raise PagelabError(
-            f"{name} is a perf recording; print its counts with `perf stat report -i {name} 2>FILE`"
+            f"{name} is a perf recording; give one of samples with --samples, and print one from "
+            f"`perf stat record` with `perf stat report -i {name} 2>FILE`"
         )
     blocks = find_blocks(text, name)
     found = [counts for run in find_runs(blocks) for counts in _by_cgroup(run, cpu)]
@@ -64,7 +65,10 @@ def _why_nothing(text: str, blocks: list[Block]) -> str:
     if any(block.subject for block in blocks):
         return "has perf's header but no counts; run perf stat without --metric-only or --null"
     if any(block.is_announced for block in blocks):
-        return "has no counts after `# started on`; perf failed, or ran with --metric-only"
+        return (
+            "has no counts after `# started on`; perf failed or ran with --metric-only, or the "
+            "rows were edited"
+        )
     state = "holds no output of perf stat" if text.strip() else "is empty"
     return f"{state}; perf writes to standard error, so save it with `perf stat -o FILE`"
 
@@ -89,13 +93,19 @@ def _counts(run: Run, rows: list[Row], cgroup: str, cpu: Cpu | None) -> Counts:
         for event, gap in totals.gaps.items()
         if gap > _NEGLIGIBLE_GAP and (is_of_cpus or not is_hybrid(event))
     }
+    withheld |= {
+        event: f"lost {share:.0%} of its rows, so its sum is too low"
+        for event, share in lost_shares(block, rows).items()
+        if share > _NEGLIGIBLE_GAP
+    }
     kinds = join_kinds([totals.events] if is_of_cpus else _hybrid_slices(rows), is_of_cpus)
     counts = quantities_of(totals.events, cpu, withheld=withheld, kinds=kinds)
     subject = (block.subject or "").replace("'", "")
     counts.label = f"cgroup {cgroup}" if cgroup else subject
     counts.caveats += [f"{event} {reason}" for event, reason in withheld.items()]
     counts.caveats += multiplexing(counts.events) + doubts_about(block, rows)
-    fill_energy(counts)
+    if not any(counts.events[event].unit == "Joules" for event in withheld):
+        fill_energy(counts)
     elapsed, user, system = (
         float(plain(block.footer[key])) if key in block.footer else _seconds(counts, event)
         for key, event in zip(("time elapsed", "user", "sys"), TOOL_EVENTS, strict=True)
@@ -110,11 +120,16 @@ def _is_of_cpus(block: Block, rows: list[Row]) -> bool:
     """Whether perf watched whole CPUs, and not a task. Only the text format says so outright."""
     if block.subject:
         return block.subject.startswith(("'system wide", "'CPU(s)"))
-    timed = [row for row in rows if row.enabled_nanoseconds and not is_tool_event(row.event)]
-    first = [row for row in timed if (row.time, row.place) == (timed[0].time, timed[0].place)]
-    return any(row.is_of_cpus for row in rows) or any(
-        not row.was_enabled_like(first[0], MOST_STAGGER) for row in first
+    slices = defaultdict(list)
+    for row in rows:
+        if row.enabled_nanoseconds and not is_tool_event(row.event):
+            slices[row.time, row.place].append(row)
+    # A task's times differ too in the odd interval, when perf is held up between two counters.
+    uneven = sum(
+        any(not row.was_enabled_like(together[0], MOST_STAGGER) for row in together)
+        for together in slices.values()
     )
+    return any(row.is_of_cpus for row in rows) or 2 * uneven > len(slices)
 
 
 def _hybrid_slices(rows: list[Row]) -> list[dict[str, Reading]]:

@@ -6,12 +6,13 @@ number. Fields are therefore told apart by their shapes, not by their positions.
 
 import functools
 import re
+from decimal import Decimal
 
 from pagelab.measure.perf_stat.numbers import GROUPED, plain
 from pagelab.measure.perf_stat.rows import CPU, CPU_GROUP, EVENT, NO_COUNT, THREAD, TIME, UNITS, Row
 
 # The run time and its share stand between two copies of the separator.
-_SEPARATORS = re.compile(r"(?=(\D{1,8}?)\d+\1\d{1,3}(?:[.,]\d\d?)?(?:\1|\s*$))")
+_SEPARATORS = re.compile(r"(?=(\D{1,8}?)\d+(?:\.0)?\1\d{1,3}(?:[.,]\d\d?)?(?:\1|\s*$))")
 _LIKE_A_ROW = re.compile(
     r"[A-Za-z/%](\W{1,3})\d{4,}\1\d{1,3}[.,]\d\d(?:\1|\s*$)|^[^a-z]*\d([,;])\2[A-Za-z][\w.:/-]*$"
 )
@@ -21,9 +22,15 @@ _SHORT_ROW = re.compile(
     r"(?P<variance>(?P=gap)[\d.]+%)?(?P=gap)*\s*"
 )
 
+# A spreadsheet keeps fewer of its decimals.
+_TIME = rf"{TIME}|\d+\.\d{{3,8}}"
+_WITH_EXPONENT = re.compile(r"(?<![\w.])\d(?:\.\d+)?[eE][+-]\d\d?(?![\w.])")
+_WITH_COMMA_AND_EXPONENT = re.compile(r"(?<![^;\t])\d,\d+[eE][+-]\d\d?(?=[;\t])")
+_QUOTED_GROUPS = re.compile(r'"\d{1,3}(?:,\d{3})+(?:\.\d+)?"(?=,)')
+
 
 def csv_row(number: int, line: str) -> Row | None:
-    line = line.replace('"', "")
+    line = _as_perf_wrote_it(line)
     for separator in dict.fromkeys(_SEPARATORS.findall(line)):
         if match := _pattern(separator, r"\d{1,3}[.,]\d\d").fullmatch(line):
             return _row(number, match)
@@ -32,6 +39,14 @@ def csv_row(number: int, line: str) -> Row | None:
         if match and match["unit"] in {"", *UNITS} and (match["run"][3:] or "<" in match["count"]):
             return _row(number, match)
     return None
+
+
+def _as_perf_wrote_it(line: str) -> str:
+    """Undoes a spreadsheet's quotes, thousands separators and exponents."""
+    line = _QUOTED_GROUPS.sub(lambda it: it[0].replace(",", ""), line).replace('"', "")
+    for pattern in (_WITH_COMMA_AND_EXPONENT, _WITH_EXPONENT):
+        line = pattern.sub(lambda it: f"{Decimal(it[0].replace(',', '.')):f}", line)
+    return line
 
 
 def short_csv_row(number: int, line: str) -> Row | None:
@@ -51,7 +66,7 @@ def short_csv_row(number: int, line: str) -> Row | None:
 
 
 def is_like_a_csv_row(line: str) -> bool:
-    return bool(_LIKE_A_ROW.search(line.replace('"', "")))
+    return bool(_LIKE_A_ROW.search(_as_perf_wrote_it(line)))
 
 
 @functools.lru_cache(maxsize=64)
@@ -59,14 +74,16 @@ def _pattern(separator: str, share: str) -> re.Pattern[str]:
     mark = separator.strip(" ")
     gap = f" *{re.escape(mark)} *" if mark else re.escape(separator)
     other = f"(?:(?!{gap}).)"
+    # Not a run time and a share that has lost its decimals, whose metric would pass for the share.
+    cgroup = rf"(?!\d+{gap}\d{{1,3}}(?:[.,]\d)?{gap}){other}*"
     count = r"\d+(?:\.\d+|,\d\d(?:\d{4})?)?" if mark in (",", "") else GROUPED
     return re.compile(
-        rf"(?:(?:.*\s)??(?P<time>{TIME}){gap}| *summary{gap}| *)"
+        rf"(?:(?:.*\s)??(?P<time>{_TIME}){gap}| *summary{gap}| *(?! |{TIME}))"
         rf"(?:(?P<cpus>{CPU}){gap}|(?P<group>{CPU_GROUP}){gap}\d+{gap}|(?P<thread>{THREAD}){gap})??"
         rf"(?P<count>{count}|{NO_COUNT}){gap}(?P<unit>(?:[A-Za-z%]{other}*)?){gap}"
-        rf"(?P<event>{EVENT}|[A-Za-z_]{other}*)(?:{gap}(?P<cgroup>{other}*))??"
-        rf"(?:{gap}(?P<variance>\d+[.,]\d\d)%)?{gap}(?P<run>\d+){gap}(?P<share>{share})"
-        rf"(?:{gap}.*|\s*)"
+        rf"(?P<event>{EVENT}|[A-Za-z_]{other}*)(?:{gap}(?P<cgroup>{cgroup}))??"
+        rf"(?:{gap}(?P<variance>\d+[.,]\d\d)%)?{gap}(?P<run>\d+)(?:\.0)?{gap}"
+        rf"(?P<share>{share})(?:{gap}.*|\s*)"
     )
 
 
@@ -81,7 +98,7 @@ def _row(number: int, match: re.Match[str]) -> Row:
         place=cpus or match["thread"] or "",
         is_of_cpus=bool(cpus),
         cgroup=match["cgroup"] or "",
-        running=float(plain(match["share"]) / 100),
+        running=min(float(plain(match["share"]) / 100), 1.0),
         run_nanoseconds=int(match["run"]),
         is_repeated=bool(match["variance"]),
         decimals=[match["share"]],

@@ -39,8 +39,13 @@ def _split(block: Block) -> Iterator[list[Row]]:
     start = 0
     for position, (before, row) in enumerate(pairwise(block.rows), start=1):
         if bool(before.time) != bool(row.time) or (row.time or 0) < (before.time or 0):
-            yield from _split_at_repeats(block.rows[start:position], block.is_announced)
-            start = position
+            ended, start = block.rows[start:position], position
+            yield from _split_at_repeats(ended, block.is_announced)
+            # A summary's counters are read while the task runs, so their times need not agree.
+            last = [(None, *it.key[1:]) for it in ended if it.time and it.time == before.time]
+            if last == [it.key for it in block.rows[start : start + len(last)]]:
+                yield block.rows[start : start + len(last)]
+                start += len(last)
     yield from _split_at_repeats(block.rows[start:], block.is_announced)
 
 
