@@ -82,8 +82,12 @@ def test_every_form_of_the_results_gives_the_same_samples(project):
     pd.testing.assert_frame_equal(samples("."), whole)
     pd.testing.assert_frame_equal(samples("results/random_window_2m"), one)
     means = project / "results/random_window_2m/mean.csv"
-    pd.read_csv(means).to_csv(means, sep=";", decimal=",", index=False, encoding="utf-16")
-    assert pagelab.fit(means).points["layout10"]["runtime"] == 1_040_000_000
+    edited = (
+        pd.read_csv(means).iloc[:, ::-1].rename(columns=lambda it: it.replace("-", " ").title())
+    )
+    edited.to_csv(means, sep=";", decimal=",", index=False, encoding="utf-16")
+    point = pagelab.fit(means).points["layout10"]
+    assert (point["runtime"], point["walks"]) == (1_040_000_000, 500_000)
 
 
 def test_broken_and_missing_repeats_are_reported(project, caplog):
@@ -97,6 +101,7 @@ def test_broken_and_missing_repeats_are_reported(project, caplog):
     (folder / "layout1/repeat2/time.out").write_text("Command terminated by signal 9\n")
     (folder / "layout1/repeat3/time.out").unlink()
     shutil.rmtree(folder / "layout2/repeat2")
+    (folder / "layout2/repeat3/time.out").write_text("seconds-elapsed,2.5\nuser-time-seconds,")
     replace("layout2/repeat1", "100000,,dtlb_store", "<not counted>,,dtlb_store")
     replace("layout2/repeat3", "1000000000,,instructions", "500000000,,instructions")
     (folder / "layout10").rename(folder / "layout10.outlier.2024")
@@ -110,12 +115,13 @@ def test_broken_and_missing_repeats_are_reported(project, caplog):
         "layout1/repeat2/time.out says that the program terminated by signal 9",
         "layout1/repeat3/time.out is missing",
         "layout2 lacks repeat2",
+        "layout2/repeat3/time.out gives no number for user-time-seconds, kernel-time-seconds",
         "no runs of layout11",
         "layout2/repeat1, which has no walks: load_walks is known, but store_walks is not: "
         "dtlb_store_misses.walk_completed was not counted",
         "layout2/repeat3 ran 0.50 times the usual instructions",
     ]
-    assert [it in line for it, line in zip(expected, caplog.messages, strict=True)] == [True] * 8
+    assert [it in line for it, line in zip(expected, caplog.messages, strict=True)] == [True] * 9
 
 
 def test_user_mode_cycles_have_no_system_time_taken_out(project):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pagelab.errors import PagelabError, file_errors
-from pagelab.tables import read_text
+from pagelab.tables import DELIMITERS, column_key, read_text
 
 #: Best first.
 TABLES = ("all_repeats.csv", "median.csv", "mean.csv")
@@ -14,6 +14,10 @@ _HALVES = ("experiments", "results")
 _BASELINE_EXPERIMENT = "single_page_size"
 # As in `project/experiments/sliding_window/window_20`, from the folder above the project.
 _DEEPEST = 4
+_HEADER = re.compile(
+    rf"(?im)^(?=(?:.*[{DELIMITERS}])?[ \"]*layout[ \"]*(?:[{DELIMITERS}]|$))"
+    r".*(?:cycles|seconds.elapsed|page.faults).*"
+)
 
 
 def is_mosmodel(path: Path) -> bool:
@@ -21,8 +25,13 @@ def is_mosmodel(path: Path) -> bool:
         return not (path / "runs.csv").exists() and any(_walk(path, _DEEPEST))
     if not path.is_file():  # A pipe can be read only once.
         return False
-    header = re.search(r"(?im)^.*\blayout\b.*\b(cpu-cycles|seconds-elapsed)\b.*", read_text(path))
-    return header is not None and not re.search(r"(?i)\b(runtime|R)\b", header[0])
+    headings = {column_key(it) for it in table_headings(read_text(path))}
+    return bool(headings & {"cpucycles", "secondselapsed"}) and not headings & {"runtime", "r"}
+
+
+def table_headings(text: str) -> list[str]:
+    header = _HEADER.search(text)
+    return [it.strip('" ') for it in re.split(f"[{DELIMITERS}]", header[0])] if header else []
 
 
 def find_experiments(path: Path) -> dict[str, Path]:

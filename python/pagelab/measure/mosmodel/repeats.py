@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pagelab.errors import PagelabError
-from pagelab.measure.mosmodel.folders import layout_folders, repeat_folders
+from pagelab.measure.mosmodel.folders import layout_folders, repeat_folders, table_headings
 from pagelab.measure.perf_stat import merge_passes, numbers, quantities_of, read_perf_stat
 from pagelab.measure.perf_stat.counts import fill_energy
 from pagelab.measure.perf_stat.recipes import is_known
@@ -86,8 +86,10 @@ def _read_repeat(folder: Path, experiment: Experiment) -> Counts:
     if failure := _FAILURE.search(text):
         raise PagelabError(f"{times} says that the program {failure[1]}")
     seconds = dict(re.findall(rf"(?m)^\W*([\w-]+)\"?\s*[,;\t]\s*\"?({numbers.PLAIN})\W*$", text))
-    if not seconds:
+    if not text.strip():
         experiment.problems.append(f"{times} is missing or empty, so that repeat has no times")
+    elif lacking := [label for label in _TIMES if label not in seconds]:
+        experiment.problems.append(f"{times} gives no number for {', '.join(lacking)}")
     for label, name in _TIMES.items():
         if label in seconds:
             setattr(counts, name, float(numbers.plain(seconds[label])))
@@ -96,9 +98,8 @@ def _read_repeat(folder: Path, experiment: Experiment) -> Counts:
 
 def _read_table(path: Path) -> Experiment:
     text = read_text(path)
-    header = re.search(r"(?im)^.*\blayout\b.*\b(?:cycles|seconds-elapsed|page-faults)\b.*", text)
-    headings = [it.strip('" ') for it in re.split(r"[,;\t|]", header[0] if header else "")]
-    names = {it: it for it in headings if is_known(it)}
+    events = {it: it.replace(" ", "_") for it in table_headings(text)}
+    names = {heading: event for heading, event in events.items() if is_known(event)}
     names |= {it: it for it in ("layout", *_TIMES)}
     table = parse_table(path, text, names, ["layout"])
     cells = [cell for row in table.rows for name, cell in row.cells.items() if name != "layout"]
