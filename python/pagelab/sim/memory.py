@@ -9,8 +9,11 @@ from pagelab.layouts.layout import PAGE_4K
 from pagelab.tables import read_text
 from pagelab.units import MIB
 
-_ZONE = re.compile(r"Node\s+\d+\s*,\s*zone\s+(\S+)(.*)", re.IGNORECASE)
-_MOST_ORDERS = 31
+_ZONE = re.compile(r"Node\s+\d+\s*,?\s*zone\s+(\S+)(.*)", re.IGNORECASE)
+_LIKE_A_ZONE = re.compile(r"zone\s+\S+\s+\d+\s+\d+|(?:\d+\s+){10}", re.IGNORECASE)
+# x86-64 has 11. A wrapped or cut line loses the last, which are the huge pages.
+_LEAST_ORDERS, _MOST_ORDERS = 11, 31
+_SAVE_AGAIN = "save it with `cat /proc/buddyinfo > FILE`"
 _ORDER_2M = 9
 #: Without a size, synthetic memory comes in portions of this much.
 _PORTION = 64 * MIB
@@ -22,18 +25,27 @@ def read_buddyinfo(path: Path) -> list[int]:
     zones: dict[str, list[int]] = {}
     for number, line in lines:
         if not (match := _ZONE.search(line)):
+            if _LIKE_A_ZONE.search(line):
+                raise PagelabError(f"{path}, line {number}: counts without a node; {_SAVE_AGAIN}")
             continue
         name, counts = " ".join(line[match.start() : match.end(1)].split()), match[2].split()
         if not 0 < len(counts) <= _MOST_ORDERS or not all(
             re.fullmatch(r"[0-9]{1,12}", it) for it in counts
         ):
-            raise PagelabError(f"{path}, line {number}: expected a count of blocks for each order")
+            raise PagelabError(
+                f"{path}, line {number}: expected a count of blocks for each order; {_SAVE_AGAIN}"
+            )
+        if len(counts) < _LEAST_ORDERS:
+            raise PagelabError(
+                f"{path}, line {number}: only {len(counts)} of {_LEAST_ORDERS} orders, as if the "
+                f"line was wrapped or cut; {_SAVE_AGAIN}"
+            )
         if name in zones:
             raise PagelabError(f"{path}, line {number}: {name} appears again; keep one snapshot")
         if zones and len(counts) != len(first := next(iter(zones.values()))):
             raise PagelabError(
                 f"{path}, line {number}: {len(counts)} orders, where other zones have "
-                f"{len(first)}; save /proc/buddyinfo again"
+                f"{len(first)}; {_SAVE_AGAIN}"
             )
         zones[name] = [int(count) for count in counts]
     if not zones:
