@@ -59,8 +59,10 @@ def test_an_unknown_processor_gets_a_stand_in_and_a_warning():
     assert "stand-in" in cpu_for(Processor("", "GenuineIntel", 99, 1, hypervisor=False)).caveat
 
 
-def test_a_users_own_file_loads(tmp_path):
-    (tmp_path / "tiny.toml").write_bytes(TINY.replace("\n", "\r\n").encode("utf-8-sig"))
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_users_own_file_loads(tmp_path, encoding):
+    pasted = TINY.replace(" = ", "\u00a0= ")
+    (tmp_path / "tiny.toml").write_text(pasted, encoding=encoding, newline="\r\n")
     cpu = load_cpu(tmp_path / "tiny.toml")
     assert (cpu.name, cpu.l1_tlb[0].entries, cpu.caches[0].size) == ("tiny", 8, 32768)
 

@@ -8,13 +8,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from pagelab.errors import PagelabError, file_errors
+from pagelab.errors import PagelabError
 from pagelab.files import StrPath
 from pagelab.host.events import Events
 from pagelab.host.machine import Processor, this_processor
 from pagelab.host.probe_analysis import Findings
 from pagelab.host.probe_cache import host_findings
 from pagelab.stored import first_problem
+from pagelab.tables import read_text
 from pagelab.units import GIB, KIB, MIB, format_size, parse_size
 
 _PRESETS = Path(__file__).with_name("presets")
@@ -219,8 +220,8 @@ def _host_cache(level: int, typical: Cache) -> Cache:
 
 
 def _read_preset(path: Path) -> Cpu:
-    with file_errors("read", path):
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
+    # Text copied from a web page has no-break spaces, which TOML forbids and no editor shows.
+    text = read_text(path).replace("\u00a0", " ")
     try:
         return Cpu.model_validate({"name": path.stem} | tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
