@@ -19,3 +19,22 @@ pub fn spin(rounds: u64) -> u64 {
     }
     32 * rounds
 }
+
+/// Runs instructions that wait for nothing and returns how many they were.
+pub fn idle(rounds: u64) -> u64 {
+    // SAFETY: the loop changes only the register that it declares.
+    unsafe {
+        std::arch::asm!(
+            ".p2align 6",
+            "2:",
+            ".rept 190",
+            "nop",
+            ".endr",
+            "dec {rounds}",
+            "jnz 2b",
+            rounds = inout(reg) rounds => _,
+            options(nomem, nostack),
+        );
+    }
+    192 * rounds
+}

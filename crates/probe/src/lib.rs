@@ -13,10 +13,23 @@ pub use chase::{Arena, Backing};
 pub fn clock_rate() -> f64 {
     const BURSTS: usize = 100;
     const ROUNDS: u64 = 100_000;
-    let rate = |_| {
-        let start = Instant::now();
-        let cycles = arch::spin(ROUNDS);
-        cycles as f64 / start.elapsed().as_secs_f64()
-    };
-    (0..BURSTS).map(rate).fold(0.0, f64::max)
+    (0..BURSTS).map(|_| per_second(arch::spin, ROUNDS)).fold(0.0, f64::max)
+}
+
+/// The instructions a cycle that this thread can issue just now.
+///
+/// It is steady while the thread has its core to itself, and falls by up to half while the core's
+/// other thread runs. So it shows a busy SMT sibling, even one that a hypervisor hides.
+pub fn issue_rate() -> f64 {
+    const ROUNDS: u64 = 500;
+    let clock = || per_second(arch::spin, ROUNDS);
+    // An interruption must not make the clock look slow, and so the rate high.
+    let (before, instructions, after) = (clock(), per_second(arch::idle, ROUNDS), clock());
+    instructions / before.max(after)
+}
+
+fn per_second(work: fn(u64) -> u64, rounds: u64) -> f64 {
+    let start = Instant::now();
+    let done = work(rounds);
+    done as f64 / start.elapsed().as_secs_f64()
 }

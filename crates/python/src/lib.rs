@@ -38,4 +38,9 @@ mod _native {
     fn clock_rate() -> f64 {
         pagelab_probe::clock_rate()
     }
+
+    #[pyfunction]
+    fn issue_rate() -> f64 {
+        pagelab_probe::issue_rate()
+    }
 }

@@ -4,15 +4,16 @@ import os
 import random
 import re
 import time
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import cycle
 from pathlib import Path
 
-from pagelab._native import Arena
+from pagelab._native import Arena, issue_rate
 from pagelab.errors import PagelabError
 from pagelab.host.hugepages import why_no_thp
-from pagelab.host.probe_analysis import Curve, Curves, analyse, foot_of_step
+from pagelab.host.probe_analysis import Curve, Curves, analyse, count_alone, foot_of_step, peak_rate
 from pagelab.units import KIB
 
 _PAGE, _LINE = 4 * KIB, 64
@@ -51,11 +52,16 @@ class Chases:
         self.arena = arena
         self.offsets = {len(each): each for each in offsets}
         self.curve: Curve = {}
+        #: For each chase, a tally of the lower of the issue rates just before and after a timing.
+        self.issue_rates: dict[int, Counter[float]] = {pages: Counter() for pages in self.offsets}
 
     def time(self, counts: Iterable[int] | None = None) -> None:
+        after = issue_rate()
         for pages in self.offsets if counts is None else counts:
             latency = self.arena.time_chase(self.offsets[pages])
             self.curve[pages] = min(latency, self.curve.get(pages, latency))
+            before, after = after, issue_rate()
+            self.issue_rates[pages][round(min(before, after), 2)] += 1
 
     def is_on_huge_pages(self) -> bool:
         """Whether all that the chases touch is huge, as the kernel tells it."""
@@ -91,9 +97,7 @@ def measure_curves(*, sizes: bool, least_seconds: float, most_seconds: float) ->
         while True:
             _run_on({next(cpus)})
             _take_turn(small, huge, aliased)
-            curves = Curves(
-                small=small.curve, huge=[it.curve for it in huge], aliased=aliased.curve
-            )
+            curves = _curves(small, huge, aliased)
             findings = analyse(curves)
             is_answered = all(getattr(findings, name) is not None for name in wanted)
             if time.monotonic() - start >= (least_seconds if is_answered else most_seconds):
@@ -111,6 +115,17 @@ def _take_turn(small: Chases, huge: list[Chases], aliased: Chases) -> None:
     while time.monotonic() < end:
         for chases in (small, aliased):
             chases.time(foot_of_step(chases.curve))
+
+
+def _curves(small: Chases, huge: list[Chases], aliased: Chases) -> Curves:
+    peak = peak_rate(sum([*small.issue_rates.values(), *aliased.issue_rates.values()], Counter()))
+    return Curves(
+        small=small.curve,
+        huge=[it.curve for it in huge],
+        aliased=aliased.curve,
+        small_alone=count_alone(small.issue_rates, peak),
+        aliased_alone=count_alone(aliased.issue_rates, peak),
+    )
 
 
 def _huge_regions() -> list[Chases]:

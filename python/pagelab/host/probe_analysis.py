@@ -1,6 +1,8 @@
 """What the latencies of pointer chases say about the TLBs. Nothing here measures."""
 
 import statistics
+from collections import Counter
+from collections.abc import Mapping
 from itertools import accumulate
 from typing import Literal, Self
 
@@ -18,6 +20,10 @@ _OVERFLOWS_ABOVE = 0.42
 _L1_FITS_BELOW, _L2_FITS_BELOW = 0.15, 0.38
 #: Of the cost that 4K pages add to a chase, the share that remains on huge pages.
 _WHOLE_BELOW, _SPLINTERED_ABOVE = 0.25, 0.5
+#: A thread that has its core to itself issues within this share of its peak rate.
+_RATE_TOLERANCE = 0.04
+#: Fewer readings than these may be flukes.
+_LEAST_READINGS = 5
 
 
 class Curves(BaseModel):
@@ -29,6 +35,9 @@ class Curves(BaseModel):
     huge: list[Curve] = []
     #: More pages than any L1 TLB holds, all of them aliases of one physical page.
     aliased: Curve = {}
+    #: How often each of `small` and `aliased` was timed while the core's other thread was idle.
+    small_alone: dict[int, int] = {}
+    aliased_alone: dict[int, int] = {}
 
 
 class Findings(BaseModel):
@@ -50,7 +59,8 @@ class Findings(BaseModel):
 
 def analyse(curves: Curves) -> Findings:
     small, aliased = _floor(curves.small), _floor(curves.aliased)
-    l1, l2 = _capacity(small, _L1_FITS_BELOW), _capacity(aliased, _L2_FITS_BELOW)
+    l1 = _capacity(small, curves.small_alone, _L1_FITS_BELOW)
+    l2 = _capacity(aliased, curves.aliased_alone, _L2_FITS_BELOW)
     l1_miss = _added(small, l1 // 2, 2 * l1) if l1 else None
     return Findings(
         l1_entries=l1,
@@ -63,10 +73,35 @@ def analyse(curves: Curves) -> Findings:
 
 
 def foot_of_step(curve: Curve) -> list[int]:
-    """The first two chases that seem to miss, which a quiet moment may yet show to fit."""
+    """The first chases that seem to miss, which a quiet moment may yet show to fit."""
     floor = _floor(curve)
     slower = [pages for pages in floor if floor[pages] > 1.1 * floor[min(floor)]]
-    return slower[:2]
+    return slower[:3]
+
+
+def count_alone(issue_rates: Mapping[int, Counter[float]], peak: float | None) -> dict[int, int]:
+    """Of each chase's timings, which are tallied by issue rate, those that were at the peak."""
+    return {pages: _near(tally, peak) if peak else 0 for pages, tally in issue_rates.items()}
+
+
+def peak_rate(tally: Counter[float]) -> float | None:
+    """The issue rate of a core that is ours alone, if it was ever seen.
+
+    Readings pile up at that rate, whereas beside a busy thread they thin out towards the highest.
+    """
+    rates = sorted(tally, reverse=True)
+    at_least = zip(rates, accumulate(tally[rate] for rate in rates), strict=True)
+    peak = next((rate for rate, count in at_least if count >= _LEAST_READINGS), None)
+    if peak is None:
+        return None
+    at_peak = _near(tally, peak)
+    just_below = _near(tally, peak * (1 - _RATE_TOLERANCE) ** 2) - at_peak
+    return peak if at_peak > just_below else None
+
+
+def _near(tally: Counter[float], rate: float) -> int:
+    """Readings that are above the rate, or within the tolerance."""
+    return sum(count for each, count in tally.items() if each >= rate * (1 - _RATE_TOLERANCE))
 
 
 def _floor(curve: Curve) -> Curve:
@@ -81,8 +116,12 @@ def _added(curve: Curve, fewer: int, more: int) -> float:
     return within[-1] - within[0]
 
 
-def _capacity(curve: Curve, fits_below: float) -> int | None:
-    """The pages of the last chase that fits, if the next one clearly does not."""
+def _capacity(curve: Curve, alone: Mapping[int, int], fits_below: float) -> int | None:
+    """The pages of the last chase that fits, if the next one clearly does not.
+
+    A busy sibling makes as clean a step as a smaller TLB does, so the chases that decide must have
+    been timed without one.
+    """
     hit = min(curve.values(), default=0)
     fitting = None
     for pages, latency in curve.items():
@@ -91,7 +130,8 @@ def _capacity(curve: Curve, fits_below: float) -> int | None:
             continue
         spill = (latency - hit) / (at_twice - hit)
         if spill > fits_below:
-            return fitting if spill > _OVERFLOWS_ABOVE else None
+            is_sure = fitting and alone.get(pages, 0) >= _LEAST_READINGS and alone.get(2 * fitting)
+            return fitting if is_sure and spill > _OVERFLOWS_ABOVE else None
         fitting = pages
     return None
 

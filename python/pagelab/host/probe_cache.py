@@ -37,7 +37,11 @@ def host_findings(*, sizes: bool) -> Findings:
     if kept := _recall():
         return kept
     least, most = _SIZES_SECONDS if sizes else _SPLINTERING_SECONDS
-    return keep(analyse(measure_curves(sizes=sizes, least_seconds=least, most_seconds=most)))
+    try:
+        curves = measure_curves(sizes=sizes, least_seconds=least, most_seconds=most)
+    except PagelabError:
+        return Findings()  # The preset then says what it assumes, and `doctor` says why.
+    return keep(analyse(curves))
 
 
 def keep(findings: Findings) -> Findings:
