@@ -17,7 +17,7 @@ _LIKE_A_ROW = re.compile(
     r"[A-Za-z/%](\W{1,3})\d{4,}\1\d{1,3}[.,]\d\d(?:\1|\s*$)|^[^a-z]*\d([,;])\2[A-Za-z][\w.:/-]*$"
 )
 _SHORT_ROW = re.compile(
-    rf"\s*(?:(?P<time>{TIME})[,;\t|])?(?:(?P<cpu>{CPU})[,;\t|])?(?P<count>\d+(?:\.\d+)?|{NO_COUNT})"
+    rf"\s*(?:(?P<time>{TIME})[,;\t|])?(?:(?P<cpus>{CPU})[,;\t|])?(?P<count>\d+(?:\.\d+)?|{NO_COUNT})"
     rf"(?P<gap>[,;\t|])(?P<unit>[A-Za-z]*)(?P=gap)(?P<event>{EVENT})"
     r"(?P<variance>(?P=gap)[\d.]+%)?(?P=gap)*\s*"
 )
@@ -50,19 +50,8 @@ def _as_perf_wrote_it(line: str) -> str:
 
 
 def short_csv_row(number: int, line: str) -> Row | None:
-    if not (match := _SHORT_ROW.fullmatch(line)):
-        return None
-    return Row(
-        number,
-        match["event"],
-        match["count"],
-        match["unit"],
-        time=plain(match["time"]) if match["time"] else None,
-        place=match["cpu"] or "",
-        is_of_cpus=bool(match["cpu"]),
-        is_repeated=bool(match["variance"]),
-        lacks_share=True,
-    )
+    match = _SHORT_ROW.fullmatch(line)
+    return _row(number, match) if match else None
 
 
 def is_like_a_csv_row(line: str) -> bool:
@@ -88,18 +77,20 @@ def _pattern(separator: str, share: str) -> re.Pattern[str]:
 
 
 def _row(number: int, match: re.Match[str]) -> Row:
-    cpus = match["cpus"] or match["group"]
+    fields = match.groupdict()
+    cpus, share = fields["cpus"] or fields.get("group"), fields.get("share")
     return Row(
         number,
-        match["event"],
-        match["count"],
-        match["unit"],
-        time=plain(match["time"]) if match["time"] else None,
-        place=cpus or match["thread"] or "",
+        fields["event"],
+        fields["count"],
+        fields["unit"],
+        time=plain(fields["time"]) if fields["time"] else None,
+        place=cpus or fields.get("thread") or "",
         is_of_cpus=bool(cpus),
-        cgroup=match["cgroup"] or "",
-        running=min(float(plain(match["share"]) / 100), 1.0),
-        run_nanoseconds=int(match["run"]),
-        is_repeated=bool(match["variance"]),
-        decimals=[match["share"]],
+        cgroup=fields.get("cgroup") or "",
+        running=min(float(plain(share) / 100), 1.0) if share else 1.0,
+        run_nanoseconds=int(fields["run"]) if share else None,
+        is_repeated=bool(fields["variance"]),
+        lacks_share=not share,
+        decimals=[share] if share else [],
     )
