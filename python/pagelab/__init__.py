@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pagelab.sim.python_design import Design, MissBatch
     from pagelab.sim.recording import TraceInfo
     from pagelab.sim.results import Simulation
+    from pagelab.workflows.doctor import Diagnosis, doctor
     from pagelab.workflows.modelling import fit, import_mosmodel, load_fit, predict
     from pagelab.workflows.mosalloc import run_like_mosalloc
     from pagelab.workflows.reporting import build_report
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Cpu",
     "Design",
+    "Diagnosis",
     "Fit",
     "Layout",
     "MissBatch",
@@ -55,6 +57,7 @@ __all__ = [
     "Window",
     "build_layout",
     "build_report",
+    "doctor",
     "fit",
     "import_mosmodel",
     "import_trace",
@@ -93,6 +96,7 @@ _HOMES = {
     "sim.recording": ["TraceInfo"],
     "sim.python_design": ["Design", "MissBatch"],
     "sim.results": ["Simulation"],
+    "workflows.doctor": ["Diagnosis", "doctor"],
     "workflows.modelling": ["fit", "import_mosmodel", "load_fit", "predict"],
     "workflows.mosalloc": ["run_like_mosalloc"],
     "workflows.reporting": ["build_report"],

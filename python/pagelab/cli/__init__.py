@@ -25,6 +25,7 @@ _PARSES_FOR_ITSELF = {
 }
 #: Each is the function of that name in the file of that name, with its parser's settings.
 _COMMANDS: dict[str, dict[str, Any]] = {
+    "doctor": {},
     "study": _TAKES_A_COMMAND,
     "run": _TAKES_A_COMMAND,
     "stat": _TAKES_A_COMMAND,

@@ -136,6 +136,14 @@ def load_cpu(cpu: StrPath | Cpu = "host") -> Cpu:
     return _read_preset(Path(cpu))
 
 
+def resumed_cpu(choice: StrPath | Cpu, earlier: Cpu | None) -> Cpu:
+    """Like `load_cpu`, but `host` stays what it was `earlier`, whatever a later probe has found."""
+    is_host = not isinstance(choice, Cpu) and str(choice).lower() == "host"
+    return (
+        earlier if is_host and earlier and earlier.name.startswith("host (") else load_cpu(choice)
+    )
+
+
 def matching_preset(processor: Processor) -> Cpu | None:
     presets = (_read_preset(path) for path in sorted(_PRESETS.glob("*.toml")))
     return next((cpu for cpu in presets if cpu.match and cpu.match.fits(processor)), None)

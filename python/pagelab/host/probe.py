@@ -118,13 +118,15 @@ def _take_turn(small: Chases, huge: list[Chases], aliased: Chases) -> None:
 
 
 def _curves(small: Chases, huge: list[Chases], aliased: Chases) -> Curves:
-    peak = peak_rate(sum([*small.issue_rates.values(), *aliased.issue_rates.values()], Counter()))
+    tally = sum([*small.issue_rates.values(), *aliased.issue_rates.values()], Counter[float]())
+    peak = peak_rate(tally)
     return Curves(
         small=small.curve,
         huge=[it.curve for it in huge],
         aliased=aliased.curve,
         small_alone=count_alone(small.issue_rates, peak),
         aliased_alone=count_alone(aliased.issue_rates, peak),
+        timings=tally.total(),
     )
 
 

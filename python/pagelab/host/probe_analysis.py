@@ -38,6 +38,12 @@ class Curves(BaseModel):
     #: How often each of `small` and `aliased` was timed while the core's other thread was idle.
     small_alone: dict[int, int] = {}
     aliased_alone: dict[int, int] = {}
+    #: All timings of those two, alone or not.
+    timings: int = 0
+
+    def share_alone(self) -> float:
+        alone = sum(self.small_alone.values()) + sum(self.aliased_alone.values())
+        return alone / self.timings if self.timings else 0
 
 
 class Findings(BaseModel):
