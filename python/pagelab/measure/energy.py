@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
@@ -19,6 +20,10 @@ from pagelab.measure.counters.access import why_denied
 
 #: No zone draws this much, which bounds how soon its counter can come round.
 _MOST_WATTS = 2000
+#: No real counter comes round within this many seconds, so polling may be late by as much.
+_SAFE_SECONDS = 10
+#: Their dies share the package's counter, though Linux 6.10 shows it once for each die.
+_ONE_COUNTER_A_PACKAGE = ("AuthenticAMD", "HygonGenuine")
 _POWER_PMU = "bus/event_source/devices/power"
 _PERF_ZONES = {"pkg": "package", "ram": "dram", "psys": "psys"}
 
@@ -43,6 +48,10 @@ class Meter:
     missing: str | None = None
 
 
+class _NoEnergy(Exception):
+    pass
+
+
 @dataclass
 class _Zone:
     name: str
@@ -52,18 +61,28 @@ class _Zone:
     range: int = 1 << 64
     units: int = 0
     _last: int = field(init=False)
+    _polled_at: float = field(init=False)
 
     def __post_init__(self) -> None:
-        self._last = self.read()
+        self._polled_at, self._last = _seconds_since_boot(), self.read()
+
+    @property
+    def shortest_round(self) -> float:
+        return self.range * self.joules_a_unit / _MOST_WATTS
 
     def poll(self) -> None:
-        now = self.read()
-        self.units += now - self._last + (self.range if now < self._last else 0)
-        self._last = now
-
-
-class _NoEnergy(Exception):
-    pass
+        value, now = self.read(), _seconds_since_boot()
+        gain, seconds = (value - self._last) % self.range, now - self._polled_at
+        if seconds > max(self.shortest_round, _SAFE_SECONDS):
+            raise _NoEnergy(
+                f"pagelab was stopped for {seconds:.0f} s, in which the energy counter of "
+                f"{self.name} may have come round; measure again"
+            )
+        most_joules = _MOST_WATTS * max(seconds, _SAFE_SECONDS)
+        if value < self._last and gain * self.joules_a_unit > most_joules:
+            raise _NoEnergy(f"the energy counter of {self.name} was set back; measure again")
+        self.units += gain
+        self._polled_at, self._last = now, value
 
 
 @contextmanager
@@ -104,7 +123,7 @@ def why_no_energy() -> str | None:
 
 @contextmanager
 def _polling(zones: list[_Zone], meter: Meter) -> Iterator[None]:
-    seconds = min(60, *(zone.range * zone.joules_a_unit / _MOST_WATTS for zone in zones))
+    seconds = min(_SAFE_SECONDS, *(zone.shortest_round for zone in zones)) / 2
     finished = threading.Event()
 
     def poll() -> None:
@@ -115,6 +134,8 @@ def _polling(zones: list[_Zone], meter: Meter) -> Iterator[None]:
                     zone.poll()
                 if is_last:
                     return
+        except _NoEnergy as reason:
+            meter.missing = str(reason)
         except (OSError, ValueError) as error:
             meter.missing = f"an energy counter could no longer be read: {error}"
 
@@ -164,13 +185,14 @@ def _open_zones(cleanup: ExitStack) -> tuple[_Source, list[_Zone]]:
 def _powercap_zones() -> list[_Zone]:
     """Packages hold `core` and `uncore`, `psys` holds packages, and the MMIO zones repeat them."""
     folders: dict[str, Path] = {}
-    for folder in sorted(
-        (Path(os.environ.get("PAGELAB_SYSFS") or "/sys") / "class/powercap").glob("intel-rapl:*")
-    ):
+    sysfs = Path(os.environ.get("PAGELAB_SYSFS") or "/sys")
+    for folder in sorted(sysfs.glob("class/powercap/intel-rapl:*")):
         name = (folder / "name").read_text().strip()
         if folder.name.count(":") > 1:
             parent = folder.with_name(folder.name.rpartition(":")[0])
             name = f"{(parent / 'name').read_text().strip()}/{name}"
+        if "-die-" in name and this_processor().vendor in _ONE_COUNTER_A_PACKAGE:
+            name = re.sub(r"-die-\d+", "", name)
         folders.setdefault(name, folder)
     return [
         _Zone(
@@ -191,6 +213,8 @@ def _perf_zones(cleanup: ExitStack) -> list[_Zone]:
         if topology.read(f"{_POWER_PMU}/events/energy-{event}")
     }
     cpus = sorted(parse_list(topology.read(f"{_POWER_PMU}/cpumask")))
+    if cpus and this_processor().vendor in _ONE_COUNTER_A_PACKAGE:
+        cpus = list({_package_of(cpu): cpu for cpu in cpus}.values())
     zones = []
     for zone in _disjoint(list(events)):
         pmu = int(topology.read(f"{_POWER_PMU}/type"))
@@ -204,6 +228,10 @@ def _perf_zones(cleanup: ExitStack) -> list[_Zone]:
     return zones
 
 
+def _package_of(cpu: int) -> int:
+    return int(topology.read(f"{topology.CPUS}/cpu{cpu}/topology/physical_package_id"))
+
+
 def _disjoint(names: list[str]) -> list[str]:
     packages = [name for name in names if re.fullmatch(r"package[^/]*", name)]
     if packages:
@@ -215,6 +243,10 @@ def _number(path: Path, least: int = 0) -> int:
     if (number := int(path.read_text())) < least:
         raise ValueError(f"{path} holds {number}")
     return number
+
+
+def _seconds_since_boot() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def _value(counter: EventCounter) -> int:

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pagelab import _native
+from pagelab.errors import PagelabError
 from pagelab.host.cpu import Cpu, load_cpu, preset_names
 from pagelab.host.events import Events
 from pagelab.host.machine import this_processor
 from pagelab.measure.counters import libpfm
 
-_HARDWARE, _SOFTWARE, _CACHE, _RAW = 0, 1, 3, 4
+_HARDWARE, _SOFTWARE, _TRACEPOINT, _CACHE, _RAW = range(5)
 # Each in the order of the kernel's numbers, with perf's other spellings.
 _HARDWARE_NAMES = (
     "cycles cpu-cycles",
@@ -51,7 +52,12 @@ class Encoding(NamedTuple):
 
     @property
     def is_software(self) -> bool:
-        return self.type == _SOFTWARE
+        return self.type in (_SOFTWARE, _TRACEPOINT)
+
+    @property
+    def is_kernels_own(self) -> bool:
+        """Counted in user mode alone, such an event would read 0 however often it happened."""
+        return self.type == _TRACEPOINT or self in (_GENERIC["cs"], _GENERIC["migrations"])
 
     @property
     def is_clock(self) -> bool:
@@ -95,6 +101,11 @@ def encode(name: str, events: Events | None = None) -> Encoding:
     codes = {known.lower(): code for known, code in (events.codes if events else {}).items()}
     if name.lower() in codes:
         return Encoding(_RAW, codes[name.lower()])
+    if "/" in name:
+        raise PagelabError(
+            f"{name!r} has perf's form pmu/terms/, which pagelab does not read; give the event's "
+            "name, or a raw code such as r1001008 (counter mask, unit mask, event)"
+        )
     if re.fullmatch(r"r(0x)?[0-9a-fA-F]{1,16}", name):
         return Encoding(_RAW, int(name[1:], 16))
     return _GENERIC.get(name.lower()) or Encoding(*libpfm.encode(name))

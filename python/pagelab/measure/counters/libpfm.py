@@ -12,6 +12,7 @@ _FOR_PERF_EVENTS = 1  # PFM_OS_PERF_EVENT
 #: Of `perf_event_attr`: type, config, flags, config1 and config2.
 _ATTRIBUTES = struct.Struct("I4xQ24xQ8xQQ")
 _EXCLUDES_USER_OR_KERNEL = 0x30
+_EXCLUDES_HOST = 1 << 19
 _OTHER_NAMES = "give perf's generic name, such as cache-misses, or a raw code, such as r0e08"
 
 
@@ -56,4 +57,6 @@ def encode(name: str) -> tuple[int, int, int, int]:
     kind, config, flags, config1, config2 = _ATTRIBUTES.unpack_from(attributes)
     if flags & _EXCLUDES_USER_OR_KERNEL:
         raise PagelabError(f"to count one mode of {name!r}, put :u or :k at the very end")
+    if flags & _EXCLUDES_HOST:
+        raise PagelabError(f"pagelab does not count guests apart; take `mg` out of {name!r}")
     return kind, config, config1, config2

@@ -1,5 +1,6 @@
 """Choosing the events for the quantities that are wanted, on the machine that we have."""
 
+import re
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -14,12 +15,14 @@ from pagelab.measure.counters.plan import CounterPlan
 
 #: Counted in every pass that has room, to show whether the runs were alike.
 _RIDERS = ("cycles", "instructions", "faults")
+#: Commas part events, except between the slashes of perf's `pmu/a=1,b=2/`.
+_LISTED_EVENT = re.compile(r"(?:/[^/]*/|[^,\s])+")
 
 
 def plan_counters(
     cpu: Cpu | None, quantities: Iterable[str], extra: Iterable[str] = ()
 ) -> CounterPlan:
-    """Plans the runs that count `quantities`, and `extra` events by name."""
+    """Plans the runs that count `quantities`, and `extra` events by name or in lists."""
     pmu = _Pmu(cpu)
     wanted = list(dict.fromkeys(quantities))
     missing = {each: reason for each in wanted if (reason := pmu.why_missing(each))}
@@ -42,9 +45,11 @@ def plan_counters(
     filterable = {it.name for bundle in bundles for it in bundle if not it.encoding.is_software}
 
     unsupported = []
-    for label in extra:
+    for label in _LISTED_EVENT.findall(",".join(extra)):
         event = pmu.event(*split_mode(label))
-        if not event.mode and (reason := pmu.why_not(event)) and reason == pmu.no_kernel:
+        reason = pmu.why_not(event)
+        has_user_part = not event.mode and not event.encoding.is_kernels_own
+        if reason and reason == pmu.no_kernel and has_user_part:
             missing[label] = reason
             event = pmu.event(event.name, ":u")
         if reason := pmu.why_not(event):

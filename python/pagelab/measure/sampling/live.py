@@ -16,7 +16,7 @@ from pagelab.errors import PagelabError
 from pagelab.host.cpu import Cpu
 from pagelab.host.events import Events
 from pagelab.host.numa import parse_list
-from pagelab.measure.counters import encode, events_here
+from pagelab.measure.counters import encode, events_here, why_no_counters
 from pagelab.measure.counters.access import performance_cores, why_denied, why_no_hardware
 from pagelab.measure.counters.tasks import threads_under
 from pagelab.measure.sampling.profile import RECORD_COMMAND, Profile, skid_caveat
@@ -114,7 +114,7 @@ def _find_setup(cpu: Cpu | None) -> _Setup:
         )
     events = [_event(name, table) for name in names]
     is_software = all(encode(name, table).is_software for name in names)
-    if not is_software and (no_hardware := why_no_hardware()):
+    if not is_software and (no_hardware := why_no_counters() or why_no_hardware()):
         raise PagelabError(f"{no_hardware}, {_ELSEWHERE}")
     precisions = (2, 1, 0) if table.precise and not is_software else (0,)
     for kernel, precision in product((True, False), precisions):

@@ -1,0 +1,168 @@
+"""The presets' events against libpfm4."""
+
+import ctypes
+import shutil
+from fractions import Fraction
+from pathlib import Path
+
+import pytest
+
+from pagelab import PagelabError, load_cpu
+from pagelab.host.cpu import preset_names
+from pagelab.measure.counters import (
+    encode,
+    libpfm,
+    plan_counters,
+)
+from stand_in_pmu import stand_in_cpu
+
+RAW = 4
+SIDES = {"load": "DTLB_LOAD_MISSES", "store": "DTLB_STORE_MISSES", "fetch": "ITLB_MISSES"}
+
+
+def intel(walk_cycles, stalls, retired=None, **others):
+    masks = {"l2_hits": "STLB_HIT", "walks": "WALK_COMPLETED", "walk_cycles": walk_cycles}
+    return {
+        **{f"{side}_{it}": f"{SIDES[side]}:{masks[it]}" for side in SIDES for it in masks},
+        "backend_stalls": f"CYCLE_ACTIVITY:{stalls}",
+        "l1d_misses": "L1D:REPLACEMENT",
+        "l2_misses": f"{retired}:L2_MISS" if retired else "L2_LINES_IN:ANY",
+        "llc_misses": f"{retired}:L3_MISS" if retired else "LONGEST_LAT_CACHE:MISS",
+        **others,
+    }
+
+
+def amd(fills, sources, fetch_sizes="IF4K:IF2M:IF1G:COALESCED4K", **others):
+    """`sources` are where the L1 is filled from: the L2, then the L3, then all beyond."""
+    data = "L1_DTLB_MISS:TLB_RELOAD_4K_L2_{0}:TLB_RELOAD_2M_L2_{0}:TLB_RELOAD_1G_L2_{0}"
+    data += ":TLB_RELOAD_COALESCED_PAGE_{0}"
+    return {
+        "l2_hits": data.format("HIT"),
+        "walks": data.format("MISS"),
+        "fetch_l2_hits": "L1_ITLB_MISS_L2_ITLB_HIT",
+        "fetch_walks": f"L1_ITLB_MISS_L2_ITLB_MISS:{fetch_sizes}",
+        **{
+            f"{cache}_misses": ":".join([fills, *sources.split()[level:]])
+            for level, cache in enumerate(["l1d", "l2", "llc"])
+        },
+        **others,
+    }
+
+
+SKYLAKE = intel("WALK_ACTIVE", "STALLS_TOTAL", "MEM_LOAD_RETIRED")
+ZEN4 = amd(
+    "DEMAND_DATA_CACHE_FILLS_FROM_SYSTEM",
+    "LCL_L2 LOCAL_CCX NEAR_CACHE_NEAR_FAR DRAM_IO_NEAR FAR_CACHE_NEAR_FAR DRAM_IO_FAR "
+    "ALT_MEM_NEAR_FAR",
+    backend_stalls="DISPATCH_STALLS_1:BE_STALLS",
+)
+#: libpfm4's name for each preset's PMU, and for the event that each quantity should count.
+IN_LIBPFM = {
+    "sandybridge": ("snb", intel("WALK_DURATION", "CYCLES_NO_DISPATCH", llc_misses="LLC_MISSES")),
+    "ivybridge": ("ivb", intel("WALK_DURATION", "CYCLES_NO_EXECUTE")),
+    "haswell": ("hsw", intel("WALK_DURATION", "CYCLES_NO_EXECUTE")),
+    "broadwell": ("bdw", intel("WALK_DURATION:c=1", "STALLS_TOTAL", "MEM_LOAD_UOPS_RETIRED")),
+    "skylake": ("skl", SKYLAKE),
+    "icelake": ("icx", SKYLAKE),
+    "sapphirerapids": ("spr", SKYLAKE),
+    "zen2": (
+        "amd64_fam17h_zen2",
+        amd(
+            "DATA_CACHE_REFILLS_FROM_SYSTEM",
+            "MABRESP_LCL_L2 LS_MABRESP_LCL_CACHE LS_MABRESP_LCL_DRAM LS_MABRESP_RMT_CACHE "
+            "LS_MABRESP_RMT_DRAM",
+            "IF4K:IF2M:IF1G",
+        ),
+    ),
+    "zen3": (
+        "amd64_fam19h_zen3",
+        amd(
+            "DEMAND_DATA_CACHE_FILLS_FROM_SYSTEM",
+            "LCL_L2 INT_CACHE EXT_CACHE_LCL MEM_IO_LCL EXT_CACHE_RMT MEM_IO_RMT",
+        ),
+    ),
+    "zen4": ("amd64_fam19h_zen4", ZEN4),
+    # libpfm4 4.13 predates Zen 5, for which later versions give Zen 4's codes.
+    "zen5": ("amd64_fam19h_zen4", ZEN4),
+}
+#: libpfm4 holds their tables only when it is built for Arm.
+ARM = ["neoverse-n1", "neoverse-v2"]
+
+
+@pytest.fixture
+def libpfm_for(tmp_path, monkeypatch):
+    """Has libpfm4 take this CPU for another. It decides that once, so each PMU loads a copy."""
+
+    def force(pmu):
+        ctypes.CDLL("libpfm.so.4")
+        mapped = Path("/proc/self/maps").read_text().split()
+        library = next(it for it in mapped if "/libpfm.so" in it)
+        monkeypatch.setenv("LIBPFM_FORCE_PMU", pmu)
+        monkeypatch.setattr(libpfm, "_LIBRARY", str(shutil.copy(library, tmp_path / pmu)))
+
+    return force
+
+
+def test_every_preset_is_checked():
+    assert sorted([*IN_LIBPFM, *ARM, "host"]) == sorted(preset_names())
+
+
+@pytest.mark.parametrize("preset", IN_LIBPFM)
+def test_a_presets_events_are_libpfm4s(preset, libpfm_for):
+    pmu, expected = IN_LIBPFM[preset]
+    libpfm_for(pmu)
+    events = load_cpu(preset).events
+    ours = {it: [encode(name, events) for name in events.terms(it)] for it in events.quantities}
+    assert ours == {it: [libpfm.encode(name)] for it, name in expected.items()}
+    assert len(events.precise) == (0 if "zen" in preset else 2)
+    for name in events.precise:
+        assert encode(name, events) == libpfm.encode(name)
+
+
+def test_extra_events_are_named_as_the_vendor_or_perf_names_them(libpfm_for):
+    for name in ("cycles", "ref-cycles", "major-faults", "dTLB-load-misses", "LLC-stores"):
+        assert encode(name) == libpfm.encode(f"perf::{name}")
+    assert encode("r1001008") == (RAW, 0x1001008, 0, 0)
+    with pytest.raises(PagelabError, match="guests apart"):
+        encode("perf::cycles:mg=1")
+    libpfm_for("skl")
+    assert encode("dtlb_load_misses.walk_completed_2m_4m") == (RAW, 0x0408, 0, 0)
+    assert encode("FRONTEND_RETIRED:STLB_MISS") == (RAW, 0x01C6, 0x15, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("no_such_event", "libpfm4 has no event 'no_such_event'"),
+        ("cpu/event=0x08,umask=0x0e/", "'cpu/event=0x08,umask=0x0e/' has perf's form"),
+        ("perf::cycles:u=1", "at the very end"),
+    ],
+)
+def test_a_bad_extra_event_is_refused_by_cause(name, cause):
+    with pytest.raises(PagelabError, match=cause):
+        plan_counters(None, [], [name])
+
+
+def test_only_the_vendors_names_need_libpfm4(monkeypatch):
+    monkeypatch.setattr(libpfm, "_LIBRARY", "libabsent.so")
+    for events in (load_cpu(it).events for it in [*IN_LIBPFM, *ARM]):
+        names = [name for it in events.quantities for name in events.terms(it)]
+        assert {encode(name, events).type for name in names + events.precise} == {RAW}
+    with pytest.raises(PagelabError, match="apt install libpfm4"):
+        encode("dtlb_load_misses.walk_pending")
+
+
+@pytest.mark.parametrize(
+    ("formulas", "cause"),
+    [({"walks": "a * b"}, "not a sum"), ({"walks": "a:u"}, "without :u"), ({"x": "a"}, "none of")],
+)
+def test_a_bad_formula_is_refused_by_cause(tmp_path, formulas, cause):
+    with pytest.raises(PagelabError, match=cause):
+        load_cpu(stand_in_cpu(tmp_path, **formulas))
+
+
+def test_amds_stalled_slots_become_cycles():
+    for preset, width in (("zen4", 6), ("zen5", 8)):
+        assert list(load_cpu(preset).events.terms("backend_stalls").values()) == [
+            Fraction(1, width)
+        ]
