@@ -18,12 +18,17 @@ pub struct Recorder(Option<pagelab_trace::Recorder>);
 
 impl Recorder {
     pub fn start(socket: &Path, sink: Sink) -> PyResult<Self> {
-        Ok(Self(Some(pagelab_trace::Recorder::start(socket, sink).map_err(os_error)?)))
+        let recorder = pagelab_trace::Recorder::start(socket, sink).map_err(os_error)?;
+        Ok(Self(Some(recorder)))
     }
 }
 
 #[pymethods]
 impl Recorder {
+    fn instructions(&self) -> PyResult<u64> {
+        Ok(self.0.as_ref().ok_or_else(|| refusal("already finished"))?.instructions())
+    }
+
     fn finish(&mut self, python: Python) -> PyResult<String> {
         let receiving = self.0.take().ok_or_else(|| refusal("already finished"))?;
         let recording = python.detach(|| receiving.finish()).map_err(os_error)?;

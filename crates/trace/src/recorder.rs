@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -31,6 +31,7 @@ pub struct Recording {
 
 pub struct Recorder {
     program_has_ended: Arc<AtomicBool>,
+    instructions: Arc<AtomicU64>,
     acceptor: JoinHandle<io::Result<Recording>>,
 }
 
@@ -40,8 +41,23 @@ impl Recorder {
         listener.set_nonblocking(true)?;
         let program_has_ended = Arc::new(AtomicBool::new(false));
         let ended = Arc::clone(&program_has_ended);
+        let instructions = Arc::new(AtomicU64::new(0));
+        let so_far = Arc::clone(&instructions);
+        let sink: Sink = Arc::new(move |block: Block| {
+            for (_, notice) in &block.notices {
+                if let Notice::Progress(done) = notice {
+                    so_far.fetch_add(done.instructions, Ordering::Relaxed);
+                }
+            }
+            sink(block)
+        });
         let acceptor = thread::spawn(move || accept_all(&listener, &sink, &ended));
-        Ok(Self { program_has_ended, acceptor })
+        Ok(Self { program_has_ended, instructions, acceptor })
+    }
+
+    /// Those received so far. Each process holds back up to a block.
+    pub fn instructions(&self) -> u64 {
+        self.instructions.load(Ordering::Relaxed)
     }
 
     /// Call this once the program has exited. It waits for children that are still sending.

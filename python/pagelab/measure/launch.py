@@ -4,7 +4,7 @@ import errno
 import os
 import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,6 +61,10 @@ class Exit:
         return f"exited with status {self.status}" if self.status else None
 
 
+#: What stands in for `launch`, to put something around it.
+Launcher = Callable[[Command, Unattended | None], Exit]
+
+
 def launch(command: Command, unattended: Unattended | None = None) -> Exit:
     """Runs a command to its end. Unless it is `unattended`, it gets our streams and signals."""
     program = find_program(command.arguments[0])
@@ -68,7 +72,8 @@ def launch(command: Command, unattended: Unattended | None = None) -> Exit:
     awaited = {each for each in handled if signal.getsignal(each) != signal.SIG_IGN}
     awaited |= {signal.SIGCHLD, signal.SIGCONT}
     with ExitStack() as cleanup:
-        redirections = _open_streams(unattended, cleanup) if unattended else []
+        files = open_streams(unattended, cleanup) if unattended else []
+        redirections = [(os.POSIX_SPAWN_DUP2, file, stream) for stream, file in enumerate(files)]
         if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:  # The child could not be awaited.
             cleanup.callback(
                 signal.signal, signal.SIGCHLD, signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -87,13 +92,17 @@ def launch(command: Command, unattended: Unattended | None = None) -> Exit:
                 setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these for itself.
             )
         except OSError as error:
-            hints = {errno.ENOENT: "its interpreter is missing", errno.ENOEXEC: "it has no #! line"}
-            cause = hints.get(error.errno or 0, error.strerror)
-            raise PagelabError(f"cannot start {program}: {cause}") from error
+            raise cannot_start(program, error.errno or 0) from error
         return _wait(pid, started, awaited, unattended)
 
 
-def _open_streams(unattended: Unattended, cleanup: ExitStack) -> list[tuple[int, int, int]]:
+def cannot_start(program: Path, code: int) -> PagelabError:
+    hints = {errno.ENOENT: "its interpreter is missing", errno.ENOEXEC: "it has no #! line"}
+    return PagelabError(f"cannot start {program}: {hints.get(code, os.strerror(code))}")
+
+
+def open_streams(unattended: Unattended, cleanup: ExitStack) -> list[int]:
+    """The descriptors for standard input, output and error."""
     with file_errors("read", unattended.stdin):
         files = [cleanup.enter_context(unattended.stdin.open("rb", buffering=0))]
     for path in (unattended.stdout, unattended.stderr):
@@ -101,7 +110,7 @@ def _open_streams(unattended: Unattended, cleanup: ExitStack) -> list[tuple[int,
             # A new file: some file systems flush a truncated one on close, inside the timed part.
             path.unlink(missing_ok=True)
             files.append(cleanup.enter_context(path.open("xb", buffering=0)))
-    return [(os.POSIX_SPAWN_DUP2, file.fileno(), stream) for stream, file in enumerate(files)]
+    return [file.fileno() for file in files]
 
 
 def _wait(

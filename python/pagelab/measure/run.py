@@ -10,7 +10,7 @@ from pagelab.host.machine import require_supported_platform
 from pagelab.layouts.layout import Layout
 from pagelab.measure.backing import choose_backings, page_needs
 from pagelab.measure.evidence import Process, read_evidence
-from pagelab.measure.launch import Exit, Unattended, launch
+from pagelab.measure.launch import Exit, Launcher, Unattended, launch
 from pagelab.measure.placement import Span
 from pagelab.measure.plan import Conditions, Plan
 from pagelab.measure.program import user_environment
@@ -59,6 +59,7 @@ def run_on_layout(
     layout: Layout,
     conditions: Conditions,
     unattended: Unattended | None = None,
+    launcher: Launcher = launch,
 ) -> RunResult:
     require_supported_platform()
     backings = choose_backings(page_needs(layout, conditions.rule), conditions.backing)
@@ -66,7 +67,7 @@ def run_on_layout(
     with scratch_directory() as scratch:
         plan = Plan(scratch, layout, backings, conditions)
         with plan.command(arguments, user_environment()) as command:
-            ended = launch(command, unattended)
+            ended = launcher(command, unattended)
         evidence = read_evidence(plan, ended.pid)
         if unattended and evidence.proof.miss:
             require_space(scratch)

@@ -2,13 +2,17 @@
 
 import os
 import re
+from collections.abc import Container
 from pathlib import Path
 
 from pagelab.errors import PagelabError
 from pagelab.host.machine import this_machine
+from pagelab.measure.plan import Conditions
 from pagelab.measure.program import find_program, user_environment
+from pagelab.runner.output import file_digest
 from pagelab.runner.records import StudyFile, Subject
-from pagelab.runner.trial import Trials, file_digest
+from pagelab.runner.rig import Rig
+from pagelab.runner.trial import Trials
 from pagelab.sim.recording import printable
 
 REMEDY = "choose another directory with -o, or discard that study with --restart"
@@ -37,6 +41,27 @@ def describe_subject(trials: Trials) -> Subject:
         bases=dict(trials.bases),
         warm_memory=trials.warm_memory,
         machine=this_machine(),
+        pinning=trials.rig.pinning,
+        service=trials.rig.service,
+        client_pinning=trials.rig.client_pinning,
+        counted=trials.rig.counted,
+        threads=trials.rig.threads,
+    )
+
+
+def trials_of(study: StudyFile, output: Path) -> Trials:
+    """For further runs of a stored study's program, from its working directory and uncounted."""
+    subject = study.subject
+    return Trials(
+        subject.command,
+        Path(subject.stdin) if subject.stdin else None,
+        subject.prepare,
+        Conditions(subject.backing, subject.strict, subject.target),
+        subject.bases,
+        None,
+        output,
+        subject.warm_memory,
+        rig=Rig(subject.pinning, subject.service, subject.client_pinning, threads=subject.threads),
     )
 
 
@@ -58,11 +83,15 @@ def _stamp(name: str) -> tuple[int, int] | None:
     return (status.st_size, status.st_mtime_ns) if status.st_size else None
 
 
-def require_same_subject(study: StudyFile, trials: Trials, directory: Path) -> None:
+def require_same_subject(
+    study: StudyFile, trials: Trials, directory: Path, ignored: Container[str] = ()
+) -> None:
     for (name, old), (_, new) in zip(study.subject, describe_subject(trials), strict=True):
-        if old != new:
-            then, now = (" ".join(it) if isinstance(it, list) else it for it in (old, new))
-            what = name.replace("_", " ")
+        if old != new and name not in ignored:
+            then, now = (
+                (" ".join(it) or None) if isinstance(it, list) else it for it in (old, new)
+            )
+            what = "set of counted events" if name == "counted" else name.replace("_", " ")
             raise PagelabError(
                 f"{directory} holds a study with another {what} (then {then}; now {now}); {REMEDY}"
             )

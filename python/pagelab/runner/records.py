@@ -5,10 +5,12 @@ from typing import ClassVar, Literal
 from pydantic import BaseModel
 
 from pagelab.host.cpu import Cpu
+from pagelab.host.isolation import Pinning
 from pagelab.host.machine import Machine
 from pagelab.layouts.layout import Pool, Window
 from pagelab.measure.backing import BackingChoice
 from pagelab.measure.placement import Span
+from pagelab.runner.service import Service
 from pagelab.sim.recording import TraceInfo
 from pagelab.sim.results import DesignResult, RegionMisses
 from pagelab.stored import Document
@@ -17,9 +19,10 @@ from pagelab.stored import Document
 NATIVE = "native"
 ALL_4K = "all-4k"
 ALL_2M = "all-2m"
+ALL_1G = "all-1g"
 BASELINES = (NATIVE, ALL_4K, ALL_2M)
 
-Phase = Literal["baselines", "layouts"]
+Phase = Literal["baselines", "layouts", "threads"]
 
 
 class Subject(BaseModel):
@@ -38,6 +41,13 @@ class Subject(BaseModel):
     #: Free memory was touched just before each run.
     warm_memory: bool
     machine: Machine
+    pinning: Pinning | None = None
+    service: Service | None = None
+    client_pinning: Pinning | None = None
+    #: Those of H, M and C that the PMU counts.
+    counted: list[str] = []
+    #: With a sweep of thread counts, the one at which the layouts run.
+    threads: int | None = None
 
 
 class StudyFile(Document):
@@ -48,6 +58,10 @@ class StudyFile(Document):
     inputs: dict[str, str]
     #: Measured when the study began; it converts cycles to seconds.
     clock_hz: float
+    #: The settings of the machine that could disturb the runs when the study began, with remedies.
+    disturbances: list[str] = []
+    #: Why the PMU does not count the rest of H, M and C.
+    uncounted_because: str | None = None
 
 
 class SimulationFile(Document):
@@ -58,7 +72,7 @@ class SimulationFile(Document):
     cpu: Cpu
     layout_count: int
     seed: int
-    #: None if there is no trace. There is then a reason, and no profile or counts.
+    #: None if there is no trace. There is then a reason, and no simulated counts.
     trace: TraceInfo | None
     untraced_because: str | None
     trace_stdout_digest: str | None
@@ -68,6 +82,11 @@ class SimulationFile(Document):
     profile: list[RegionMisses]
     counts: dict[str, DesignResult]
     caveats: list[str]
+    #: What the profile was sampled from, if it is not simulated.
+    sampled_from: str | None = None
+    adaptive: bool = False
+    #: The held-out error after each batch of adaptive layouts, by the number of them so far.
+    held_out_errors: dict[int, float | None] = {}
 
 
 class RunRecord(BaseModel):
@@ -93,3 +112,21 @@ class RunRecord(BaseModel):
     #: For all-4K runs, the offsets of the 2 MiB regions that held memory.
     touched: dict[Pool, list[Span]] = {}
     caveats: list[str] = []
+    #: Joules, of the whole machine.
+    energy: float | None = None
+    #: What the PMU was to count, in user mode; None where it failed.
+    counts: dict[str, int | None] = {}
+    counts_missing_because: str | None = None
+    counter_caveats: list[str] = []
+    #: What else used the cores meanwhile, by kind, with remedies.
+    disturbances: dict[str, str] = {}
+    #: From the output of a server's client.
+    merit: float | None = None
+    lower_is_better: bool = False
+
+    @property
+    def cost(self) -> float:
+        """What runs are compared by; less is better."""
+        if self.merit is None:
+            return self.runtime
+        return self.merit if self.lower_is_better else 1 / self.merit

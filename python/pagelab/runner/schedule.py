@@ -11,7 +11,7 @@ from pagelab.runner.records import BASELINES, Phase, RunRecord
 
 #: A layout is given up after this many rejected runs in a row.
 MOST_REJECTIONS = 3
-_LEAST_REPEATS: dict[Phase, int] = {"baselines": 5, "layouts": 3}
+_LEAST_REPEATS: dict[Phase, int] = {"baselines": 5, "layouts": 3, "threads": 3}
 
 
 @dataclass(frozen=True)
@@ -44,15 +44,16 @@ class Schedule:
         # Earlier starts do not count here: the user may have mended the cause since.
         self._rejections: Counter[str] = Counter()
         self._unsettled = set(self._runtimes)
+        self._baselines = [name for name in BASELINES if name in self._runtimes]
         for run in runs:
-            if run.phase == phase and not run.rejected:
+            if run.phase == phase and run.layout in self._runtimes and not run.rejected:
                 self.record(run)
 
     def record(self, run: RunRecord) -> None:
         runtimes = self._runtimes[run.layout]
         self._rejections[run.layout] = self._rejections[run.layout] + 1 if run.rejected else 0
         if not run.rejected:
-            runtimes[run.repeat] = run.runtime
+            runtimes[run.repeat] = run.cost
         enough = len(runtimes) >= self._stability.most_repeats or (
             len(runtimes) >= self._stability.least_repeats(self._phase)
             and self._stability.is_precise(list(runtimes.values()))
@@ -68,7 +69,7 @@ class Schedule:
         rounds = max(
             len(runtimes) + (name in self._unsettled) for name, runtimes in self._runtimes.items()
         )
-        behind = [name for name in BASELINES if len(self._runtimes[name]) < rounds]
+        behind = [name for name in self._baselines if len(self._runtimes[name]) < rounds]
         return [name for name in {*self._unsettled, *behind} if not self.has_given_up(name)]
 
     def next_run(self) -> tuple[str, int] | None:
@@ -89,7 +90,7 @@ class Schedule:
         return sum(map(len, self._runtimes.values()))
 
     def most_runs_left(self) -> int:
-        names = {*self._pending(), *BASELINES} if self._unsettled else self._pending()
+        names = {*self._pending(), *self._baselines} if self._unsettled else self._pending()
         return sum(
             max(0, self._stability.most_repeats - len(self._runtimes[name])) for name in names
         )

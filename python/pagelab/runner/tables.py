@@ -1,4 +1,4 @@
-"""`runs.csv` and `native.csv`: the journal's samples, joined with their simulated counts."""
+"""`runs.csv` and `native.csv`: the journal's samples, joined with their counts."""
 
 from collections.abc import Sequence
 
@@ -12,9 +12,15 @@ from pagelab.runner.records import NATIVE, RunRecord, SimulationFile
 
 _TIMES = ["runtime", "runtime_unit", "user_time", "system_time"]
 _WHEN = ["phase", "repeat", "finished"]
-_NATIVE_COLUMNS = [*_TIMES, "faults", *_WHEN]
+_NATIVE_COLUMNS = [*_TIMES, "faults", "energy", "merit", *_WHEN]
 _COUNTS = [*INPUTS, "faults", "energy", "counts_source", "counts_missing_because", "clock_hz"]
-_COLUMNS = ["layout", *_TIMES, *_COUNTS, "pool_share", "huge_share", *_WHEN]
+_COLUMNS = ["layout", *_TIMES, *_COUNTS, "merit", "pool_share", "huge_share", *_WHEN]
+_WHOLE = dict.fromkeys(INPUTS, "Int64")
+
+
+def _tidy(table: pd.DataFrame) -> pd.DataFrame:
+    numbers = table.astype({"energy": float, "merit": float})
+    return numbers.round(6).assign(merit=numbers["merit"])
 
 
 class SampleTables:
@@ -30,29 +36,40 @@ class SampleTables:
             self.add(run)
 
     def add(self, run: RunRecord) -> None:
-        if not run.rejected:
+        if not run.rejected and run.phase != "threads":
             fixed = {"runtime_unit": "seconds", "clock_hz": round(self._clock_hz)}
             self._rows.append(run.model_dump() | fixed | self._counts(run))
 
     def _counts(self, run: RunRecord) -> dict[str, object]:
+        """A column has one source: what the PMU failed to count is not filled in."""
+        wanted = [name for name in INPUTS if name not in run.counts]
+        simulated = self._simulated(run) if wanted else {}
+        if isinstance(simulated, str):
+            filled, reason = {}, run.counts_missing_because or simulated
+        else:
+            filled, reason = {it: simulated[it] for it in wanted}, run.counts_missing_because
+        source = "simulated" if filled else None
+        if any(value is not None for value in run.counts.values()):
+            source = "measured" + "".join(f", {name} simulated" for name in filled)
+        return {**run.counts, **filled, "counts_source": source, "counts_missing_because": reason}
+
+    def _simulated(self, run: RunRecord) -> dict[str, int] | str:
+        """The counts, or why there are none."""
         if self._simulation is None or self._simulation.trace is None or run.layout == NATIVE:
-            return {"counts_missing_because": "the program has not been traced"}
+            return "the program has not been traced"
         if run.split_by_forks:
-            return {"counts_missing_because": "its huge pages were split after a fork"}
-        if mismatch := placement_mismatch(
-            self._simulation.trace.placement, self._touched, run.placement
-        ):
-            return {"counts_missing_because": mismatch}
-        counts = self._simulation.counts[run.layout].model_dump(include=set(INPUTS))
-        return counts | {"counts_source": "simulated"}
+            return "its huge pages were split after a fork"
+        traced = self._simulation.trace.placement
+        mismatch = placement_mismatch(traced, self._touched, run.placement)
+        return mismatch or self._simulation.counts[run.layout].model_dump(include=set(INPUTS))
 
     def runs(self) -> pd.DataFrame:
         rows = [row for row in self._rows if row["layout"] != NATIVE]
-        return pd.DataFrame(rows, columns=_COLUMNS).round(6).astype(dict.fromkeys(INPUTS, "Int64"))
+        return pd.DataFrame(rows, columns=_COLUMNS).pipe(_tidy).astype(_WHOLE)
 
     def native(self) -> pd.DataFrame:
         rows = [row for row in self._rows if row["layout"] == NATIVE]
-        return pd.DataFrame(rows, columns=_NATIVE_COLUMNS).round(6)
+        return pd.DataFrame(rows, columns=_NATIVE_COLUMNS).pipe(_tidy)
 
     def write(self, directory: StudyDirectory) -> None:
         for table, path in (

@@ -50,7 +50,7 @@ def compare(runs: Sequence[RunRecord], before: str, after: str) -> Comparison | 
         return None
     return Comparison(
         pairs=len(pairs),
-        speedup=ratio_interval([old.runtime / new.runtime for old, new in pairs]),
+        speedup=ratio_interval([old.cost / new.cost for old, new in pairs]),
         saved_on_faults=mean_interval([old.system_time - new.system_time for old, new in pairs]),
         saved_on_walks=mean_interval([old.user_time - new.user_time for old, new in pairs]),
     )
@@ -81,10 +81,13 @@ def reach_verdict(runs: Sequence[RunRecord]) -> Verdict | None:
         )
     elif speedup.is_above(1) or speedup.is_below(1):
         outcome = "faster" if speedup.value > 1 else "slower"
+        # A client that runs for a set time gets more work done, so CPU times do not compare.
+        by_merit = any(run.merit for run in runs)
+        causes = ", by the client's figure of merit" if by_merit else f": {_causes(over_today)}"
         opening = "makes this program run at" if outcome == "faster" else "slows this program to"
         sentence = (
             f"Putting its heap on 2 MiB pages {opening} {_speed(speedup)} today's speed "
-            f"({_interval(speedup)}): {_causes(over_today)}."
+            f"({_interval(speedup)}){causes}."
         )
     else:
         outcome = "no difference"

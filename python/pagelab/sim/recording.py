@@ -15,7 +15,7 @@ from pagelab.files import replacing, require_space, scratch_directory
 from pagelab.host.machine import require_supported_platform
 from pagelab.layouts.layout import PLACED_POOLS, Layout, Pool
 from pagelab.measure.evidence import read_evidence
-from pagelab.measure.launch import Command, Unattended, launch
+from pagelab.measure.launch import Command, Exit, Unattended, launch
 from pagelab.measure.placement import Span
 from pagelab.measure.plan import Conditions, Plan
 from pagelab.measure.program import find_program, front_end, user_environment
@@ -77,6 +77,12 @@ class TraceInfo(BaseModel):
     #: What counts as mapped in such a trace: the address space, start, end, and whether it is code.
     regions: list[tuple[int, int, int, bool]] = []
     caveats: list[str] = []
+    #: For a server, the instructions that had run when its client started, and when it ended.
+    served: tuple[int, int] | None = None
+
+
+#: Stands in for `launch`. It may call its last argument twice, to mark a server's measured part.
+TracedLauncher = Callable[[Command, Unattended | None, Callable[[], None]], Exit]
 
 
 def printable(arguments: list[str]) -> list[str]:
@@ -91,12 +97,13 @@ def record_trace(
     pools: Layout | None = None,
     unattended: Unattended | None = None,
     target: str | None = None,
+    launcher: TracedLauncher | None = None,
 ) -> TraceInfo:
     """Traces a command in the pools of a layout, all on 4K pages, or without pools."""
     require_traceable(arguments, detail, pools)
     with replacing(output) as partial:
         writer = _native.TraceWriter(partial, detail == "lines")
-        info = run_traced(arguments, writer.record, detail, pools, unattended, target)
+        info = run_traced(arguments, writer.record, detail, pools, unattended, target, launcher)
         writer.close(info.model_dump_json())
     return info
 
@@ -125,6 +132,7 @@ def run_traced(
     pools: Layout | None,
     unattended: Unattended | None = None,
     target: str | None = None,
+    launcher: TracedLauncher | None = None,
 ) -> TraceInfo:
     """Runs a command under the tracer, which sends to the socket that `listen` is given."""
     valgrind = find_valgrind()
@@ -134,11 +142,17 @@ def run_traced(
         socket = scratch / "socket"
         flags = [f"--socket={socket}", f"--detail={detail}", f"--log-file={scratch}/said.%p"]
         recorder = listen(socket)
+        marks: list[int] = []
+
+        def mark() -> None:
+            marks.append(recorder.instructions())
+
         try:
             plain = nullcontext(Command(arguments, environment))
             with plan.command(arguments, environment) if plan else plain as command:
                 traced = [str(valgrind.launcher), *_VALGRIND_FLAGS, *flags, *command.arguments]
-                ended = launch(Command(traced, command.environment), unattended)
+                run = Command(traced, command.environment), unattended
+                ended = launcher(*run, mark) if launcher else launch(*run)
         finally:
             counts: dict[str, Any] = json.loads(recorder.finish())
         was_stopped = counts.pop("was_stopped")
@@ -164,6 +178,7 @@ def run_traced(
             bss=max(filter(_length, statics), key=_length, default=None),
             placed_programs=evidence.proof.placed_programs if evidence else 0,
             unplaced_programs=evidence.proof.unplaced_programs if evidence else 0,
+            served=(marks[0], marks[1]) if len(marks) == 2 else None,
             **counts,
         )
 

@@ -22,7 +22,8 @@ class RegionMisses(BaseModel):
     address: int
     #: From the pool's base; None outside the pools.
     offset: int | None
-    l2_hits: int
+    #: None where the misses were sampled.
+    l2_hits: int | None
     walks: int
 
     def label(self) -> str:

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from pagelab.sim.settings import describe_system
 from pagelab.sim.variants import Variant
 
 _ADDRESS_LIMIT = 1 << 57
+_ONLY_WHILE_SERVING = "The simulated counts are those of the server while its client ran."
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,12 @@ class Experiment:
 
     def replay(self, trace: TraceFile, subject: str) -> Simulation:
         info = trace.info
+        if info.served and self.window == TraceWindow():
+            start, end = info.served
+            served = replace(self, window=TraceWindow(warmup=start, limit=max(1, end - start)))
+            simulation = served.replay(trace, subject)
+            simulation.caveats.append(_ONLY_WHILE_SERVING)
+            return simulation
         with _refusals():
             simulator = self._simulator(info.detail, info.pool_bases, info.bss)
             raw = simulator.replay(_native_trace(trace))

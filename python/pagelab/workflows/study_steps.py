@@ -20,6 +20,7 @@ from pagelab.runner.identity import (
     require_same_subject,
     warm_up_and_digest,
 )
+from pagelab.runner.output import Output, file_digest
 from pagelab.runner.records import (
     ALL_4K,
     BASELINES,
@@ -30,7 +31,7 @@ from pagelab.runner.records import (
 )
 from pagelab.runner.schedule import MOST_REJECTIONS, Schedule, Stability
 from pagelab.runner.tables import SampleTables
-from pagelab.runner.trial import Trials, file_digest
+from pagelab.runner.trial import Trials
 from pagelab.runner.verdict import reach_verdict
 from pagelab.sim.recording import TraceInfo, Untraceable, read_trace_info, record_trace
 from pagelab.sim.results import RegionMisses
@@ -235,7 +236,7 @@ class StudyInProgress:
         arguments, target = self.trials.arguments, self.trials.conditions.target
         layout = self.trials.layout()
         info = record_trace(arguments, self.folder.trace, "pages", layout, streams, target)
-        if failure := self.trials.explain(info.failure, streams):
+        if failure := Output(self.folder.output).explain(info.failure, streams):
             raise Untraceable(f"under Valgrind the program {failure}")
         return info
 
