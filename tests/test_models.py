@@ -66,7 +66,7 @@ def test_the_linear_models_match_the_papers_formulas(by_hand, name, at_4k, mixed
 def test_seconds_need_a_clock_for_the_models_that_subtract_cycles(by_hand):
     cycles = pd.read_csv(by_hand)
     seconds = cycles.assign(runtime=cycles["runtime"] / 2e9, runtime_unit="seconds")
-    assert set(library.fit(seconds).models) == {"yaniv", "poly1", "mosmodel"}
+    assert set(library.fit(seconds).models) == {"yaniv", "poly1", "mosmodel", "guarded"}
     assert "--clock" in library.fit(seconds).skipped["basu"]
     converted, direct = library.fit(seconds, clock_hz=2e9), library.fit(cycles)
     for name, model in direct.models.items():
@@ -94,7 +94,6 @@ def test_mosmodel_is_a_lasso_solution_of_at_most_five_terms(seed):
     model = fit.models["mosmodel"]
     assert 2 <= len(model.formula.terms) <= 5
     assert model.cv_max_error < 0.03 < fit.models["poly3"].cv_max_error
-    assert fit.default == "mosmodel"
 
     # Coordinate descent, at the penalty that the residuals imply, must find the same fit.
     cubic = PolynomialFeatures(3, include_bias=False).fit_transform(table[INPUTS])
@@ -127,7 +126,7 @@ def test_an_input_may_be_constant_or_missing(column, state):
     fit = library.fit(table.drop(columns=column) if state == "absent" else table)
     assert fit.r_squared[column] is None
     assert column not in fit.models["mosmodel"].formula.columns()
-    assert len(fit.models) + len(fit.skipped) == 9
+    assert len(fit.models) + len(fit.skipped) == 10
     json.dumps(fit.to_dict(), allow_nan=False)
 
 

@@ -71,7 +71,7 @@ def test_a_study_leaves_samples_that_follow_its_layouts(gups_study):
     summary = summary_of(directory)
     assert summary["verdict"]["sentence"] in done.stdout
     assert summary["output_unchanged"] is True
-    assert len(summary["fit"]["models"]) == 9
+    assert len(summary["fit"]["models"]) == 10
     steps = [
         "sensitive to page size",
         "The full study takes 30 more runs",
@@ -247,7 +247,7 @@ def test_changed_output_and_a_trace_that_does_not_fit_are_reported(tmp_path):
     runs = pd.read_csv(tmp_path / "runs.csv")
     assert runs["walks"].isna().all()
     assert runs["counts_missing_because"].str.contains("lay elsewhere").all()
-    assert (result["fit"]["default"], result["output_unchanged"]) == ("faults", False)
+    assert (result["fit"]["default"], result["output_unchanged"]) == ("guarded", False)
     assert "no simulated counts" in done.stderr
     assert not any(layout["simulated"] for layout in result["layouts"].values())
 
@@ -384,5 +384,5 @@ def test_a_study_goes_on_without_a_trace_and_says_so(tmp_path, options, reason):
         windows = library.read_layout(tmp_path / f"layouts/{name}.csv").windows
         pages = sum(window.end - window.start for window in windows) // 4096
         assert runs["faults"]["all-4k"] - faults == pytest.approx(pages, abs=1100)
-    assert list(result["fit"]["models"]) == ["faults"]
+    assert list(result["fit"]["models"]) == ["faults", "guarded"]
     assert len(library.predict(tmp_path, tmp_path / "runs.csv").dropna()) >= 8

@@ -1,35 +1,38 @@
 """Fitted models, as they are saved, and their predictions."""
 
 import logging
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from pagelab.errors import PagelabError
+from pagelab.models.extrapolation import is_extrapolated
 from pagelab.models.formula import Floats, Formula
+from pagelab.models.intervals import places, remoteness
 from pagelab.models.samples import Noise
 from pagelab.stored import Document
 
 _log = logging.getLogger(__name__)
-#: Repeats of a sampled layout may lie this far beyond the medians without being news.
-_RANGE_SLACK = 0.01
-IGNORES_INPUTS = "{name} found no effect of H, M or C, so its predictions do not depend on them."
+IGNORES_INPUTS = "{name} found no effect of {inputs}, so its predictions do not depend on that."
 
 
 class FittedModel(BaseModel):
-    """Errors are fractions of the measured runtime, over the layouts' medians."""
+    """Errors are fractions of the measured value, over the layouts' medians."""
 
     max_error: float
     #: Layouts that the model passes through exactly are left out, or this would be zero.
     geomean_error: float
     #: With each layout held out in turn; None where there is none to hold out.
     cv_max_error: float | None
-    #: Half the width of a 95% interval, as a fraction of the prediction, from those same errors.
+    #: Half the width of a 95% interval among the samples, as a fraction of the prediction.
     interval: float | None
-    #: The part of the runtime that H, M and C explain.
+    #: What an unseen bend adds to that, a whole range of the samples away from the nearest.
+    gap_interval: float = 0.0
+    #: On held-out layouts; None where there is none.
+    beats_constant: bool | None = None
+    #: The part that H, M and C explain.
     formula: Formula
     #: The part that faults explain, if it was modelled apart.
     kernel_formula: Formula | None
@@ -41,18 +44,14 @@ class FittedModel(BaseModel):
         return (self.formula + self.kernel_formula).columns()
 
 
-class Fit(Document):
-    """Every model that a table of samples determines."""
-
-    FORMAT: ClassVar[str] = "pagelab-model"
+class Models(BaseModel):
+    """The models of one measured quantity: the runtime, or the energy."""
 
     default: str
     models: dict[str, FittedModel]
     #: Why each other model could not be fitted.
     skipped: dict[str, str]
-    runtime_unit: str
-    counts_source: str | None
-    #: How much of the runtime's variance each input explains alone; None if constant or missing.
+    #: How much of the quantity's variance each input explains alone; None if constant or missing.
     r_squared: dict[str, float | None]
     noise: Noise | None
     #: What a constant in place of H, M and C achieves; a useful model does better.
@@ -62,63 +61,103 @@ class Fit(Document):
     points: dict[str, dict[str, float]]
     notes: list[str]
 
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.default not in self.models:
+            raise ValueError(f"the default, {self.default}, is not among the models")
+        if any(self.baselines.get(key) not in self.points for key in ("4k", "2m")):
+            raise ValueError("a baseline is not among the points")
+        return self
+
     def frame(self) -> pd.DataFrame:
         return pd.DataFrame.from_dict(self.points, orient="index")
 
 
+class Fit(Document, Models):
+    """Every model that a table of samples determines."""
+
+    FORMAT: ClassVar[str] = "pagelab-model"
+
+    runtime_unit: str
+    counts_source: str | None
+    #: For each column that was used, where in the table it came from.
+    columns: dict[str, str] = {}
+    #: In joules, if the samples have energy.
+    energy: Models | None = None
+
+
 def predict_rows(fit: Fit, rows: pd.DataFrame, name: str | None = None) -> pd.DataFrame:
+    """`runtime`, `low`, `high` and `extrapolated` for each row.
+
+    If the fit has energy, its default model adds `energy`, `energy_low`, `energy_high` and
+    `energy_extrapolated`. A number that cannot be given is NaN.
+    """
     name = name or fit.default
     if name not in fit.models:
         reason = fit.skipped.get(name, f"choose from {', '.join(fit.models)}")
         raise PagelabError(f"there is no {name} model: {reason}")
-    model, points = fit.models[name], fit.frame()
-    rows = rows.reindex(columns=rows.columns.union(model.columns()))
-    if "faults" in model.columns() and rows["faults"].isna().any():
+    predictions = _predict(fit, name, _completed(fit, name, rows), "runtime")
+    if fit.energy is None:
+        return predictions
+    try:
+        rows = _completed(fit.energy, fit.energy.default, rows)
+    except PagelabError as error:
+        _log.warning("Some rows have no energy: for that, %s.", error)
+        rows = rows.reindex(columns=rows.columns.union(fit.energy.frame().columns))
+    energy = _predict(fit.energy, fit.energy.default, rows, "energy")
+    energy.columns = pd.Index(["energy", "energy_low", "energy_high", "energy_extrapolated"])
+    return pd.concat([predictions, energy], axis="columns")
+
+
+def _completed(fit: Models, name: str, rows: pd.DataFrame) -> pd.DataFrame:
+    needed = fit.models[name].columns()
+    rows = rows.reindex(columns=rows.columns.union(needed))
+    if "faults" in needed and rows["faults"].isna().any() and len(fit.frame().columns) > 2:
         _log.info("Rows without faults keep the 4K baseline's: no fault is assumed away.")
-        rows = rows.fillna({"faults": points["faults"][fit.baselines["4k"]]})
-    for column in model.columns():
+        rows = rows.fillna({"faults": fit.points[fit.baselines["4k"]]["faults"]})
+    for column in needed:
         if len(lacking := rows.index[rows[column].isna()]):
-            raise PagelabError(f"{name} needs {column}, which {rows.index.name} {lacking[0]} lacks")
-    if not model.formula.terms:
-        _log.warning(IGNORES_INPUTS.format(name=name))
-    runtime = model.evaluate(rows)
-    if (runtime <= 0).any():
-        _log.warning("%s gives some rows a runtime of zero or less; those are left empty.", name)
-        runtime = np.where(runtime > 0, runtime, np.nan)
-    margin = runtime * (np.nan if model.interval is None else model.interval)
+            place = f"{rows.index.name or 'row'} {lacking[0]}"
+            raise PagelabError(f"{name} needs {column}, which {place} lacks")
+    return rows
+
+
+def _predict(fit: Models, name: str, rows: pd.DataFrame, quantity: str) -> pd.DataFrame:
+    model, points = fit.models[name], fit.frame()
+    if ignored := ignored_inputs(model, points):
+        _log.warning("For the %s, %s", quantity, IGNORES_INPUTS.format(name=name, inputs=ignored))
+    elif model.beats_constant is False:
+        _log.warning("For the %s, %s is no better than a constant.", quantity, name)
+    values = model.evaluate(rows)
+    if (values <= 0).any():
+        _log.warning("%s gives some rows no positive %s; those are left empty.", name, quantity)
+        values = np.where(values > 0, values, np.nan)
+    margin = np.full(len(rows), np.nan)
+    if model.interval is not None:
+        columns, seen, widths = places(points, spread_columns(model.formula, points))
+        # A row that lacks an input which the model ignores is taken to be typical in it.
+        at = rows.reindex(columns=columns).fillna(points[columns].mean()).to_numpy(float)
+        margin = values * remoteness(at, seen, widths).margin(model.interval, model.gap_interval)
     return pd.DataFrame(
         {
-            "runtime": runtime,
-            "low": runtime - margin,
-            "high": runtime + margin,
-            "extrapolated": _is_extrapolated(rows, points, model),
+            quantity: values,
+            "low": (values - margin).clip(min=0.0),
+            "high": values + margin,
+            "extrapolated": is_extrapolated(rows, points, model.formula.columns()),
         },
         index=rows.index,
     )
 
 
-def _is_extrapolated(
-    rows: pd.DataFrame, points: pd.DataFrame, model: FittedModel
-) -> "pd.Series[bool]":
-    """Outside the samples' range in any column, or a mix of the model's inputs unlike theirs."""
-    known = points.columns.intersection(rows.columns).drop(["runtime"], errors="ignore")
-    low, high = points[known].min(), points[known].max()
-    slack = _RANGE_SLACK * (high - low).where(high > low, high)
-    outside = ((rows[known] < low - slack) | (rows[known] > high + slack)).any(axis="columns")
-    if len(inputs := model.formula.columns()) > 1:
-        outside |= is_unlike_samples(rows, points, inputs)
-    return outside
+def spread_columns(formula: Formula, points: pd.DataFrame) -> list[str]:
+    """Where distance from the samples is measured. A constant may have missed a slope in C."""
+    likeliest = [name for name in ("walk_cycles", "walks", "l2_hits", "faults") if name in points]
+    return formula.columns() or likeliest[:1]
 
 
-def is_unlike_samples(
-    rows: pd.DataFrame, points: pd.DataFrame, inputs: list[str]
-) -> NDArray[np.bool_]:
-    """Whether each row's mix of two or more inputs is further from the centre than any sample's."""
-    scale = points[inputs].abs().max().clip(lower=1.0)
-    seen, new = (((each[inputs] - points[inputs].mean()) / scale) for each in (points, rows))
-    # The ridge keeps exactly collinear inputs invertible, and any step off their line far.
-    inverse = np.linalg.inv(np.cov(seen.T) + _RANGE_SLACK**2 * np.eye(len(inputs)))
-    seen_distance, new_distance = (
-        np.einsum("ij,jk,ik->i", each, inverse, each) for each in (seen, new)
-    )
-    return np.asarray(new_distance > 1.1 * seen_distance.max())
+def ignored_inputs(model: FittedModel, points: pd.DataFrame) -> str | None:
+    """The names of the samples' inputs, if the model uses none of them."""
+    counts = {"l2_hits": "H", "walks": "M", "walk_cycles": "C"}
+    inputs = {name: letter for name, letter in counts.items() if name in points}
+    inputs = inputs or {"faults": "faults"}
+    return None if inputs.keys() & set(model.formula.columns()) else " or ".join(inputs.values())

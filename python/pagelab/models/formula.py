@@ -1,12 +1,13 @@
-"""The form that every model takes: a polynomial in the columns of a samples table."""
+"""The form that every model takes: a polynomial in the columns of a samples table, and curves."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pydantic import BaseModel
+from pydantic import BaseModel, PositiveFloat, model_validator
 
 from pagelab.models.samples import Samples
 
@@ -19,22 +20,57 @@ class Term(BaseModel):
     powers: dict[str, int]
 
 
+class Curve(BaseModel):
+    """A sum of bumps around some of the samples. It fades to nothing far from them."""
+
+    #: The distance that counts as 1 in each column.
+    widths: dict[str, PositiveFloat]
+    #: For each bump, its place in those columns, and its height.
+    centres: list[list[float]]
+    heights: list[float]
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if np.shape(self.centres) != (len(self.heights), len(self.widths)):
+            raise ValueError("a curve needs a centre for each height, with a value for each width")
+        return self
+
+    def evaluate(self, rows: pd.DataFrame) -> Floats:
+        widths = np.array(list(self.widths.values()))
+        places = np.column_stack([rows[name].to_numpy(float) for name in self.widths])
+        return bumps(places / widths, np.array(self.centres) / widths) @ self.heights
+
+
+def bumps(places: Floats, centres: Floats) -> Floats:
+    """The Matérn 3/2 kernel. It bends like a cubic spline among its centres, but is bounded."""
+    distances = np.sqrt(3 * ((places[:, None] - centres) ** 2).sum(axis=2))
+    return np.asarray((1 + distances) * np.exp(-distances))
+
+
 class Formula(BaseModel):
     intercept: float
     terms: list[Term] = []
+    curves: list[Curve] = []
 
     def __add__(self, other: "Formula | None") -> "Formula":
         if other is None:
             return self
-        return Formula(intercept=self.intercept + other.intercept, terms=self.terms + other.terms)
+        return Formula(
+            intercept=self.intercept + other.intercept,
+            terms=self.terms + other.terms,
+            curves=self.curves + other.curves,
+        )
 
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(name for term in self.terms for name in term.powers))
+        used = [*(term.powers for term in self.terms), *(curve.widths for curve in self.curves)]
+        return list(dict.fromkeys(name for names in used for name in names))
 
     def evaluate(self, rows: pd.DataFrame) -> Floats:
         total = np.full(len(rows), self.intercept)
         for term in self.terms:
             total += term.coefficient * monomial(rows, term.powers)
+        for curve in self.curves:
+            total += curve.evaluate(rows)
         return total
 
 

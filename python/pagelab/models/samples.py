@@ -1,7 +1,7 @@
 """Turns runs into what models are fitted to: one point a layout, and the noise around it."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -18,7 +18,15 @@ FAULTS_ALONE = ("faults",)
 _BASELINE_NAMES = {"4k": ("(all|layout)?4ki?b?", "none"), "2m": ("(all|layout)?2mi?b?", "thp")}
 _UNIT_NAMES = {"s": "seconds", "sec": "seconds", "second": "seconds", "cycle": "cycles"}
 _SECONDS_IN = {"seconds": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
-_KERNEL_COLUMNS = ["user_time", "system_time", "faults"]
+_SPLITS = {
+    ("user_time", "system_time", "faults"): (
+        "Faults predict system time; H, M and C predict the rest of the runtime."
+    ),
+    ("user_cycles", "system_cycles", "faults"): (
+        "In guarded, faults predict the kernel's cycles, and H, M and C the rest. The published "
+        "models are fitted to the total."
+    ),
+}
 
 
 class Noise(BaseModel):
@@ -30,8 +38,8 @@ class Noise(BaseModel):
 
 @dataclass(frozen=True)
 class Samples:
-    #: Medians, indexed by layout. `kernel_time` is the part of `runtime` that faults explain, and
-    #: `target` the rest, which is left to H, M and C.
+    #: Medians, indexed by layout. `kernel_time` is the part of the response that faults explain,
+    #: and `target` the rest, which is left to H, M and C.
     points: pd.DataFrame
     inputs: tuple[str, ...]
     runtime_unit: str
@@ -39,68 +47,134 @@ class Samples:
     cycles_per_unit: float | None
     #: The layouts that stand for all-4K and all-2M, under the keys `4k` and `2m`.
     baselines: dict[str, str]
-    noise: Noise | None = None
-    notes: list[str] = field(default_factory=list)
+    noise: Noise | None
+    notes: list[str]
+    #: What is modelled: `runtime` or `energy`.
+    response: str
+    #: The columns of the runs that were used.
+    columns: list[str]
+    #: Whether `guarded` may explain `target` by faults, beside H, M and C.
+    faults_are_a_cause: bool
+
+    @property
+    def is_split_by_cycles(self) -> bool:
+        return "system_cycles" in self.columns
 
     def varying_inputs(self) -> list[str]:
-        return [name for name in self.inputs if self.points[name].nunique() > 1]
+        return [name for name in self.inputs if self._varies(name)]
 
-    def without(self, layout: str) -> Self:
-        return replace(self, points=self.points.drop(index=layout))
+    def causes(self) -> list[str]:
+        """What may explain `target`, the most direct first."""
+        names = [*reversed(self.inputs), *(["faults"] if self.faults_are_a_cause else [])]
+        return [name for name in names if self._varies(name)]
+
+    def _varies(self, name: str) -> bool:
+        return bool(np.ptp(self.points[name].to_numpy()) > 0)
+
+    def without(self, layouts: pd.Index) -> Self:
+        return replace(self, points=self.points.drop(index=layouts))
+
+    def unsplit(self) -> Self:
+        points = self.points.drop(columns="kernel_time").assign(target=self.points[self.response])
+        return replace(self, points=points)
 
 
-def summarise(runs: pd.DataFrame, clock_hz: float | None, whole_runtime: bool) -> Samples:
+def summarise(
+    runs: pd.DataFrame, clock_hz: float | None, whole_runtime: bool, response: str = "runtime"
+) -> Samples:
     notes: list[str] = []
+    inputs = _inputs(runs, notes)
+    sees_faults = not whole_runtime and inputs != FAULTS_ALONE and "faults" in runs
+    split = _split_columns(runs, notes) if sees_faults else []
+    # A meter that did not tick in a short run reads zero, which is no measurement.
+    complete = runs[runs[response] > 0].dropna(subset=["runtime", *inputs, *split])
+    if len(left_out := runs.index.difference(complete.index)) or len(complete) < len(runs):
+        first = f", such as {runs.index.name} {left_out[0]}" if len(left_out) else ""
+        notes.append(f"{len(runs) - len(complete)} row(s) with empty cells are left out{first}.")
+    columns = [name for name in ("layout", response, *inputs, *split) if name in runs]
+    runs = complete.assign(layout=_layout_names(complete, inputs))
+    if (count := runs["layout"].nunique()) < 2:
+        raise PagelabError(
+            f"a model needs at least two layouts with {', '.join([response, *inputs])}, and the "
+            f"samples have {count}; rows with one name, or with none and equal inputs, are repeats"
+        )
+
+    unit = _runtime_unit(runs, notes)
+    fitted = [response, *inputs]
+    if split:
+        runs = runs.assign(kernel_time=runs[response] * _kernel_share(runs, split, unit))
+        fitted += ["kernel_time", "faults"]
+    elif sees_faults and runs.groupby("layout")["faults"].count().all():
+        fitted.append("faults")
+        columns.append("faults")
+    elif sees_faults and runs["faults"].count():
+        notes.append("faults is not used: some layouts lack it.")
+    runs = runs.assign(target=runs[response] - runs.get("kernel_time", 0))
+    points = runs.groupby("layout", sort=False)[[*fitted, "target"]].median()
+    return Samples(
+        points=points,
+        inputs=inputs,
+        runtime_unit=unit,
+        cycles_per_unit=_cycles_per_unit(runs, clock_hz, unit, notes),
+        baselines=_baselines(points, inputs, notes),
+        noise=_noise(runs, response),
+        notes=notes,
+        response=response,
+        columns=columns,
+        # Energy is split as time is, but the kernel may draw more power than the program.
+        faults_are_a_cause=sees_faults
+        and "faults" in fitted
+        and (not split or response == "energy"),
+    )
+
+
+def _inputs(runs: pd.DataFrame, notes: list[str]) -> tuple[str, ...]:
     # An input that most runs lack would cost more samples than it is worth.
     counts = {name: int(runs[name].count()) for name in INPUTS if name in runs}
     inputs = tuple(name for name, count in counts.items() if count > max(counts.values()) / 2)
     if inputs:
-        notes += [
-            f"{name} is not used: most rows lack it." for name in counts if name not in inputs
-        ]
-    elif "faults" in runs and runs["faults"].count():
-        inputs, whole_runtime = FAULTS_ALONE, True
-        notes.append(
-            "The samples have no H, M or C, so faults stand for all that page size changes. "
-            "The model cannot tell hot memory from cold, or predict a translation design."
-        )
-    else:
+        notes += [f"{it} is not used: most rows lack it." for it in counts if it not in inputs]
+        return inputs
+    if "faults" not in runs or not runs["faults"].count():
         raise PagelabError(
-            "the samples have no l2_hits, walks, walk_cycles or faults to fit a model to"
+            " ".join(
+                [
+                    "the samples have no l2_hits, walks, walk_cycles or faults to fit a model to; "
+                    "name a column so, or H, M or C, or by perf's name for its event.",
+                    *runs.attrs.get("notes", []),
+                ]
+            ).removesuffix(".")
         )
-    has_kernel_times = runs.reindex(columns=_KERNEL_COLUMNS).notna().all(axis="columns")
-    splits_off_faults = not whole_runtime and has_kernel_times.mean() > 0.5
-    if has_kernel_times.any() and not whole_runtime and not splits_off_faults:
-        notes.append("Most rows lack times or faults, so H, M and C predict the whole runtime.")
-    complete = runs.dropna(
-        subset=["runtime", *inputs, *(_KERNEL_COLUMNS if splits_off_faults else [])]
+    notes.append(
+        "The samples have no H, M or C, so faults stand for all that page size changes. "
+        "The model cannot tell hot memory from cold, or predict a translation design."
     )
-    if len(complete) < len(runs):
-        notes.append(f"{len(runs) - len(complete)} row(s) with empty cells are left out.")
-    runs = complete.assign(layout=_layout_names(complete, inputs))
-    if runs["layout"].nunique() < 2:
-        raise PagelabError(
-            "a model needs complete samples of at least two layouts, with other names or inputs"
-        )
+    return FAULTS_ALONE
 
-    unit = _runtime_unit(runs, notes)
-    columns = ["runtime", *inputs]
-    if splits_off_faults:
-        runs = runs.assign(kernel_time=_kernel_time(runs, unit))
-        columns += ["kernel_time", "faults"]
-        notes.append("Faults predict system time; H, M and C predict the rest of the runtime.")
-    runs = runs.assign(target=runs["runtime"] - runs.get("kernel_time", 0))
-    points = runs.groupby("layout", sort=False)[[*columns, "target"]].median()
 
+def _split_columns(runs: pd.DataFrame, notes: list[str]) -> list[str]:
+    """The columns that tell the kernel's part from the program's, if most runs have them."""
+    known = [runs.reindex(columns=each).notna().all(axis="columns").mean() for each in _SPLITS]
+    for (columns, note), share in zip(_SPLITS.items(), known, strict=True):
+        if share > 0.5:
+            notes.append(note)
+            return list(columns)
+    if any(known):
+        notes.append("Most rows lack times or faults, so system time is not modelled apart.")
+    return []
+
+
+def _cycles_per_unit(
+    runs: pd.DataFrame, clock_hz: float | None, unit: str, notes: list[str]
+) -> float | None:
+    if unit == "cycles":
+        return 1.0
     if clock_hz is None and "clock_hz" in runs and runs["clock_hz"].count():
         clock_hz = float(runs["clock_hz"].median())
-    rate = 1.0 if unit == "cycles" else None
-    if clock_hz and unit != "cycles":
-        rate = clock_hz * _SECONDS_IN[unit]
-        notes.append(f"Cycles are converted to {unit} at {clock_hz / 1e9:.2f} GHz.")
-    return Samples(
-        points, inputs, unit, rate, _baselines(points, inputs, notes), _noise(runs), notes
-    )
+    if clock_hz is None:
+        return None
+    notes.append(f"Cycles are converted to {unit} at {clock_hz / 1e9:.2f} GHz.")
+    return clock_hz * _SECONDS_IN[unit]
 
 
 def _layout_names(runs: pd.DataFrame, inputs: tuple[str, ...]) -> list[str]:
@@ -130,12 +204,13 @@ def _runtime_unit(runs: pd.DataFrame, notes: list[str]) -> str:
     return unit
 
 
-def _kernel_time(runs: pd.DataFrame, unit: str) -> "pd.Series[float]":
+def _kernel_share(runs: pd.DataFrame, split: list[str], unit: str) -> "pd.Series[float]":
     """With several threads, CPU time exceeds the runtime, so system time counts by its share."""
-    whole = runs["user_time"] + runs["system_time"]
-    if unit != "cycles":
+    user, system, _ = split
+    whole = runs[user] + runs[system]
+    if unit != "cycles" and system == "system_time":
         whole = whole.clip(lower=runs["runtime"] * _SECONDS_IN[unit])
-    return (runs["runtime"] * runs["system_time"] / whole).fillna(0.0)
+    return (runs[system] / whole).fillna(0.0)
 
 
 def _baselines(points: pd.DataFrame, inputs: tuple[str, ...], notes: list[str]) -> dict[str, str]:
@@ -158,10 +233,10 @@ def _baselines(points: pd.DataFrame, inputs: tuple[str, ...], notes: list[str]) 
     return found
 
 
-def _noise(runs: pd.DataFrame) -> Noise | None:
-    by_layout = runs.groupby("layout")["runtime"]
+def _noise(runs: pd.DataFrame, response: str) -> Noise | None:
+    by_layout = runs.groupby("layout")[response]
     repeats = by_layout.transform("size")
-    deviations = (runs["runtime"] / by_layout.transform("mean") - 1)[repeats > 1]
+    deviations = (runs[response] / by_layout.transform("mean") - 1)[repeats > 1]
     if deviations.empty:
         return None
     # A run lies closer to its own layout's mean than to the true one.

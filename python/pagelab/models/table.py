@@ -19,6 +19,9 @@ NUMBER_COLUMNS = [
     "walks",
     "walk_cycles",
     "faults",
+    "energy",
+    "user_cycles",
+    "system_cycles",
     "clock_hz",
 ]
 _NAMES = {name: name for name in (*TEXT_COLUMNS, *NUMBER_COLUMNS)}

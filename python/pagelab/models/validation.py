@@ -1,17 +1,30 @@
 """Fits every model and measures how far it can be trusted."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from pagelab.errors import PagelabError
-from pagelab.models import anchored, faults, mosmodel, polynomial
-from pagelab.models.fitted import IGNORES_INPUTS, Fit, FittedModel
+from pagelab.models import anchored, faults, guarded, mosmodel, polynomial
+from pagelab.models.fitted import (
+    IGNORES_INPUTS,
+    Fit,
+    FittedModel,
+    Models,
+    ignored_inputs,
+    spread_columns,
+)
 from pagelab.models.formula import CannotFit, Family, Floats, Formula, linear
+from pagelab.models.intervals import calibrate
 from pagelab.models.samples import FAULTS_ALONE, INPUTS, Samples, summarise
 
-FAMILIES = [*anchored.FAMILIES, *polynomial.FAMILIES, *mosmodel.FAMILIES]
+FAMILIES = [*anchored.FAMILIES, *polynomial.FAMILIES, *mosmodel.FAMILIES, guarded.FAMILY]
+#: Beside `guarded`, the line through the baselines and the polynomials that OPERA fits to energy.
+_ENERGY_MODELS = ("yaniv", "poly1", "poly2", "poly3", "faults", "guarded")
 _EXACT = 1e-12
+#: More layouts than this are held out several at a time, or the work would grow as their square.
+_MOST_FOLDS = 128
 #: The yardstick: it has the faults' line like any model, but learns nothing from H, M and C.
 _CONSTANT = Family("constant", lambda samples: Formula(intercept=samples.points["target"].mean()))
 
@@ -20,82 +33,135 @@ def fit_models(
     runs: pd.DataFrame, clock_hz: float | None = None, whole_runtime: bool = False
 ) -> Fit:
     samples = summarise(runs, clock_hz, whole_runtime)
+    families = [faults.FAMILY, guarded.FAMILY] if samples.inputs == FAULTS_ALONE else FAMILIES
+    runtime, energy = _fit_families(families, samples), None
+    if "energy" in runs and runs["energy"].count():
+        try:
+            energy = _fit_families(
+                [family for family in families if family.name in _ENERGY_MODELS],
+                summarise(runs, None, whole_runtime, "energy"),
+            )
+            energy.notes = [note for note in energy.notes if note not in samples.notes]
+        except PagelabError as error:
+            runtime.notes.append(f"Energy is not modelled: {error}.")
+    runtime.notes[:0] = runs.attrs.get("notes", [])
+    used = [*samples.columns, *(["energy"] if energy else [])]
+    sources = sorted({source for source in runs.get("counts_source", []) if source})
+    return Fit(
+        **dict(runtime),
+        runtime_unit=samples.runtime_unit,
+        counts_source=" and ".join(sources) or None,
+        columns={name: runs.attrs.get("columns", {}).get(name, name) for name in used},
+        energy=energy,
+    )
+
+
+def held_out_error(runs: pd.DataFrame) -> float | None:
+    """`guarded`'s `cv_max_error` alone, or None while the runs are too few to have one."""
+    try:
+        samples = summarise(runs, None, whole_runtime=False)
+    except PagelabError:
+        return None
+    if len(samples.points) < guarded.FAMILY.least_layouts:
+        return None
+    return float(_Validator(samples).held_out_errors(guarded.FAMILY).abs().max())
+
+
+def _fit_families(families: list[Family], samples: Samples) -> Models:
+    ours = _Validator(samples)
+    published = _Validator(samples.unsplit()) if samples.is_split_by_cycles else ours
     models: dict[str, FittedModel] = {}
     skipped: dict[str, str] = {}
-    families = [faults.FAMILY] if samples.inputs == FAULTS_ALONE else FAMILIES
     for family in families:
         try:
-            models[family.name] = _validate(family, samples)
+            models[family.name] = (ours if family is guarded.FAMILY else published).validate(family)
         except CannotFit as reason:
             skipped[family.name] = str(reason)
     if not models:
-        raise PagelabError(f"no model fits these samples: {skipped[families[-1].name]}")
-
-    constant_error = float(np.abs(_held_out_errors(_CONSTANT, samples)).max())
-    default = _choose_default(models)
+        raise PagelabError(
+            f"no model fits these samples. {families[-1].name} is the least demanding, and "
+            f"{skipped[families[-1].name]}; measure more layouts"
+        )
+    # Two layouts are too few for `guarded`, and leave the models through the baselines.
+    default = "guarded" if "guarded" in models else min(models, key=lambda it: models[it].max_error)
     notes = list(samples.notes)
-    notes += [
-        f"{name} is constant." for name in samples.inputs if name not in samples.varying_inputs()
-    ]
-    if (models[default].cv_max_error or 0) >= constant_error - _EXACT:
+    varying = samples.varying_inputs()
+    notes += [f"{name} is constant." for name in samples.inputs if name not in varying]
+    if models[default].beats_constant is False:
         notes.append("On held-out layouts the default model is no better than a constant.")
-    if not models[default].formula.terms:
-        notes.append(IGNORES_INPUTS.format(name=default))
-    sources = sorted({source for source in runs.get("counts_source", []) if source})
+    if ignored := ignored_inputs(models[default], samples.points):
+        notes.append(IGNORES_INPUTS.format(name=default, inputs=ignored))
     saved = samples.points.drop(columns=["target", "kernel_time"], errors="ignore")
-    return Fit(
+    return Models(
         default=default,
         models=models,
         skipped=skipped,
-        runtime_unit=samples.runtime_unit,
-        counts_source=" and ".join(sources) or None,
-        r_squared={name: _r_squared(samples.points, name) for name in (*INPUTS, "faults")},
+        r_squared={name: _r_squared(samples, name) for name in (*INPUTS, "faults")},
         noise=samples.noise,
-        constant_cv_max_error=constant_error,
+        constant_cv_max_error=ours.constant_error,
         baselines=samples.baselines,
         points=saved.to_dict(orient="index"),
         notes=notes,
     )
 
 
-def _validate(family: Family, samples: Samples) -> FittedModel:
-    points = samples.points
-    if len(points) < family.least_layouts:
-        raise CannotFit(f"it needs {family.least_layouts} layouts, and there are {len(points)}")
-    formula, kernel = family.fit(samples), _fit_kernel_time(samples)
-    errors = np.abs(_errors(formula + kernel, points))
-    inexact = errors[errors > _EXACT]
-    held_out = _held_out_errors(family, samples)
-    interval = None
-    if len(held_out):
-        spread = np.sqrt(np.mean(held_out**2))
-        interval = float(stdtrit(len(held_out), 0.975) * spread)
-    return FittedModel(
-        max_error=errors.max(),
-        geomean_error=np.exp(np.log(inexact).mean()) if len(inexact) else 0.0,
-        cv_max_error=np.abs(held_out).max() if len(held_out) else None,
-        interval=interval,
-        formula=formula,
-        kernel_formula=kernel,
-    )
+@dataclass(frozen=True)
+class _Fold:
+    held: pd.DataFrame
+    rest: Samples
+    kernel: Formula | None
 
 
-def _held_out_errors(family: Family, samples: Samples) -> Floats:
-    """Each layout's error when everything, the Lasso's penalty too, is chosen without it."""
-    anchors = [samples.baselines[key] for key in family.anchors]
-    errors = []
-    for layout in samples.points.index.difference(anchors, sort=False):
-        rest = samples.without(layout)
-        try:
-            formula = family.fit(rest)
-        except CannotFit as reason:
-            raise CannotFit(f"it cannot be validated: without {layout}, {reason}") from reason
-        errors.append(_errors(formula + _fit_kernel_time(rest), samples.points.loc[[layout]])[0])
-    return np.array(errors)
+class _Validator:
+    """Holds out whole layouts, in the same folds for every family."""
 
+    def __init__(self, samples: Samples) -> None:
+        self._samples, self._folds = samples, []
+        for first in range(min(len(samples.points), _MOST_FOLDS)):
+            held = samples.points.iloc[first::_MOST_FOLDS]
+            rest = samples.without(held.index)
+            self._folds.append(_Fold(held, rest, _fit_kernel_time(rest)))
+        self.constant_error = float(self.held_out_errors(_CONSTANT).abs().max())
 
-def _errors(formula: Formula, points: pd.DataFrame) -> Floats:
-    return np.asarray(formula.evaluate(points) / points["runtime"].to_numpy() - 1)
+    def validate(self, family: Family) -> FittedModel:
+        samples, points = self._samples, self._samples.points
+        if len(points) < family.least_layouts:
+            raise CannotFit(f"it needs {family.least_layouts} layouts, and there are {len(points)}")
+        formula, kernel = family.fit(samples), _fit_kernel_time(samples)
+        errors = np.abs(self._errors(formula + kernel, points))
+        inexact = errors[errors > _EXACT]
+        model = FittedModel(
+            max_error=errors.max(),
+            geomean_error=np.exp(np.log(inexact).mean()) if len(inexact) else 0.0,
+            cv_max_error=None,
+            interval=None,
+            formula=formula,
+            kernel_formula=kernel,
+        )
+        if len(held_out := self.held_out_errors(family)):
+            effect = np.ptp(points["target"].to_numpy()) / points[samples.response].mean()
+            columns = spread_columns(formula, points)
+            model.interval, model.gap_interval = calibrate(held_out, points, columns, effect)
+            model.cv_max_error = worst = float(held_out.abs().max())
+            model.beats_constant = bool(formula.terms) and worst < self.constant_error - _EXACT
+        return model
+
+    def held_out_errors(self, family: Family) -> "pd.Series[float]":
+        """Each layout's error when everything, inputs and penalties too, is chosen without it."""
+        anchors = [self._samples.baselines[key] for key in family.anchors]
+        anchored_formula = family.fit(self._samples) if anchors else None
+        errors: dict[str, float] = {}
+        for fold in self._folds:
+            try:
+                formula = (anchored_formula or family.fit(fold.rest)) + fold.kernel
+            except CannotFit as reason:
+                layout = fold.held.index[0]
+                raise CannotFit(f"it cannot be validated: without {layout}, {reason}") from reason
+            errors.update(zip(fold.held.index, self._errors(formula, fold.held), strict=True))
+        return pd.Series(errors, dtype=float).drop(index=anchors)
+
+    def _errors(self, formula: Formula, points: pd.DataFrame) -> Floats:
+        return np.asarray(formula.evaluate(points) / points[self._samples.response].to_numpy() - 1)
 
 
 def _fit_kernel_time(samples: Samples) -> Formula | None:
@@ -109,18 +175,8 @@ def _fit_kernel_time(samples: Samples) -> Formula | None:
     return linear(time.mean() - slope * faults.mean(), faults=slope)
 
 
-def _choose_default(models: dict[str, FittedModel]) -> str:
-    """The regression with the least held-out error; without one, the closest anchored model."""
-    regressions = [
-        family.name for family in FAMILIES if family.name in models and not family.anchors
-    ]
-    if regressions:
-        # Rounded, so that among exact fits the simplest wins.
-        return min(regressions, key=lambda name: round(models[name].cv_max_error or 0.0, 6))
-    return min(models, key=lambda name: models[name].max_error)
-
-
-def _r_squared(points: pd.DataFrame, column: str) -> float | None:
-    if column not in points or points[column].nunique() < 2 or points["runtime"].nunique() < 2:
+def _r_squared(samples: Samples, column: str) -> float | None:
+    points, measured = samples.points, samples.points[samples.response]
+    if column not in points or points[column].nunique() < 2 or measured.nunique() < 2:
         return None
-    return float(points[column].corr(points["runtime"]) ** 2)
+    return float(points[column].corr(measured) ** 2)

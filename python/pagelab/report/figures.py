@@ -99,7 +99,7 @@ def runtime_against_walks(study: Study, fit: Fit) -> Chart:
         points[[column]].assign(runtime=model.evaluate(points), model=name)
         for name, model in fit.models.items()
     )
-    colours = [ORANGE, PINK, SKY, "#8c6d31", GREEN, BLUE, "#7570b3", GREY, RED]
+    colours = [ORANGE, PINK, SKY, "#8c6d31", GREEN, BLUE, "#7570b3", GREY, "#a6a600", RED]
     names = list(fit.models)
     anchored = [name for name in names if name in ("basu", "gandhi", "pham", "alam", "yaniv")]
     lines = (

@@ -15,7 +15,7 @@ from pagelab.models.design_caveats import (
     doubts_about_model,
     doubts_about_scales,
 )
-from pagelab.models.fitted import Fit, is_unlike_samples, predict_rows
+from pagelab.models.fitted import Fit, predict_rows
 from pagelab.models.formula import CannotFit
 from pagelab.models.samples import INPUTS
 from pagelab.models.scaling import Scaling
@@ -139,10 +139,9 @@ def _require_model_of_translation(fit: Fit, simulation: SimulationFile, path: Pa
 def _predict_counts(fit: Fit, counts: pd.DataFrame) -> list[Prediction]:
     kernel = fit.models[fit.default].kernel_formula
     assert kernel is not None
-    rows = predict_rows(fit, counts).assign(system=kernel.evaluate(counts))
-    # Layouts move H, M and C together, so a model in one of them holds the cost of the others.
-    # A design can move them apart, and the model then fails within the range of each.
-    rows["extrapolated"] |= is_unlike_samples(counts, fit.frame(), list(INPUTS))
+    rows = predict_rows(fit.model_copy(update={"energy": None}), counts).assign(
+        system=kernel.evaluate(counts)
+    )
     # A fitted line can dip below zero at the fewest faults, which saves nothing.
     dip = rows["system"].clip(upper=0.0)
     for column in ("runtime", "low", "high", "system"):

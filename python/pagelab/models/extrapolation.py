@@ -1,0 +1,44 @@
+"""Which rows are unlike the samples that a model was fitted to."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from pagelab.models.samples import INPUTS
+
+#: Repeats of a sampled layout may lie this far beyond the medians without being news.
+_RANGE_SLACK = 0.01
+
+
+def is_extrapolated(
+    rows: pd.DataFrame, points: pd.DataFrame, model_inputs: list[str]
+) -> NDArray[np.bool_]:
+    """Outside the samples' range in any count, or a mix of counts unlike theirs."""
+    known = [name for name in (*INPUTS, "faults") if name in points and name in rows]
+    low, high = points[known].min(), points[known].max()
+    slack = _RANGE_SLACK * (high - low).where(high > low, high)
+    beyond = (rows[known] < low - slack) | (rows[known] > high + slack)
+    outside = beyond.to_numpy().any(axis=1)
+    # Layouts move H, M and C together, so a model in one of them holds the cost of the others.
+    # A design can move them apart, and the model then fails within the range of each.
+    mixed = np.array([name for name in known if name in (*INPUTS, *model_inputs)], dtype=str)
+    given = rows[mixed].notna().to_numpy()
+    for pattern in np.unique(given, axis=0):
+        if pattern.sum() > 1:
+            alike = (given == pattern).all(axis=1)
+            outside[alike] |= _has_another_mix(rows[alike], points, list(mixed[pattern]))
+    return np.asarray(outside)
+
+
+def _has_another_mix(
+    rows: pd.DataFrame, points: pd.DataFrame, inputs: list[str]
+) -> NDArray[np.bool_]:
+    """Whether each row's mix of two or more inputs is further from the centre than any sample's."""
+    scale = points[inputs].abs().max().clip(lower=1.0)
+    seen, new = (((each[inputs] - points[inputs].mean()) / scale) for each in (points, rows))
+    # The ridge keeps exactly collinear inputs invertible, and any step off their line far.
+    inverse = np.linalg.inv(np.cov(seen.T) + _RANGE_SLACK**2 * np.eye(len(inputs)))
+    seen_distance, new_distance = (
+        np.einsum("ij,jk,ik->i", each, inverse, each) for each in (seen, new)
+    )
+    return np.asarray(new_distance > 1.1 * seen_distance.max())

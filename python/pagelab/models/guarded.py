@@ -1,0 +1,174 @@
+"""`guarded`: a line in the inputs that matter, plus a curve where the samples show one.
+
+Each candidate is a line in a subset of the inputs, alone or with a penalised curve in one or all of
+them. The curve fades away from the samples, so far from them only the line is left. The Bayesian
+information criterion chooses, and a candidate that is physically unlikely needs strong evidence.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from pagelab.models.formula import Curve, Family, Floats, Formula, bumps, linear
+from pagelab.models.samples import Samples
+
+#: Odds of 20 to 1 on the criterion's scale: "strong" in Kass and Raftery's "Bayes Factors".
+_STRONG_EVIDENCE = 6.0
+#: Enough for more bends than any study's noise lets us see; it only bounds the work.
+_MOST_CENTRES = 32
+#: From a curve that passes through the samples to one that is all but absent.
+_STIFFNESSES = np.logspace(-8, 2, 31)
+#: Relative errors, and differences between inputs, below these are rounding.
+_EXACT, _COLLINEAR = 1e-9, 1e-4
+#: Where a curve in one input is checked for a fall; the samples span 0 to 1.
+_PROBES = np.linspace(-1, 2, 97)[:, None]
+
+Subset = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    score: float
+    straight: Subset
+    #: The intercept, then a slope for each of `straight`.
+    line: Floats
+    curved: Subset = ()
+    heights: Floats | None = None
+
+
+@dataclass(frozen=True)
+class _Basis:
+    """Bumps, mixed so that the sum of the squared coefficients measures how much a curve bends."""
+
+    at_samples: Floats
+    #: None for a curve in several inputs.
+    at_probes: Floats | None
+    to_heights: Floats
+
+
+def _fit(samples: Samples) -> Formula:
+    names = samples.causes()
+    target, whole = (samples.points[name].to_numpy() for name in ("target", samples.response))
+    if not names:
+        return Formula(intercept=np.average(target, weights=whole**-2.0))
+    raw = np.column_stack([samples.points[name].to_numpy(float) for name in names])
+    low, widths, unit = raw.min(axis=0), np.ptp(raw, axis=0), whole.mean()
+    search = _Search(names, (raw - low) / widths, target / unit, unit / whole)
+    # Rounded, so that of two candidates that say the same, the earlier and simpler wins.
+    best = min(search.candidates(), key=lambda candidate: round(candidate.score, 3))
+
+    straight, curved = list(best.straight), list(best.curved)
+    slopes = unit * best.line[1:] / widths[straight]
+    formula = linear(
+        unit * best.line[0] - slopes @ low[straight],
+        **{names[at]: slope for at, slope in zip(straight, slopes, strict=True)},
+    )
+    if best.heights is not None:
+        curve = Curve(
+            widths={names[at]: widths[at] for at in curved},
+            centres=raw[np.ix_(search.centres, curved)].tolist(),
+            heights=(unit * best.heights).tolist(),
+        )
+        formula.curves.append(curve)
+    return formula
+
+
+class _Search:
+    """Least squares on relative errors, with each input scaled to run from 0 to 1."""
+
+    def __init__(self, names: list[str], inputs: Floats, target: Floats, weights: Floats) -> None:
+        self._names, self._inputs = names, inputs
+        self._weights, self._target = weights[:, None], target * weights
+        self._bases: dict[Subset, _Basis] = {}
+        self.centres = _spread_out(inputs)
+
+    def candidates(self) -> Iterator[_Candidate]:
+        count = len(self._target)
+        for size in range(min(len(self._names), max(count - 2, 1)) + 1):
+            for straight in combinations(range(len(self._names)), size):
+                yield from self._candidates_in(straight)
+
+    def _candidates_in(self, straight: Subset) -> Iterator[_Candidate]:
+        count = len(self._target)
+        columns = self._weights * np.column_stack([np.ones(count), self._inputs[:, straight]])
+        span, strengths, turn = np.linalg.svd(columns, full_matrices=False)
+        if strengths[-1] < _COLLINEAR * strengths[0]:
+            return
+        solver = turn.T / strengths @ span.T
+        line = solver @ self._target
+        left = self._target - columns @ line
+        # A cheaper walk shows in C alone, so H or M must not stand in for it by chance.
+        is_proxy = 0 not in straight and any(self._names[at] != "faults" for at in straight)
+        falls = bool((line[1:] < 0).any())
+        score = float(_criterion(left @ left, count, len(line)))
+        if count == len(line):
+            # Two layouts cannot show noise, so they are believed unless their line falls.
+            score = np.inf if falls or is_proxy else -np.inf
+        yield _Candidate(score + _STRONG_EVIDENCE * (is_proxy + falls), straight, line)
+        if count <= len(line) + 1:
+            return
+
+        for curved in self._curvable(straight):
+            basis = self._basis(curved)
+            explained = solver @ basis.at_samples
+            bends = basis.at_samples - columns @ explained
+            sizes, directions = np.linalg.eigh(bends.T @ bends)
+            sizes = sizes.clip(min=0.0)[:, None]
+            # From here on there is a column for each stiffness.
+            shrink = 1 / (sizes + _STIFFNESSES)
+            coefficients = directions @ (shrink * (left @ bends @ directions)[:, None])
+            lines = line[:, None] - explained @ coefficients
+            squares = ((left[:, None] - bends @ coefficients) ** 2).sum(axis=0)
+            # However stiff, a curve costs a parameter: the stiffness itself.
+            parameters = len(line) + np.maximum((sizes * shrink).sum(axis=0), 1.0)
+            doubts = is_proxy + (lines[1:] < 0).any(axis=0).astype(float)
+            if basis.at_probes is None:
+                doubts += 1
+            else:
+                slopes = lines[1 + straight.index(curved[0])]
+                path = basis.at_probes @ coefficients + _PROBES * slopes
+                doubts += (np.diff(path, axis=0) < 0).any(axis=0) & (slopes >= 0)
+            scores = _criterion(squares, count, parameters) + _STRONG_EVIDENCE * doubts
+            at = scores.argmin()
+            heights = basis.to_heights @ coefficients[:, at]
+            yield _Candidate(scores[at], straight, lines[:, at], curved, heights)
+
+    def _curvable(self, straight: Subset) -> list[Subset]:
+        """A fault costs what it costs, so faults bend only where they stand for all else too."""
+        bending = tuple(at for at in straight if at == 0 or self._names[at] != "faults")
+        return [(at,) for at in bending] + [bending] * (len(bending) > 1)
+
+    def _basis(self, curved: Subset) -> _Basis:
+        if curved not in self._bases:
+            places = self._inputs[:, curved]
+            at_samples = bumps(places, places[self.centres])
+            sizes, directions = np.linalg.eigh(at_samples[self.centres])
+            distinct = sizes > _EXACT * sizes[-1]
+            mix = directions[:, distinct] / np.sqrt(sizes[distinct])
+            at_probes = bumps(_PROBES, places[self.centres]) @ mix if len(curved) == 1 else None
+            self._bases[curved] = _Basis(self._weights * at_samples @ mix, at_probes, mix)
+        return self._bases[curved]
+
+
+def _criterion(squares: Floats | float, count: int, parameters: Floats | int) -> Floats:
+    """The Bayesian information criterion. As in the corrected AIC, a parameter costs more as the
+    spare layouts run out."""
+    spare = np.maximum(count - parameters, _EXACT)
+    misfit = count * np.log(squares / count + _EXACT**2)
+    return np.asarray(misfit + parameters * np.log(count) * count / spare)
+
+
+def _spread_out(places: Floats) -> list[int]:
+    """Samples that are each the furthest from those before, so that a cluster cannot take all."""
+    chosen, gaps = [], np.full(len(places), np.inf)
+    at = int(places[:, 0].argmin())
+    while len(chosen) < _MOST_CENTRES and gaps[at] > 0:
+        chosen.append(at)
+        gaps = np.minimum(gaps, ((places - places[at]) ** 2).sum(axis=1))
+        at = int(gaps.argmax())
+    return chosen
+
+
+FAMILY = Family("guarded", _fit, least_layouts=3)

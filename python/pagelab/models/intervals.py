@@ -1,0 +1,71 @@
+"""95% intervals from held-out errors, wider wherever the samples say less.
+
+An error has two parts. Noise grows with a row's leverage, as in any regression. A bend that no
+sample shows grows with the distance to the nearest one, cubed in variance as for a cubic spline.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax, stdtrit
+
+from pagelab.models.formula import Floats
+
+#: An unseen bend across the samples' whole range, as a share of their whole effect. Each is as
+#: likely as another until the held-out errors tell.
+_BENDS = np.logspace(-2, 0, 21)
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Remoteness:
+    """For each row, what multiplies the variance of the noise, and that of an unseen bend."""
+
+    noise: Floats
+    bend: Floats
+
+    def margin(self, interval: float, gap_interval: float) -> Floats:
+        return np.asarray(np.sqrt(interval**2 * self.noise + gap_interval**2 * self.bend))
+
+
+def remoteness(rows: Floats, seen: Floats, widths: Floats) -> Remoteness:
+    """`rows` and `seen` have a column for each input, in which `widths` is a distance of 1."""
+    if not len(widths):
+        return Remoteness(np.full(len(rows), 1 + 1 / len(seen)), np.zeros(len(rows)))
+    rows, seen = ((each - seen.mean(axis=0)) / widths for each in (rows, seen))
+    leverage = ((rows @ np.linalg.pinv(seen, rcond=1e-6)) ** 2).sum(axis=1)
+    nearest = np.full(len(rows), np.inf)
+    for sample in seen:
+        nearest = np.minimum(nearest, ((rows - sample) ** 2).mean(axis=1))
+    return Remoteness(1 + 1 / len(seen) + leverage, nearest**1.5)
+
+
+def places(points: pd.DataFrame, columns: list[str]) -> tuple[list[str], Floats, Floats]:
+    """Those of the columns that vary, the samples' values in them, and their ranges."""
+    varying = [name for name in columns if name in points and np.ptp(points[name].to_numpy()) > 0]
+    values = points[varying].to_numpy(float)
+    return varying, values, np.ptp(values, axis=0)
+
+
+def calibrate(
+    errors: "pd.Series[float]", points: pd.DataFrame, columns: list[str], effect: float
+) -> tuple[float, float]:
+    """A model's `interval` and `gap_interval`, from its relative error on each held-out layout.
+
+    `effect` is the range of what the model explains, relative to the whole.
+    """
+    _, seen, widths = places(points, columns)
+    held_out = [
+        remoteness(seen[[at]], np.delete(seen, at, axis=0), widths)
+        for at in points.index.get_indexer(errors.index)
+    ]
+    noise, bend = np.array([(each.noise[0], each.bend[0]) for each in held_out]).T
+    squares = errors.to_numpy() ** 2
+    # Evenly spaced samples cannot tell noise from bends, so all of the error counts as noise too.
+    variance = np.mean(squares / noise)
+    bends = (effect * _BENDS) ** 2
+    expected = variance * noise + bends[:, None] * bend + _ROUNDING**2
+    likelihood = softmax(-(np.log(expected) + squares / expected).sum(axis=1) / 2)
+    quantile = stdtrit(len(errors), 0.975)
+    return float(quantile * np.sqrt(variance)), float(quantile * np.sqrt(likelihood @ bends))
