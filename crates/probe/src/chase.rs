@@ -67,6 +67,7 @@ impl Arena {
         let laps = LEAST_LOADS.div_ceil(offsets.len());
         let loads = laps * offsets.len();
         let seconds = if self.backing == Backing::Aliased {
+            flush_tlbs();
             fastest(|| self.follow_zeros(offsets, laps))
         } else {
             self.link(offsets);
@@ -94,7 +95,7 @@ impl Arena {
 
     /// Adding what one load read to the next one's address makes it wait, as a pointer would.
     fn follow_zeros(&self, offsets: &[u32], laps: usize) -> usize {
-        // SAFETY: `time_chase` checked the offsets, and this backing holds only zeros.
+        // SAFETY: callers pass only offsets of words in the arena, and this backing holds zeros.
         let next =
             |zero, &offset: &u32| unsafe { self.word(offset as usize + zero).read_volatile() };
         (0..laps).fold(0, |zero, _| offsets.iter().fold(zero, next))
@@ -111,6 +112,15 @@ impl Drop for Arena {
 /// A margin on both sides keeps the kernel from merging the arena with a neighbour.
 fn padded(size: usize) -> usize {
     size + HUGE_PAGE + PAGE
+}
+
+/// Drops this process's TLB entries. Zen 5's L2 TLB favours old entries, so that those of an
+/// earlier chase would keep their places for dozens of laps and make it look smaller.
+fn flush_tlbs() {
+    // Linux flushes everything when it unmaps used pages that lie more than 33 apart.
+    if let Ok(scratch) = Arena::new(HUGE_PAGE as u32, Backing::Aliased) {
+        scratch.follow_zeros(&[0, (HUGE_PAGE - PAGE) as u32], 1);
+    }
 }
 
 fn fastest(burst: impl Fn() -> usize) -> f64 {
