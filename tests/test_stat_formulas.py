@@ -6,9 +6,11 @@ from scipy import stats
 
 from pagelab.host.cpu import load_cpu
 from pagelab.measure.counters import CounterPlan, Pass
+from pagelab.measure.footprint import Footprint, MemorySample
 from pagelab.measure.readings import Counts, Reading
 from pagelab.models.mmu.comparison import ratio_interval
 from pagelab.models.mmu.figures import Known
+from pagelab.models.mmu.formulas import pages_in
 from pagelab.workflows.stat.process import join_turns
 from pagelab.workflows.stat.summary import Observation, Series, summarise
 
@@ -63,12 +65,46 @@ def test_user_and_kernel_each_have_their_own_cycles():
     assert some(run, *shares) == [0.686, 0.625, 0.75]
 
 
+def test_the_kernels_share_of_the_time():
+    run = analyse(Observation(Counts(user_time=3.14, system_time=6.86))).runs[0]
+    assert run.metrics["kernel_share_of_time"] == approx(0.686)
+
+
+def test_huge_pages_may_move_walk_cycles_into_the_kernel():
+    """Data caching: 31% fewer in user mode, 19% more in the kernel, and 2% fewer in all."""
+    small = {"walk_cycles:u": 4200, "walk_cycles:k": 5800, "walk_cycles": 10_000}
+    huge = {"walk_cycles:u": 2898, "walk_cycles:k": 6902, "walk_cycles": 9800}
+    ratios = (f"walk_cycles_ratio{mode}" for mode in (":u", ":k", ""))
+    assert some(analyse(small, huge).comparisons[0], *ratios) == approx([0.69, 1.19, 0.98])
+
+
+def test_the_fetches_share_of_the_overhead():
+    """Data serving: 2.45% of the cycles, which is a quarter of all in walks."""
+    run = analyse(SMALL | {"walk_cycles": 147_000}).runs[0]
+    assert some(run, "fetch_walk_share", "fetch_share_of_walk_cycles") == [0.0245, 0.25]
+
+
+def test_table_three_and_the_cold_misses():
+    """Data serving: 7 GB, of which 46.42% is anonymous, and 37.61% of that on huge pages."""
+    peak = MemorySample(time=2, resident=7 * 10**9, anonymous=3_249_400_000, huge=1_222_099_340)
+    early = MemorySample(time=1, resident=10**9, anonymous=10**9, huge=0)
+    series = Series("", [Observation(Counts())], Footprint(samples=[early, peak]))
+    memory = summarise("", [series], None, []).configurations[0]
+    names = ("resident_bytes", "anonymous_share", "huge_coverage")
+    assert some(memory, *names) == approx([7e9, 0.4642, 0.3761])
+
+    cold = {"cold_walks": Known(pages_in(resident=12 << 30, huge=8 << 30), "predicted")}
+    run = analyse(Observation(Counts(quantities={"walks": 10**10}), cold)).runs[0]
+    assert run.metrics["cold_walk_share"] == (1_048_576 + 4096) / 10**10
+
+
 def test_equation_one():
     """Graph analytics: 65.9% fewer walk cycles, a speed-up of 13.9%, and 10.5% expected."""
     small = {"cycles": 1_139_000, "walk_cycles": 164_200}
     comparison = analyse(small, {"cycles": 1_000_000, "walk_cycles": 56_000}).comparisons[0]
     assert comparison.metrics["expected_speedup"] == approx(1_139_000 / 1_030_800)
     assert some(comparison, "expected_speedup", "cycles_speedup") == approx([1.105, 1.139], 1e-4)
+    assert comparison.metrics["speedup_gap"] == approx(0.034, abs=1e-4)
     assert comparison.sources["expected_speedup"] == "predicted"
     assert comparison.sources["cycles_speedup"] == "measured"
     assert comparison.intervals == {}

@@ -70,7 +70,8 @@ def stat(
         int, Option(metavar="N", help="How many of the functions that miss most; 0 saves a run.")
     ] = 10,
     samples: Annotated[
-        Path | None, Option(metavar="FILE", help="Take the functions from this perf recording.")
+        Path | None,
+        Option(metavar="FILE", help="Take functions and regions from this perf recording."),
     ] = None,
     report: Annotated[Path | None, Option(metavar="FILE", help="Write an HTML report.")] = None,
     json: options.Json = None,
@@ -84,6 +85,8 @@ def stat(
         raise PagelabError("--report needs a file; only --json can go to standard output")
     require_writable(report)
     ways = bool(command) + (pid is not None) + bool(saved)
+    if saved and command and not pid and Path(command[0]).is_file():
+        raise PagelabError(f"--from takes one file; write --from {command[0]} for the next")
     if ways > 1 or not (ways or samples):
         raise PagelabError("give one of: `--` and a program, --pid PID, or --from FILE")
     shared = _given(cpu=cpu, functions=functions, samples=samples)

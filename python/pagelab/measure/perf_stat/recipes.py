@@ -31,10 +31,7 @@ def _any(names: str, caveat: str | None = None) -> list[Recipe]:
 _STARTED = "counts the walks that started, including those that were abandoned"
 _PENDING = "adds up the cycles of all busy walkers, so it overstates the time spent in walks"
 _DURATION = "overstates the time spent in walks on Broadwell, where it adds up two walkers"
-_GENERIC = (
-    "is a generic event: walks completed on some CPUs, walks started on others, and on AMD those "
-    "of stores too"
-)
+_GENERIC = "is a generic event: walks completed on some CPUs, and walks started on others"
 
 
 def _intel(side: str, event: str, generic: str) -> dict[str, list[Recipe]]:
@@ -48,7 +45,7 @@ def _intel(side: str, event: str, generic: str) -> dict[str, list[Recipe]]:
             *_any(f"{event}.walk_completed {event}.demand_ld_walk_completed"),
             _sum(*sizes),
             *_any(f"{event}.miss_causes_a_walk {event}.causes_a_walk", _STARTED),
-            _sum(generic, caveat=_GENERIC),
+            _sum(generic, caveat=_GENERIC + ("; on AMD, of stores too" if side == "load" else "")),
         ],
         f"{side}_walk_cycles": [
             *_any(f"{event}.walk_active {event}.walk_pending:c=1 {event}.walk_duration:c=1"),
@@ -96,12 +93,19 @@ RECIPES: dict[str, list[Recipe]] = {
     ],
     "walk_cycles": [],
     "l1d_misses": _any("l1d.replacement L1-dcache-load-misses l1d_cache_refill"),
-    "l2_misses": _any(
-        "mem_load_retired.l2_miss mem_load_uops_retired.l2_miss l2_lines_in.all l2_rqsts.miss "
-        "l2_cache_req_stat.ls_rd_blk_c l2d_cache_refill"
-    ),
+    "l2_misses": [
+        *_any("mem_load_retired.l2_miss mem_load_uops_retired.l2_miss"),
+        _sum(
+            "mem_load_uops_retired.llc_hit",
+            "mem_load_uops_llc_hit_retired.xsnp_hit",
+            "mem_load_uops_llc_hit_retired.xsnp_hitm",
+            "mem_load_uops_misc_retired.llc_miss",
+        ),
+        *_any("l2_lines_in.all l2_rqsts.miss l2_cache_req_stat.ls_rd_blk_c l2d_cache_refill"),
+    ],
     "llc_misses": [
         *_any("mem_load_retired.l3_miss mem_load_uops_retired.l3_miss"),
+        *_any("mem_load_uops_retired.llc_miss mem_load_uops_misc_retired.llc_miss"),
         *_any("longest_lat_cache.miss llc_misses ll_cache_miss_rd"),
         _sum("LLC-load-misses", caveat="leaves out the misses of stores and prefetches"),
         _sum("cache-misses", caveat="is a generic event, and not the last level's on every CPU"),

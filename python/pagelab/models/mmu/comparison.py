@@ -2,14 +2,16 @@
 
 import math
 from dataclasses import dataclass
+from operator import sub
 from statistics import fmean, variance
 
 from pagelab.models.mmu.figures import Figure, Figures, Known, Unknown, derive
 from pagelab.models.mmu.formulas import expected_speedup, ratio, share_saved
-from pagelab.models.mmu.metrics import CACHES, Scope
+from pagelab.models.mmu.metrics import CACHES, SIDES, Scope
 
 Interval = tuple[float, float]
-_NORMALISED = ("walks", "walks_pki", "cycles_per_walk", "walk_cycles", "instructions", "ipc")
+_OF_WALKS = ("walks", "walks_pki", "cycles_per_walk", "walk_cycles")
+_NORMALISED = (*(side + name for side in SIDES for name in _OF_WALKS), "instructions", "ipc")
 _SAVED = ("backend_stalls", *(f"{cache}_misses" for cache in CACHES), "faults", "energy")
 #: Each measured speed-up, and the metric that it compares.
 _SPEEDUPS = {"speedup": "runtime", "cycles_speedup": "cycles"}
@@ -41,10 +43,14 @@ def compare(
         if isinstance(metrics[name], Known) and (interval := ratio_interval(*sides)):
             intervals[name] = interval
     metrics["expected_speedup"] = _expected(before, after)
+    metrics["speedup_gap"] = derive(sub, metrics["cycles_speedup"], metrics["expected_speedup"])
     if not is_same_work:
         metrics = dict.fromkeys(metrics, Unknown("a window of fixed length has no speed-up"))
         intervals = {}
     metrics |= {f"{name}_ratio": derive(ratio, after[name], before[name]) for name in _NORMALISED}
+    for mode in (":u", ":k"):
+        name = f"walk_cycles{mode}"
+        metrics[f"walk_cycles_ratio{mode}"] = derive(ratio, after[name], before[name])
     metrics |= {f"{name}_saved": derive(share_saved, before[name], after[name]) for name in _SAVED}
     return metrics, intervals
 

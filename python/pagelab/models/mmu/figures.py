@@ -43,7 +43,7 @@ def derive(formula: Callable[..., float], *inputs: Figure, source: Origin = "mea
 
 
 def look_up(figures: Figures, name: str) -> Figure:
-    return figures.get(name) or Unknown(f"no event gave {name}")
+    return figures.get(name) or Unknown("no event that was counted gives it")
 
 
 def average(runs: Sequence[Figures]) -> dict[str, Figure]:

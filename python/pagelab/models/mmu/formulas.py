@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
+from pagelab.layouts.layout import PAGE_2M, PAGE_4K
+
 #: The paper's cheapest walk took 12 cycles, where a load from the same cache takes 4.
 _WALKER_CYCLES = 8
 
@@ -37,6 +39,20 @@ def ratio(part: float, whole: float) -> float:
 
 def per_kilo_instruction(count: float, instructions: float) -> float:
     return 1000 * count / instructions
+
+
+def share_of_sum(part: float, rest: float) -> float:
+    return part / (part + rest)
+
+
+def pages_in(resident: float, huge: float) -> float:
+    """The paper's estimate of the cold misses: one for each page of the working set."""
+    return (resident - huge) / PAGE_4K + huge / PAGE_2M
+
+
+def cold_share(cold_walks: float, walks: float) -> float:
+    """A page may be resident though the program never touched it, so the estimate can be over."""
+    return min(1.0, cold_walks / walks)
 
 
 def expected_speedup(cycles: float, walk_cycles: float, new_walk_cycles: float) -> float:

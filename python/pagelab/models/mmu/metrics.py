@@ -7,7 +7,7 @@ from typing import Literal
 
 from pagelab.models.mmu import formulas
 from pagelab.models.mmu.figures import Figure, Figures, Known, derive, look_up
-from pagelab.models.mmu.formulas import WalkCosts, per_kilo_instruction, ratio
+from pagelab.models.mmu.formulas import WalkCosts, per_kilo_instruction, ratio, share_of_sum
 
 Scope = Literal["all", "user"]
 MODES = ("", ":u", ":k")
@@ -44,7 +44,8 @@ def metrics_of(quantities: Figures, costs: WalkCosts, scope: Scope) -> dict[str,
     metrics = {name: look_up(quantities, name) for name in TOTALS}
     metrics |= {name: look_up(quantities, name + widest) for name in HARDWARE}
     for mode in MODES:
-        metrics[f"instructions{mode}"] = look_up(quantities, "instructions" + (mode or widest))
+        for name in ("instructions", "walk_cycles"):
+            metrics[name + mode] = look_up(quantities, name + (mode or widest))
         metrics[f"ipc{mode}"] = of(ratio, "instructions", "cycles", mode=mode or widest)
     for mode, side in product(MODES, SIDES):
         walks, walk_cycles = f"{side}walks", f"{side}walk_cycles"
@@ -56,6 +57,10 @@ def metrics_of(quantities: Figures, costs: WalkCosts, scope: Scope) -> dict[str,
         }
     for name in ("cycles", "walks", "walk_cycles"):
         metrics[f"kernel_share_of_{name}"] = of(ratio, f"{name}:k", name, mode="")
+    metrics["kernel_share_of_time"] = of(share_of_sum, "system_time", "user_time", mode="")
+    metrics["fetch_share_of_walk_cycles"] = of(share_of_sum, "fetch_walk_cycles", "walk_cycles")
+    cold_walks = look_up(quantities, "cold_walks")
+    metrics["cold_walk_share"] = derive(formulas.cold_share, cold_walks, metrics["walks"])
     metrics["backend_stall_share"] = of(ratio, "backend_stalls", "cycles")
     for name in (f"{cache}_misses" for cache in CACHES):
         metrics[f"{name}_pki"] = of(per_kilo_instruction, name, "instructions")

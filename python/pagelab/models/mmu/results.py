@@ -63,6 +63,20 @@ class Comparison(Metrics):
     intervals: dict[str, tuple[float, float]]
 
 
+class RegionMisses(BaseModel):
+    #: Where its 2 MiB begin.
+    address: int
+    #: Of the sampled misses in user mode that have an address.
+    share: float
+
+
+class SampledMisses(BaseModel):
+    #: How many of a recording's samples are TLB misses.
+    samples: int
+    functions: list[FunctionMisses]
+    regions: list[RegionMisses]
+
+
 class Stat(BaseModel):
     #: The command line, the process, or the files.
     subject: str
@@ -74,7 +88,7 @@ class Stat(BaseModel):
     #: What the bounds assume.
     walk_costs: WalkCosts
     #: From a recording that was given, which belongs to no configuration.
-    functions: list[FunctionMisses] = []
+    recording: SampledMisses | None = None
     caveats: list[str]
 
     def to_dict(self) -> dict[str, object]:

@@ -29,7 +29,7 @@ _MEMORY = {
     "resident": ("resident", GREY),
     "anonymous": ("anonymous", BLUE),
     "huge": ("on huge pages", ORANGE),
-    "referenced": ("referenced", GREEN),
+    "referenced": ("used within ¼ s", GREEN),
 }
 
 
@@ -129,7 +129,7 @@ def _memory(configurations: list[Configuration]) -> Chart | None:
     )
     lines = [
         base.transform_filter(alt.datum.kind == name)
-        .mark_line(point=name == "referenced" or len(rows) < 10)
+        .mark_line(point=name == _MEMORY["referenced"][0] or len(rows) < 10)
         .encode(strokeWidth=alt.StrokeWidth("kind:N", scale=widths, legend=None))
         for name in names
     ]

@@ -19,6 +19,8 @@ class Line:
     topic: str | None = None
     #: It is shown only where this metric is missing.
     stands_in_for: str | None = None
+    #: It is shown only beside this metric.
+    goes_with: str | None = None
 
 
 @dataclass(frozen=True)
@@ -53,12 +55,14 @@ def sections(costs: WalkCosts) -> list[Section]:
         *_WALKS,
         *_walks("loads", "load_", stands_in=True),
         *_walks("stores", "store_", stands_in=True),
+        Line("cold_walk_share", "first touches, share of walks", _share),
         Line("ipc", "instructions a cycle (IPC)", "{:.2f}".format, "IPC"),
     ]
     fetches = [
         Line(f"fetch_{it.metric}", it.name, it.show, "fetches" if it.show is _rate else None)
         for it in _WALKS
     ]
+    fetches.append(Line("fetch_share_of_walk_cycles", "share of all walk cycles", _saving))
     modes = [
         *_walks("user", suffix=":u"),
         Line("ipc:u", "user: IPC", "{:.2f}".format),
@@ -86,14 +90,16 @@ def sections(costs: WalkCosts) -> list[Section]:
         Line("resident_bytes", "resident, at the peak", describe_size, "memory"),
         Line("anonymous_share", "anonymous share of that", _saving),
         Line("huge_coverage", "anonymous memory on huge pages", _saving, "THP coverage"),
-        Line("referenced_bytes", "referenced in ¼ s, median, at least", describe_size),
+        Line("referenced_bytes", "used within ¼ s, median", describe_size),
+        Line("most_referenced_bytes", "used within ¼ s, most", describe_size),
     ]
     totals = [
         Line("runtime", "runtime (s)", _rate),
         Line("user_time", "user time (s)", _rate),
         Line("system_time", "system time (s)", _rate),
+        Line("kernel_share_of_time", "kernel's share of that time", _saving),
         Line("faults", "page faults", _count),
-        Line("energy", "energy, whole machine (J)", "{:,.2f}".format, "energy"),
+        Line("energy", "energy of all tasks (J)", "{:,.2f}".format, "energy"),
         Line("cycles", "cycles", _count),
         Line("instructions", "instructions", _count),
         Line("walks", "walks", _count),
@@ -115,15 +121,27 @@ def sections(costs: WalkCosts) -> list[Section]:
     ]
 
 
+_times = "{:,.3f}×".format
+_RATIOS = {
+    "walks_ratio": "walks",
+    "walks_pki_ratio": "walks per 1,000 instructions",
+    "cycles_per_walk_ratio": "cycles a walk",
+    "walk_cycles_ratio": "walk cycles",
+}
 COMPARISON = [
     Line("speedup", "speed-up in runtime", _factor),
     Line("cycles_speedup", "speed-up in cycles", _factor),
     Line("expected_speedup", "expected in cycles (Equation 1)", _factor, "expected speed-up"),
-    Line("walks_ratio", "walks", "{:,.3f}×".format),
-    Line("walks_pki_ratio", "walks per 1,000 instructions", "{:,.3f}×".format),
-    Line("cycles_per_walk_ratio", "cycles a walk", "{:,.3f}×".format),
-    Line("walk_cycles_ratio", "walk cycles", "{:,.3f}×".format),
-    Line("ipc_ratio", "IPC", "{:,.3f}×".format),
+    Line("speedup_gap", "speed-up in cycles, less that", "{:+,.3f}".format),
+    *(Line(metric, name, _times) for metric, name in _RATIOS.items()),
+    *(
+        Line(f"load_{metric}", f"loads: {name}", _times, stands_in_for=metric)
+        for metric, name in _RATIOS.items()
+    ),
+    Line("walk_cycles_ratio:u", "user: walk cycles", _times, goes_with="walk_cycles_ratio:k"),
+    Line("walk_cycles_ratio:k", "kernel: walk cycles", _times),
+    Line("fetch_walks_pki_ratio", "fetches: walks per 1,000 instructions", _times),
+    Line("ipc_ratio", "IPC", _times),
     Line("backend_stalls_saved", "back-end stalls saved", _saving),
     Line("l1d_misses_saved", "L1 misses saved", _saving),
     Line("l2_misses_saved", "L2 misses saved", _saving),

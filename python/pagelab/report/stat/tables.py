@@ -5,9 +5,12 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from pagelab.measure.readings import FunctionMisses
-from pagelab.models.mmu.results import Comparison, Metrics, Stat, StatRun
+from pagelab.models.mmu.results import Comparison, Metrics, SampledMisses, Stat, StatRun
 from pagelab.report.stat.rows import COMPARISON, Line, sections
 from pagelab.units import optional
+
+#: A function with less would read 0.0%.
+_LEAST_SHARE = 0.0005
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,10 @@ def tables_of(stat: Stat) -> list[Table]:
     for section in sections(stat.walk_costs):
         if section.key == "modes" and not has_kernel:
             continue
-        rows = [_row(line, stat.configurations) for line in section.lines if _shows(line, stat)]
+        shown = (line for line in section.lines if _shows(line, stat.configurations))
+        rows = [_row(line, stat.configurations) for line in shown]
+        if section.key == "totals" and labels:
+            rows.insert(0, Row("runs", [str(it.repeats) for it in stat.configurations], []))
         notes = [printable(section.note)] if section.note else []
         tables.append(Table(section.key, section.title, labels, rows, notes))
     baselines = dict.fromkeys(it.baseline for it in stat.comparisons)
@@ -49,8 +55,10 @@ def tables_of(stat: Stat) -> list[Table]:
         for number, baseline in enumerate(baselines, start=1)
     ]
     profiles = [(f", {printable(it.label)}", it.functions) for it in stat.configurations]
-    for number, (suffix, functions) in enumerate([("", stat.functions), *profiles]):
+    for number, (suffix, functions) in enumerate(profiles, start=1):
         tables.append(_functions(f"functions-{number}", suffix, functions))
+    if stat.recording:
+        tables += _recording(stat.recording)
     tables.append(Table("events", "Events, mean of a run", labels, list(_events(stat))))
     return [table for table in tables if table.rows]
 
@@ -59,12 +67,13 @@ def _has(name: str, columns: Sequence[Metrics]) -> bool:
     return any(it.metrics[name] is not None for it in columns)
 
 
-def _shows(line: Line, stat: Stat) -> bool:
+def _shows(line: Line, columns: Sequence[Metrics]) -> bool:
     is_needless = line.stands_in_for and all(
         it.metrics[line.stands_in_for] is not None or it.metrics[line.metric] is None
-        for it in stat.configurations
+        for it in columns
     )
-    return _has(line.metric, stat.configurations) and not is_needless
+    is_alone = line.goes_with and not _has(line.goes_with, columns)
+    return _has(line.metric, columns) and not is_needless and not is_alone
 
 
 def _row(line: Line, columns: Sequence[Metrics]) -> Row:
@@ -77,7 +86,7 @@ def _row(line: Line, columns: Sequence[Metrics]) -> Row:
 def _comparison(key: str, comparisons: list[Comparison]) -> Table:
     rows, notes = [], []
     for line in COMPARISON:
-        if _has(line.metric, comparisons):
+        if _shows(line, comparisons):
             rows.append(_row(line, comparisons))
         bounds = [it.intervals.get(line.metric) for it in comparisons]
         if any(bounds):
@@ -108,8 +117,19 @@ def _functions(key: str, suffix: str, functions: list[FunctionMisses]) -> Table:
             [it.source],
         )
         for it in functions
+        if it.share >= _LEAST_SHARE
     ]
     return Table(key, f"Functions that miss most{suffix}", ["share"], rows)
+
+
+def _recording(misses: SampledMisses) -> list[Table]:
+    count = Row("samples of TLB misses", [f"{misses.samples:,}"], ["measured"])
+    regions = [Row(f"{it.address:#x}", [f"{it.share:.1%}"], ["measured"]) for it in misses.regions]
+    return [
+        Table("recording", "Recording", [""], [count]),
+        _functions("functions", ", recorded", misses.functions),
+        Table("regions", "2 MiB regions that miss most, in user mode", ["share"], regions),
+    ]
 
 
 def _events(stat: Stat) -> Iterator[Row]:
@@ -121,7 +141,7 @@ def _events(stat: Stat) -> Iterator[Row]:
         ]
         unit = next((f" ({run.units[name]})" for run in accepted if name in run.units), "")
         flags = dict.fromkeys(flag for run in accepted for flag in run.flags.get(name, []))
-        cells = [optional(mean, ",.2f" if unit else ",.0f") for mean in means]
+        cells = [optional(mean, ",.0f" if unit in ("", " (ns)") else ",.2f") for mean in means]
         yield Row(printable(name + unit), cells, list(flags) or ["measured"])
 
 

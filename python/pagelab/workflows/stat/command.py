@@ -9,7 +9,6 @@ from itertools import product
 from pathlib import Path
 from typing import get_args
 
-from pagelab import _native
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath
 from pagelab.host import isolation
@@ -20,15 +19,16 @@ from pagelab.measure.plan import Conditions
 from pagelab.measure.program import Arguments, as_arguments, find_program, front_end
 from pagelab.measure.sampling import why_no_sampling
 from pagelab.models.mmu.results import Stat
-from pagelab.sim.functions import simulated_functions
 from pagelab.sim.recording import printable, require_detail
 from pagelab.sim.results import Detail
 from pagelab.sim.valgrind import find_valgrind
 from pagelab.workflows.stat import simulation
 from pagelab.workflows.stat.options import (
+    counts_walk_cycles,
     describe_disturbances,
+    other_cpu_caveats,
     plan_for,
-    read_functions,
+    read_samples,
     require_counts,
 )
 from pagelab.workflows.stat.runs import Case, Pages, Runs, layout_of
@@ -67,10 +67,10 @@ def stat(
     arguments, preset = as_arguments(command), load_cpu(cpu)
     front_end(find_program(arguments[0]))
     pinning, plan = isolation.choose_pinning(cores, node), plan_for(preset, events)
-    recorded, caveats = read_functions(samples, functions)
+    recorded, caveats = read_samples(samples, functions)
     sizes = _choose_pages(pages, bool(configs), backing, caveats)
     no_pmu = why_no_pmu(preset)
-    lacks_counts = bool(no_pmu) or {"walk_cycles", "walk_cycles:u"} <= plan.missing.keys()
+    lacks_counts = bool(no_pmu) or not counts_walk_cycles(plan)
     wants_functions = functions > 0 and samples is None
     no_sampling = why_no_sampling(preset)
     no_simulation = _why_no_simulation(simulate)
@@ -95,14 +95,14 @@ def stat(
             for _ in range(repeats):
                 for case in cases:
                     case.series.observations.append(runs.count(case, plan))
-        caveats += describe_disturbances(used, watch.disturbances())
         if simulates:
-            _simulate(runs, cases, preset, detail, no_pmu)
+            simulation.supply_counts(runs, cases, preset, detail, no_pmu)
         if profiles:
-            _profile(runs, cases, preset, functions)
+            simulation.supply_functions(runs, cases, preset, functions)
+    caveats += other_cpu_caveats(preset) + describe_disturbances(used, watch.disturbances())
     subject = shlex.join(printable(arguments))
     result = summarise(subject, [case.series for case in cases], preset, caveats)
-    result.functions = recorded
+    result.recording = recorded
     return result
 
 
@@ -160,38 +160,3 @@ def _announce(cases: int, repeats: int, passes: int, slow: int) -> None:
     parts += f" × {passes} passes of the counters)" if passes > 1 else ")"
     parts += f", then {slow} under Valgrind, many times slower" if slow else ""
     _log.info("The command will run %d times: %s.", cases + timed + slow, parts)
-
-
-def _simulate(runs: Runs, cases: list[Case], cpu: Cpu, detail: Detail, no_pmu: str | None) -> None:
-    clock_hz = _native.clock_rate()
-    for setup in runs.setups.scripts:
-        group = [case for case in cases if case.setup == setup]
-        try:
-            outcome = simulation.simulate_pages(runs, group, cpu, detail)
-        except PagelabError as error:
-            runs.caveats.append(f"The simulation failed: {error}.")
-            continue
-        runs.caveats += [simulation.describe(no_pmu, clock_hz), *outcome.caveats]
-        if len(runs.setups.scripts) > 1:
-            runs.caveats.append(
-                "The simulator sees what a setup changes in the program, but not in the machine; "
-                "it has no prefetchers."
-            )
-        for case in group:
-            simulated = simulation.simulated_quantities(outcome, case)
-            for observation in case.series.observations:
-                if no_pmu:
-                    simulation.stand_in_for_pmu(observation, simulated, clock_hz)
-                else:
-                    simulation.price_walks(observation, simulated)
-
-
-def _profile(runs: Runs, cases: list[Case], cpu: Cpu, top: int) -> None:
-    case = next((it for it in cases if it.pages == "4K"), cases[0])
-    try:
-        with runs.setups.applied(case.setup), isolation.pinned(runs.pinning):
-            case.series.functions = simulated_functions(runs.arguments, cpu, runs.streams, top)
-    except PagelabError as error:
-        runs.caveats.append(f"The functions that miss most are unknown: {error}.")
-    if case.series.functions and simulation.simulated_pages(case) != "4K":
-        runs.caveats.append("The functions were simulated on 4K pages.")

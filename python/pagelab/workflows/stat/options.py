@@ -8,11 +8,13 @@ from pagelab.errors import PagelabError
 from pagelab.files import StrPath
 from pagelab.host.cpu import Cpu
 from pagelab.host.isolation import Disturbance, disturbances
+from pagelab.host.machine import this_processor
 from pagelab.measure.counters import CounterPlan, plan_counters, why_no_kernel_counts
 from pagelab.measure.energy import Meter
-from pagelab.measure.readings import Counts, FunctionMisses
+from pagelab.measure.readings import Counts
 from pagelab.measure.sampling import read_recording
 from pagelab.models.mmu.metrics import HARDWARE, MODES
+from pagelab.models.mmu.results import RegionMisses, SampledMisses
 
 
 def require_counts(repeats: int, functions: int) -> None:
@@ -31,6 +33,19 @@ def plan_for(cpu: Cpu, events: str | Iterable[str]) -> CounterPlan:
     )
 
 
+def counts_walk_cycles(plan: CounterPlan) -> bool:
+    return not {"walk_cycles", "walk_cycles:u"} <= plan.missing.keys()
+
+
+def other_cpu_caveats(cpu: Cpu) -> list[str]:
+    if cpu.name.startswith("host (") or (cpu.match and cpu.match.fits(this_processor())):
+        return []
+    return [
+        f"This machine is no {cpu.name}. What is measured is its own, while the bounds' costs and "
+        f"whatever is simulated are those of {cpu.name}, so a share of cycles mixes the two."
+    ]
+
+
 def add_energy(counts: Counts, meters: list[Meter]) -> None:
     if joules := [it.energy.joules for it in meters if it.energy]:
         counts.energy = fmean(joules)
@@ -38,12 +53,19 @@ def add_energy(counts: Counts, meters: list[Meter]) -> None:
         counts.missing["energy"] = str(meters[0].missing)
 
 
-def read_functions(samples: StrPath | None, top: int) -> tuple[list[FunctionMisses], list[str]]:
-    """The functions of a `perf` recording, and its caveats."""
+def read_samples(samples: StrPath | None, top: int) -> tuple[SampledMisses | None, list[str]]:
+    """What misses most in a `perf` recording, and its caveats."""
     if samples is None:
-        return [], []
+        return None, []
     recording = read_recording(Path(samples))
-    return recording.functions(top), list(recording.caveats)
+    total = recording.by_address.total()
+    regions = [
+        RegionMisses(address=address, share=count / total)
+        for address, count in (+recording.by_address).most_common(top)
+    ]
+    functions = recording.functions(top)
+    misses = SampledMisses(samples=recording.samples, functions=functions, regions=regions)
+    return misses, list(recording.caveats)
 
 
 def describe_disturbances(cpus: list[int], seen: list[Disturbance]) -> list[str]:

@@ -23,9 +23,11 @@ from pagelab.models.mmu.results import Stat
 from pagelab.sim.recording import printable
 from pagelab.workflows.stat.options import (
     add_energy,
+    counts_walk_cycles,
     describe_disturbances,
+    other_cpu_caveats,
     plan_for,
-    read_functions,
+    read_samples,
     require_counts,
 )
 from pagelab.workflows.stat.setups import prepared
@@ -59,11 +61,11 @@ def stat_process(
         raise PagelabError("--duration must be a number of seconds above 0, such as 10")
     process, preset = _Process.find(pid), load_cpu(cpu)
     plan, used = plan_for(preset, events), sorted(os.sched_getaffinity(pid))
-    recorded, caveats = read_functions(samples, functions)
+    recorded, caveats = read_samples(samples, functions)
     no_sampling = why_no_sampling(preset)
     wants_functions = functions > 0 and samples is None
     sampled = _SAMPLED_SHARE * duration if wants_functions and not no_sampling else 0
-    if why_no_pmu(preset) or {"walk_cycles", "walk_cycles:u"} <= plan.missing.keys():
+    if why_no_pmu(preset) or not counts_walk_cycles(plan):
         caveats.append(
             "A running process cannot be simulated in the place of missing counters; for that, "
             "start it with `pagelab stat -- COMMAND`."
@@ -89,10 +91,10 @@ def stat_process(
                 process.wait(sampled)
             each.functions = sampler.recording.functions(functions)
             caveats += sampler.recording.caveats
-    caveats += describe_disturbances(used, seen)
+    caveats += other_cpu_caveats(preset) + describe_disturbances(used, seen)
     subject = f"PID {pid} ({process.name}) for {duration:g} s"
     result = summarise(subject, list(series.values()), preset, caveats, is_same_work=False)
-    result.functions = recorded
+    result.recording = recorded
     return result
 
 

@@ -15,12 +15,14 @@ from pagelab.layouts.layout import Layout
 from pagelab.layouts.specs import build_layout
 from pagelab.measure.counters import CounterPlan, counting_children
 from pagelab.measure.energy import metering
-from pagelab.measure.footprint import footprint_of_children
+from pagelab.measure.footprint import MemorySample, footprint_of_children
 from pagelab.measure.launch import Command, Exit, Unattended, launch
 from pagelab.measure.plan import Conditions
 from pagelab.measure.program import user_environment
 from pagelab.measure.run import RunResult, run_on_layout
 from pagelab.measure.sampling import sampling_children
+from pagelab.models.mmu.figures import Figure, Known, Unknown
+from pagelab.models.mmu.formulas import pages_in
 from pagelab.workflows.stat.options import add_energy
 from pagelab.workflows.stat.setups import Setups, streams_in, with_last_words
 from pagelab.workflows.stat.summary import Observation, Series
@@ -41,6 +43,15 @@ class Case:
     series: Series
     peak_memory: int = 0
     has_huge_bss: bool = False
+
+    @property
+    def peak(self) -> MemorySample | None:
+        return self.series.footprint.peak if self.series.footprint else None
+
+    def cold_walks(self) -> dict[str, Figure]:
+        if self.peak is None or self.peak.huge is None:
+            return {"cold_walks": Unknown("the program's memory is unknown")}
+        return {"cold_walks": Known(pages_in(self.peak.resident, self.peak.huge), "predicted")}
 
 
 @dataclass
@@ -105,7 +116,7 @@ class Runs:
         faults += ["pagelab was suspended during the run" for it in exits if it.suspended]
         shares = [it.proof.huge_share for it in results if it.proof.huge_share is not None]
         rejected = next(filter(None, faults), None)
-        return Observation(counts, huge_share=min(shares, default=None), rejected=rejected)
+        return Observation(counts, case.cold_walks(), min(shares, default=None), rejected)
 
     def _start(self, case: Case) -> tuple[Exit, RunResult | None]:
         if case.pages == "native":

@@ -13,7 +13,9 @@ from pagelab.measure.launch import Command, Unattended, launch
 from pagelab.measure.program import user_environment
 
 _log = logging.getLogger(__name__)
-_RECORDING_EXPORTS = """env -0 > "$0/before"; trap 'env -0 > "$0/after"' EXIT; eval "$1" """
+#: `command -p` finds `env` even after a setup has changed PATH.
+_DUMP = "command -p env -0"
+_RECORDING_EXPORTS = f"""{_DUMP} > "$0/before"; trap '{_DUMP} > "$0/after"' EXIT; eval "$1" """
 _SHELLS_OWN = {"_", "PWD", "OLDPWD", "SHLVL"}
 
 

@@ -8,14 +8,13 @@ from pagelab.host.cpu import Cpu
 from pagelab.measure.footprint import Footprint
 from pagelab.measure.readings import Counts, FunctionMisses, Reading
 from pagelab.models.mmu.comparison import Side, compare
+from pagelab.models.mmu.doubts import doubts_about
 from pagelab.models.mmu.figures import Figure, Known, Unknown, average, derive
 from pagelab.models.mmu.formulas import WalkCosts, ratio, walk_costs
 from pagelab.models.mmu.metrics import metrics_of, scope_of
 from pagelab.models.mmu.results import Comparison, Configuration, Flag, Stat, StatRun
 
 _HYBRID = re.compile(r"cpu_(core|atom|lowpower)/")
-#: A difference in instructions that hardly comes from faults or interrupts.
-_OTHER_WORK = 0.1
 
 
 @dataclass
@@ -76,7 +75,7 @@ def summarise(
             comparison = Comparison(label=it.label, baseline=it.baseline, intervals=intervals)
             comparisons.append(comparison.holding(figures))
     runs = [_run(it.label, each, costs) for it in series for each in it.observations]
-    caveats = [*caveats, *_caveats_of_runs(runs), *_doubts(runs, configurations, is_same_work)]
+    caveats = [*caveats, *doubts_about(runs, configurations, is_same_work)]
     return Stat(
         subject=subject,
         cpu=cpu.name if cpu else None,
@@ -122,7 +121,8 @@ def _flags(name: str, reading: Reading) -> list[Flag]:
 
 
 def footprint_figures(footprint: Footprint | None) -> dict[str, Figure]:
-    names = ("resident_bytes", "anonymous_share", "huge_coverage", "referenced_bytes")
+    names = ["resident_bytes", "anonymous_share", "huge_coverage"]
+    names += ["referenced_bytes", "most_referenced_bytes"]
     if footprint is None:
         return dict.fromkeys(names, Unknown("perf stat does not record memory"))
     if (peak := footprint.peak) is None:
@@ -131,50 +131,12 @@ def footprint_figures(footprint: Footprint | None) -> dict[str, Figure]:
     hidden = Unknown("the process's mappings are hidden; run as its user, or as root")
     huge = hidden if peak.huge is None else Known(peak.huge)
     used = [it.referenced for it in footprint.samples if it.referenced is not None]
-    unseen = Unknown("it is taken only from a command that runs for a quarter of a second")
+    unseen = Unknown("it is taken only from a command, and one that runs for a quarter of a second")
     values = (
         resident,
         derive(ratio, anonymous, resident),
         derive(ratio, huge, anonymous),
         Known(median(used)) if used else unseen,
+        Known(max(used)) if used else unseen,
     )
     return dict(zip(names, values, strict=True))
-
-
-def _caveats_of_runs(runs: list[StatRun]) -> list[str]:
-    caveats = []
-    for caveat in dict.fromkeys(it for run in runs for it in run.caveats):
-        labels = dict.fromkeys(run.label for run in runs if caveat in run.caveats)
-        is_general = len(labels) == len({run.label for run in runs})
-        caveats.append(caveat if is_general else f"{', '.join(labels)}: {caveat}")
-    return caveats + [
-        f"A run of {it.label} is left out: {it.rejected}." for it in runs if it.rejected
-    ]
-
-
-def _doubts(
-    runs: list[StatRun], configurations: list[Configuration], is_same_work: bool
-) -> list[str]:
-    doubts = []
-    for it in configurations:
-        if (share := it.metrics["walk_share"] or 0) > 1:
-            doubts.append(
-                f"{it.label} has {share:.1f} walk cycles for each cycle. Walks that overlap were "
-                "each counted in full, so this is not a share of the runtime."
-            )
-    for scope in ("all", "user"):
-        alike = (run for run in runs if run.scope == scope and not run.rejected)
-        work = [
-            count
-            for run in alike
-            if (count := run.metrics["instructions:u"] or run.metrics["instructions"])
-        ]
-        if work and max(work) > (1 + _OTHER_WORK) * min(work):
-            advice = (
-                "so they may not have done the same work" if is_same_work else "as did the load"
-            )
-            doubts.append(
-                f"The runs' instructions differ by up to {max(work) / min(work) - 1:.0%}, "
-                f"{advice}; compare rates rather than totals."
-            )
-    return doubts
