@@ -47,11 +47,22 @@ void filter_resume(ThreadId thread)
     set_cursor(sizeof *raw_words);
 }
 
-void filter_drain(void)
+static inline ULong take_cursor(void)
 {
     ULong cursor;
     VG_(get_shadow_regs_area)(running, (UChar *)&cursor, 1, CURSOR_SHADOW_OFFSET, sizeof cursor);
     set_cursor(0);
+    return cursor;
+}
+
+const ULong *filter_take_raw_words(void)
+{
+    return raw_words + (take_cursor() & CURSOR_OFFSET_MASK) / sizeof *raw_words;
+}
+
+void filter_drain(void)
+{
+    const ULong cursor = take_cursor();
     encode(raw_words, raw_words + (cursor & CURSOR_OFFSET_MASK) / sizeof *raw_words, &accesses);
     instructions += cursor >> CURSOR_INSTRUCTIONS_SHIFT;
     if (accesses.loads + accesses.stores >= PROGRESS_ACCESSES || instructions >= PROGRESS_INSTRUCTIONS)

@@ -28,6 +28,8 @@ static inline ULong raw_fetch_word(Addr address)
 void filter_resume(ThreadId thread);
 /* Moves the raw words into the block. */
 void filter_drain(void);
+/* In place of that: leaves the raw words to the caller, and returns their end. */
+const ULong *filter_take_raw_words(void);
 /* Only between such runs. */
 void filter_notice(Notice notice, ULong a, ULong b, ULong c, ULong d);
 /* Sends the block, however little it holds. */

@@ -153,9 +153,9 @@ static IRExpr *get_offset(Builder *b)
     return bind(b, Ity_I64, IRExpr_Unop(Iop_16Uto64, narrow));
 }
 
-static void drain_if_full(Builder *b)
+static void drain_if_full(Builder *b, void (*drain)(void))
 {
-    IRDirty *call = unsafeIRDirty_0_N(0, "filter_drain", VG_(fnptr_to_fnentry)(filter_drain), mkIRExprVec_0());
+    IRDirty *call = unsafeIRDirty_0_N(0, "drain", VG_(fnptr_to_fnentry)(drain), mkIRExprVec_0());
     call->guard = bind(b, Ity_I1, IRExpr_Binop(Iop_CmpLE64U, constant(8 * RAW_LIMIT), get_offset(b)));
     call->nFxState = 1;
     call->fxState[0] = (typeof(call->fxState[0])){.fx = Ifx_Modify, .offset = b->cursor_place, .size = 8};
@@ -213,7 +213,7 @@ static void note_statement(Builder *b, const IRTypeEnv *types, const IRStmt *sta
     }
 }
 
-IRSB *instrument_superblock(IRSB *in, const VexGuestLayout *layout)
+IRSB *instrument_superblock(IRSB *in, const VexGuestLayout *layout, void (*drain)(void))
 {
     Builder b = {.out = deepCopyIRSBExceptStmts(in), .cursor_place = layout->total_sizeB + CURSOR_SHADOW_OFFSET};
     Int index = 0;
@@ -223,8 +223,8 @@ IRSB *instrument_superblock(IRSB *in, const VexGuestLayout *layout)
     if (index == in->stmts_used)
         return in;
     b.page = in->stmts[index]->Ist.IMark.addr >> PAGE_BITS;
-    drain_if_full(&b);
-    Int drain = b.out->stmts_used - 1;
+    drain_if_full(&b, drain);
+    Int drain_call = b.out->stmts_used - 1;
     b.offset = get_offset(&b);
     b.cursor = bind(&b, Ity_I64, IRExpr_Get(b.cursor_place, Ity_I64));
     for (; index < in->stmts_used; index++) {
@@ -236,6 +236,6 @@ IRSB *instrument_superblock(IRSB *in, const VexGuestLayout *layout)
     else
         commit_for_computed_exit(&b, in->next);
     if (!b.writes_words)
-        b.out->stmts[drain] = IRStmt_NoOp();
+        b.out->stmts[drain_call] = IRStmt_NoOp();
     return b.out;
 }

@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 
-/* pagelab's tracer: a Valgrind tool that reports accesses, instructions and mapping calls. */
+/* pagelab's tracer: a Valgrind tool that reports accesses, instructions and mapping calls; or,
+   with --allocations, the call stacks that allocated the memory that misses. */
 
+#include "allocations.h"
+#include "blame.h"
 #include "encode.h"
 #include "filter.h"
 #include "instrument.h"
@@ -20,7 +23,7 @@
 #include "pub_tool_vki.h"
 #include "pub_tool_vkiscnums.h"
 
-static const HChar *socket_path = "";
+static const HChar *socket_path = "", *allocations_path, *gate_path;
 static ThreadId running_thread = VG_INVALID_THREADID;
 static Bool uses_fast_paths = True;
 static UInt lane_limit = 16;
@@ -30,6 +33,8 @@ static Bool child_borrows_memory;
 static Bool process_option(const HChar *arg)
 {
     if VG_STR_CLO (arg, "--socket", socket_path) {
+    } else if VG_STR_CLO (arg, "--allocations", allocations_path) {
+    } else if VG_STR_CLO (arg, "--gate", gate_path) {
     } else if VG_XACT_CLO (arg, "--detail=pages", granule_bits, PAGE_BITS) {
     } else if VG_XACT_CLO (arg, "--detail=lines", granule_bits, LINE_BITS) {
     } else if VG_BOOL_CLO (arg, "--fast-paths", uses_fast_paths) {
@@ -43,6 +48,8 @@ static Bool process_option(const HChar *arg)
 static void print_usage(void)
 {
     VG_(printf)("    --socket=PATH          the Unix socket to send the stream to\n"
+                "    --allocations=PATH     send no stream, and append the allocating sites here\n"
+                "    --gate=PATH            with that: count misses only while this file exists\n"
                 "    --detail=pages|lines   report pages or cache lines [pages]\n"
                 "    --fast-paths=no|yes    no gives the same counts, more slowly [yes]\n"
                 "    --lanes=1|8|16         the widest vectors to use [16]\n");
@@ -61,14 +68,12 @@ static void start_stream(void)
     forks = 0;
 }
 
-static void start(void)
+static void end_output(void)
 {
-    encode_start(uses_fast_paths ? lane_limit : 1);
-    start_stream();
-}
-
-static void end_stream(void)
-{
+    if (allocations_path) {
+        blame_write(allocations_path);
+        return;
+    }
     filter_notice(NOTICE_END, 0, 0, 0, 0);
     filter_flush();
     /* So that what follows an exec comes later in the trace. */
@@ -121,7 +126,7 @@ static void before_syscall(ThreadId thread, UInt number, UWord *args, UInt count
     child_borrows_memory = number == __NR_vfork || (number == __NR_clone && args[0] & VKI_CLONE_VM);
     /* A successful exec never reaches `finish`. */
     if (number == __NR_execve || number == __NR_execveat)
-        end_stream();
+        end_output();
 }
 
 /* Valgrind refuses to lower the hard limit on open files, and servers such as memcached then give up. */
@@ -135,15 +140,8 @@ static Bool lowers_file_limit(UInt number, const UWord *args)
     return wanted->rlim_cur <= wanted->rlim_max && wanted->rlim_max <= now.rlim_max;
 }
 
-static void after_syscall(ThreadId thread, UInt number, UWord *args, UInt count, SysRes result)
+static void report_mapping_call(UInt number, const UWord *args, SysRes result)
 {
-    if (sr_isError(result) && sr_Err(result) == VKI_EPERM && lowers_file_limit(number, args)) {
-        const UWord success = 0;
-        VG_(set_shadow_regs_area)(thread, 0, offsetof(VexGuestAMD64State, guest_RAX), sizeof success,
-                                  (const UChar *)&success);
-    }
-    if (sr_isError(result))
-        return;
     switch (number) {
     case __NR_mmap:
         filter_notice(NOTICE_MAP, sr_Res(result), args[1], args[2], args[3]);
@@ -163,12 +161,26 @@ static void after_syscall(ThreadId thread, UInt number, UWord *args, UInt count,
     case __NR_brk:
         filter_notice(NOTICE_BREAK, sr_Res(result), 0, 0, 0);
         break;
-    case __NR_rt_sigaction:
-        prune_note_signal_action(args[0], (const void *)args[1], (const void *)args[2]);
-        break;
     default:
         break;
     }
+}
+
+static void after_syscall(ThreadId thread, UInt number, UWord *args, UInt count, SysRes result)
+{
+    if (sr_isError(result) && sr_Err(result) == VKI_EPERM && lowers_file_limit(number, args)) {
+        const UWord success = 0;
+        VG_(set_shadow_regs_area)(thread, 0, offsetof(VexGuestAMD64State, guest_RAX), sizeof success,
+                                  (const UChar *)&success);
+    }
+    if (sr_isError(result))
+        return;
+    if (number == __NR_rt_sigaction)
+        prune_note_signal_action(args[0], (const void *)args[1], (const void *)args[2]);
+    else if (!allocations_path)
+        report_mapping_call(number, args, result);
+    else if (number == __NR_mmap || number == __NR_mremap)
+        allocations_note_mapping(thread, sr_Res(result), args[number == __NR_mmap ? 1 : 2]);
 }
 
 static IRSB *instrument(VgCallbackClosure *closure, IRSB *in, const VexGuestLayout *layout,
@@ -178,14 +190,22 @@ static IRSB *instrument(VgCallbackClosure *closure, IRSB *in, const VexGuestLayo
     redirect_system_call(in, layout);
     if (uses_fast_paths)
         prune_register_writes(in, layout);
-    return instrument_superblock(in, layout);
+    return allocations_path ? allocations_instrument(in, layout) : instrument_superblock(in, layout, filter_drain);
 }
 
 /* The link puts this in place of the core's reader of symbols and debugging information, which
-   would cost each process a quarter of a second and serve nothing here. */
+   would cost each process a quarter of a second and serve nothing in a trace. */
+extern ULong __real_vgPlain_di_notify_mmap(Addr address, Bool allows_tool_files, Int descriptor);
+
 ULong __wrap_vgPlain_di_notify_mmap(Addr address, Bool allows_tool_files, Int descriptor)
 {
-    return 0;
+    return allocations_path ? __real_vgPlain_di_notify_mmap(address, allows_tool_files, descriptor) : 0;
+}
+
+/* And this in place of its reader of line numbers, which is slow, and gives up on what compilers
+   newer than itself write. The few lines that matter are looked up afterwards. */
+void __wrap_vgModuleLocal_read_debuginfo_dwarf3(void)
+{
 }
 
 /* And this in place of the checks that Valgrind runs on each translation several times, to find
@@ -200,7 +220,22 @@ void __wrap_sanityCheckIRSB(const IRSB *block, const HChar *caller, Bool must_be
 
 static void finish(Int exit_status)
 {
-    end_stream();
+    end_output();
+}
+
+static void start(void)
+{
+    if (allocations_path) {
+        allocations_start(gate_path);
+        return;
+    }
+    VG_(track_start_client_code)(thread_runs);
+    VG_(track_stop_client_code)(thread_pauses);
+    VG_(track_pre_thread_ll_exit)(thread_ends);
+    VG_(track_new_mem_startup)(mapped_at_start);
+    VG_(atfork)(before_fork, NULL, in_forked_child);
+    encode_start(uses_fast_paths ? lane_limit : 1);
+    start_stream();
 }
 
 static void describe_tool(void)
@@ -214,12 +249,7 @@ static void describe_tool(void)
     VG_(basic_tool_funcs)(start, instrument, finish);
     VG_(needs_command_line_options)(process_option, print_usage, print_debug_usage);
     VG_(needs_syscall_wrapper)(before_syscall, after_syscall);
-    VG_(track_start_client_code)(thread_runs);
-    VG_(track_stop_client_code)(thread_pauses);
     VG_(track_pre_thread_first_insn)(redirect_start);
-    VG_(track_pre_thread_ll_exit)(thread_ends);
-    VG_(track_new_mem_startup)(mapped_at_start);
-    VG_(atfork)(before_fork, NULL, in_forked_child);
 }
 
 VG_DETERMINE_INTERFACE_VERSION(describe_tool)

@@ -22,7 +22,7 @@ mod _native {
     #[pymodule_export]
     use crate::probe::Arena;
     #[pymodule_export]
-    use crate::sampling::{Sampling, read_perf_data};
+    use crate::sampling::{Sampling, read_perf_data, source_lines};
     #[pymodule_export]
     use crate::simulator::{Simulator, describe_designs};
     #[pymodule_export]

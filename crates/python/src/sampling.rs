@@ -33,3 +33,8 @@ pub fn read_perf_data(python: Python, path: PathBuf) -> PyResult<String> {
         Err(error) => Err(refusal(error)),
     }
 }
+
+#[pyfunction]
+pub fn source_lines(module: PathBuf, addresses: Vec<u64>) -> PyResult<String> {
+    serde_json::to_string(&pagelab_sampling::source_lines(&module, &addresses)).map_err(refusal)
+}

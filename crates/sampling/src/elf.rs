@@ -46,7 +46,10 @@ impl Elf {
     }
 
     pub fn function_at(&self, offset: u64) -> Option<String> {
-        let address = offset.wrapping_add(*self.segments.get(&offset)?);
+        self.function_linked_at(offset.wrapping_add(*self.segments.get(&offset)?))
+    }
+
+    pub fn function_linked_at(&self, address: u64) -> Option<String> {
         self.functions.get(&address).map(|name| demangle(name))
     }
 }
@@ -62,7 +65,7 @@ pub fn by_build_id(root: &Path, build_id: &[u8], suffix: &str) -> PathBuf {
     root.join(format!(".build-id/{folder}/{name}{suffix}"))
 }
 
-fn demangle(name: &str) -> String {
+pub fn demangle(name: &str) -> String {
     if let Ok(rust) = rustc_demangle::try_demangle(name) {
         return format!("{rust:#}");
     }

@@ -6,11 +6,13 @@
 mod elf;
 mod file;
 mod kernel;
+mod lines;
 mod live;
 mod names;
 mod spaces;
 mod tally;
 
 pub use file::{FileError, read_perf_data};
+pub use lines::{SourceLine, source_lines};
 pub use live::{Request, Sampling};
 pub use tally::Profile;

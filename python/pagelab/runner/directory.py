@@ -29,6 +29,7 @@ class StudyDirectory:
         self.model = path / "model.json"
         self.summary = path / "summary.json"
         self.report = path / "report.html"
+        self.advice = path / "advice"
         self._marker = path / ".pagelab-study"
         self._ballast = path / ".ballast"
 
@@ -36,7 +37,7 @@ class StudyDirectory:
         # The study file goes last, so that an interrupted clearing can be repeated.
         results = [self.report, self.summary, self.model, self.runs_table, self.native_table]
         sources = [self.simulation, self.trace, self.layouts, self.output, self.journal]
-        return [*results, *sources, self.study_file]
+        return [self.advice, *results, *sources, self.study_file]
 
     def owns(self, name: str) -> bool:
         return self.path / name in self._contents()

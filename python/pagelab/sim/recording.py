@@ -85,6 +85,41 @@ class TraceInfo(BaseModel):
 TracedLauncher = Callable[[Command, Unattended | None, Callable[[], None]], Exit]
 
 
+class Tool:
+    """Our Valgrind tool, made ready in a scratch directory."""
+
+    def __init__(self, scratch: Path, launcher: TracedLauncher | None) -> None:
+        valgrind = find_valgrind()
+        self._scratch, self._launcher, self._valgrind = scratch, launcher, valgrind.launcher
+        self._folder = valgrind.tool_directory(scratch)
+
+    def run(
+        self,
+        flags: list[str],
+        arguments: list[str],
+        plan: Plan | None,
+        unattended: Unattended | None,
+        mark: Callable[[], None],
+    ) -> Exit:
+        environment = user_environment() | {"VALGRIND_LIB": str(self._folder)}
+        flags = [*_VALGRIND_FLAGS, *flags, f"--log-file={self._scratch}/said.%p"]
+        plain = nullcontext(Command(arguments, environment))
+        with plan.command(arguments, environment) if plan else plain as command:
+            traced = [str(self._valgrind), *flags, *command.arguments]
+            run = Command(traced, command.environment), unattended
+            return self._launcher(*run, mark) if self._launcher else launch(*run)
+
+    def failure(self, ended: Exit) -> str | None:
+        """How the program failed, with anything that Valgrind had to say."""
+        if not ended.failure:
+            return None
+        logs = sorted(self._scratch.glob("said.*"))
+        text = "\n".join(log.read_text(errors="replace") for log in logs)
+        lines = [line.rpartition("== ")[2].strip() for line in text.splitlines()]
+        remarks = " ".join([line for line in lines if line][:3])
+        return f"{ended.failure}; Valgrind said: {remarks}" if remarks else ended.failure
+
+
 def printable(arguments: list[str]) -> list[str]:
     """Arguments as valid text, whatever bytes they hold."""
     return [os.fsencode(argument).decode(errors="backslashreplace") for argument in arguments]
@@ -135,12 +170,10 @@ def run_traced(
     launcher: TracedLauncher | None = None,
 ) -> TraceInfo:
     """Runs a command under the tracer, which sends to the socket that `listen` is given."""
-    valgrind = find_valgrind()
     with scratch_directory() as scratch:
-        environment = user_environment() | {"VALGRIND_LIB": str(valgrind.tool_directory(scratch))}
+        tool = Tool(scratch, launcher)
         plan = None if pools is None else Plan(scratch, pools, None, Conditions(target=target))
         socket = scratch / "socket"
-        flags = [f"--socket={socket}", f"--detail={detail}", f"--log-file={scratch}/said.%p"]
         recorder = listen(socket)
         marks: list[int] = []
 
@@ -148,17 +181,12 @@ def run_traced(
             marks.append(recorder.instructions())
 
         try:
-            plain = nullcontext(Command(arguments, environment))
-            with plan.command(arguments, environment) if plan else plain as command:
-                traced = [str(valgrind.launcher), *_VALGRIND_FLAGS, *flags, *command.arguments]
-                run = Command(traced, command.environment), unattended
-                ended = launcher(*run, mark) if launcher else launch(*run)
+            flags = [f"--socket={socket}", f"--detail={detail}"]
+            ended = tool.run(flags, arguments, plan, unattended, mark)
         finally:
             counts: dict[str, Any] = json.loads(recorder.finish())
         was_stopped = counts.pop("was_stopped")
-        failure = None if was_stopped else ended.failure
-        if failure and (remarks := _valgrind_remarks(scratch)):
-            failure += f"; Valgrind said: {remarks}"
+        failure = None if was_stopped else tool.failure(ended)
         if not counts["instructions"]:
             require_space(scratch)
             raise Untraceable(
@@ -185,12 +213,6 @@ def run_traced(
 
 def _length(span: Span) -> int:
     return span[1] - span[0]
-
-
-def _valgrind_remarks(scratch: Path) -> str:
-    text = "\n".join(log.read_text(errors="replace") for log in sorted(scratch.glob("said.*")))
-    lines = [line.rpartition("== ")[2].strip() for line in text.splitlines()]
-    return " ".join([line for line in lines if line][:3])
 
 
 def read_trace_info(trace: Path) -> TraceInfo:

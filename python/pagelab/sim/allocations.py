@@ -1,0 +1,172 @@
+"""Runs a program under the tracer to find the call stacks that allocated the memory that misses.
+
+It is a pass of its own, because symbols and unwinding would slow every trace.
+"""
+
+import json
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from pagelab import _native
+from pagelab.errors import file_errors
+from pagelab.files import require_space, scratch_directory
+from pagelab.layouts.layout import Layout
+from pagelab.measure.evidence import read_evidence
+from pagelab.measure.launch import Unattended
+from pagelab.measure.placement import Span
+from pagelab.measure.plan import Conditions, Plan
+from pagelab.sim.recording import Tool, TracedLauncher, Untraceable, printable, require_traceable
+
+SiteKind = Literal["block", "mapping", "allocator", "static", "unknown"]
+#: The sites beyond these, which have the fewest misses, are lumped together as unknown.
+_MOST_SITES = 2000
+
+
+class Frame(BaseModel):
+    #: The executable or library, and the address as it was linked there.
+    module: str
+    address: int
+    #: None where the module has no symbols, or no debugging information.
+    function: str | None = None
+    file: str | None = None
+    line: int | None = None
+
+    def __str__(self) -> str:
+        place = f"{Path(self.module).name}+{self.address:#x}"
+        if self.file:
+            place = f"{Path(self.file).name}:{self.line}"
+        return f"{place} in {self.function}" if self.function else place
+
+
+class Site(BaseModel):
+    """Where some memory came from."""
+
+    #: A block from malloc or its like, a direct mapping, an allocator's own, or a variable.
+    kind: SiteKind
+    variable: str | None = None
+    #: The allocating function first, and then its callers.
+    stack: list[Frame] = []
+    #: In a typical L2 TLB, by the address of the 2 MiB region.
+    misses: dict[int, int]
+
+
+class Allocations(BaseModel):
+    sites: list[Site]
+    placement: list[Span]
+    #: The start of the bss pool, which unlike the others moves with the executable.
+    bss: int | None
+
+
+@dataclass
+class _Recorded:
+    kind: str
+    variable: str = ""
+    #: Modules and addresses.
+    frames: list[tuple[str, int]] = field(default_factory=list)
+    misses: Counter[int] = field(default_factory=Counter)
+
+
+def record_allocations(
+    arguments: list[str],
+    pools: Layout,
+    unattended: Unattended | None = None,
+    target: str | None = None,
+    launcher: TracedLauncher | None = None,
+    is_marked: bool = False,
+) -> Allocations:
+    """With `is_marked`, only the misses between the launcher's two marks count."""
+    require_traceable(arguments, "pages", pools)
+    with scratch_directory() as scratch:
+        tool, plan = Tool(scratch, launcher), Plan(scratch, pools, None, Conditions(target=target))
+        # Like the log, it must stay open to a server that switches to another user.
+        record, gate = (plan.log.with_suffix(suffix) for suffix in (".sites", ".gate"))
+        with file_errors("write", scratch):
+            record.touch()
+            record.chmod(0o622)
+
+        def mark() -> None:
+            with file_errors("write", scratch):
+                (gate.unlink if gate.exists() else gate.touch)()
+
+        flags = [f"--allocations={record}", "--demangle=no", *[f"--gate={gate}"] * is_marked]
+        ended = tool.run(flags, arguments, plan, unattended, mark)
+        require_space(scratch)
+        if failure := tool.failure(ended):
+            raise Untraceable(f"under Valgrind the program {failure}")
+        recorded = _read(map(os.fsdecode, record.read_bytes().splitlines()))
+        evidence = read_evidence(plan, ended.pid)
+    if not recorded:
+        raise Untraceable("under Valgrind the program was killed before it could report")
+    statics = [each.pools["bss"] for each in evidence.processes]
+    start, end = max(statics, key=lambda span: span[1] - span[0], default=(0, 0))
+    return Allocations(
+        sites=_symbolised(recorded),
+        placement=evidence.placement,
+        bss=start if end > start else None,
+    )
+
+
+def _read(lines: Iterable[str]) -> list[_Recorded]:
+    """Joins equal sites of different processes; those with the most misses come first."""
+    described: list[_Recorded] = []
+    # After an exec, a process uses its numbers anew.
+    latest: dict[str, _Recorded] = {}
+    for line in lines:
+        match line.split(" ", 3):
+            case [name, "site", kind, variable]:
+                latest[name] = _Recorded(kind, variable)
+                described.append(latest[name])
+            case [name, "frame", address, module]:
+                latest[name].frames.append((module, int(address)))
+            case [name, "misses", region, count]:
+                latest[name].misses[int(region)] += int(count)
+    joined: dict[object, _Recorded] = {}
+    for site in described:
+        first = joined.setdefault((site.kind, site.variable, *site.frames), site)
+        if first is not site:
+            first.misses.update(site.misses)
+    sites = sorted(joined.values(), key=lambda site: -site.misses.total())
+    rest = _Recorded("unknown")
+    for site in sites[_MOST_SITES:]:
+        rest.misses.update(site.misses)
+    return sites[:_MOST_SITES] + ([rest] if rest.misses else [])
+
+
+def _symbolised(recorded: list[_Recorded]) -> list[Site]:
+    addresses = defaultdict(set)
+    for site in recorded:
+        for module, address in site.frames:
+            addresses[module].add(address)
+    frames = {module: _look_up(module, sorted(wanted)) for module, wanted in addresses.items()}
+
+    def stack(site: _Recorded) -> list[Frame]:
+        calls = [frames[module][address] for module, address in site.frames]
+        # What the allocating function has inlined at its start is of no interest.
+        return [calls[0][-1], *(frame for call in calls[1:] for frame in call)] if calls else []
+
+    return [
+        Site.model_validate(
+            {
+                "kind": site.kind,
+                "variable": printable([site.variable])[0] or None,
+                "stack": stack(site),
+                "misses": site.misses,
+            }
+        )
+        for site in recorded
+    ]
+
+
+def _look_up(module: str, addresses: list[int]) -> dict[int, list[Frame]]:
+    """The frames at each address: several where calls were inlined, the innermost first."""
+    found = json.loads(_native.source_lines(Path(module), addresses))
+    return {
+        address: [Frame(module=printable([module])[0], address=address, **it) for it in calls]
+        for address, calls in zip(addresses, found, strict=True)
+    }
