@@ -180,8 +180,10 @@ def test_a_hypervisors_zeros_are_no_counts(machine):
     pmu = machine("skylake", counters=4, hypervisor=True)
     assert why_no_pmu() is None
     pmu.counts_raw_events = False
-    counts = count(plan_counters(None, QUANTITIES))
+    counts = count(plan_counters(None, QUANTITIES, ["r0408", "branches"]))
     assert set(counts.quantities) == {"cycles", "instructions", "faults"}
+    assert (counts.events["r0408"].value, counts.events["branches"].value) == (None, 55)
+    assert "hypervisor" in counts.missing["r0408"]
     assert "hypervisor" in why_no_pmu()
     assert "hypervisor" in counts.missing["llc_misses"]
 

@@ -232,6 +232,30 @@ def test_another_user_counts_user_mode_and_gets_no_false_zero(program, unprivile
     assert any("run as root" in it for it in counts["caveats"]) == (os.geteuid() == 0)
 
 
+def test_a_program_that_the_kernel_stops_counting_gives_no_partial_count(program, unprivileged):
+    """An unreadable executable is treated as a set-user-ID one is."""
+    if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2:
+        pytest.skip("needs kernel.perf_event_paranoid at 2 or less, the privilege to count")
+    folder, options = unprivileged
+    Path(shutil.copy("/bin/sh", folder / "open")).chmod(0o555)
+    Path(shutil.copy("/bin/sh", folder / "secret")).chmod(0o111)
+    source = """if True:
+        import subprocess
+        from pagelab.measure.counters import *
+        plan = plan_counters(None, ["faults:u"], ["task-clock"])
+        busy = "i=0; while [ $i -lt 200000 ]; do i=$((i + 1)); done"
+        for shell in ("./open", "./secret"):
+            with counting_children(plan.passes[0]) as counter:
+                subprocess.run(["env", shell, "-c", busy], check=True)
+            print(plan.combine([counter.readings]).model_dump_json())
+    """
+    said = output_of([*options.pop("prefix", []), sys.executable, "-c", source], **options)
+    whole, partial = map(json.loads, said.splitlines())
+    assert (list(whole["quantities"]), whole["missing"]) == (["faults:u"], {})
+    assert (partial["quantities"], partial["events"]["task-clock"]["value"]) == ({}, None)
+    assert all("run pagelab as root" in partial["missing"][it] for it in ("faults:u", "task-clock"))
+
+
 def test_the_pmu_counts_the_instructions_that_perf_counts(program):
     if reason := why_no_hardware():
         pytest.skip(reason)

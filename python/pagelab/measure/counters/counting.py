@@ -20,6 +20,9 @@ _STRICT_ATTEMPTS = 4
 _ATTEMPTS = 16
 _SHORT_LIFE_SECONDS = 0.2
 _SPARE_FILES = 128
+# How far the time counted may fall short of user time, which the kernel estimates from ticks.
+_LEAST_SHARE_COUNTED = 0.9
+_SLACK_SECONDS = 0.05
 
 _Counters = Mapping[Event, list[EventCounter]]
 
@@ -32,17 +35,25 @@ class Counter:
 
 @contextmanager
 def counting_children(a_pass: Pass) -> Iterator[Counter]:
-    """Counts what this thread starts in the block, from its exec, with threads and children."""
+    """Counts what this thread starts in the block, from its exec, with threads and children.
+
+    No other child may be waited for meanwhile, since its time would seem to have escaped.
+    """
     with ExitStack() as cleanup:
         try:
             counters = {it: [cleanup.enter_context(closing(it.open()))] for it in a_pass.events}
         except OSError as error:
             raise PagelabError(why_denied(error, 1, "counting events")) from error
+        before = _childrens_user_time()
         yield (counter := Counter())
+        # The kernel silently drops the counters of a program that it will not let us look into.
+        least = _LEAST_SHARE_COUNTED * (_childrens_user_time() - before) - _SLACK_SECONDS
         for event, (value, enabled, running) in _read(counters).items():
-            never_started = Reading(value=None, status="not counted")
-            reading = _reading(event, value, enabled, running) if enabled else never_started
-            counter.readings[event.label] = reading
+            counter.readings[event.label] = (
+                _reading(event, value, enabled, running)
+                if enabled / 1e9 > max(least, 0)
+                else Reading(value=None, status="not counted")
+            )
 
 
 @contextmanager
@@ -56,6 +67,10 @@ def counting_process(pid: int, a_pass: Pass) -> Iterator[Counter]:
         for event, after in _read(counters).items():
             gained = (late - early for late, early in zip(after, before[event], strict=True))
             counter.readings[event.label] = _reading(event, *gained)
+
+
+def _childrens_user_time() -> float:
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
 
 
 def _attach(pid: int, a_pass: Pass, cleanup: ExitStack) -> _Counters:

@@ -13,6 +13,10 @@ from pagelab.measure.readings import Counts, Reading
 _WHOLE_TIME = 0.999
 _TOLERATED_SPREAD = 0.05
 _MEASURES_OF_WORK = ("instructions", "cycles")
+_NOT_FOLLOWED = (
+    "no program started, or the kernel stopped counting one that gains privileges (as sudo does) "
+    "or whose file is unreadable; run pagelab as root"
+)
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,12 @@ class CounterPlan:
                 counts.missing[quantity] = f"the difference of {' and '.join(terms)} is negative"
             else:
                 counts.quantities[quantity] = float(total)
+        terms_used = {label for terms in self.sums.values() for label in terms}
+        for label, reading in events.items():
+            is_doubtful = label not in terms_used and not reading.value
+            if is_doubtful and (reason := self._why_unusable(label, events)):
+                counts.missing[label] = reason
+                events[label] = reading.model_copy(update={"value": None, "status": "not counted"})
         if partial := [label for label, it in events.items() if 0 < it.running < _WHOLE_TIME]:
             counts.caveats.append(
                 f"These were counted for part of the time and scaled up: {', '.join(partial)}; "
@@ -70,12 +80,12 @@ class CounterPlan:
                 f"{self._remedy_for_sharing}"
             )
         if events[label].value is None:
-            return f"{label} was not counted, since no program started"
+            return _NOT_FOLLOWED
         name, _ = split_mode(label)
         modes = [reading for each, reading in events.items() if split_mode(each)[0] == name]
         if name in self.filterable and not any(reading.value for reading in modes):
             return (
-                f"{name} counted nothing: the program was idle, or the hypervisor filters that "
+                f"{name} counted nothing: either it never happened, or the hypervisor filters that "
                 "event; use bare metal"
             )
         return None

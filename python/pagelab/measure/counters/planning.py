@@ -42,7 +42,6 @@ def plan_counters(
             # Noise between runs would swamp a difference.
             bundles += [events] if min(terms.values()) < 0 else [[event] for event in events]
             riders += events if quantity in _RIDERS else []
-    filterable = {it.name for bundle in bundles for it in bundle if not it.encoding.is_software}
 
     unsupported = []
     for label in _LISTED_EVENT.findall(",".join(extra)):
@@ -57,6 +56,7 @@ def plan_counters(
             unsupported.append(label)
         else:
             bundles.append([event])
+    filterable = {it.name for bundle in bundles for it in bundle if not it.encoding.is_software}
     return CounterPlan(
         passes=divide(pmu.events, bundles, riders),
         missing={label: why for label, why in missing.items() if label not in sums},
