@@ -213,7 +213,8 @@ def test_perf_data_and_its_texts_give_the_known_faults(record, tmp_path, flags):
         flags = flags[:-1]
     data = record("-d", *flags)
     fields = "comm,tid,time,period,event,addr,data_src,ip,sym,dso"
-    texts = [["script", "-F", fields], ["mem", "report", "-D"], ["mem", "-x", ";", "report", "-D"]]
+    texts = [["script", "-F", fields], ["script", "-F", "+addr"]]
+    texts += [["mem", "report", "-D"], ["mem", "-x", ";", "report", "-D"]]
     files = [
         saved(tmp_path, output_of(["perf", *text], cwd=tmp_path), f"text{number}")
         for number, text in enumerate(texts[: 1 if flags else None])
@@ -268,6 +269,8 @@ def test_files_that_are_no_recordings_of_misses_are_refused_by_cause(record, tmp
         "is empty": b"",
         "no samples that pagelab can read": "time: 12 s\nlayout,runtime\nall,3.5\n",
         "samples cycles, which": "  a  7  1.000000:     250000 cycles:  ffffffff81000000 f ([k])\n",
+        "lost the spacing": "a 7 1.000000: 9 stlb_miss_loads: 7f00 ffffffff81000000 f ([k])\n",
+        r"-F \+addr,\+data_src": f"a 7 1.000000: {9:10} ibs_op//: {REGION:16x} {9:16x} f (/a)\n",
         "PAGE_TYPE is 'heap'": "PAGE_NUMBER,PAGE_TYPE,NUM_ACCESSES\n1,heap,2\n",
         "line 2: NUM_ACCESSES": "PAGE_NUMBER,PAGE_TYPE,NUM_ACCESSES\n1,brk,-2\n",
     }
@@ -278,7 +281,7 @@ def test_files_that_are_no_recordings_of_misses_are_refused_by_cause(record, tmp
         read_recording(tmp_path / "missing")
 
 
-def test_lost_samples_are_reported(record):
+def test_lost_samples_are_reported(record, tmp_path):
     data = record("-d")
     content = bytearray(data.read_bytes())
     (at,) = struct.unpack_from("Q", content, 40)
@@ -287,7 +290,9 @@ def test_lost_samples_are_reported(record):
         at += header[2]
     struct.pack_into("IHHQQ", content, at, lost, 0, header[2], 0, 1234)
     data.write_bytes(content)
-    assert any("lost 1,234 " in caveat for caveat in read_recording(data).caveats)
+    text = saved(tmp_path, output_of(["perf", "script", "-i", data, "--show-lost-events"]))
+    for file in (data, text):
+        assert any("lost 1,234 " in caveat for caveat in read_recording(file).caveats)
 
 
 @pytest.mark.parametrize(
@@ -328,6 +333,25 @@ def test_no_miss_counts_under_two_events(tmp_path):
     recording = read_recording(saved(tmp_path, text))
     assert recording.regions() == {REGION: 7}
     assert any("mem-loads" in caveat and "left out" in caveat for caveat in recording.caveats)
+
+
+def test_an_arm_sample_that_perf_repeats_under_several_events_counts_once(tmp_path):
+    walked = 0x24
+    repeats = {1: "tlb-miss tlb-access memory", 2: "l1d-miss llc-miss tlb-miss tlb-access memory"}
+    text = "".join(
+        script_line(event, 1, at * REGION, walked, "f")
+        for at, events in repeats.items()
+        for event in events.split()
+    )
+    recording = read_recording(saved(tmp_path, text))
+    assert (recording.samples, recording.regions()) == (2, {REGION: 1, 2 * REGION: 1})
+
+
+def test_samples_of_walks_rank_functions_but_place_no_miss(tmp_path):
+    text = script_line("dtlb_load_misses.walk_completed:p", 7, REGION, 0x01, "f")
+    recording = read_recording(saved(tmp_path, text))
+    assert [it.function for it in recording.functions()] == ["f"]
+    assert "no data addresses" in recording.why_no_regions
 
 
 def test_the_first_address_of_a_mem_report_loses_its_stray_prefix(tmp_path):

@@ -30,6 +30,7 @@ pub struct Rings {
     rings: Vec<Sampler>,
     ring_size: usize,
     counters: Vec<Counter>,
+    _anchors: Vec<Counter>,
     event_of_id: HashMap<u64, usize>,
     layout: RecordParseInfo,
     /// Read, but another CPU may yet deliver something earlier.
@@ -49,6 +50,8 @@ impl Rings {
             threads.push(None);
         }
         let (mut counters, mut event_of_id) = (Vec::new(), HashMap::new());
+        let anchors = request.events.iter().filter(|_| request.processes.is_empty());
+        let _anchors = anchors.map(|event| anchor(event, request)).collect::<Result<_, _>>()?;
         for thread in threads {
             for (index, event) in request.events.iter().enumerate() {
                 let mut builder = sampled(event, request, index == 0);
@@ -70,7 +73,8 @@ impl Rings {
         if counters.is_empty() {
             return Err(io::Error::from_raw_os_error(libc::ESRCH));
         }
-        Ok(Self { rings, ring_size, counters, event_of_id, layout: layout()?, pending: Vec::new() })
+        let (layout, pending) = (layout()?, Vec::new());
+        Ok(Self { rings, ring_size, counters, _anchors, event_of_id, layout, pending })
     }
 
     pub fn wait(&self) {
@@ -125,8 +129,13 @@ fn common() -> Builder<'static> {
     builder
 }
 
-/// Its own event counts nothing and is not inherited. That keeps the kernel from swapping our
-/// events with a child's copies, whose exec would use up `enable_on_exec` for all later children.
+/// The event, off and not inherited. That keeps the kernel from swapping our events with a child's
+/// copies, whose exec would use up `enable_on_exec` for all later children. A ring's own event
+/// would not do: before Linux 6.2, software and hardware events are swapped apart.
+fn anchor(event: &Event, request: &Request) -> io::Result<Counter> {
+    sampled(event, request, false).inherit(false).build()
+}
+
 fn ring(cpu: usize, size: usize) -> io::Result<Sampler> {
     common().one_cpu(cpu).wakeup_watermark(size / 4).build()?.sampled(size)
 }

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from pagelab.errors import PagelabError
 from pagelab.measure.sampling.profile import Profile
 from pagelab.measure.sampling.recording import UNKNOWN, Function
 
@@ -13,6 +14,7 @@ _MEM_ROW = re.compile(
     r".*?\d\W0x(?P<source>[0-9a-f]+)\W(?P<module>[^:]*):(?P<function>.*)"
 )
 _TIME = re.compile(r"\s\d+\.\d{6,9}:(?=\s)")
+_LOST = re.compile(r"PERF_RECORD_LOST lost (\d{1,20})")
 _EVENT = re.compile(r"(\S+):(?=\s|$)")
 _NUMBER = re.compile(r"\s*(?<!\S)([0-9a-f]{1,16})(?!\S)")
 _PERIOD = re.compile(r"[ \d]{9}\d(?= *$)")
@@ -38,6 +40,11 @@ def read_perf_text(text: str, name: str) -> Profile:
     """A profile without samples if the text is neither."""
     lines = [line for line in text.splitlines() if line.strip() and not line.startswith("#")]
     is_mem_report = _MEM_HEADER.search(text) or any(map(_MEM_ROW.match, lines[:1]))
+    if not is_mem_report and _TIME.search(text) and not any("  " in line for line in lines):
+        raise PagelabError(
+            f"{name} has lost the spacing that tells perf's fields apart; save it again with "
+            "`perf script -F +addr > FILE`, or give perf.data"
+        )
     profile, skipped, has_periods = Profile(), 0, True
     for sample in _mem_samples(lines) if is_mem_report else _script_samples(lines):
         if sample is None:
@@ -46,6 +53,7 @@ def read_perf_text(text: str, name: str) -> Profile:
         event, data_source, period, ip, address, function = sample
         has_periods &= period is not None
         profile.add(event, data_source, period or 1, ip, address, function)
+    profile.note_losses(sum(map(int, _LOST.findall(text))))
     if skipped:
         profile.caveats.append(f"Lines of {name} that are not samples are left out: {skipped:,}.")
     if not has_periods:

@@ -20,10 +20,13 @@ _KERNEL_HALF = 1 << 63
 _TLB_SHIFT, _TLB_MASK = 26, 0x7F
 _HIT, _MISS, _L1, _L2, _WALKER = 0x02, 0x04, 0x08, 0x10, 0x20
 
-_RETIRED_MISS = re.compile(r"stlb.miss|\br0*1[12]d0\b|event=0xd0,umask=0x1[12]\b", re.IGNORECASE)
+#: perf repeats an Arm SPE sample under each event that it fits, of which `tlb-miss` is one.
+_RETIRED_MISS = re.compile(
+    r"stlb.miss|\br0*1[12]d0\b|event=0xd0,umask=0x1[12]\b|^tlb-miss\b", re.IGNORECASE
+)
 _WALK = re.compile(
     r"walk_completed|miss_causes_a_walk|\b[di]tlb_walk\b|\b[di]tlb-(load|store)-misses"
-    r"|tlb_miss\.\w*l2_miss|\btlb-miss\b",
+    r"|tlb_miss\.\w*l2_miss",
     re.IGNORECASE,
 )
 _SLOW_LOADS = re.compile(r"ldlat|load_latency|mem-loads", re.IGNORECASE)
@@ -55,13 +58,7 @@ class Profile:
             group.samples += part["samples"]
             group.functions.update({(name, module): it for name, module, it in part["functions"]})
             group.regions.update(dict(part["regions"]))
-        if native["lost"]:
-            kept = sum(group.samples for group in profile.groups.values())
-            profile.caveats.append(
-                f"The kernel lost {native['lost']:,} or more records and delivered {kept:,} "
-                "samples, so busy phases count too little; leave a core free, or record with a "
-                "longer period."
-            )
+        profile.note_losses(native["lost"])
         if native["throttled"]:
             profile.caveats.append(
                 "The kernel throttled the sampling, so busy phases count too little; raise "
@@ -71,6 +68,14 @@ class Profile:
             modules = [module for module, its in native["unnamed"].items() if its == reason]
             profile.caveats.append(f"Functions of {_some(modules)} have no names: {reason}.")
         return profile
+
+    def note_losses(self, lost: int) -> None:
+        if lost:
+            kept = sum(group.samples for group in self.groups.values())
+            self.caveats.append(
+                f"The kernel lost {lost:,} or more records and delivered {kept:,} samples, so busy "
+                "phases count too little; leave a core free, or record with a longer period."
+            )
 
     def add(
         self, event: str, data_source: int, period: int, ip: int, address: int, function: Function
@@ -100,11 +105,18 @@ class Profile:
         elif events := set(filter(_WALK.search, sampled)):
             chosen = [key for key in self.groups if key[0] in events]
             caveats.append(skid_caveat(events))
+            for key in chosen:  # Whatever address such a sample holds is not the miss's.
+                self.groups[key].regions.clear()
         elif sampled == {""} and any(group.regions for group in self.groups.values()):
             events, chosen = sampled, list(self.groups)
             caveats.append(
                 f"{name} names no event and says nothing of the TLB, so every sample is taken for "
                 "a miss; that is right only if an STLB-miss event was recorded."
+            )
+        elif events := {it for it in sampled if "ibs_op" in it or _SLOW_LOADS.search(it)}:
+            raise PagelabError(
+                f"{name} samples {_some(events)} without the data sources that tell misses from "
+                "hits; record with `perf mem record`, and give `perf script` `-F +addr,+data_src`"
             )
         else:
             raise PagelabError(
