@@ -82,7 +82,7 @@ IN_LIBPFM = {
         ),
     ),
     "zen4": ("amd64_fam19h_zen4", ZEN4),
-    # libpfm4 4.13 predates Zen 5, for which later versions give Zen 4's codes.
+    # libpfm4 4.13 predates Zen 5, whose preset has Zen 4's codes.
     "zen5": ("amd64_fam19h_zen4", ZEN4),
 }
 #: libpfm4 holds their tables only when it is built for Arm.
