@@ -71,11 +71,11 @@ def by_label(items):
 
 
 @pytest.mark.usefixtures("thp", "no_pmu")
-def test_without_a_pmu_a_command_is_simulated_and_marked(tmp_path):
+def test_without_a_pmu_a_command_is_simulated_and_marked():
     result = library.stat(GUPS, pages="4K,2M", cpu="skylake", repeats=2, detail="lines")
     small, huge = result.configurations
-    # A walk for each first touch, and for each update but those to the 1,536 pages in the TLB.
-    assert small.metrics["walks"] == approx(16384 + UPDATES * (1 - 1536 / 16384), rel=0.02)
+    # Filling and summing each walk every page. Updates walk, but for the 1,536 pages in the TLB.
+    assert small.metrics["walks"] == approx(2 * 16384 + UPDATES * (1 - 1536 / 16384), rel=0.02)
     assert small.metrics["cold_walk_share"] == approx(16384 / small.metrics["walks"], rel=0.03)
     assert huge.metrics["walks"] < 1000
     assert (small.scope, small.metrics["walks_pki:k"]) == ("user", None)
@@ -238,7 +238,8 @@ def test_a_running_process_is_watched_and_left_running(tmp_path, server):
 
     assert "█" in describe_stat(result).partition("Memory of a over")[2]
     library.write_stat_report(result, tmp_path / "stat.html")
-    assert '<figure id="memory-chart"><svg' in (tmp_path / "stat.html").read_text()
+    chart = (tmp_path / "stat.html").read_text().partition('<figure id="memory-chart"><svg')[2]
+    assert ">anonymous</text>" in chart  # The legend.
 
 
 @pytest.mark.usefixtures("kernel_counts")

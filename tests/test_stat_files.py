@@ -148,6 +148,16 @@ def test_repeats_are_averaged_and_unlike_ones_are_doubted(tmp_path):
     assert "differ by up to 300% in walks" in unlike.caveats[-1]
 
 
+@pytest.mark.parametrize(("cycles", "is_doubted"), [(11_300_000_000, True), (10**10, False)])
+def test_an_expectation_that_the_runs_refute_is_doubted(tmp_path, cycles, is_doubted):
+    def repeats(name, events, cycles):
+        runs = (events | {"CPU_CLK_UNHALTED.THREAD_P": cycles + it} for it in (0, 10**6, 10**7))
+        return save(tmp_path / name, *runs)
+
+    files = [repeats("4K", SMALL, 11_390_000_000), repeats("2M", HUGE, cycles)]
+    assert ("trust the runs: 2M." in describe_stat(library.stat_files(files))) == is_doubted
+
+
 def test_commands_and_folders_tell_configurations_apart(tmp_path):
     def labels(*paths):
         return [it.label for it in library.stat_files(paths).configurations]

@@ -12,7 +12,7 @@ from pagelab.models.mmu.comparison import ratio_interval
 from pagelab.models.mmu.figures import Known
 from pagelab.models.mmu.formulas import pages_in
 from pagelab.workflows.stat.process import join_turns
-from pagelab.workflows.stat.summary import Observation, Series, summarise
+from pagelab.workflows.stat.summary import Observation, Series, footprint_figures, summarise
 
 SMALL = {
     "cycles": 2_000_000,
@@ -92,6 +92,9 @@ def test_table_three_and_the_cold_misses():
     memory = summarise("", [series], None, []).configurations[0]
     names = ("resident_bytes", "anonymous_share", "huge_coverage")
     assert some(memory, *names) == approx([7e9, 0.4642, 0.3761])
+    samples = [early.model_copy(update={"referenced": it}) for it in (9, None, 1, 2)]
+    used = footprint_figures(Footprint(samples=samples))
+    assert (used["referenced_bytes"], used["most_referenced_bytes"]) == (Known(2), Known(9))
 
     cold = {"cold_walks": Known(pages_in(resident=12 << 30, huge=8 << 30), "predicted")}
     run = analyse(Observation(Counts(quantities={"walks": 10**10}), cold)).runs[0]
@@ -122,6 +125,12 @@ def test_tables_four_and_five_are_normalised_to_the_first(walks, cycles_a_walk, 
     assert some(comparison, *ratios) == approx(
         [walks, walks, cycles_a_walk, walk_cycles], abs=0.005
     )
+
+
+def test_the_gain_in_ipc():
+    """Data analytics: 12.3% more instructions a cycle."""
+    comparison = analyse(SMALL, SMALL | {"cycles": 1_780_944}).comparisons[0]
+    assert comparison.metrics["ipc_ratio"] == approx(1.123)
 
 
 def test_misses_and_stalls_saved():

@@ -39,7 +39,7 @@ def quantities_of(
             counts.missing.setdefault(
                 quantity,
                 f"no event is known by its name to count it, as dtlb_load_misses.{mask} and "
-                f"dtlb_store_misses.{mask} do on Intel; raw codes need the name of the CPU (--cpu)",
+                f"dtlb_store_misses.{mask} do on Intel; raw codes need `stat --cpu`",
             )
     counts.caveats = list(dict.fromkeys(counts.caveats))
     return counts

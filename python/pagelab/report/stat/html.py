@@ -121,16 +121,16 @@ def _memory(configurations: list[Configuration]) -> Chart | None:
     shown = (it for it in _MEMORY.values() if it[0] in set(frame["kind"]))
     names, colours = map(list, zip(*shown, strict=True))
     # The lines often coincide, so each is thinner than the one under it.
-    widths = alt.Scale(domain=[kind for kind, _ in _MEMORY.values()], range=[7, 4, 2, 1.5])
+    widths = dict(zip((kind for kind, _ in _MEMORY.values()), (9, 5, 2.5, 1.5), strict=True))
     base = alt.Chart(width=_PLOT_WIDTH, height=120).encode(
         x=alt.X("time:Q", title="seconds"),
         y=alt.Y("size:Q", title="MiB (measured)").axis(tickCount=4),
         color=alt.Color("kind:N").scale(domain=names, range=colours),
     )
     lines = [
-        base.transform_filter(alt.datum.kind == name)
-        .mark_line(point=name == _MEMORY["referenced"][0] or len(rows) < 10)
-        .encode(strokeWidth=alt.StrokeWidth("kind:N", scale=widths, legend=None))
+        base.transform_filter(alt.datum.kind == name).mark_line(
+            point=name == _MEMORY["referenced"][0] or len(rows) < 10, strokeWidth=widths[name]
+        )
         for name in names
     ]
     header = alt.Header(labelFontSize=13, labelOrient="top", labelAnchor="start", labelPadding=4)

@@ -78,7 +78,12 @@ def sections(costs: WalkCosts) -> list[Section]:
         Line("llc_misses_pki", "LLC misses per 1,000 instructions", _rate, "LLC misses"),
         Line("backend_stall_share", "back-end stalls, share of cycles", _saving, "stalls"),
         Line("walks_per_llc_miss", "walks per LLC miss", _rate),
-        Line("spared_by_virtual_caches", "walks that virtual caches spare, at least", _saving),
+        Line(
+            "spared_by_virtual_caches",
+            "walks that virtual caches spare, at least",
+            _saving,
+            "virtual caches",
+        ),
     ]
     bounds = [
         Line("perfect_mmu_llc", f"perfect MMU cache, from LLC ({costs.llc} cycles)", _share),
@@ -132,7 +137,7 @@ COMPARISON = [
     Line("speedup", "speed-up in runtime", _factor),
     Line("cycles_speedup", "speed-up in cycles", _factor),
     Line("expected_speedup", "expected in cycles (Equation 1)", _factor, "expected speed-up"),
-    Line("speedup_gap", "speed-up in cycles, less that", "{:+,.3f}".format),
+    Line("speedup_gap", "speed-up in cycles, less the expected", "{:+,.3f}".format),
     *(Line(metric, name, _times) for metric, name in _RATIOS.items()),
     *(
         Line(f"load_{metric}", f"loads: {name}", _times, stands_in_for=metric)

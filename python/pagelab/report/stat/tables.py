@@ -99,6 +99,10 @@ def _comparison(key: str, comparisons: list[Comparison]) -> Table:
             "speedup" in it.intervals
             and it.intervals["speedup"][0] <= 1 <= it.intervals["speedup"][1]
         ),
+        "The runs gained less than expected, so trust the runs": lambda it: (
+            "cycles_speedup" in it.intervals
+            and (it.metrics["expected_speedup"] or 0) > max(1.01, it.intervals["cycles_speedup"][1])
+        ),
     }
     for verdict, applies in verdicts.items():
         if names := [printable(it.label) for it in timed if applies(it)]:

@@ -65,7 +65,8 @@ def stat_files(
                 f"The runs of {each.label} counted different events, and are joined as if each "
                 "had done the same work."
             )
-    paths = [*dict.fromkeys(map(os.fspath, filter(None, [*(it for _, it in labelled), samples])))]
+    read = (os.fspath(it) for it in (*(path for _, path in labelled), samples) if it)
+    paths = list(dict.fromkeys(read))
     result = summarise(", ".join(printable(paths)), list(series.values()), preset, caveats)
     result.recording = recorded
     return result

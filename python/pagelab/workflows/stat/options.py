@@ -9,7 +9,7 @@ from pagelab.files import StrPath
 from pagelab.host.cpu import Cpu
 from pagelab.host.isolation import Disturbance, disturbances
 from pagelab.host.machine import this_processor
-from pagelab.measure.counters import CounterPlan, plan_counters, why_no_kernel_counts
+from pagelab.measure.counters import CounterPlan, plan_counters, why_no_kernel_counts, why_no_pmu
 from pagelab.measure.energy import Meter
 from pagelab.measure.readings import Counts
 from pagelab.measure.sampling import read_recording
@@ -28,9 +28,11 @@ def plan_for(cpu: Cpu, events: str | Iterable[str]) -> CounterPlan:
         it for it in HARDWARE if why_no_kernel_counts() or not it.endswith(("misses", "stalls"))
     ]
     quantities = [*HARDWARE, *(name + mode for name in by_mode for mode in MODES)]
-    return plan_counters(
-        cpu, [*quantities, "faults"], [events] if isinstance(events, str) else events
-    )
+    extra = [events] if isinstance(events, str) else events
+    plan = plan_counters(cpu, [*quantities, "faults"], extra)
+    if no_pmu := why_no_pmu(cpu):  # That the CPU has no such event is then beside the point.
+        plan.missing.update({name: no_pmu for name in plan.missing if "walk_cycles" in name})
+    return plan
 
 
 def counts_walk_cycles(plan: CounterPlan) -> bool:

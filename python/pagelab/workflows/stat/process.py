@@ -90,8 +90,10 @@ def stat_process(
             with setups.applied(setup), sampling_process(pid, preset) as sampler:
                 process.wait(sampled)
             each.functions = sampler.recording.functions(functions)
-            caveats += sampler.recording.caveats
-    caveats += other_cpu_caveats(preset) + describe_disturbances(used, seen)
+            caveats += [f"{each.label}: {it}" for it in sampler.recording.caveats]
+    caveats += other_cpu_caveats(preset)
+    # --cores cannot move a process that is already running.
+    caveats += [it.replace("--cores", "taskset -apc") for it in describe_disturbances(used, seen)]
     subject = f"PID {pid} ({process.name}) for {duration:g} s"
     result = summarise(subject, list(series.values()), preset, caveats, is_same_work=False)
     result.recording = recorded

@@ -83,7 +83,7 @@ class Runs:
         case.has_huge_bss = any(it.pool == "bss" and it.touched_bytes for it in windows)
         if sampler:
             case.series.functions = sampler.recording.functions(top)
-            self.caveats += sampler.recording.caveats
+            self.caveats += [f"{case.series.label}: {it}" for it in sampler.recording.caveats]
 
     def count(self, case: Case, plan: CounterPlan) -> Observation:
         """Runs once for each pass. Times and energy are the means of those runs."""
