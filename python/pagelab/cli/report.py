@@ -7,7 +7,7 @@ from typer import Argument
 import pagelab
 from pagelab.cli import options
 from pagelab.cli.fit import describe_fit
-from pagelab.cli.output import emit, require_writable, warn
+from pagelab.cli.output import emit, require_writable, say, warn
 
 if TYPE_CHECKING:
     from pagelab import Study
@@ -23,9 +23,15 @@ def report(
 
 
 def show_study(study: "Study", directory: Path, json: Path | None) -> None:
+    # Imported late, to keep it out of every other command's start-up.
+    from pagelab.report.sentences import describe_1g, describe_scaling
+
     for warning in study.warnings:
         warn(warning)
+    if study.disturbances:
+        say("Less noise is possible:" + "".join(f"\n  - {it}" for it in study.disturbances))
     parts = [describe_fit(study.fit)] if study.fit else []
+    parts += filter(None, [describe_1g(study), describe_scaling(study)])
     parts += filter(None, [study.verdict.gap_sentence])
     parts += [study.verdict.sentence, f"Report: {shlex.quote(str(directory / 'report.html'))}"]
     emit(study.to_dict(), json, "\n\n".join(parts))

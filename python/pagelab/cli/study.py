@@ -12,6 +12,17 @@ from pagelab.errors import PagelabError
 from pagelab.layouts.specs import parse_bases
 
 
+def _for_servers(metavar: str, text: str) -> object:
+    return Option(metavar=metavar, help=text, rich_help_panel="Servers")
+
+
+def _parse_counts(text: str) -> list[int]:
+    try:
+        return [int(count) for count in text.replace(",", " ").split()] or [0]
+    except ValueError:
+        raise PagelabError(f"cannot read --threads {text!r}; write counts such as 1,2,4") from None
+
+
 def study(
     command: options.Program,
     output: Annotated[
@@ -54,6 +65,56 @@ def study(
             show_default=False,
         ),
     ] = None,
+    cores: options.Cores = None,
+    node: options.Node = None,
+    no_counters: Annotated[
+        bool, Option("--no-counters", help="Simulate H, M and C even where a PMU counts them.")
+    ] = False,
+    profile: Annotated[
+        str,
+        Option(
+            metavar="auto|trace|sample|FILE",
+            help="Where the miss profile comes from; FILE is a recording by perf.",
+        ),
+    ] = "auto",
+    adaptive: Annotated[
+        bool,
+        Option("--adaptive", help="Fill gaps in walk cycles until the model stops improving."),
+    ] = False,
+    validate_1g: Annotated[
+        bool, Option("--validate-1g", help="Predict the runtime on 1G pages, and measure it.")
+    ] = False,
+    threads: Annotated[
+        str | None,
+        Option(
+            metavar="N,N,...",
+            help="Also time these counts of cores, which replace {threads} in the command.",
+        ),
+    ] = None,
+    client: Annotated[
+        str | None, _for_servers("COMMAND", "The program is a server, measured while this runs.")
+    ] = None,
+    client_cores: Annotated[
+        str | None, _for_servers("LIST", "The client's cores; by default, all the others.")
+    ] = None,
+    ready: Annotated[
+        str | None,
+        _for_servers("COMMAND", "Succeeds once the server is ready; by default, it listens."),
+    ] = None,
+    load: Annotated[
+        str | None, _for_servers("COMMAND", "Runs before the client, unmeasured.")
+    ] = None,
+    stop: Annotated[
+        str | None, _for_servers("COMMAND", "Makes the server exit; by default, SIGTERM does.")
+    ] = None,
+    merit: Annotated[
+        str | None,
+        _for_servers("REGEX", "Its first group is the figure of merit in the client's output."),
+    ] = None,
+    lower_is_better: Annotated[
+        bool,
+        Option("--lower-is-better", help="That figure is a latency.", rich_help_panel="Servers"),
+    ] = False,
     seed: Annotated[
         int, Option(metavar="N", help="Seeds the random layouts and the order of runs.")
     ] = 0,
@@ -88,6 +149,20 @@ def study(
                 target=target,
                 bases=parse_bases(base or ()),
                 warm_memory=warm_memory,
+                cores=cores,
+                node=node,
+                profile=profile,
+                adaptive=adaptive,
+                validate_1g=validate_1g,
+                client=client,
+                client_cores=client_cores,
+                ready=ready,
+                load=load,
+                stop=stop,
+                merit=merit,
+                lower_is_better=lower_is_better,
+                counters=not no_counters,
+                threads=() if threads is None else _parse_counts(threads),
                 seed=seed,
                 restart=restart,
                 on_progress=display.show,

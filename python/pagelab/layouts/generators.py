@@ -6,10 +6,10 @@ pool, so that no window is spent on memory that the program only reserves.
 """
 
 import random
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import islice
 
-from pagelab.layouts.layout import PAGE_2M, Layout, Pool, Window
+from pagelab.layouts.layout import PAGE_1G, PAGE_2M, Layout, Pool, Window
 
 PAPER_LAYOUT_COUNT = 54
 #: A pool and the offset of a 2 MiB region in it.
@@ -46,7 +46,7 @@ def generate_layouts(
             hot = hot_span(weights, int(family.removeprefix("sliding")) / 100)
             choose(family, _sliding(hot, len(regions), share), share)
     choose("random", _random(len(regions), count, random.Random(seed)), count - len(chosen))
-    return {name: _layout(regions[span.start : span.stop]) for span, name in chosen.items()}
+    return {name: layout_of(regions[span.start : span.stop]) for span, name in chosen.items()}
 
 
 def hot_span(weights: Sequence[int], share: float) -> range:
@@ -84,5 +84,12 @@ def _random(size: int, count: int, generator: random.Random) -> Iterator[range]:
         yield range(start, start + length)
 
 
-def _layout(regions: Sequence[Region]) -> Layout:
+def layout_of(regions: Sequence[Region]) -> Layout:
     return Layout(Window(pool, offset, offset + PAGE_2M) for pool, offset in regions)
+
+
+def on_1g_pages(regions: Iterable[Region]) -> Layout:
+    """The fewest 1G pages that hold the regions. Static data cannot be aligned to them."""
+    sizes = {region: PAGE_2M if region[0] == "bss" else PAGE_1G for region in regions}
+    pages = {(pool, offset // size * size, size) for (pool, offset), size in sizes.items()}
+    return Layout(Window(pool, start, start + size, size) for pool, start, size in pages)

@@ -64,7 +64,7 @@ def main() -> None:
     libc.prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM), 0, 0, 0)
     parent, program, arguments, environment, files = marshal.load(sys.stdin.buffer)
     if os.getppid() != parent:
-        return None
+        return
     try:
         server = os.posix_spawn(
             program,
@@ -77,9 +77,10 @@ def main() -> None:
             setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
         )
     except OSError as error:
-        return _answer(-(error.errno or 0))
-    _answer(server)
-    _keep(server)
+        _answer(-(error.errno or 0))
+    else:
+        _answer(server)
+        _keep(server)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from pagelab.layouts.layout import PAGE_2M
 from pagelab.models.fitted import Fit
 from pagelab.report.drawing import BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, WIDTH, Chart
 from pagelab.runner.records import ALL_2M, ALL_4K, NATIVE
+from pagelab.runner.scaling import Scaling
 from pagelab.runner.summary import Study
 from pagelab.sim.results import Area, RegionMisses
 
@@ -20,6 +21,13 @@ AREA_NAMES: dict[Area, str] = {
     "other": "other static data, libraries and the rest (outside the pools)",
 }
 BASELINE_NAMES = {NATIVE: "today, without pagelab", ALL_4K: "all 4K", ALL_2M: "all 2M"}
+#: The models' inputs, the most telling first.
+INPUT_NAMES = {
+    "walk_cycles": "walk cycles",
+    "walks": "walks",
+    "l2_hits": "L2 TLB hits",
+    "faults": "page faults",
+}
 
 _MOST_BARS = 240
 
@@ -49,7 +57,7 @@ def baseline_times(study: Study) -> Chart:
     return chart
 
 
-def miss_profile(profile: list[RegionMisses]) -> Chart:
+def miss_profile(profile: list[RegionMisses], source: str) -> Chart:
     """Touched regions side by side, pool by pool. A large program's are averaged in groups."""
     regions = pd.DataFrame([region.model_dump() for region in profile])
     regions["rank"] = regions["area"].map(list(AREA_NAMES).index)
@@ -69,7 +77,7 @@ def miss_profile(profile: list[RegionMisses]) -> Chart:
                 "start:Q", title="touched memory in MiB, in address order within each area"
             ).scale(nice=False),
             x2="end:Q",
-            y=alt.Y("walks:Q", title="walks in a 2 MiB region (simulated)").axis(format="~s"),
+            y=alt.Y("walks:Q", title=f"walks in a 2 MiB region ({source})").axis(format="~s"),
             y2=alt.datum(0),
             color=alt.Color("area:N").scale(domain=shown, range=[palette[name] for name in shown]),
             stroke=alt.Stroke("area:N").scale(
@@ -80,11 +88,16 @@ def miss_profile(profile: list[RegionMisses]) -> Chart:
     return chart
 
 
+def main_input(fit: Fit) -> str:
+    return next(name for name in INPUT_NAMES if name in fit.frame())
+
+
 def runtime_against_walks(study: Study, fit: Fit) -> Chart:
     """Each model is drawn through its predictions for the sampled layouts."""
-    column, label = "walk_cycles", "walk cycles (simulated, approximate)"
-    if column not in fit.frame():
-        column, label = "faults", "page faults (measured)"
+    column = main_input(fit)
+    source = study.count_sources.get(column, "measured")
+    is_rough = (column, source) == ("walk_cycles", "simulated")
+    label = f"{INPUT_NAMES[column]} ({source}{', approximate' if is_rough else ''})"
     points = fit.frame().sort_values(column)
     points["fastest"] = [study.layouts[name].fastest for name in points.index]
     points["slowest"] = [study.layouts[name].slowest for name in points.index]
@@ -159,3 +172,16 @@ def model_errors(fit: Fit) -> Chart:
     rule = noise.mark_rule(color=RED, strokeDash=[5, 3], strokeWidth=2).encode(x=x)
     label = noise.mark_text(color=RED, y=-7, fontSize=12).encode(x=x, text="text:N")
     return alt.layer(bars, rule, label)
+
+
+def thread_scaling(scaling: Scaling) -> Chart:
+    law, measured = scaling.runtime, pd.DataFrame([it.model_dump() for it in scaling.counts])
+    counts = range(law.fewest_threads, law.most_threads + 1)
+    speedups = [law.relative(law.fewest_threads) / law.relative(count) for count in counts]
+    x = alt.X("threads:Q", title="threads").axis(tickMinStep=1, format="d").scale(zero=False)
+    y = alt.Y("speedup:Q", title="speed-up (dots measured, line fitted)")
+    line = alt.Chart(pd.DataFrame({"threads": counts, "speedup": speedups})).mark_line(color=BLUE)
+    dots = alt.Chart(measured).mark_circle(color="#111827", size=48, opacity=1)
+    return alt.layer(line.encode(x=x, y=y), dots.encode(x=x, y=y)).properties(
+        width=WIDTH, height=220
+    )

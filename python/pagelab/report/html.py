@@ -3,7 +3,7 @@
 import shlex
 from collections import Counter
 
-from pagelab.report import figures
+from pagelab.report import figures, sentences
 from pagelab.report.page import render_page
 from pagelab.runner.summary import Study
 
@@ -14,10 +14,14 @@ def render_report(study: Study) -> str:
     charts = {"baselines": figures.baseline_times(study)}
     profile = study.profile or []
     if profile:
-        charts["misses"] = figures.miss_profile(profile)
+        charts["misses"] = figures.miss_profile(
+            profile, "sampled" if study.sampled_from else "simulated"
+        )
     if study.fit:
         charts["runtime"] = figures.runtime_against_walks(study, study.fit)
         charts["errors"] = figures.model_errors(study.fit)
+    if study.scaling:
+        charts["scaling"] = figures.thread_scaling(study.scaling)
     walks: Counter[str] = Counter()
     for region in profile:
         walks[region.area] += region.walks
@@ -27,6 +31,10 @@ def render_report(study: Study) -> str:
         charts,
         study=study,
         command=shlex.join(study.subject.command),
+        about_1g=sentences.describe_1g(study),
+        about_scaling=sentences.describe_scaling(study),
+        main_input=figures.main_input(study.fit) if study.fit else None,
+        input_names=figures.INPUT_NAMES,
         baseline_names=figures.BASELINE_NAMES,
         area_names=figures.AREA_NAMES,
         walks_by_area=walks,

@@ -26,6 +26,7 @@ class StudyDirectory:
         self.output = path / "output"
         self.runs_table = path / "runs.csv"
         self.native_table = path / "native.csv"
+        self.threads_table = path / "threads.csv"
         self.model = path / "model.json"
         self.summary = path / "summary.json"
         self.report = path / "report.html"
@@ -36,6 +37,7 @@ class StudyDirectory:
     def _contents(self) -> list[Path]:
         # The study file goes last, so that an interrupted clearing can be repeated.
         results = [self.report, self.summary, self.model, self.runs_table, self.native_table]
+        results.append(self.threads_table)
         sources = [self.simulation, self.trace, self.layouts, self.output, self.journal]
         return [self.advice, *results, *sources, self.study_file]
 

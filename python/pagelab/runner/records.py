@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from pagelab.host.cpu import Cpu
 from pagelab.host.isolation import Pinning
@@ -59,7 +59,7 @@ class StudyFile(Document):
     #: Measured when the study began; it converts cycles to seconds.
     clock_hz: float
     #: The settings of the machine that could disturb the runs when the study began, with remedies.
-    disturbances: list[str] = []
+    disturbances: list[str] = Field(default_factory=list)
     #: Why the PMU does not count the rest of H, M and C.
     uncounted_because: str | None = None
 
@@ -82,11 +82,13 @@ class SimulationFile(Document):
     profile: list[RegionMisses]
     counts: dict[str, DesignResult]
     caveats: list[str]
+    #: The addresses of the 2 MiB regions that the trace touched, in order.
+    traced_regions: list[int] = Field(default_factory=list)
     #: What the profile was sampled from, if it is not simulated.
     sampled_from: str | None = None
     adaptive: bool = False
     #: The held-out error after each batch of adaptive layouts, by the number of them so far.
-    held_out_errors: dict[int, float | None] = {}
+    held_out_errors: dict[int, float | None] = Field(default_factory=dict)
 
 
 class RunRecord(BaseModel):
@@ -123,6 +125,8 @@ class RunRecord(BaseModel):
     #: From the output of a server's client.
     merit: float | None = None
     lower_is_better: bool = False
+    #: Set in the sweep of thread counts.
+    threads: int | None = None
 
     @property
     def cost(self) -> float:

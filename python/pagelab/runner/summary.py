@@ -3,25 +3,29 @@
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import pandas as pd
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from pagelab.errors import PagelabError
-from pagelab.host.cpu import Cpu
-from pagelab.layouts.layout import ANONYMOUS_POOLS
 from pagelab.models.fitted import Fit
 from pagelab.models.samples import INPUTS
-from pagelab.models.table import read_samples
+from pagelab.models.unseen import UnseenLayout, predict_unseen
 from pagelab.models.validation import fit_models
-from pagelab.runner.records import ALL_4K, NATIVE, RunRecord, SimulationFile, StudyFile, Subject
+from pagelab.runner import warnings
+from pagelab.runner.records import (
+    ALL_1G,
+    RunRecord,
+    SimulationFile,
+    StudyFile,
+    Subject,
+)
+from pagelab.runner.scaling import Scaling, fit_scaling
+from pagelab.runner.tables import model_samples
 from pagelab.runner.verdict import Verdict, reach_verdict
 from pagelab.sim.results import DesignResult, RegionMisses
 from pagelab.stored import Document
-
-_LEAST_POOL_SHARE = 0.9
-_MOST_WALKS_OUTSIDE = 0.1
 
 
 class LayoutSummary(BaseModel):
@@ -37,6 +41,11 @@ class LayoutSummary(BaseModel):
     huge_share: float | None
     fastest: float
     slowest: float
+    #: Joules, of the whole machine.
+    energy: float | None = None
+    merit: float | None = None
+    #: The medians of those of H, M and C that the samples have; see `Study.count_sources`.
+    counts: dict[str, int] = {}
     #: None unless a trace describes at least one of the samples.
     simulated: DesignResult | None
 
@@ -65,9 +74,20 @@ class Study(Document):
     untraced_because: str | None
     simulated_cpu: str | None
     simulated_instructions: int | None
-    #: Simulated misses on 4K pages.
+    #: Misses on 4K pages: simulated, unless they were `sampled_from` something.
     profile: list[RegionMisses] | None
     fit: Fit | None
+    sampled_from: str | None = None
+    #: For those of H, M and C that the study has.
+    count_sources: dict[str, Literal["measured", "simulated"]] = Field(default_factory=dict)
+    uncounted_because: str | None = None
+    #: What may have added noise, with remedies.
+    disturbances: list[str] = Field(default_factory=list)
+    #: The held-out error after each batch of adaptive layouts, by the number of them so far.
+    held_out_errors: dict[int, float | None] = Field(default_factory=dict)
+    #: The 1G layout's runtime, against what the models predict without having seen it.
+    validation_1g: UnseenLayout | None = None
+    scaling: Scaling | None = None
 
 
 def summarise_study(
@@ -79,73 +99,101 @@ def summarise_study(
     verdict = reach_verdict(runs)
     if verdict is None:
         raise PagelabError("the study has not run its baselines yet; start it again to continue")
-    samples = [run for run in runs if not run.rejected]
-    by_layout: dict[str, list[RunRecord]] = defaultdict(list)
-    for run in samples:
-        by_layout[run.layout].append(run)
-    counts = simulation.counts if simulation else {}
-    described = set(table.dropna(subset="walks")["layout"])
-    layouts = {
-        name: _summarise_layout(group, counts[name] if name in described else None)
-        for name, group in by_layout.items()
-    }
-
-    warnings = _run_warnings(samples)
-    if study.subject.warm_memory:
-        warnings.append(
-            "Free memory was touched just before each run, so that no run waited for a hypervisor "
-            "to back it. A program that starts on cold memory pays more for its faults, above all "
-            "on huge pages; --no-warm-memory measures that."
-        )
-    output_unchanged = _check_output(samples, warnings)
+    subject = study.subject
+    samples = [run for run in runs if not run.rejected and run.phase != "threads"]
+    layouts = _summarise_layouts(samples, simulation, table)
+    output_unchanged, about_output = warnings.check_output(samples)
+    found = [*warnings.about_runs(subject, samples), *about_output]
     rejected = _rejected(runs)
     if rejected:
         total = sum(each.runs for each in rejected)
-        warnings.append(f"{total} run(s) failed or missed their layout, and are not samples.")
-    fit = None
-    if simulation:
-        warnings += _simulation_warnings(study, simulation, table)
-        if output_unchanged and simulation.trace_stdout_digest not in (
-            None,
-            samples[0].stdout_digest,
-        ):
-            warnings.append(
-                "The traced run printed something other than every timed run, so it may have done "
-                "other work; compare output/trace.stdout with output/native.stdout."
-            )
-        if unmeasured := set(simulation.layouts) - set(layouts):
-            total = len(simulation.layouts)
-            warnings.append(f"{len(unmeasured)} of {total} layouts have no sample.")
-        try:
-            usable = table if _is_described(table) else table.drop(columns=list(INPUTS))
-            fit = fit_models(read_samples(usable))
-        except PagelabError as error:
-            warnings.append(f"There is no model: {error}.")
-    trace = simulation and simulation.trace
-    return Study(
-        subject=study.subject,
+        found.append(f"{total} run(s) failed or missed their layout, and are not samples.")
+    results = Study(
+        subject=subject,
         clock_hz=study.clock_hz,
         verdict=verdict,
         output_unchanged=output_unchanged,
-        warnings=warnings,
+        warnings=found,
         layouts=layouts,
         rejected=rejected,
-        untraced_because=simulation.untraced_because if simulation else None,
-        simulated_cpu=simulation.cpu.name if simulation and trace else None,
-        simulated_instructions=trace.instructions if trace else None,
-        profile=simulation.profile if simulation and trace else None,
-        fit=fit,
+        untraced_because=None,
+        simulated_cpu=None,
+        simulated_instructions=None,
+        profile=None,
+        fit=None,
+        count_sources={
+            name: "measured" if name in subject.counted else "simulated"
+            for name in INPUTS
+            if table[name].count()
+        },
+        uncounted_because=study.uncounted_because,
+        disturbances=warnings.disturbances(study, samples),
     )
+    if simulation:
+        results.warnings += warnings.about_counts(study, simulation, table)
+        traced_output = simulation.trace_stdout_digest
+        if output_unchanged and traced_output not in (None, samples[0].stdout_digest):
+            results.warnings.append(
+                "The traced run printed something other than every timed run, so it may have done "
+                "other work; compare output/trace.stdout with output/native.stdout."
+            )
+        _add_profile(results, simulation)
+        _add_models(results, simulation, table)
+    try:
+        results.scaling = fit_scaling(runs, subject.threads) if subject.threads else None
+    except PagelabError as error:
+        results.warnings.append(f"There is no scaling law: {error}.")
+    return results
 
 
-def _is_described(table: pd.DataFrame) -> bool:
-    """Whether enough layouts have simulated counts for the models to use those."""
-    return 2 * table.dropna(subset="walks")["layout"].nunique() > table["layout"].nunique()
+def _add_profile(results: Study, simulation: SimulationFile) -> None:
+    results.untraced_because = simulation.untraced_because
+    results.sampled_from = simulation.sampled_from
+    if simulation.trace or simulation.sampled_from:
+        results.profile = simulation.profile
+    if simulation.trace:
+        results.simulated_cpu = simulation.cpu.name
+        results.simulated_instructions = simulation.trace.instructions
 
 
-def _summarise_layout(runs: list[RunRecord], simulated: DesignResult | None) -> LayoutSummary:
+def _add_models(results: Study, simulation: SimulationFile, table: pd.DataFrame) -> None:
+    results.held_out_errors = simulation.held_out_errors
+    if unmeasured := set(simulation.layouts) - set(results.layouts):
+        total = len(simulation.layouts)
+        results.warnings.append(f"{len(unmeasured)} of {total} layouts have no sample.")
+    try:
+        results.fit = fit_models(model_samples(table))
+    except PagelabError as error:
+        results.warnings.append(f"There is no model: {error}.")
+        return
+    if ALL_1G in results.layouts:
+        try:
+            results.validation_1g = predict_unseen(model_samples(table, with_1g=True), ALL_1G)
+        except PagelabError as error:
+            results.warnings.append(f"There is no prediction for 1G pages: {error}.")
+
+
+def _summarise_layouts(
+    samples: list[RunRecord], simulation: SimulationFile | None, table: pd.DataFrame
+) -> dict[str, LayoutSummary]:
+    by_layout: dict[str, list[RunRecord]] = defaultdict(list)
+    for run in samples:
+        by_layout[run.layout].append(run)
+    layouts = {name: _summarise_layout(group) for name, group in by_layout.items()}
+    for name, rows in table.groupby("layout"):
+        summary = layouts[str(name)]
+        summary.counts = {it: round(rows[it].median()) for it in INPUTS if rows[it].count()}
+        if simulation and any("simulated" in it for it in rows["counts_source"].dropna()):
+            summary.simulated = simulation.counts[str(name)]
+    return layouts
+
+
+def _summarise_layout(runs: list[RunRecord]) -> LayoutSummary:
     def known(name: str) -> list[float]:
         return [value for run in runs if (value := getattr(run, name)) is not None]
+
+    def median_if_known(name: str) -> float | None:
+        return statistics.median(values) if (values := known(name)) else None
 
     return LayoutSummary(
         samples=len(runs),
@@ -153,12 +201,14 @@ def _summarise_layout(runs: list[RunRecord], simulated: DesignResult | None) -> 
         user_time=statistics.median(known("user_time")),
         system_time=statistics.median(known("system_time")),
         faults=statistics.median(known("faults")),
-        anonymous_bytes=statistics.median(sizes) if (sizes := known("anonymous_bytes")) else None,
+        anonymous_bytes=median_if_known("anonymous_bytes"),
         pool_share=min(known("pool_share"), default=None),
         huge_share=min(known("huge_share"), default=None),
         fastest=min(known("runtime")),
         slowest=max(known("runtime")),
-        simulated=simulated,
+        energy=median_if_known("energy"),
+        merit=median_if_known("merit"),
+        simulated=None,
     )
 
 
@@ -168,77 +218,3 @@ def _rejected(runs: Sequence[RunRecord]) -> list[RejectedRuns]:
     return [
         RejectedRuns(layout=name, runs=totals[name], reason=why) for name, why in reasons.items()
     ]
-
-
-def _check_output(samples: list[RunRecord], warnings: list[str]) -> bool | None:
-    native = [run.stdout_digest for run in samples if run.layout == NATIVE]
-    differing = sum(run.stdout_digest != native[0] for run in samples)
-    if not differing:
-        return True
-    if len(native) < 2 or len(set(native)) > 1:
-        return None
-    warnings.append(
-        f"The program's standard output was the same in all {len(native)} runs without pagelab, "
-        f"but different in {differing} run(s) with it. Unless it prints times or addresses, do "
-        "not trust this study; compare output/native.stdout with output/latest.stdout."
-    )
-    return False
-
-
-def _run_warnings(samples: list[RunRecord]) -> list[str]:
-    caveats = {caveat.rpartition(":")[0]: caveat for run in samples for caveat in run.caveats}
-    warnings = [f"In some runs there were {caveat}." for caveat in caveats.values()]
-    shares = [
-        run.pool_share for run in samples if run.layout == ALL_4K and run.pool_share is not None
-    ]
-    if shares and (share := statistics.median(shares)) < _LEAST_POOL_SHARE:
-        warnings.append(
-            f"Only {share:.0%} of the program's anonymous memory is in the pools. The rest "
-            "(stacks, and static data that is small or in libraries) keeps its page size in every "
-            "layout, so this study cannot say what huge pages would do for it."
-        )
-    return warnings
-
-
-def _hypervisor_warning(cpu: Cpu) -> str:
-    gap = (
-        "the simulator has to assume how the CPU caches the host's page table"
-        if cpu.host_pages
-        else f"the preset {cpu.name} lacks the nested walks and split huge pages that `host` models"
-    )
-    return (
-        f"This machine runs under a hypervisor, and {gap}, so the simulated counts may not "
-        "describe the machine. The measured runtimes hold."
-    )
-
-
-def _simulation_warnings(
-    study: StudyFile, simulation: SimulationFile, table: pd.DataFrame
-) -> list[str]:
-    if simulation.untraced_because:
-        return [
-            f"There is no trace, because {simulation.untraced_because}. The layouts are growing "
-            "and random windows over the memory that the program touched, and there is no miss "
-            "profile and no H, M or C: the model has only page faults to go by. Only a new study "
-            "(--restart) can have a trace."
-        ]
-    warnings = list(simulation.caveats)
-    if study.subject.machine.processor.hypervisor:
-        warnings.append(_hypervisor_warning(simulation.cpu))
-    total = sum(region.walks for region in simulation.profile)
-    outside = sum(each.walks for each in simulation.profile if each.area not in ANONYMOUS_POOLS)
-    if outside > _MOST_WALKS_OUTSIDE * total:
-        warnings.append(
-            f"{outside / total:.0%} of the simulated walks are in stacks, small static data or "
-            "files, which no layout puts on huge pages."
-        )
-    if len(reasons := table["counts_missing_because"].dropna()):
-        sequel = "They are left out of the models"
-        if not _is_described(table):
-            sequel = "The model has only page faults to go by"
-        warnings.append(
-            f"{len(reasons)} of {len(table)} samples have no simulated counts, because the trace "
-            f"does not describe them: {reasons.iloc[0]}. {sequel}. "
-            "The miss profile describes the traced run only."
-        )
-    return warnings

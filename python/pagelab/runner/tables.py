@@ -1,4 +1,4 @@
-"""`runs.csv` and `native.csv`: the journal's samples, joined with their counts."""
+"""`runs.csv`, `native.csv` and `threads.csv`: the journal's samples, joined with their counts."""
 
 from collections.abc import Sequence
 
@@ -7,8 +7,9 @@ import pandas as pd
 from pagelab.files import write_text
 from pagelab.measure.placement import placement_mismatch
 from pagelab.models.samples import INPUTS
+from pagelab.models.table import read_samples
 from pagelab.runner.directory import StudyDirectory
-from pagelab.runner.records import NATIVE, RunRecord, SimulationFile
+from pagelab.runner.records import ALL_1G, NATIVE, RunRecord, SimulationFile
 
 _TIMES = ["runtime", "runtime_unit", "user_time", "system_time"]
 _WHEN = ["phase", "repeat", "finished"]
@@ -28,15 +29,12 @@ class SampleTables:
         self, runs: Sequence[RunRecord], simulation: SimulationFile | None, clock_hz: float
     ) -> None:
         self._simulation, self._clock_hz = simulation, clock_hz
-        self._touched = (
-            sorted(region.address for region in simulation.profile) if simulation else []
-        )
         self._rows: list[dict[str, object]] = []
         for run in runs:
             self.add(run)
 
     def add(self, run: RunRecord) -> None:
-        if not run.rejected and run.phase != "threads":
+        if not run.rejected:
             fixed = {"runtime_unit": "seconds", "clock_hz": round(self._clock_hz)}
             self._rows.append(run.model_dump() | fixed | self._counts(run))
 
@@ -44,10 +42,12 @@ class SampleTables:
         """A column has one source: what the PMU failed to count is not filled in."""
         wanted = [name for name in INPUTS if name not in run.counts]
         simulated = self._simulated(run) if wanted else {}
+        reason = run.counts_missing_because
+        filled: dict[str, int] = {}
         if isinstance(simulated, str):
-            filled, reason = {}, run.counts_missing_because or simulated
+            reason = reason or simulated
         else:
-            filled, reason = {it: simulated[it] for it in wanted}, run.counts_missing_because
+            filled = {it: simulated[it] for it in wanted}
         source = "simulated" if filled else None
         if any(value is not None for value in run.counts.values()):
             source = "measured" + "".join(f", {name} simulated" for name in filled)
@@ -55,25 +55,42 @@ class SampleTables:
 
     def _simulated(self, run: RunRecord) -> dict[str, int] | str:
         """The counts, or why there are none."""
-        if self._simulation is None or self._simulation.trace is None or run.layout == NATIVE:
+        if self._simulation is None or run.layout not in self._simulation.counts:
             return "the program has not been traced"
+        assert self._simulation.trace
         if run.split_by_forks:
             return "its huge pages were split after a fork"
         traced = self._simulation.trace.placement
-        mismatch = placement_mismatch(traced, self._touched, run.placement)
+        mismatch = placement_mismatch(traced, self._simulation.traced_regions, run.placement)
         return mismatch or self._simulation.counts[run.layout].model_dump(include=set(INPUTS))
 
     def runs(self) -> pd.DataFrame:
-        rows = [row for row in self._rows if row["layout"] != NATIVE]
+        rows = [row for row in self._rows if row["layout"] != NATIVE and not row["threads"]]
         return pd.DataFrame(rows, columns=_COLUMNS).pipe(_tidy).astype(_WHOLE)
 
     def native(self) -> pd.DataFrame:
         rows = [row for row in self._rows if row["layout"] == NATIVE]
         return pd.DataFrame(rows, columns=_NATIVE_COLUMNS).pipe(_tidy)
 
+    def threads(self) -> pd.DataFrame:
+        rows = [row for row in self._rows if row["threads"]]
+        return pd.DataFrame(rows, columns=["threads", *_NATIVE_COLUMNS]).pipe(_tidy)
+
     def write(self, directory: StudyDirectory) -> None:
-        for table, path in (
-            (self.runs(), directory.runs_table),
-            (self.native(), directory.native_table),
-        ):
+        tables = {directory.runs_table: self.runs(), directory.native_table: self.native()}
+        if len(swept := self.threads()):
+            tables[directory.threads_table] = swept
+        for path, table in tables.items():
             write_text(path, table.to_csv(index=False))
+
+
+def scarce_counts(table: pd.DataFrame) -> list[str]:
+    """The counts that at most half the layouts have. Models do better without them."""
+    layouts = table["layout"].nunique()
+    return [it for it in INPUTS if 2 * table.dropna(subset=it)["layout"].nunique() <= layouts]
+
+
+def model_samples(table: pd.DataFrame, with_1g: bool = False) -> pd.DataFrame:
+    """What a study's models are fitted to. The 1G layout is kept from them, to test them."""
+    rows = table if with_1g else table[table["layout"] != ALL_1G]
+    return read_samples(rows.drop(columns=scarce_counts(table)))

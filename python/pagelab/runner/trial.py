@@ -144,6 +144,7 @@ class Trials:
             system_time=ended.system_time,
             faults=ended.faults,
             stdout_digest=file_digest(self.streams("latest").stdout),
+            threads=self.rig.threads if phase == "threads" else None,
             energy=take.energy,
             disturbances=take.disturbances,
         )

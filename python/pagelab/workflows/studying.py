@@ -1,16 +1,17 @@
 """`study`: baselines, one trace, layouts, timed runs, models and a report."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath
-from pagelab.host.cpu import Cpu, load_cpu
+from pagelab.host.cpu import Cpu, resumed_cpu
 from pagelab.host.memory import host_reclaims_free_memory
+from pagelab.host.reservation import Need
 from pagelab.layouts.generators import PAPER_LAYOUT_COUNT
-from pagelab.layouts.layout import Pool
+from pagelab.layouts.layout import PAGE_1G, PAGE_2M, Pool
 from pagelab.layouts.specs import build_layout
 from pagelab.measure.backing import BackingChoice, page_needs, pages_at_hand
 from pagelab.measure.plan import Conditions
@@ -22,7 +23,17 @@ from pagelab.runner.schedule import Stability
 from pagelab.runner.summary import Study
 from pagelab.runner.trial import Trials
 from pagelab.sim.valgrind import find_valgrind
-from pagelab.workflows.reporting import write_results
+from pagelab.workflows.reporting import load_simulation, write_results
+from pagelab.workflows.study_layouts import Chooser, begin_layouts
+from pagelab.workflows.study_profile import Sources
+from pagelab.workflows.study_rig import (
+    build_rig,
+    choose_counters,
+    describe_service,
+    thread_counts,
+    thread_sweep,
+    with_threads,
+)
 from pagelab.workflows.study_steps import Progress, StudyInProgress
 
 _log = logging.getLogger(__name__)
@@ -47,6 +58,20 @@ def study(
     target: str | None = None,
     bases: Mapping[Pool, int] | None = None,
     warm_memory: bool | None = None,
+    cores: str | None = None,
+    node: int | None = None,
+    counters: bool = True,
+    profile: StrPath = "auto",
+    adaptive: bool = False,
+    validate_1g: bool = False,
+    threads: Sequence[int] = (),
+    client: str | None = None,
+    client_cores: str | None = None,
+    ready: str | None = None,
+    load: str | None = None,
+    stop: str | None = None,
+    merit: str | None = None,
+    lower_is_better: bool = False,
     seed: int = 0,
     restart: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
@@ -75,49 +100,102 @@ def study(
     input_file = None if stdin is None else Path(stdin)
     if warm_memory is None:
         warm_memory = host_reclaims_free_memory()
+    if quick and (adaptive or validate_1g):
+        raise PagelabError("--quick runs no layouts; leave out --adaptive and --validate-1g")
     arguments, conditions = as_arguments(command), Conditions(backing, strict, target)
-    trials = Trials(
-        arguments, input_file, prepare, conditions, bases or {}, timeout, folder.output, warm_memory
+    counts = thread_counts(threads)
+    service = describe_service(
+        client, ready=ready, load=load, stop=stop, merit=merit, lower_is_better=lower_is_better
     )
 
     # Whatever is lacking should show before the first run, and before --restart discards anything.
     front_end(find_program(arguments[0]))
+    earlier = None if restart else load_simulation(folder)
+    preset = resumed_cpu(cpu, earlier.cpu if earlier else None)
+    plan, uncounted_because = choose_counters(preset, counters)
+    rig = build_rig(cores, node, client_cores, service, plan, max(counts, default=None))
+    trials = Trials(
+        with_threads(arguments, rig.threads),
+        input_file,
+        prepare,
+        conditions,
+        bases or {},
+        timeout,
+        folder.output,
+        warm_memory,
+        rig=rig,
+    )
     baselines = {ALL_4K: trials.layout(), ALL_2M: build_layout(trials.layout(), "all")}
-    preset = load_cpu(cpu)
-    has_trace = not restart and (folder.trace.exists() or folder.simulation.exists())
-    if trace and not quick and not has_trace:
+    sources = Sources.choose(profile, trace, rig, preset, trials.layout())
+    will_trace = not (quick or earlier or sources.untraced_because)
+    if will_trace and (restart or not folder.trace.exists()):
         try:
             find_valgrind()
         except PagelabError as error:
             raise PagelabError(f"{error}, or use --quick or --no-trace") from error
+    if adaptive and sources.untraced_because and not sources.sampled_from:
+        raise PagelabError(
+            "--adaptive needs a miss profile; leave out --no-trace, or give --profile"
+        )
+    if validate_1g:
+        with pages_at_hand({PAGE_1G: Need(1, is_open_ended=True)}, backing, reserve):
+            pass
 
     with pages_at_hand(page_needs(baselines[ALL_2M]), backing, reserve) as source, folder.claimed():
         trials.conditions = replace(conditions, backing=source)
         if restart:
             folder.clear()
-        job = StudyInProgress(folder, trials, Stability(repeats, precision), seed, on_progress)
-        if job.simulation:
-            _require_same_layouts(job.simulation, folder, preset, layouts, seed, quick)
+        stability = Stability(repeats, precision)
+        job = StudyInProgress(folder, trials, stability, seed, on_progress, uncounted_because)
+        if job.simulation and not quick:
+            _require_same_layouts(job.simulation, folder, preset, layouts, seed, adaptive)
+            _require_same_profile(job.simulation, folder, profile, sources)
         job.measure("baselines", baselines)
-        job.announce(layouts, quick, trace)
+        job.announce(layouts, quick, trace=not sources.untraced_because)
         if not quick:
-            simulation = job.simulation or job.choose_layouts(baselines, preset, layouts, trace)
-            chosen = {name: trials.layout(windows) for name, windows in simulation.layouts.items()}
-            job.measure("layouts", chosen)
+            begun = job.simulation or begin_layouts(
+                job, baselines, sources, preset, layouts, adaptive
+            )
+            _time_layouts(Chooser(job, begun, validate_1g), reserve)
+        if counts:
+            job.sweep(thread_sweep(trials, arguments, counts))
         _log.info("Writing the report.")
         return write_results(folder)
 
 
+def _time_layouts(chooser: Chooser, reserve: bool) -> None:
+    job, needs = chooser.job, {}
+    if chooser.with_1g:
+        needs = page_needs(chooser.add_1g())
+        needs.pop(PAGE_2M, None)  # Those are at hand already.
+    with pages_at_hand(needs, job.trials.conditions.backing, reserve and bool(needs)):
+        if chooser.simulation.adaptive:
+            chooser.adapt()
+        job.measure("layouts", chooser.layouts())
+
+
 def _require_same_layouts(
-    simulation: SimulationFile, folder: StudyDirectory, cpu: Cpu, count: int, seed: int, quick: bool
+    simulation: SimulationFile,
+    folder: StudyDirectory,
+    cpu: Cpu,
+    count: int,
+    seed: int,
+    adaptive: bool,
 ) -> None:
-    if not quick and (simulation.layout_count, simulation.seed, simulation.cpu) != (
-        count,
-        seed,
-        cpu,
-    ):
+    then = simulation.layout_count, simulation.seed, simulation.cpu, simulation.adaptive
+    if then != (count, seed, cpu, adaptive):
         raise PagelabError(
             f"{folder.path} holds a study with --layouts {simulation.layout_count}, "
-            f"--seed {simulation.seed} and the CPU {simulation.cpu.name} as it then was; "
-            f"give those, {REMEDY}"
+            f"--seed {simulation.seed}, {'' if simulation.adaptive else 'no '}--adaptive and the "
+            f"CPU {simulation.cpu.name} as it then was; give those, {REMEDY}"
+        )
+
+
+def _require_same_profile(
+    simulation: SimulationFile, folder: StudyDirectory, profile: StrPath, sources: Sources
+) -> None:
+    if profile != "auto" and simulation.sampled_from != sources.sampled_from:
+        raise PagelabError(
+            f"the layouts in {folder.path} came from another miss profile; leave out --profile, "
+            f"{REMEDY}"
         )

@@ -1,0 +1,155 @@
+"""Finds where a study's program misses: from a trace, from the PMU's samples, or from a file."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+from pagelab.errors import PagelabError
+from pagelab.files import StrPath
+from pagelab.host.cpu import Cpu
+from pagelab.layouts.layout import ANONYMOUS_POOLS, PAGE_2M, PLACED_POOLS, Layout, Pool
+from pagelab.measure.placement import Span
+from pagelab.measure.sampling import Recording, read_recording, why_no_sampling
+from pagelab.models.samples import INPUTS
+from pagelab.runner.output import Output
+from pagelab.runner.records import NATIVE
+from pagelab.runner.rig import Rig
+from pagelab.sim.recording import TraceInfo, Untraceable, printable, read_trace_info, record_trace
+from pagelab.sim.results import RegionMisses
+from pagelab.workflows.study_steps import StudyInProgress
+
+_log = logging.getLogger(__name__)
+
+#: A traced run that takes this many native runs, and at least this many seconds, has hung.
+_TRACING_PATIENCE, _LEAST_TRACING_PATIENCE = 1000, 600
+_BY_THE_PMU = "a run on 4K pages"
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Where the miss profile is to come from, and whether the program is to be traced."""
+
+    #: None if the profile is simulated, or there is none.
+    sampled_from: str | None
+    #: None if it is still to be sampled.
+    recording: Recording | None
+    untraced_because: str | None
+
+    @classmethod
+    def choose(cls, profile: StrPath, trace: bool, rig: Rig, cpu: Cpu, bases: Layout) -> Self:
+        is_counted = set(INPUTS) <= set(rig.counted)
+        sampled_from = recording = None
+        if profile == "trace":
+            if not trace:
+                raise PagelabError("--profile trace needs a trace; leave out --no-trace")
+        elif profile == "auto":
+            # A trace that is needed for the counts gives an exact profile too.
+            is_worth_it = is_counted or (rig.counted and not trace)
+            if is_worth_it and not why_no_sampling(cpu, addresses=True):
+                sampled_from = _BY_THE_PMU
+        elif profile == "sample":
+            if reason := why_no_sampling(cpu, addresses=True):
+                raise PagelabError(f"--profile sample cannot work here: {reason}")
+            sampled_from = _BY_THE_PMU
+        else:
+            sampled_from, recording = printable([str(profile)])[0], read_recording(profile)
+            _require_pools(recording, sampled_from, bases)
+        unneeded = "the PMU counts H, M and C" if is_counted and sampled_from else None
+        return cls(sampled_from, recording, unneeded if trace else "--no-trace was given")
+
+
+def _require_pools(recording: Recording, name: str, layout: Layout) -> None:
+    """Without pagelab, a program has other addresses, which say nothing of a layout's."""
+    if recording.pool_regions():
+        return
+    regions = _by_region(recording, _placed_pools(layout))
+    if not any(region.offset is not None for region in regions):
+        raise PagelabError(
+            f"no miss in {name} lies in the pools; record the program under pagelab, as in "
+            "`perf mem record -- pagelab run -- PROGRAM`"
+        )
+
+
+def sample_profile(
+    job: StudyInProgress, sources: Sources, cpu: Cpu
+) -> tuple[Recording, list[RegionMisses]]:
+    trials, recording = job.trials, sources.recording
+    pools = _placed_pools(trials.layout())
+    if recording is None:
+        _log.info("Sampling the program's TLB misses.")
+        attempt = trials.attempt(trials.layout(), trials.take(sample_on=cpu))
+        if attempt.rejected or not attempt.result or not (recording := attempt.take.recording):
+            raise PagelabError(
+                f"the run that samples misses failed: {attempt.rejected}; start the study again, "
+                "or give --profile trace"
+            )
+        statics = [it.pools["bss"] for it in attempt.result.processes if "bss" in it.pools]
+        if statics:
+            pools["bss"] = max(statics, key=lambda span: span[1] - span[0])
+    return recording, _by_region(recording, pools)
+
+
+def _placed_pools(layout: Layout) -> dict[Pool, Span]:
+    return {
+        pool: (layout.pool_base(pool), layout.pool_base(pool) + layout.pool_size(pool))
+        for pool in PLACED_POOLS
+    }
+
+
+def _by_region(recording: Recording, pools: Mapping[Pool, Span]) -> list[RegionMisses]:
+    misses = (
+        Counter(
+            {
+                pools[pool][0] + offset: count
+                for (pool, offset), count in recording.pool_regions().items()
+            }
+        )
+        or recording.regions()
+    )
+    regions = []
+    for address, walks in sorted(misses.items()):
+        pool = next((it for it, (start, end) in pools.items() if start <= address < end), None)
+        offset = None if pool is None else (address - pools[pool][0]) // PAGE_2M * PAGE_2M
+        regions.append(
+            RegionMisses(
+                area=pool or "other", address=address, offset=offset, l2_hits=None, walks=walks
+            )
+        )
+    return regions
+
+
+def trace_program(job: StudyInProgress) -> TraceInfo:
+    """Raises Untraceable if the study must go on without a trace."""
+    folder, trials = job.folder, job.trials
+    if folder.trace.exists() and not (kept := read_trace_info(folder.trace)).failure:
+        return kept
+    _log.info("Tracing the program under Valgrind.")
+    trials.run_prepare()
+    longest = max(max(run.runtime, run.user_time) for run in job.runs if run.layout == NATIVE)
+    patience = max(_LEAST_TRACING_PATIENCE, _TRACING_PATIENCE * longest)
+    streams, take = replace(trials.streams("trace"), timeout=patience), trials.take()
+    info = record_trace(
+        trials.arguments,
+        folder.trace,
+        "pages",
+        trials.layout(),
+        streams,
+        trials.conditions.target,
+        take.launch_traced,
+    )
+    if take.serving and take.serving.failure:
+        raise Untraceable(f"under Valgrind {take.serving.failure}")
+    if failure := Output(folder.output).explain(info.failure, streams):
+        raise Untraceable(f"under Valgrind the program {failure}")
+    return info
+
+
+def walks_by_region(profile: list[RegionMisses]) -> dict[tuple[Pool, int], int]:
+    return {
+        (pool, region.offset): region.walks
+        for region in profile
+        for pool in ANONYMOUS_POOLS
+        if region.area == pool and region.offset is not None
+    }
