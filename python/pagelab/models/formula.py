@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pydantic import BaseModel, PositiveFloat, model_validator
+from pydantic import BaseModel
 
+from pagelab.models.curve import Curve
 from pagelab.models.samples import Samples
 
 Floats = NDArray[np.float64]
@@ -18,33 +18,6 @@ class Term(BaseModel):
     coefficient: float
     #: The power of each column.
     powers: dict[str, int]
-
-
-class Curve(BaseModel):
-    """A sum of bumps around some of the samples. It fades to nothing far from them."""
-
-    #: The distance that counts as 1 in each column.
-    widths: dict[str, PositiveFloat]
-    #: For each bump, its place in those columns, and its height.
-    centres: list[list[float]]
-    heights: list[float]
-
-    @model_validator(mode="after")
-    def _is_whole(self) -> Self:
-        if np.shape(self.centres) != (len(self.heights), len(self.widths)):
-            raise ValueError("a curve needs a centre for each height, with a value for each width")
-        return self
-
-    def evaluate(self, rows: pd.DataFrame) -> Floats:
-        widths = np.array(list(self.widths.values()))
-        places = np.column_stack([rows[name].to_numpy(float) for name in self.widths])
-        return bumps(places / widths, np.array(self.centres) / widths) @ self.heights
-
-
-def bumps(places: Floats, centres: Floats) -> Floats:
-    """The Matérn 3/2 kernel. It bends like a cubic spline among its centres, but is bounded."""
-    distances = np.sqrt(3 * ((places[:, None] - centres) ** 2).sum(axis=2))
-    return np.asarray((1 + distances) * np.exp(-distances))
 
 
 class Formula(BaseModel):
@@ -62,7 +35,7 @@ class Formula(BaseModel):
         )
 
     def columns(self) -> list[str]:
-        used = [*(term.powers for term in self.terms), *(curve.widths for curve in self.curves)]
+        used = [*(term.powers for term in self.terms), *(it.region.corner for it in self.curves)]
         return list(dict.fromkeys(name for names in used for name in names))
 
     def evaluate(self, rows: pd.DataFrame) -> Floats:

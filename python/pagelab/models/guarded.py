@@ -1,8 +1,9 @@
 """`guarded`: a line in the inputs that matter, plus a curve where the samples show one.
 
 Each candidate is a line in a subset of the inputs, alone or with a penalised curve in one or all of
-them. The curve fades away from the samples, so far from them only the line is left. The Bayesian
-information criterion chooses, and a candidate that is physically unlikely needs strong evidence.
+them. The Bayesian information criterion chooses, and a candidate that is physically unlikely needs
+strong evidence. The winner holds among the samples. Beyond them it gives way to the slopes of the
+best line that never falls.
 """
 
 from collections.abc import Iterator
@@ -10,8 +11,10 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
+from scipy.optimize import nnls
 
-from pagelab.models.formula import Curve, Family, Floats, Formula, bumps, linear
+from pagelab.models.curve import REACH, Bumps, Curve, Region, bumps
+from pagelab.models.formula import Family, Floats, Formula, linear
 from pagelab.models.samples import Samples
 
 #: Odds of 20 to 1 on the criterion's scale: "strong" in Kass and Raftery's "Bayes Factors".
@@ -23,7 +26,7 @@ _STIFFNESSES = np.logspace(-8, 2, 31)
 #: Relative errors, and differences between inputs, below these are rounding.
 _EXACT, _COLLINEAR = 1e-9, 1e-4
 #: Where a curve in one input is checked for a fall; the samples span 0 to 1.
-_PROBES = np.linspace(-1, 2, 97)[:, None]
+_PROBES = np.linspace(-REACH, 1 + REACH, 61)[:, None]
 
 Subset = tuple[int, ...]
 
@@ -60,18 +63,26 @@ def _fit(samples: Samples) -> Formula:
     best = min(search.candidates(), key=lambda candidate: round(candidate.score, 3))
 
     straight, curved = list(best.straight), list(best.curved)
+    used = [names[at] for at in straight]
     slopes = unit * best.line[1:] / widths[straight]
-    formula = linear(
-        unit * best.line[0] - slopes @ low[straight],
-        **{names[at]: slope for at, slope in zip(straight, slopes, strict=True)},
+    intercept = unit * best.line[0] - slopes @ low[straight]
+    if best.heights is None and (slopes >= 0).all():
+        return linear(intercept, **dict(zip(used, slopes, strict=True)))
+
+    far_slopes = unit * search.rising_slopes(best.straight) / widths[straight]
+    formula = linear(intercept, **dict(zip(used, far_slopes, strict=True)))
+    curve = Curve(
+        region=Region.around(used, raw[:, straight]),
+        slopes=dict(zip(used, slopes - far_slopes, strict=True)),
+        bumps=None,
     )
     if best.heights is not None:
-        curve = Curve(
+        curve.bumps = Bumps(
             widths={names[at]: widths[at] for at in curved},
             centres=raw[np.ix_(search.centres, curved)].tolist(),
             heights=(unit * best.heights).tolist(),
         )
-        formula.curves.append(curve)
+    formula.curves.append(curve)
     return formula
 
 
@@ -90,9 +101,18 @@ class _Search:
             for straight in combinations(range(len(self._names)), size):
                 yield from self._candidates_in(straight)
 
+    def rising_slopes(self, straight: Subset) -> Floats:
+        """Those of the best line that has no negative one."""
+        columns = self._columns(straight)
+        # The intercept is free, as the difference of two that are not negative.
+        return np.asarray(nnls(np.column_stack([-columns[:, 0], columns]), self._target)[0][2:])
+
+    def _columns(self, straight: Subset) -> Floats:
+        ones = np.ones(len(self._target))
+        return self._weights * np.column_stack([ones, self._inputs[:, straight]])
+
     def _candidates_in(self, straight: Subset) -> Iterator[_Candidate]:
-        count = len(self._target)
-        columns = self._weights * np.column_stack([np.ones(count), self._inputs[:, straight]])
+        count, columns = len(self._target), self._columns(straight)
         span, strengths, turn = np.linalg.svd(columns, full_matrices=False)
         if strengths[-1] < _COLLINEAR * strengths[0]:
             return
