@@ -1,6 +1,6 @@
 """The part of a model that holds only among its samples, and levels off beyond them."""
 
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, PositiveFloat, model_validator
 
 Floats = NDArray[np.float64]
+Kernel = Literal["quadratic", "matern"]
 
-#: How far past the samples a curve is followed, as a share of their extent in that direction.
+#: How far past the samples a curve is followed, as a share of their extent: in each direction of
+#: the inputs, and in its own value.
 REACH = 0.5
 
 
@@ -46,45 +48,63 @@ class Region(BaseModel):
         return dict(zip(self.corner, confined.T, strict=True))
 
 
-class Bumps(BaseModel):
-    #: The distance that counts as 1 in each column.
-    widths: dict[str, PositiveFloat]
-    #: For each bump, its place in those columns, and its height.
+class Bend(BaseModel):
+    """A weighted sum of a kernel between a row and some of the samples."""
+
+    kernel: Kernel
+    #: For each column, the values that are scaled to 0 and 1.
+    ranges: dict[str, tuple[float, float]]
+    #: The samples, scaled.
     centres: list[list[float]]
-    heights: list[float]
+    weights: list[float]
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if np.shape(self.centres) != (len(self.heights), len(self.widths)):
-            raise ValueError("each bump needs a height, and a centre with a value for each width")
+        if np.shape(self.centres) != (len(self.weights), len(self.ranges)):
+            raise ValueError("a bend needs a centre for each weight, with a value for each range")
+        if any(low >= high for low, high in self.ranges.values()):
+            raise ValueError("a bend has an empty range")
         return self
 
     def evaluate(self, columns: dict[str, Floats]) -> Floats:
-        widths = np.array(list(self.widths.values()))
-        places = np.column_stack([columns[name] for name in self.widths])
-        return bumps(places / widths, np.array(self.centres) / widths) @ self.heights
+        places = [(columns[it] - low) / (high - low) for it, (low, high) in self.ranges.items()]
+        return between(self.kernel, np.column_stack(places), np.array(self.centres)) @ self.weights
 
 
 class Curve(BaseModel):
-    """A line and bumps, evaluated at a row's place once that is confined to the region."""
+    """A line and a bend, evaluated at a row's place once that is confined to the region."""
 
     region: Region
     slopes: dict[str, float]
-    bumps: Bumps | None
+    bend: Bend | None
+    #: The least and the most that it adds. Samples seldom fill their region's corners.
+    limits: tuple[float, float]
 
     @model_validator(mode="after")
     def _stays_in_its_region(self) -> Self:
-        if {*self.slopes, *(self.bumps.widths if self.bumps else ())} - self.region.corner.keys():
+        if {*self.slopes, *(self.bend.ranges if self.bend else ())} - self.region.corner.keys():
             raise ValueError("a curve uses a column that its region lacks")
         return self
+
+    @classmethod
+    def among(cls, samples: pd.DataFrame, slopes: dict[str, float], bend: Bend | None) -> Self:
+        values = np.column_stack([samples[name].to_numpy(float) for name in slopes])
+        region = Region.around(list(slopes), values)
+        curve = cls(region=region, slopes=slopes, bend=bend, limits=(-np.inf, np.inf))
+        seen = curve.evaluate(samples)
+        curve.limits = (seen.min() - REACH * np.ptp(seen), seen.max() + REACH * np.ptp(seen))
+        return curve
 
     def evaluate(self, rows: pd.DataFrame) -> Floats:
         columns = self.region.confine(rows)
         line = sum(slope * columns[name] for name, slope in self.slopes.items())
-        return np.asarray(line + (self.bumps.evaluate(columns) if self.bumps else 0.0))
+        return np.clip(line + (self.bend.evaluate(columns) if self.bend else 0.0), *self.limits)
 
 
-def bumps(places: Floats, centres: Floats) -> Floats:
-    """The Matérn 3/2 kernel. It bends like a cubic spline among its centres, but is bounded."""
+def between(kernel: Kernel, places: Floats, centres: Floats) -> Floats:
+    """The quadratic kernel gives squares and products of the inputs. Matérn's, of order 3/2, bends
+    like a cubic spline, so it can follow a knee; unlike a higher power it hardly overshoots."""
+    if kernel == "quadratic":
+        return np.asarray(((places - 0.5) @ (centres - 0.5).T) ** 2)
     distances = np.sqrt(3 * ((places[:, None] - centres) ** 2).sum(axis=2))
     return np.asarray((1 + distances) * np.exp(-distances))

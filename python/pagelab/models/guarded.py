@@ -8,12 +8,13 @@ best line that never falls.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, product
+from typing import get_args
 
 import numpy as np
 from scipy.optimize import nnls
 
-from pagelab.models.curve import REACH, Bumps, Curve, Region, bumps
+from pagelab.models.curve import REACH, Bend, Curve, Kernel, between
 from pagelab.models.formula import Family, Floats, Formula, linear
 from pagelab.models.samples import Samples
 
@@ -38,17 +39,18 @@ class _Candidate:
     #: The intercept, then a slope for each of `straight`.
     line: Floats
     curved: Subset = ()
-    heights: Floats | None = None
+    kernel_weights: Floats | None = None
+    kernel: Kernel = "matern"
 
 
 @dataclass(frozen=True)
 class _Basis:
-    """Bumps, mixed so that the sum of the squared coefficients measures how much a curve bends."""
+    """Kernels, mixed so that the sum of the squared coefficients measures how much a curve bends."""
 
     at_samples: Floats
     #: None for a curve in several inputs.
     at_probes: Floats | None
-    to_heights: Floats
+    to_kernel_weights: Floats
 
 
 def _fit(samples: Samples) -> Formula:
@@ -58,7 +60,8 @@ def _fit(samples: Samples) -> Formula:
         return Formula(intercept=np.average(target, weights=whole**-2.0))
     raw = np.column_stack([samples.points[name].to_numpy(float) for name in names])
     low, widths, unit = raw.min(axis=0), np.ptp(raw, axis=0), whole.mean()
-    search = _Search(names, (raw - low) / widths, target / unit, unit / whole)
+    scaled = (raw - low) / widths
+    search = _Search(names, scaled, target / unit, unit / whole)
     # Rounded, so that of two candidates that say the same, the earlier and simpler wins.
     best = min(search.candidates(), key=lambda candidate: round(candidate.score, 3))
 
@@ -66,24 +69,23 @@ def _fit(samples: Samples) -> Formula:
     used = [names[at] for at in straight]
     slopes = unit * best.line[1:] / widths[straight]
     intercept = unit * best.line[0] - slopes @ low[straight]
-    if best.heights is None and (slopes >= 0).all():
+    if best.kernel_weights is None and (slopes >= 0).all():
         return linear(intercept, **dict(zip(used, slopes, strict=True)))
 
-    far_slopes = unit * search.rising_slopes(best.straight) / widths[straight]
-    formula = linear(intercept, **dict(zip(used, far_slopes, strict=True)))
-    curve = Curve(
-        region=Region.around(used, raw[:, straight]),
-        slopes=dict(zip(used, slopes - far_slopes, strict=True)),
-        bumps=None,
-    )
-    if best.heights is not None:
-        curve.bumps = Bumps(
-            widths={names[at]: widths[at] for at in curved},
-            centres=raw[np.ix_(search.centres, curved)].tolist(),
-            heights=(unit * best.heights).tolist(),
+    bend = None
+    if best.kernel_weights is not None:
+        bend = Bend(
+            kernel=best.kernel,
+            ranges={names[at]: (low[at], low[at] + widths[at]) for at in curved},
+            centres=scaled[np.ix_(search.centres, curved)].tolist(),
+            weights=(unit * best.kernel_weights).tolist(),
         )
-    formula.curves.append(curve)
-    return formula
+    far_slopes = unit * search.rising_slopes(best.straight) / widths[straight]
+    curve = Curve.among(samples.points, dict(zip(used, slopes - far_slopes, strict=True)), bend)
+    far = linear(
+        intercept, **{it: slope for it, slope in zip(used, far_slopes, strict=True) if slope}
+    )
+    return far + Formula(intercept=0.0, curves=[curve])
 
 
 class _Search:
@@ -92,7 +94,7 @@ class _Search:
     def __init__(self, names: list[str], inputs: Floats, target: Floats, weights: Floats) -> None:
         self._names, self._inputs = names, inputs
         self._weights, self._target = weights[:, None], target * weights
-        self._bases: dict[Subset, _Basis] = {}
+        self._bases: dict[tuple[Subset, Kernel], _Basis] = {}
         self.centres = _spread_out(inputs)
 
     def candidates(self) -> Iterator[_Candidate]:
@@ -130,8 +132,8 @@ class _Search:
         if count <= len(line) + 1:
             return
 
-        for curved in self._curvable(straight):
-            basis = self._basis(curved)
+        for curved, kernel in product(self._curvable(straight), get_args(Kernel)):
+            basis = self._basis(curved, kernel)
             explained = solver @ basis.at_samples
             bends = basis.at_samples - columns @ explained
             sizes, directions = np.linalg.eigh(bends.T @ bends)
@@ -152,24 +154,25 @@ class _Search:
                 doubts += (np.diff(path, axis=0) < 0).any(axis=0) & (slopes >= 0)
             scores = _criterion(squares, count, parameters) + _STRONG_EVIDENCE * doubts
             at = scores.argmin()
-            heights = basis.to_heights @ coefficients[:, at]
-            yield _Candidate(scores[at], straight, lines[:, at], curved, heights)
+            kernel_weights = basis.to_kernel_weights @ coefficients[:, at]
+            yield _Candidate(scores[at], straight, lines[:, at], curved, kernel_weights, kernel)
 
     def _curvable(self, straight: Subset) -> list[Subset]:
         """A fault costs what it costs, so faults bend only where they stand for all else too."""
         bending = tuple(at for at in straight if at == 0 or self._names[at] != "faults")
         return [(at,) for at in bending] + [bending] * (len(bending) > 1)
 
-    def _basis(self, curved: Subset) -> _Basis:
-        if curved not in self._bases:
+    def _basis(self, curved: Subset, kernel: Kernel) -> _Basis:
+        if (curved, kernel) not in self._bases:
             places = self._inputs[:, curved]
-            at_samples = bumps(places, places[self.centres])
+            centres = places[self.centres]
+            at_samples = between(kernel, places, centres)
             sizes, directions = np.linalg.eigh(at_samples[self.centres])
             distinct = sizes > _EXACT * sizes[-1]
             mix = directions[:, distinct] / np.sqrt(sizes[distinct])
-            at_probes = bumps(_PROBES, places[self.centres]) @ mix if len(curved) == 1 else None
-            self._bases[curved] = _Basis(self._weights * at_samples @ mix, at_probes, mix)
-        return self._bases[curved]
+            at_probes = between(kernel, _PROBES, centres) @ mix if len(curved) == 1 else None
+            self._bases[curved, kernel] = _Basis(self._weights * at_samples @ mix, at_probes, mix)
+        return self._bases[curved, kernel]
 
 
 def _criterion(squares: Floats | float, count: int, parameters: Floats | int) -> Floats:

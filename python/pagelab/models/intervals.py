@@ -67,5 +67,6 @@ def calibrate(
     bends = (effect * _BENDS) ** 2
     expected = variance * noise + bends[:, None] * bend + _ROUNDING**2
     likelihood = softmax(-(np.log(expected) + squares / expected).sum(axis=1) / 2)
-    quantile = stdtrit(len(errors), 0.975)
+    # The held-out errors share the samples, so each fitted parameter costs a degree of freedom.
+    quantile = stdtrit(max(min(len(errors), len(points) - 1 - len(widths)), 1), 0.975)
     return float(quantile * np.sqrt(variance)), float(quantile * np.sqrt(likelihood @ bends))

@@ -143,7 +143,7 @@ class _Validator:
             columns = spread_columns(formula, points)
             model.interval, model.gap_interval = calibrate(held_out, points, columns, effect)
             model.cv_max_error = worst = float(held_out.abs().max())
-            model.beats_constant = bool(formula.terms) and worst < self.constant_error - _EXACT
+            model.beats_constant = bool(formula.columns()) and worst < self.constant_error - _EXACT
         return model
 
     def held_out_errors(self, family: Family) -> "pd.Series[float]":
