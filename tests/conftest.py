@@ -8,6 +8,8 @@ import pytest
 from hypothesis import settings
 
 from pagelab.host.hugepages import why_no_thp
+from pagelab.host.probe_analysis import Findings
+from pagelab.host.probe_cache import keep
 from support import BIN, PAGELAB, SMALL_GUPS, pagelab
 from turns import beside_others
 
@@ -29,6 +31,8 @@ def _private_cache(tmp_path_factory, pytestconfig):
     # Go takes half a minute to compile its own library, so all workers and runs share that.
     os.environ["GOCACHE"] = str(pytestconfig.cache.mkdir("go"))
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    # So that `host` never probes, and no test depends on what a probe happens to find.
+    keep(Findings(splinters=True))
 
 
 @pytest.fixture(scope="session")

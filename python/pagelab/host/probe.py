@@ -13,7 +13,15 @@ from pathlib import Path
 from pagelab._native import Arena, issue_rate
 from pagelab.errors import PagelabError
 from pagelab.host.hugepages import why_no_thp
-from pagelab.host.probe_analysis import Curve, Curves, analyse, count_alone, foot_of_step, peak_rate
+from pagelab.host.probe_analysis import (
+    Curve,
+    Curves,
+    Findings,
+    analyse,
+    count_alone,
+    foot_of_step,
+    peak_rate,
+)
 from pagelab.units import KIB
 
 _PAGE, _LINE = 4 * KIB, 64
@@ -72,8 +80,10 @@ class Chases:
         return found is not None and found[1] == found[2] != "0"
 
 
-def measure_curves(*, sizes: bool, least_seconds: float, most_seconds: float) -> Curves:
-    """Goes on beyond `least_seconds` while an answer is missing.
+def measure_curves(
+    *, sizes: bool, least_seconds: float, most_seconds: float, known: Findings | None = None
+) -> Curves:
+    """Goes on beyond `least_seconds` while an answer is missing, or a size is below a `known` one.
 
     Without `sizes`, it measures only what tells whether huge pages are splintered.
     """
@@ -98,7 +108,7 @@ def measure_curves(*, sizes: bool, least_seconds: float, most_seconds: float) ->
             _run_on({next(cpus)})
             _take_turn(small, huge, aliased)
             curves = _curves(small, huge, aliased)
-            findings = analyse(curves)
+            findings = analyse(curves).without_sizes_below(known or Findings())
             is_answered = all(getattr(findings, name) is not None for name in wanted)
             if time.monotonic() - start >= (least_seconds if is_answered else most_seconds):
                 return curves

@@ -62,6 +62,15 @@ class Findings(BaseModel):
     def completed_by(self, earlier: Self) -> Self:
         return earlier.model_copy(update=self.model_dump(exclude_none=True))
 
+    def without_sizes_below(self, known: Self) -> Self:
+        """A sibling that never pauses passes for a smaller TLB, but nothing for a larger one."""
+        withdrawn: list[str] = []
+        if self.l1_entries and self.l1_entries < (known.l1_entries or 0):
+            withdrawn += ["l1_entries", "l1_miss_ns", "walk_ns"]
+        if self.l2_entries and self.l2_entries < (known.l2_entries or 0):
+            withdrawn += ["l2_entries", "walk_ns"]
+        return self.model_copy(update=dict.fromkeys(withdrawn))
+
 
 def analyse(curves: Curves) -> Findings:
     small, aliased = _floor(curves.small), _floor(curves.aliased)

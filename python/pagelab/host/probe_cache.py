@@ -34,8 +34,10 @@ _unsaved: dict[Path, Findings] = {}
 
 def host_findings(*, sizes: bool) -> Findings:
     """The kept findings, or else those of a short probe, which are then kept."""
-    if kept := _recall():
+    if kept := recall():
         return kept
+    if not sizes and why_no_thp():
+        return Findings()
     least, most = _SIZES_SECONDS if sizes else _SPLINTERING_SECONDS
     try:
         curves = measure_curves(sizes=sizes, least_seconds=least, most_seconds=most)
@@ -46,7 +48,7 @@ def host_findings(*, sizes: bool) -> Findings:
 
 def keep(findings: Findings) -> Findings:
     """Returns what is now kept: an earlier answer stays where these have none."""
-    findings, path = findings.completed_by(_recall() or Findings()), _path()
+    findings, path = findings.completed_by(recall() or Findings()), _path()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         _Kept(boot=_boot(), findings=findings).save(path)
@@ -56,7 +58,8 @@ def keep(findings: Findings) -> Findings:
     return findings
 
 
-def _recall() -> Findings | None:
+def recall() -> Findings | None:
+    """What a probe has found since this machine was booted."""
     path = _path()
     if path in _unsaved:
         return _unsaved[path]

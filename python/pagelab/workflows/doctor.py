@@ -11,7 +11,7 @@ from pagelab.host.isolation import disturbances, watching
 from pagelab.host.machine import Machine, Processor, require_supported_platform, this_machine
 from pagelab.host.probe import measure_curves
 from pagelab.host.probe_analysis import Curves, Findings, analyse
-from pagelab.host.probe_cache import keep
+from pagelab.host.probe_cache import keep, recall
 from pagelab.stored import Document
 from pagelab.units import format_size
 from pagelab.workflows.doctor_checks import (
@@ -57,15 +57,19 @@ def doctor(*, seconds: float = 3.0) -> Diagnosis:
             f"the probe's --seconds must be from {_LEAST_SECONDS} to {_MOST_SECONDS}"
         )
     machine, cores = this_machine(), os.sched_getaffinity(0)
-    with watching(cores) as watch:
-        curves = measure_curves(sizes=True, least_seconds=seconds, most_seconds=2 * seconds)
-        clock_hz = _native.clock_rate()
     preset = matching_preset(machine.processor)
-    findings, sizes = _judge_sizes(analyse(curves), preset)
+    known = _known_sizes(preset)
+    with watching(cores) as watch:
+        curves = measure_curves(
+            sizes=True, least_seconds=seconds, most_seconds=2 * seconds, known=known
+        )
+        clock_hz = _native.clock_rate()
+    seen = analyse(curves)
+    findings = seen.without_sizes_below(known)
     host = cpu_for(machine.processor, keep(findings))
     checks = [
         _cpu(machine.processor, preset, host),
-        sizes,
+        _sizes(seen, known, has_preset=preset is not None),
         _hypervisor(host),
         _splintering(findings.splinters, had_huge_pages=bool(curves.huge)),
         *memory_checks(),
@@ -91,32 +95,39 @@ def _cpu(processor: Processor, preset: Cpu | None, host: Cpu) -> Check:
     )
 
 
-def _judge_sizes(findings: Findings, preset: Cpu | None) -> tuple[Findings, Check]:
-    """Withdraws a size below the preset's: a sibling that never pauses passes for a smaller TLB."""
-    name = "tlb sizes"
-    found = {"l1_entries": findings.l1_entries, "l2_entries": findings.l2_entries}
-    stated = (
-        {"l1_entries": entries_for_4k(preset.l1_tlb), "l2_entries": entries_for_4k(preset.l2_tlb)}
-        if preset
-        else {}
+def _known_sizes(preset: Cpu | None) -> Findings:
+    if preset is None:
+        return recall() or Findings()
+    return Findings(
+        l1_entries=entries_for_4k(preset.l1_tlb), l2_entries=entries_for_4k(preset.l2_tlb)
     )
-    differing = {key: size for key in stated if (size := found[key]) and size != stated[key]}
-    if differing:
-        doubted = {key: None for key, size in differing.items() if size < stated[key]}
-        contrast = " and ".join(
-            f"{size:,} {key[:2].upper()} entries where the preset has {stated[key]:,}"
-            for key, size in differing.items()
-        )
-        cause = ", as it would if another thread held the rest" if doubted else ""
-        return findings.model_copy(update=doubted), warning(
+
+
+def _sizes(seen: Findings, known: Findings, has_preset: bool) -> Check:
+    name, witness = "tlb sizes", "the preset has" if has_preset else "an earlier probe saw"
+    levels = {"L1": (seen.l1_entries, known.l1_entries), "L2": (seen.l2_entries, known.l2_entries)}
+    contrasts = [
+        f"{size:,} {level} entries where {witness} {other:,}"
+        for level, (size, other) in levels.items()
+        if size and other and size != other
+    ]
+    if contrasts:
+        is_doubted = seen.without_sizes_below(known) != seen
+        return warning(
             name,
-            f"the probe saw {contrast}{cause}; `host` keeps the preset's",
+            f"the probe saw {' and '.join(contrasts)}"
+            + (", as it would if another thread held the rest" if is_doubted else "")
+            + f"; `host` takes the {'sizes of the preset' if has_preset else 'larger'}",
             f"{_PROBE_AGAIN}, and if they still differ, give --cpu a file of your own",
         )
-    if None in found.values():
-        return findings, warning(name, "the probe could not tell both", _PROBE_AGAIN)
-    finding = "the measured ones are the preset's" if preset else "`host` takes the measured ones"
-    return findings, check(name, None, finding)
+    if untold := [level for level, (size, _) in levels.items() if size is None]:
+        return warning(
+            name, f"the probe saw no clear step for the {' or the '.join(untold)}", _PROBE_AGAIN
+        )
+    finding = (
+        "the measured ones are the preset's" if has_preset else "`host` takes the measured ones"
+    )
+    return check(name, None, finding)
 
 
 def _hypervisor(host: Cpu) -> Check:
@@ -124,7 +135,7 @@ def _hypervisor(host: Cpu) -> Check:
         return check("hypervisor", None, "the CPU reports none")
     return warning(
         "hypervisor",
-        f"walks are nested, and `host` simulates them over {format_size(host.host_pages)} host pages",
+        f"walks are nested, and `host` simulates {format_size(host.host_pages)} host pages",
         "for native walks, measure on bare metal, and simulate with --cpu PRESET",
     )
 
@@ -151,7 +162,7 @@ def _splintering(splinters: bool | None, had_huge_pages: bool) -> Check:
     if splinters:
         return warning(
             name,
-            "huge pages miss the TLB as 4K pages do, because the host maps them with small ones",
+            "huge pages miss the TLB as 4K pages do, as when a host maps them with small ones",
             "back the virtual machine with huge pages, or expect mainly fewer faults and shorter "
             "walks from them",
         )

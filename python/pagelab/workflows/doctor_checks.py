@@ -1,6 +1,7 @@
 """What pagelab needs of a machine, item by item, and how to get what is lacking."""
 
 import shutil
+import subprocess
 from collections.abc import Iterator
 from typing import Literal
 
@@ -28,6 +29,10 @@ _QUIET = {
 }
 _HUGETLB_USES = {PAGE_2M: "--backing hugetlb", PAGE_1G: "1G windows"}
 _QEMU = "qemu-system-x86_64"
+_INSTALL_QEMU = "run `sudo apt install qemu-system-x86`"
+#: It has no disk and no network, and runs no instruction.
+_STOPPED_MACHINE = "-accel tcg -M q35 -nodefaults -no-user-config -display none -S -monitor stdio"
+_QEMU_SECONDS = 2
 
 
 class Check(BaseModel):
@@ -117,11 +122,33 @@ def big_checks() -> Iterator[Check]:
             userfaultfd.why_no_kernel_faults(),
             "system calls can reach the pager, as `big run` needs",
         )
-    qemu = shutil.which(_QEMU)
-    why_not = (
-        f"`big boot` needs {_QEMU}, which is not in PATH; run `sudo apt install qemu-system-x86`"
-    )
-    yield check("qemu", None if qemu else why_not, str(qemu))
+    yield _qemu()
+
+
+def _qemu() -> Check:
+    name, qemu = "qemu", shutil.which(_QEMU)
+    if qemu is None:
+        return check(name, f"`big boot` needs {_QEMU}, which is not in PATH; {_INSTALL_QEMU}", "")
+    try:
+        done = subprocess.run(
+            [qemu, *_STOPPED_MACHINE.split()],
+            input=b"quit\n",
+            capture_output=True,
+            timeout=_QEMU_SECONDS,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        finding = f"{qemu} did not start and quit within {_QEMU_SECONDS} s"
+        return warning(name, finding, "run it again on an idle machine")
+    except OSError as error:
+        problem = str(error.strerror)
+    else:
+        if done.returncode == 0:
+            return check(name, None, f"{qemu} starts an emulated machine, as `big boot` needs")
+        said = done.stderr.decode(errors="replace").strip().partition("\n")[0]
+        problem = said or f"status {done.returncode}"
+    finding = f"{qemu} cannot start an emulated machine ({problem})"
+    return Check(name=name, status="missing", finding=finding, remedy=_INSTALL_QEMU)
 
 
 def isolation_checks(found: list[Disturbance]) -> Iterator[Check]:
