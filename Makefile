@@ -58,6 +58,7 @@ bench: setup
 	$(BIN)/python benchmarks/compatibility.py
 	$(BIN)/python benchmarks/calls.py
 	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/probe.py
 
 clean:
 	rm -rf .venv build target python/*.egg-info python/pagelab/*.so python/pagelab/_launcher

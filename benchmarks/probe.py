@@ -122,8 +122,7 @@ def panel(lines: Lines, title: str, y_title: str, ticks: list[int]) -> alt.Layer
         for pages, ns in curve.items()
     )
     labels = [SMALL, HUGE, NATIVE]
-    # Under a second name, or the colours would lose their legend along with the styles'.
-    base = alt.Chart(points.assign(style=points["label"])).encode(
+    base = alt.Chart(points).encode(
         x=alt.X("pages:Q", title="4K pages visited")
         .scale(type="log", base=2, nice=False, padding=12)
         .axis(values=ticks, format=","),
@@ -131,10 +130,10 @@ def panel(lines: Lines, title: str, y_title: str, ticks: list[int]) -> alt.Layer
         color=alt.Color("label:N").scale(domain=labels, range=[BLUE, ORANGE, GREEN]),
     )
     # The lines for 4K and 2M may coincide, and so may the points.
-    dashes = alt.StrokeDash("style:N", legend=None).scale(
+    dashes = alt.StrokeDash("label:N", legend=None).scale(
         domain=labels, range=[[1, 0], [6, 5], [2, 3]]
     )
-    sizes = alt.Size("style:N", legend=None).scale(domain=labels, range=[40, 170, 40])
+    sizes = alt.Size("label:N", legend=None).scale(domain=labels, range=[40, 170, 40])
     simulated = (
         base.transform_filter(alt.datum.source == SIMULATED).mark_line().encode(strokeDash=dashes)
     )
@@ -156,7 +155,11 @@ def draw(first: Lines, second: Lines, run: Diagnosis) -> str:
         panel(first, "L1 TLB", "ns a load", [16, 32, 64, 128, 256]),
         panel(second, "L2 TLB", "ns a load, beyond an L2 TLB hit", [256, 1024, 4096, 16384]),
     ]
-    return to_svg(alt.concat(*panels, title=title))
+    # If shared, these scales would hide the colours' legend along with their own.
+    chart = alt.concat(*panels, title=title).resolve_scale(
+        size="independent", strokeDash="independent"
+    )
+    return to_svg(chart)
 
 
 def main() -> None:
