@@ -19,7 +19,7 @@ from pagelab.files import scratch_directory
 from pagelab.host.cpu import entries_for_4k, matching_preset
 from pagelab.host.probe import aliased_offsets, spread_offsets
 from pagelab.host.probe_analysis import Curve, analyse
-from pagelab.report.drawing import BLUE, GREEN, ORANGE, to_svg
+from pagelab.report.drawing import BLUE, GREEN, ORANGE, Chart, to_svg
 from simulated_chase import simulate_chase
 
 PAGELAB = Path(sys.executable).with_name("pagelab")
@@ -115,7 +115,7 @@ def chase_lines(runs: Sequence[Diagnosis]) -> tuple[Lines, Lines]:
     return first, second
 
 
-def panel(lines: Lines, title: str, y_title: str, ticks: list[int]) -> alt.LayerChart:
+def panel(lines: Lines, title: str, y_title: str, ticks: list[int]) -> Chart:
     points = pd.DataFrame(
         {"label": label, "source": source, "pages": pages, "ns": ns}
         for (label, source), curve in lines.items()
@@ -140,8 +140,7 @@ def panel(lines: Lines, title: str, y_title: str, ticks: list[int]) -> alt.Layer
     measured = (
         base.transform_filter(alt.datum.source == MEASURED).mark_point(opacity=1).encode(size=sizes)
     )
-    chart: alt.LayerChart = alt.layer(simulated, measured, title=title, width=320, height=240)
-    return chart
+    return alt.layer(simulated, measured, title=title, width=320, height=240)
 
 
 def draw(first: Lines, second: Lines, run: Diagnosis) -> str:
