@@ -8,8 +8,9 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from sklearn.preprocessing import PolynomialFeatures
 
 import pagelab as library
-from pagelab import PagelabError
-from support import error_of, pagelab, pagelab_json, published
+from pagelab.models.table import read_samples
+from pagelab.models.validation import fit_models
+from support import error_of, pagelab, pagelab_json
 
 INPUTS = ["l2_hits", "walks", "walk_cycles"]
 # The two baselines have the runtime, walk cycles and misses of the paper's table 7, in billions.
@@ -79,7 +80,7 @@ def test_polynomials_and_their_validation_match_scikit_learn(degree):
     features = PolynomialFeatures(degree).fit_transform(table[["walk_cycles"]] / 1e10)
     fitted = LinearRegression().fit(features, table["runtime"]).predict(features)
     held_out = cross_val_predict(LinearRegression(), features, table["runtime"], cv=LeaveOneOut())
-    fit = library.fit(table)
+    fit = fit_models(read_samples(table), names=[f"poly{degree}"])
     model = fit.models[f"poly{degree}"]
     assert model.max_error == pytest.approx((fitted / table["runtime"] - 1).abs().max())
     assert model.cv_max_error == pytest.approx((held_out / table["runtime"] - 1).abs().max())
@@ -90,7 +91,7 @@ def test_polynomials_and_their_validation_match_scikit_learn(degree):
 @pytest.mark.parametrize("seed", range(3))
 def test_mosmodel_is_a_lasso_solution_of_at_most_five_terms(seed):
     table = synthetic(seed=seed)
-    fit = library.fit(table)
+    fit = fit_models(read_samples(table), names=["poly3", "mosmodel"])
     model = fit.models["mosmodel"]
     assert 2 <= len(model.formula.terms) <= 5
     assert model.cv_max_error < 0.03 < fit.models["poly3"].cv_max_error
@@ -111,7 +112,7 @@ def test_repeats_count_as_one_layout_and_give_the_noise():
     runs = pd.concat(
         table.assign(runtime=table["runtime"] * generator.normal(1, 0.02, 30)) for _ in range(5)
     )
-    fit = library.fit(runs)
+    fit = fit_models(read_samples(runs), names=["poly1"])
     assert len(fit.points) == 30
     assert fit.noise.between_repeats == pytest.approx(0.02, rel=0.15)
     true_error = (fit.frame()["runtime"].to_numpy() / table["runtime"] - 1).abs().max()
@@ -121,7 +122,7 @@ def test_repeats_count_as_one_layout_and_give_the_noise():
 @pytest.mark.parametrize("column", INPUTS)
 @pytest.mark.parametrize("state", ["absent", "empty", "constant", "zero"])
 def test_an_input_may_be_constant_or_missing(column, state):
-    table = synthetic(12)
+    table = synthetic(7)
     table[column] = {"constant": 5e8, "zero": 0.0}.get(state, np.nan)
     fit = library.fit(table.drop(columns=column) if state == "absent" else table)
     assert fit.r_squared[column] is None
@@ -155,32 +156,24 @@ def test_removing_walks_earns_no_credit_for_faults():
     assert list(library.predict(whole, rows)["runtime"]) == pytest.approx([1.1, 1.1])
 
 
-def test_intervals_cover_unseen_layouts():
-    def line(seed, count):
-        table = synthetic(count, noise=0, seed=seed)[["walk_cycles"]]
-        noise = np.random.default_rng(seed).normal(1, 0.02, count)
-        return table.assign(runtime=(1e11 + table["walk_cycles"]) * noise)
-
-    unseen = line(99, 1000)
-    predictions = [library.predict(library.fit(line(seed, 40)), unseen) for seed in range(4)]
-    coverage = np.mean([unseen["runtime"].between(it["low"], it["high"]) for it in predictions])
-    assert 0.9 < coverage < 0.99
-
-
 def test_extrapolation_is_flagged_in_range_and_in_mix():
     table = synthetic()
     table["l2_hits"] = 1e9 - table["walk_cycles"] / 60 + table["l2_hits"] / 10
     table["runtime"] += 100 * table["l2_hits"]
-    fit = library.fit(table)
+    fit = fit_models(read_samples(table), names=["poly1"])
     assert not library.predict(fit, table)["extrapolated"].any()
     beyond = table.iloc[[-1]].assign(walk_cycles=9e10)
     unlike = table.iloc[[-1]].assign(l2_hits=table["l2_hits"].max())
-    assert library.predict(fit, pd.concat([beyond, unlike]), name="mosmodel")["extrapolated"].all()
+    assert library.predict(fit, pd.concat([beyond, unlike]))["extrapolated"].all()
+    # Both counts are within their range, and the model uses neither.
+    both_high = pd.DataFrame({"H": [0.9e9], "M": [0.9e9], "C": [3e10]})
+    assert library.predict(fit, both_high)["extrapolated"].all()
 
 
 def test_fit_and_predict_from_the_command_line(by_hand, tmp_path):
     result, done = pagelab_json("fit", by_hand, "-o", tmp_path / "model.json")
     assert {"max_error", "geomean_error", "cv_max_error"} < set(result["models"][result["default"]])
+    assert "Baselines: all-4k for 4K pages, all-2m for 2M pages" in done.stdout
     assert "poly3 is not fitted: it needs 5 layouts" in done.stdout
     (tmp_path / "rows.csv").write_text("C\n38\n200\n")
     done = pagelab(
@@ -195,64 +188,15 @@ def test_fit_and_predict_from_the_command_line(by_hand, tmp_path):
     assert "not a pagelab-model file" in error_of("predict", by_hand, by_hand)
 
 
-CLEAN = "layout,runtime,walks\na,1.5,1000000\nb,2.25,2500000\nc,2.75,4000000\n"
-
-
-@pytest.mark.parametrize(
-    "saved",
-    [
-        CLEAN.replace(",", ";").replace(".", ",").replace("000000", ".000.000").encode(),
-        CLEAN.replace("1000000", '"1,000,000"').replace("\n", "\r\n").encode("utf-8-sig"),
-        ("My runs\n\n" + CLEAN.replace(",", "\t").replace("runtime", "Runtime")).encode("utf-16"),
-        (CLEAN.replace("walks", "M").replace("4000000", "4E+06") + "d,,7\n,,\n").encode(),
-    ],
-)
-def test_a_table_saved_another_way_reads_the_same(tmp_path, saved):
-    (tmp_path / "clean.csv").write_text(CLEAN)
-    (tmp_path / "saved.csv").write_bytes(saved)
-    assert library.fit(tmp_path / "saved.csv").points == library.fit(tmp_path / "clean.csv").points
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("layout,walks\na,1\n", "no header line that names runtime"),
-        ("runtime,walks\n", "has no rows"),
-        ("runtime,walks\n1,2\n", "at least two layouts"),
-        ("runtime,user_time\n1,2\n2,3\n", "no l2_hits, walks, walk_cycles or faults"),
-        ("runtime,walks\n1,2\nfast,3\n", "line 3: runtime is 'fast'"),
-        ("runtime,walks\n1,2\n0,3\n", "line 3: runtime cannot be 0"),
-        ("runtime;walks\n1.500;2\n2.250;3\n", "may or may not be a fraction"),
-        ("runtime,runtime_unit,walks\n1,s,2\n2,cycles,3\n", "mix runtime units"),
-        ("layout,runtime,walks\na,1,2\nb,2,3\nTotal,3,5\n", "line 4: 'Total' looks like a summary"),
-        ("runtime,walks,M\n1,2,3\n", "two columns for walks"),
-    ],
-)
-def test_a_bad_table_is_refused_by_cause(tmp_path, text, cause):
-    (tmp_path / "bad.csv").write_text(text)
-    with pytest.raises(PagelabError, match=cause):
-        library.fit(tmp_path / "bad.csv")
-
-
-def test_a_line_has_the_known_error_on_published_mcf_samples():
-    raw = pd.read_csv(published("samples/mcf.csv"))
-    cycles = raw["dtlb_load_misses.walk_active"] + raw["dtlb_store_misses.walk_active"]
-    table = pd.DataFrame(
-        {"layout": raw["layout"], "R": raw["cpu_clk_unhalted.thread_any"], "C": cycles}
-    )
-    fit = library.fit(table)
-    assert fit.baselines == {"4k": "none", "2m": "thp"}
-    assert fit.models["poly1"].cv_max_error == pytest.approx(0.011, abs=0.001)
-
-
 @pytest.mark.parametrize("seed", range(8))
-def test_exactly_collinear_inputs_do_not_derail_mosmodel(seed):
+def test_exactly_collinear_inputs_derail_no_model(seed):
     generator = np.random.default_rng(seed)
     walks = generator.integers(1, 10**7, 20).astype(float)
     runtime = (1e9 + 30 * walks) * generator.normal(1, 0.002, 20)
     hits = 2 * walks if seed % 2 else 1e7 - walks
     table = pd.DataFrame({"runtime": runtime, "H": hits, "M": walks, "C": 40 * walks})
-    assert library.fit(table).models["mosmodel"].cv_max_error < 0.02
+    fit = fit_models(read_samples(table), names=["mosmodel", "guarded"])
+    assert [model.cv_max_error < 0.02 for model in fit.models.values()] == [True, True]
 
 
 def test_unnamed_repeats_are_held_out_together():

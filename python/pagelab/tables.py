@@ -4,7 +4,7 @@ import codecs
 import csv
 import io
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,15 +27,13 @@ class Table:
     rows: list[Row]
     #: The repeats are not among the rows.
     repeats_its_header: bool
+    #: The headings of the columns that were not taken.
+    ignored: list[str]
 
 
 def column_key(heading: str) -> str:
     """`pageSize`, `page_size` and `Page Size` are one column."""
     return re.sub(r"[\s_-]", "", heading).lower()
-
-
-def read_table(path: Path, names: dict[str, str], required: Collection[str]) -> Table:
-    return parse_table(path, read_text(path), names, required)
 
 
 def parse_table(
@@ -52,28 +50,47 @@ def parse_table(
     may stand above it.
     """
     keys = {column_key(heading): name for heading, name in names.items()}
-    headers = []
-    for delimiter in delimiters:
-        records = _records(text, delimiter)
-        if implied_header and records and len(records[0][1]) >= len(implied_header):
-            records.insert(0, (0, list(implied_header)))
-        for position, (_, header) in enumerate(records[:_MOST_TITLE_LINES]):
-            columns = [keys.get(column_key(heading)) for heading in header]
-            if any(columns) and all(name in columns for name in required):
-                body = [record for record in records[position + 1 :] if record[1] != header]
-                headers.append((delimiter, columns, body, len(body) < len(records) - position - 1))
-    if headers:
-        return _table(path, *max(headers, key=lambda header: sum(map(bool, header[1]))))
+    table = find_table(
+        path, text, lambda it: keys.get(column_key(it)), required, delimiters, implied_header
+    )
+    if table:
+        return table
     if not text.strip():
         raise PagelabError(f"{path} is empty")
     wanted = ", ".join(required) or f"any of {', '.join(dict.fromkeys(names.values()))}"
     raise PagelabError(f"{path} has no header line that names {wanted}")
 
 
+def find_table(
+    origin: Path | str,
+    text: str,
+    name_of: Callable[[str], str | None],
+    required: Collection[str] = (),
+    delimiters: str = DELIMITERS,
+    implied_header: Sequence[str] | None = None,
+) -> Table | None:
+    """As `parse_table`, with a function for the names, and None where there is no header."""
+    headers = []
+    for delimiter in delimiters:
+        records = _records(text, delimiter)
+        if implied_header and records and len(records[0][1]) >= len(implied_header):
+            records.insert(0, (0, list(implied_header)))
+        for position, (_, header) in enumerate(records[:_MOST_TITLE_LINES]):
+            columns = [name_of(heading) for heading in header]
+            if any(columns) and all(name in columns for name in required):
+                body = [record for record in records[position + 1 :] if record[1] != header]
+                repeats = len(body) < len(records) - position - 1
+                headers.append((delimiter, columns, header, body, repeats))
+    if not headers:
+        return None
+    return _table(origin, *max(headers, key=lambda header: sum(map(bool, header[1]))))
+
+
 def _table(
-    path: Path,
+    path: Path | str,
     delimiter: str,
     columns: list[str | None],
+    header: list[str],
     body: list[tuple[int, list[str]]],
     repeats: bool,
 ) -> Table:
@@ -89,7 +106,8 @@ def _table(
             )
         found = {name: cell for name, cell in zip(columns, cells, strict=False) if name}
         rows.append(Row(line, dict.fromkeys(known, "") | found))
-    return Table(delimiter, known, rows, repeats)
+    ignored = [it for it, name in zip(header, columns, strict=True) if it and not name]
+    return Table(delimiter, known, rows, repeats, ignored)
 
 
 def read_text(path: Path) -> str:

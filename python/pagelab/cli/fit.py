@@ -9,7 +9,7 @@ from pagelab.cli.output import emit, format_table, require_file, require_writabl
 from pagelab.units import optional
 
 if TYPE_CHECKING:
-    from pagelab import Fit
+    from pagelab.models.fitted import Fit, Models
 
 
 def fit(
@@ -26,18 +26,38 @@ def fit(
         bool,
         Option("--whole-runtime", help="Let H, M and C explain system time too, as published."),
     ] = False,
+    user_mode: Annotated[
+        bool, Option("--user-mode", help="Take the table's :u events in place of its totals.")
+    ] = False,
     json: options.Json = None,
 ) -> None:
     """Fit and validate every runtime model on a samples table, a study or Mosmodel's results."""
     require_file(output)
     require_writable(json)
-    result = pagelab.fit(samples, clock_hz=clock, whole_runtime=whole_runtime)
+    result = pagelab.fit(samples, clock_hz=clock, whole_runtime=whole_runtime, user_mode=user_mode)
     if output:
         result.save(output)
     emit(result.to_dict(), json, describe_fit(result))
 
 
 def describe_fit(result: "Fit") -> str:
+    columns = [
+        f"  {name}" + (f": {source}" if source != name else "")
+        for name, source in result.columns.items()
+    ]
+    lines = [
+        f"Columns used (counts: {result.counts_source or 'source not stated'}):",
+        *columns,
+        f"Baselines: {result.baselines['4k']} for 4K pages, {result.baselines['2m']} for 2M pages.",
+        "",
+        *_describe_models(result, "runtime", result.runtime_unit),
+    ]
+    if result.energy:
+        lines += ["", *_describe_models(result.energy, "energy", "joules")]
+    return "\n".join(lines)
+
+
+def _describe_models(result: "Models", quantity: str, unit: str) -> list[str]:
     rows = [
         [
             f"{name} (default)" if name == result.default else name,
@@ -57,13 +77,12 @@ def describe_fit(result: "Fit") -> str:
             f"Repeats vary by {result.noise.between_repeats:.1%}, which alone gives a maximal "
             f"error of about {result.noise.max_error:.1%}."
         )
-    lines = [
-        f"Errors of predicted runtimes on {len(result.points)} layouts "
-        f"(counts: {result.counts_source or 'source not stated'}):",
+    return [
+        f"Errors of the predicted {quantity} ({unit}) on {len(result.points)} layouts:",
         format_table(["model", "maximal", "geometric mean", "maximal, held out"], rows),
+        f"With a constant in place of a model, the last is {result.constant_cv_max_error:.2%}.",
         noise,
-        f"R² with runtime: {shares}.",
+        f"R² with {quantity}: {shares}.",
         *(f"{name} is not fitted: {reason}." for name, reason in result.skipped.items()),
         *result.notes,
     ]
-    return "\n".join(lines)

@@ -18,7 +18,7 @@ def predict(
     ] = None,
     json: options.Json = None,
 ) -> None:
-    """Predict the runtime for each row of a table."""
+    """Predict the runtime, and any energy, for each row of a table."""
     require_writable(json)
     fitted = pagelab.load_fit(model)
     frame = pagelab.predict(fitted, table, name=name)
@@ -27,18 +27,20 @@ def predict(
         for row in frame.to_dict(orient="records")
     ]
     rows = [
-        [
-            str(line),
-            *(optional(row[key], ".6g") for key in ("runtime", "low", "high")),
-            "yes" if row["extrapolated"] else "no",
-        ]
+        [str(line), *map(_cell, row.values())]
         for line, row in zip(frame.index, predictions, strict=True)
     ]
     name = name or fitted.default
+    energy = f"; energy by {fitted.energy.default}, in joules" if fitted.energy else ""
     text = (
-        f"Predicted by {name}, in {fitted.runtime_unit}. The 95% intervals do not hold for "
-        "extrapolated rows.\n"
-        + format_table(["line", "runtime", "low", "high", "extrapolated"], rows)
+        f"Predicted by {name}, in {fitted.runtime_unit}{energy}. The 95% intervals do not hold for "
+        "extrapolated rows.\n" + format_table(["line", *frame.columns], rows)
     )
     about = {"source": "predicted", "model": name, "runtime_unit": fitted.runtime_unit}
     emit(about | {"predictions": predictions}, json, text)
+
+
+def _cell(value: float | bool | None) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return optional(value, ".6g")

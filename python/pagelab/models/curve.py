@@ -5,7 +5,7 @@ from typing import Literal, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pydantic import BaseModel, PositiveFloat, model_validator
+from pydantic import BaseModel, model_validator
 
 Floats = NDArray[np.float64]
 Kernel = Literal["quadratic", "matern"]

@@ -10,8 +10,8 @@ from pydantic import BaseModel, model_validator
 from pagelab.errors import PagelabError
 from pagelab.models.extrapolation import is_extrapolated
 from pagelab.models.formula import Floats, Formula
-from pagelab.models.intervals import places, remoteness
-from pagelab.models.samples import Noise
+from pagelab.models.intervals import places, remoteness, unfollowed_bend
+from pagelab.models.samples import INPUTS, Noise
 from pagelab.stored import Document
 
 _log = logging.getLogger(__name__)
@@ -82,6 +82,8 @@ class Fit(Document, Models):
     counts_source: str | None
     #: For each column that was used, where in the table it came from.
     columns: dict[str, str] = {}
+    #: Whether H, M and C leave out the kernel; None unless they came from perf's events.
+    user_mode: bool | None = None
     #: In joules, if the samples have energy.
     energy: Models | None = None
 
@@ -112,7 +114,8 @@ def predict_rows(fit: Fit, rows: pd.DataFrame, name: str | None = None) -> pd.Da
 def _completed(fit: Models, name: str, rows: pd.DataFrame) -> pd.DataFrame:
     needed = fit.models[name].columns()
     rows = rows.reindex(columns=rows.columns.union(needed))
-    if "faults" in needed and rows["faults"].isna().any() and len(fit.frame().columns) > 2:
+    has_counts = not fit.frame().columns.intersection(list(INPUTS)).empty
+    if "faults" in needed and rows["faults"].isna().any() and has_counts:
         _log.info("Rows without faults keep the 4K baseline's: no fault is assumed away.")
         rows = rows.fillna({"faults": fit.points[fit.baselines["4k"]]["faults"]})
     for column in needed:
@@ -138,6 +141,8 @@ def _predict(fit: Models, name: str, rows: pd.DataFrame, quantity: str) -> pd.Da
         # A row that lacks an input which the model ignores is taken to be typical in it.
         at = rows.reindex(columns=columns).fillna(points[columns].mean()).to_numpy(float)
         margin = values * remoteness(at, seen, widths).margin(model.interval, model.gap_interval)
+        curvature = sum(np.ptp(it.evaluate(points)) for it in model.formula.curves)
+        margin = np.hypot(margin, curvature * unfollowed_bend(at, seen, widths))
     return pd.DataFrame(
         {
             quantity: values,

@@ -45,7 +45,7 @@ class _Candidate:
 
 @dataclass(frozen=True)
 class _Basis:
-    """Kernels, mixed so that the sum of the squared coefficients measures how much a curve bends."""
+    """Kernels, mixed so that the sum of squared coefficients measures how much a curve bends."""
 
     at_samples: Floats
     #: None for a curve in several inputs.

@@ -41,6 +41,16 @@ def remoteness(rows: Floats, seen: Floats, widths: Floats) -> Remoteness:
     return Remoteness(1 + 1 / len(seen) + leverage, nearest**1.5)
 
 
+def unfollowed_bend(rows: Floats, seen: Floats, widths: Floats) -> Floats:
+    """A curve levels off beyond the samples, and the program may not: the error if it goes on, as
+    a multiple of the curve's height among them.
+
+    A parabola of height 1 leaves its chord by 4d(1 + d) at a distance d, which is 6d at d = 1/2.
+    """
+    beyond = np.maximum(seen.min(axis=0) - rows, rows - seen.max(axis=0)) / widths
+    return np.asarray(6 * beyond.max(axis=1, initial=0.0))
+
+
 def places(points: pd.DataFrame, columns: list[str]) -> tuple[list[str], Floats, Floats]:
     """Those of the columns that vary, the samples' values in them, and their ranges."""
     varying = [name for name in columns if name in points and np.ptp(points[name].to_numpy()) > 0]

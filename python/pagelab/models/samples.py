@@ -16,8 +16,16 @@ FAULTS_ALONE = ("faults",)
 
 # In order of preference.
 _BASELINE_NAMES = {"4k": ("(all|layout)?4ki?b?", "none"), "2m": ("(all|layout)?2mi?b?", "thp")}
-_UNIT_NAMES = {"s": "seconds", "sec": "seconds", "second": "seconds", "cycle": "cycles"}
-_SECONDS_IN = {"seconds": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
+SECONDS_IN = {"seconds": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "minutes": 60.0, "hours": 3600.0}
+_UNIT_SPELLINGS = {
+    "cycles": "cycles?",
+    "seconds": "s|secs?|seconds?",
+    "ms": "ms|msecs?|milliseconds?",
+    "us": "[uµμ](s|secs?)|microseconds?",
+    "ns": "ns|nsecs?|nanoseconds?",
+    "minutes": "minutes?",
+    "hours": "hours?",
+}
 _SPLITS = {
     ("user_time", "system_time", "faults"): (
         "Faults predict system time; H, M and C predict the rest of the runtime."
@@ -84,6 +92,8 @@ def summarise(
 ) -> Samples:
     notes: list[str] = []
     inputs = _inputs(runs, notes)
+    runs = runs.copy(deep=False)
+    runs.attrs = {}  # pandas copies these at every step.
     sees_faults = not whole_runtime and inputs != FAULTS_ALONE and "faults" in runs
     split = _split_columns(runs, notes) if sees_faults else []
     # A meter that did not tick in a short run reads zero, which is no measurement.
@@ -92,6 +102,8 @@ def summarise(
         first = f", such as {runs.index.name} {left_out[0]}" if len(left_out) else ""
         notes.append(f"{len(runs) - len(complete)} row(s) with empty cells are left out{first}.")
     columns = [name for name in ("layout", response, *inputs, *split) if name in runs]
+    if "layout" in complete and (unnamed := int((complete["layout"] == "").sum())):
+        notes.append(f"{unnamed} row(s) name no layout; those with equal inputs count as repeats.")
     runs = complete.assign(layout=_layout_names(complete, inputs))
     if (count := runs["layout"].nunique()) < 2:
         raise PagelabError(
@@ -136,14 +148,11 @@ def _inputs(runs: pd.DataFrame, notes: list[str]) -> tuple[str, ...]:
         notes += [f"{it} is not used: most rows lack it." for it in counts if it not in inputs]
         return inputs
     if "faults" not in runs or not runs["faults"].count():
+        ignored = runs.attrs.get("ignored")
         raise PagelabError(
-            " ".join(
-                [
-                    "the samples have no l2_hits, walks, walk_cycles or faults to fit a model to; "
-                    "name a column so, or H, M or C, or by perf's name for its event.",
-                    *runs.attrs.get("notes", []),
-                ]
-            ).removesuffix(".")
+            "the samples have no l2_hits, walks, walk_cycles or faults to fit a model to; name a "
+            "column so, or H, M or C, or by perf's name for its event"
+            + (f"; these headings are not known: {ignored}" if ignored else "")
         )
     notes.append(
         "The samples have no H, M or C, so faults stand for all that page size changes. "
@@ -171,10 +180,10 @@ def _cycles_per_unit(
         return 1.0
     if clock_hz is None and "clock_hz" in runs and runs["clock_hz"].count():
         clock_hz = float(runs["clock_hz"].median())
-    if clock_hz is None:
+    if clock_hz is None or unit not in SECONDS_IN:
         return None
     notes.append(f"Cycles are converted to {unit} at {clock_hz / 1e9:.2f} GHz.")
-    return clock_hz * _SECONDS_IN[unit]
+    return clock_hz * SECONDS_IN[unit]
 
 
 def _layout_names(runs: pd.DataFrame, inputs: tuple[str, ...]) -> list[str]:
@@ -187,19 +196,24 @@ def _layout_names(runs: pd.DataFrame, inputs: tuple[str, ...]) -> list[str]:
     ]
 
 
+def unit_name(text: str) -> str:
+    text = text.strip().lower()
+    return next((it for it, ways in _UNIT_SPELLINGS.items() if re.fullmatch(ways, text)), text)
+
+
+def guess_unit(runtimes: "pd.Series[float]") -> str:
+    """A million seconds is 12 days, and a million cycles is under a millisecond."""
+    return "cycles" if runtimes.count() and runtimes.median() > 1e6 else "seconds"
+
+
 def _runtime_unit(runs: pd.DataFrame, notes: list[str]) -> str:
-    stated = {unit.lower() for unit in runs.get("runtime_unit", []) if unit}
-    units = {_UNIT_NAMES.get(unit, unit) for unit in stated}
+    """Any unit will do, such as `seconds per request`, but only a time converts to cycles."""
+    units = {unit_name(unit) for unit in set(runs.get("runtime_unit", [])) if unit}
     if len(units) > 1:
         raise PagelabError(f"the samples mix runtime units ({', '.join(sorted(units))}); use one")
-    if unknown := units - {*_SECONDS_IN, "cycles"}:
-        raise PagelabError(
-            f"{unknown.pop()!r} is not a runtime_unit; use cycles, seconds, ms, us or ns"
-        )
     if units:
         return units.pop()
-    # A million seconds is 12 days, and a million cycles is under a millisecond.
-    unit = "cycles" if runs["runtime"].median() > 1e6 else "seconds"
+    unit = guess_unit(runs["runtime"])
     notes.append(f"There is no runtime_unit; runtimes are taken as {unit}, going by their size.")
     return unit
 
@@ -208,8 +222,8 @@ def _kernel_share(runs: pd.DataFrame, split: list[str], unit: str) -> "pd.Series
     """With several threads, CPU time exceeds the runtime, so system time counts by its share."""
     user, system, _ = split
     whole = runs[user] + runs[system]
-    if unit != "cycles" and system == "system_time":
-        whole = whole.clip(lower=runs["runtime"] * _SECONDS_IN[unit])
+    if unit in SECONDS_IN and system == "system_time":
+        whole = whole.clip(lower=runs["runtime"] * SECONDS_IN[unit])
     return (runs[system] / whole).fillna(0.0)
 
 

@@ -8,39 +8,38 @@ import pandas as pd
 
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath
-from pagelab.tables import Table, read_table
+from pagelab.models.columns import choose_columns
+from pagelab.models.headings import NUMBER_COLUMNS, TEXT_COLUMNS, meaning_of
+from pagelab.models.workbook import is_workbook, read_sheets
+from pagelab.tables import Row, Table, find_table, read_text
 
-TEXT_COLUMNS = ["layout", "runtime_unit", "counts_source"]
-NUMBER_COLUMNS = [
-    "runtime",
-    "user_time",
-    "system_time",
-    "l2_hits",
-    "walks",
-    "walk_cycles",
-    "faults",
-    "energy",
-    "user_cycles",
-    "system_cycles",
-    "clock_hz",
-]
-_NAMES = {name: name for name in (*TEXT_COLUMNS, *NUMBER_COLUMNS)}
-_NAMES |= {"R": "runtime", "H": "l2_hits", "M": "walks", "C": "walk_cycles"}
-_SUMMARY_ROW = r"((grand )?totals?|sum|average|mean|median):?"
+_SUMMARY_ROW = re.compile(r"(?i)((grand )?totals?|sum|average|avg|(geo)?mean|median|stdev):?")
 _MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "<not counted>", "<not supported>"}
+_MISSING |= {"\N{EN DASH}", "\N{EM DASH}"}
+_MOST_NAMES = 8
 
 
-def read_samples(source: StrPath | pd.DataFrame, need_runtime: bool = True) -> pd.DataFrame:
-    """Reads a CSV file, a study's directory or a data frame. Missing numbers are NaN."""
+def read_samples(
+    source: StrPath | pd.DataFrame, need_runtime: bool = True, user_mode: bool = False
+) -> pd.DataFrame:
+    """Reads a text file, a workbook, a study's directory or a data frame. Missing numbers are NaN.
+
+    `choose_columns` describes `user_mode` and the result's `attrs`.
+    """
     if isinstance(source, pd.DataFrame):
-        frame, origin = _from_frame(source), "the table"
+        origin, notes = "the table", list(source.attrs.get("notes", []))
+        cells, ignored = _from_frame(source), [it for it in source if not meaning_of(str(it))]
     else:
         path = Path(source) / "runs.csv" if Path(source).is_dir() else Path(source)
-        required = ["runtime"] if need_runtime else []
-        frame, origin = _from_table(read_table(path, _NAMES, required), path), str(path)
+        table, origin, notes = _find_samples(path, need_runtime)
+        cells, ignored = _from_table(table, origin, notes), list(table.ignored)
+    frame = choose_columns(cells, origin, need_runtime, user_mode)
+    frame.attrs["notes"][:0] = notes
+    frame.attrs["ignored"] = _listed([str(it) for it in ignored])
     if need_runtime and "runtime" not in frame:
-        raise PagelabError(f"{origin} has no runtime column")
-    if frame.empty:
+        unknown = f"; these headings are not known: {frame.attrs['ignored']}" if ignored else ""
+        raise PagelabError(_no_header(origin, need_runtime) + unknown)
+    if not len(frame):
         raise PagelabError(f"{origin} has no rows")
     for name in frame.columns.intersection(NUMBER_COLUMNS):
         values = frame[name]
@@ -52,60 +51,93 @@ def read_samples(source: StrPath | pd.DataFrame, need_runtime: bool = True) -> p
     return frame
 
 
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:_MOST_NAMES]) + ", ..." * (len(names) > _MOST_NAMES)
+
+
+def _no_header(origin: Path | str, need_runtime: bool) -> str:
+    wanted = "runtime, R or cycles" if need_runtime else "l2_hits, walks, walk_cycles or faults"
+    return f"{origin} has no header line that names {wanted}"
+
+
+def _is_text(heading: str) -> bool:
+    meaning = meaning_of(heading)
+    return meaning is not None and meaning.name in TEXT_COLUMNS
+
+
+def _find_samples(path: Path, need_runtime: bool) -> tuple[Table, str, list[str]]:
+    """The table, under the headings that the file has; how to refer to it; and notes."""
+    sheets = read_sheets(path) if is_workbook(path) else {"": read_text(path)}
+    found = {}
+    for sheet, text in sheets.items():
+        origin = f"{path}, sheet {sheet}" if sheet else str(path)
+        if table := find_table(origin, text, lambda it: it if meaning_of(it) else None):
+            found[sheet] = table, origin
+    if not found:
+        is_empty = not any(text.strip() for text in sheets.values())
+        raise PagelabError(f"{path} is empty" if is_empty else _no_header(path, need_runtime))
+    best = max(found, key=lambda sheet: len(found[sheet][0].columns))
+    others = [sheet for sheet, (table, _) in found.items() if sheet != best and table.rows]
+    notes = [f"Only the sheet {best} is read, not {_listed(others)}."] if others else []
+    return *found[best], notes
+
+
 def _from_frame(source: pd.DataFrame) -> pd.DataFrame:
-    frame = source.rename(columns=_NAMES).rename_axis("row")
+    frame = source.rename(columns=str)
+    if frame.index.name == "layout" and "layout" not in frame:
+        frame = frame.assign(layout=frame.index)
+    frame = frame.loc[:, [meaning_of(it) is not None for it in frame.columns]].rename_axis("row")
     if frame.columns.has_duplicates:
         raise PagelabError(
             f"the table has two columns for {frame.columns[frame.columns.duplicated()][0]}"
         )
+    texts = [heading for heading in frame.columns if _is_text(heading)]
     try:
-        numbers = frame[frame.columns.intersection(NUMBER_COLUMNS)].astype(float)
+        numbers = frame.drop(columns=texts).astype(float)
     except (TypeError, ValueError) as error:
         raise PagelabError(f"the table holds a value that is not a number: {error}") from error
-    texts = frame[frame.columns.intersection(TEXT_COLUMNS)].astype("string").fillna("")
-    return pd.concat([texts, numbers], axis="columns")
+    return numbers.assign(**{it: frame[it].astype("string").fillna("") for it in texts})
 
 
-def _from_table(table: Table, path: Path) -> pd.DataFrame:
+def _from_table(table: Table, origin: str, notes: list[str]) -> pd.DataFrame:
+    runs = []
     for row in table.rows:
-        if re.fullmatch(_SUMMARY_ROW, name := row.cells.get("layout", ""), re.IGNORECASE):
-            raise PagelabError(
-                f"{path}, line {row.line}: {name!r} looks like a summary of the other rows, "
-                "not a run; delete the row or rename its layout"
-            )
-    mark = _decimal_mark(table, path)
+        if label := next(filter(_SUMMARY_ROW.fullmatch, row.cells.values()), None):
+            notes.append(f"Line {row.line} is left out: {label!r} sums up other rows.")
+        else:
+            runs.append(row)
+    numeric = {heading for heading in table.columns if not _is_text(heading)}
+    mark = _decimal_mark(runs, numeric, table.delimiter, origin)
     rows = [
-        {
-            name: _number(cell, mark) if name in NUMBER_COLUMNS else cell
-            for name, cell in row.cells.items()
-        }
-        for row in table.rows
+        {name: _number(it, mark) if name in numeric else it for name, it in row.cells.items()}
+        for row in runs
     ]
-    lines = pd.Index([row.line for row in table.rows], name="line")
+    lines = pd.Index([row.line for row in runs], name="line")
     return pd.DataFrame(rows, index=lines, columns=table.columns)
 
 
-def _decimal_mark(table: Table, path: Path) -> str:
+def _decimal_mark(rows: list[Row], numeric: set[str], delimiter: str, origin: str) -> str:
     """The one mark under which every cell is a number."""
     cells = [
         (row.line, name, cell)
-        for row in table.rows
+        for row in rows
         for name, cell in row.cells.items()
-        if name in NUMBER_COLUMNS
+        if name in numeric
     ]
     unreadable = {mark: [each for each in cells if _number(each[2], mark) is None] for mark in ".,"}
     mark = min(".,", key=lambda mark: len(unreadable[mark]))
     if unreadable[mark]:
         line, name, cell = unreadable[mark][0]
-        raise PagelabError(f"{path}, line {line}: {name} is {cell!r}, which is not a number")
+        raise PagelabError(f"{origin}, line {line}: {name} is {cell!r}, which is not a number")
     # Only semicolons suggest a locale in which 1.234 is a thousand; elsewhere a dot is a point.
-    doubtful = "[.,]" if table.delimiter == ";" else ","
-    if not unreadable["."] and not unreadable[","] and table.delimiter != ",":
+    doubtful = "[.,]" if delimiter == ";" else ","
+    if not unreadable["."] and not unreadable[","] and delimiter != ",":
         for line, name, cell in cells:
             if re.search(doubtful, cell):
                 raise PagelabError(
-                    f"{path}, line {line}: {name} is {cell!r}, which may or may not be a fraction; "
-                    "save the table with commas between fields and no thousands separators"
+                    f"{origin}, line {line}: {name} is {cell!r}, which may or may not be a "
+                    "fraction; save the table with commas between fields and no thousands "
+                    "separators"
                 )
     return mark
 
@@ -114,7 +146,7 @@ def _number(cell: str, mark: str) -> float | None:
     if cell.lower() in _MISSING:
         return math.nan
     group = f"[{',' if mark == '.' else '.'}_'’\\s]"
-    whole = rf"\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+"
+    whole = rf"\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}"
     fraction = rf"\{mark}\d+"
     if not re.fullmatch(rf"[+-]?(?:(?:{whole})(?:{fraction})?|{fraction})(?:[eE][+-]?\d+)?", cell):
         return None

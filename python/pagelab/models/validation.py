@@ -1,5 +1,6 @@
 """Fits every model and measures how far it can be trusted."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,10 +31,15 @@ _CONSTANT = Family("constant", lambda samples: Formula(intercept=samples.points[
 
 
 def fit_models(
-    runs: pd.DataFrame, clock_hz: float | None = None, whole_runtime: bool = False
+    runs: pd.DataFrame,
+    clock_hz: float | None = None,
+    whole_runtime: bool = False,
+    names: Collection[str] | None = None,
 ) -> Fit:
+    """`runs` is from `read_samples`. Naming only some models, such as `guarded`, is faster."""
     samples = summarise(runs, clock_hz, whole_runtime)
     families = [faults.FAMILY, guarded.FAMILY] if samples.inputs == FAULTS_ALONE else FAMILIES
+    families = [family for family in families if names is None or family.name in names]
     runtime, energy = _fit_families(families, samples), None
     if "energy" in runs and runs["energy"].count():
         try:
@@ -52,6 +58,7 @@ def fit_models(
         runtime_unit=samples.runtime_unit,
         counts_source=" and ".join(sources) or None,
         columns={name: runs.attrs.get("columns", {}).get(name, name) for name in used},
+        user_mode=runs.attrs.get("user_mode"),
         energy=energy,
     )
 

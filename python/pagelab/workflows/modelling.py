@@ -16,21 +16,29 @@ _log = logging.getLogger(__name__)
 
 
 def fit(
-    samples: StrPath | pd.DataFrame, *, clock_hz: float | None = None, whole_runtime: bool = False
+    samples: StrPath | pd.DataFrame,
+    *,
+    clock_hz: float | None = None,
+    whole_runtime: bool = False,
+    user_mode: bool = False,
 ) -> Fit:
     """Fits and validates every model on a samples table, a study's directory or Mosmodel's results.
 
     Where the samples have user time, system time and faults, faults predict system time and the
-    models predict the rest, unless `whole_runtime` is set.
+    models predict the rest, unless `whole_runtime` is set. `user_mode` takes the table's `:u`
+    events in place of its totals.
     """
     if clock_hz is not None and not 1e6 <= clock_hz < 1e12:
         raise PagelabError(f"{clock_hz:g} is not a clock rate; give hertz, as in 2.6e9")
-    notes = []
     if not isinstance(samples, pd.DataFrame) and is_mosmodel(Path(samples)):
         samples = import_mosmodel(samples)
-        notes = samples.attrs["notes"]
-    result = fit_models(read_samples(samples), clock_hz, whole_runtime)
-    return result.model_copy(update={"notes": notes + result.notes})
+    runs = read_samples(samples, user_mode=user_mode)
+    if user_mode and not runs.attrs["user_mode"]:
+        raise PagelabError(
+            "--user-mode needs a table with events such as dtlb_load_misses.walk_active:u, and "
+            "these samples have none for H, M or C; leave it out to use the columns that they have"
+        )
+    return fit_models(runs, clock_hz, whole_runtime)
 
 
 def import_mosmodel(directory: StrPath) -> pd.DataFrame:
@@ -52,8 +60,18 @@ def predict(
     """Predicts `runtime`, `low`, `high` and `extrapolated` for each row.
 
     `model` is a fit, a saved one, or a study's directory; `name` picks other than its default.
+    A fit with energy adds `energy`, `energy_low`, `energy_high` and `energy_extrapolated`.
     """
-    return predict_rows(load_fit(model), read_samples(rows, need_runtime=False), name)
+    fitted = load_fit(model)
+    table = read_samples(rows, need_runtime=False, user_mode=bool(fitted.user_mode))
+    if {fitted.user_mode, table.attrs["user_mode"]} == {True, False}:
+        kinds = ["totals", "counts of user mode (:u)"]
+        theirs, ours = kinds if fitted.user_mode else reversed(kinds)
+        raise PagelabError(f"the model was fitted to {ours}, and the table has only {theirs}")
+    predictions = predict_rows(fitted, table, name)
+    for note in table.attrs["notes"]:
+        _log.info("%s", note)
+    return predictions
 
 
 def load_fit(model: Fit | StrPath) -> Fit:

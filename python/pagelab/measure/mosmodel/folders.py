@@ -23,7 +23,8 @@ _HEADER = re.compile(
 def is_mosmodel(path: Path) -> bool:
     if path.is_dir():
         return not (path / "runs.csv").exists() and any(_walk(path, _DEEPEST))
-    if not path.is_file():  # A pipe can be read only once.
+    # Outside a project, a table has no baselines to draw on, and is read like any other.
+    if not (path.suffix == ".csv" and path.is_file() and baselines_beside(path)):
         return False
     headings = {column_key(it) for it in table_headings(read_text(path))}
     return bool(headings & {"cpucycles", "secondselapsed"}) and not headings & {"runtime", "r"}
