@@ -1,5 +1,6 @@
 //! The bundled benchmarks. Each is seeded, sized by flags, and checks its own result.
 
+mod guest;
 mod gups;
 
 use std::path::PathBuf;
@@ -25,6 +26,9 @@ struct Arguments {
 enum Workload {
     /// Random read-modify-write updates of a large table
     Gups(gups::Options),
+    /// What `pagelab big` runs inside a guest
+    #[command(subcommand, hide = true)]
+    Guest(guest::Step),
 }
 
 /// Binary sizes, as everywhere in pagelab: `2M`, `2MB` and `2MiB` are the same.
@@ -38,6 +42,7 @@ fn parse_size(text: &str) -> Result<u64, String> {
 fn run(arguments: Arguments) -> Result<(), String> {
     let result = match arguments.workload {
         Workload::Gups(options) => gups::run(&options)?,
+        Workload::Guest(step) => guest::run(&step)?,
     };
     match arguments.json {
         Some(path) if path.as_os_str() == "-" => println!("{result}"),
