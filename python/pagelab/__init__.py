@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pagelab.big.guest.results import GuestRun
     from pagelab.errors import PagelabError
     from pagelab.host.cpu import Cpu, load_cpu
     from pagelab.layouts.formats import read_layout, read_layouts, write_layout
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from pagelab.sim.recording import TraceInfo
     from pagelab.sim.results import Simulation
     from pagelab.workflows.doctor import Diagnosis, doctor
+    from pagelab.workflows.guests import big_boot
     from pagelab.workflows.modelling import fit, import_mosmodel, load_fit, predict
     from pagelab.workflows.mosalloc import run_like_mosalloc
     from pagelab.workflows.reporting import build_report
@@ -44,6 +46,7 @@ __all__ = [
     "Design",
     "Diagnosis",
     "Fit",
+    "GuestRun",
     "Layout",
     "MissBatch",
     "PagelabError",
@@ -55,6 +58,7 @@ __all__ = [
     "Study",
     "TraceInfo",
     "Window",
+    "big_boot",
     "build_layout",
     "build_report",
     "doctor",
@@ -83,6 +87,7 @@ __all__ = [
 
 # Loaded on first use, so that `pagelab run` does not wait for pandas and scikit-learn.
 _HOMES = {
+    "big.guest.results": ["GuestRun"],
     "errors": ["PagelabError"],
     "host.cpu": ["Cpu", "load_cpu"],
     "layouts.formats": ["read_layout", "read_layouts", "write_layout"],
@@ -97,6 +102,7 @@ _HOMES = {
     "sim.python_design": ["Design", "MissBatch"],
     "sim.results": ["Simulation"],
     "workflows.doctor": ["Diagnosis", "doctor"],
+    "workflows.guests": ["big_boot"],
     "workflows.modelling": ["fit", "import_mosmodel", "load_fit", "predict"],
     "workflows.mosalloc": ["run_like_mosalloc"],
     "workflows.reporting": ["build_report"],

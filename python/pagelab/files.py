@@ -52,6 +52,12 @@ def scratch_directory() -> Iterator[Path]:
         shutil.rmtree(directory, ignore_errors=True)
 
 
+def cache_directory() -> Path:
+    """Where pagelab keeps what it can make again. It may not exist yet."""
+    home = os.environ.get("XDG_CACHE_HOME") or Path(os.environ.get("HOME", "/"), ".cache")
+    return Path(home).absolute() / "pagelab"
+
+
 def require_space(directory: Path) -> None:
     """Raises if the disk is full, which would explain a failure better than its own message."""
     if shutil.disk_usage(directory).free < 64 * KIB:

@@ -6,7 +6,9 @@ from typing import Any
 from typer import Typer
 
 #: With each one's parser settings.
-_COMMANDS: dict[str, dict[str, Any]] = {}
+_COMMANDS: dict[str, dict[str, Any]] = {
+    "boot": {},
+}
 
 big = Typer(
     help="Run a process or a guest far larger than memory.",

@@ -1,0 +1,1 @@
+"""An unmodified Linux guest under QEMU."""
