@@ -21,17 +21,18 @@ def counts(trace):
 
 
 @pytest.fixture(scope="module")
-def exported(tmp_path_factory):
+def exported(tmp_path_factory, c_program):
     """A trace of ours, and a function that writes it in another format."""
-    ours = tmp_path_factory.mktemp("export") / "gups.trace"
-    command = library.workload_command("gups", "--size", "8M", "--updates", "20K")
-    library.trace(command, ours, detail="lines")
+    ours = tmp_path_factory.mktemp("export") / "scattered.trace"
+    library.trace(
+        [c_program("scattered", "-nostdlib", "-static")], ours, detail="lines", pools=False
+    )
+    # `cargo test` has built the examples with this profile and these packages.
+    build = ["cargo", "build", "--quiet", "--locked", "--profile", "test", "--examples"]
+    root = Path(__file__).parents[1]
+    subprocess.run([*build, "--workspace", "--exclude", "pagelab-python"], cwd=root, check=True)
 
     def export(name):
-        # `cargo test` has built the examples with this profile and these packages.
-        build = ["cargo", "build", "--quiet", "--locked", "--profile", "test", "--examples"]
-        root = Path(__file__).parents[1]
-        subprocess.run([*build, "--workspace", "--exclude", "pagelab-python"], cwd=root, check=True)
         path = ours.with_name(name)
         subprocess.run([root / "target/debug/examples/export", name, ours, path], check=True)
         return path
@@ -43,6 +44,7 @@ def exported(tmp_path_factory):
 def test_a_trace_of_ours_gives_the_same_counts_in_each_format(exported, name):
     ours, export = exported
     assert counts(export(name)) == counts(ours)
+    assert counts(ours)[0] == 40_000
 
 
 @pytest.mark.parametrize(

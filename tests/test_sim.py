@@ -181,4 +181,4 @@ def test_an_unprivileged_user_compares_designs_live(unprivileged):
 )
 def test_a_bad_request_is_refused_by_cause(trace, options, cause):
     with pytest.raises(library.PagelabError, match=cause):
-        library.simulate(trace, **options)
+        library.simulate(trace, **{"cpu": "skylake"} | options)
