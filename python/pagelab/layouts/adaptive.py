@@ -1,6 +1,7 @@
 """Layouts chosen to fill the largest gaps in walk cycles between those that there are."""
 
 import random
+from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -27,8 +28,8 @@ class _Aim:
     gap: _Gap
     cycles: float
     starts: list[int]
-    #: Of the walks on 4K pages, what the next try should put on huge pages.
-    share: float
+    #: How far the last try's share lay from that of other layouts with the same cycles.
+    bias: float = 0.0
     best: tuple[Layout, float] | None = None
 
     @property
@@ -47,27 +48,23 @@ class GapFiller:
 
     def covered_share(self, layout: Layout) -> float:
         """Of the walks on 4K pages, those in the layout's windows."""
-        return sum(
-            float(share)
-            for (pool, offset), share in zip(self._regions, self._shares, strict=True)
-            if any(it.pool == pool and it.start <= offset < it.end for it in layout.windows)
-        )
+        share = 0.0
+        for it in layout.windows:
+            first, end = (bisect_left(self._regions, (it.pool, at)) for at in (it.start, it.end))
+            share += self._shares[first:end].sum()
+        return float(share)
 
     def choose(self, known: Mapping[Layout, float], count: int, left: int) -> list[Layout]:
         """Up to `count` new layouts, of the `left` that may still follow the `known` ones."""
-        found = dict(known)
+        found, seen = dict(known), dict(known)
         unfillable: set[_Gap] = set()
         generator = random.Random(f"{self._seed}/{len(known)}")
         while (chosen := len(found) - len(known)) < count and len(self._regions) > 1:
             targets = _plan(list(found.values()), unfillable, left - chosen)[: count - chosen]
             if not targets:
                 break
-            share_at = self._calibration(found)
-            aims = [
-                _Aim(gap, cycles, self._draw_starts(generator), share_at(cycles))
-                for gap, cycles in targets
-            ]
-            self._approach(aims, share_at)
+            aims = [_Aim(gap, cycles, self._draw_starts(generator)) for gap, cycles in targets]
+            self._approach(aims, seen)
             for aim in aims:
                 (low, high), (layout, cycles) = aim.gap, aim.best or (Layout(), aim.gap[0])
                 margin = _MARGIN * (high - low)
@@ -85,29 +82,29 @@ class GapFiller:
         shares = sorted(map(self.covered_share, known), reverse=True)
         return lambda cycles: float(np.interp(cycles, sorted(known.values()), shares))
 
-    def _approach(self, aims: list[_Aim], share_at: Callable[[float], float]) -> None:
-        seen: dict[Layout, float] = {}
+    def _approach(self, aims: list[_Aim], seen: dict[Layout, float]) -> None:
+        """Adds each try to `seen`, which sharpens the next."""
+        share_at = self._calibration(seen)
         for _ in range(_TRIES):
             aims = [aim for aim in aims if aim.miss > _TOLERANCE]
-            windows = [self._window(aim) for aim in aims]
-            if fresh := list(dict.fromkeys(it for it, _ in windows if it not in seen)):
+            windows = [self._window(aim.starts, share_at(aim.cycles) + aim.bias) for aim in aims]
+            if fresh := list(dict.fromkeys(it for it in windows if it not in seen)):
                 seen.update(zip(fresh, self._cycles(fresh), strict=True))
-            for aim, (layout, share) in zip(aims, windows, strict=True):
+            share_at = self._calibration(seen)
+            for aim, layout in zip(aims, windows, strict=True):
                 cycles = seen[layout]
                 if not aim.best or abs(cycles - aim.cycles) < abs(aim.best[1] - aim.cycles):
                     aim.best = layout, cycles
-                aim.share = share + share_at(aim.cycles) - share_at(cycles)
+                aim.bias = self.covered_share(layout) - share_at(cycles)
 
-    def _window(self, aim: _Aim) -> tuple[Layout, float]:
-        """From the first start that comes near the aim's share, or else the nearest."""
+    def _window(self, starts: list[int], share: float) -> Layout:
+        """From the first start that comes near to covering `share`, or else the nearest."""
         options = []
-        for start in aim.starts:
-            covered = np.cumsum(np.roll(self._shares, -start))[:-1]
-            last = int(np.abs(covered - aim.share).argmin())
-            miss = max(abs(covered[last] - aim.share), _TOLERANCE / 10)
-            options.append((miss, start, last + 1, float(covered[last])))
-        _, start, length, share = min(options, key=lambda option: option[0])
-        return layout_of((self._regions[start:] + self._regions[:start])[:length]), share
+        for start in starts:
+            misses = np.abs(np.cumsum(np.roll(self._shares, -start))[:-1] - share)
+            options.append((max(misses.min(), _TOLERANCE / 10), start, int(misses.argmin()) + 1))
+        _, start, length = min(options, key=lambda option: option[0])
+        return layout_of((self._regions[start:] + self._regions[:start])[:length])
 
 
 def _plan(values: list[float], unfillable: set[_Gap], left: int) -> list[tuple[_Gap, float]]:

@@ -121,10 +121,10 @@ def about_counts(
     total = sum(region.walks for region in simulation.profile)
     outside = sum(each.walks for each in simulation.profile if each.area not in ANONYMOUS_POOLS)
     if outside > _MOST_WALKS_OUTSIDE * total:
-        yield (
-            f"{outside / total:.0%} of the {'sampled' if simulation.sampled_from else 'simulated'} "
-            "walks are in stacks, small static data or files, which no layout puts on huge pages."
-        )
+        where = "simulated walks are in stacks, small static data or files"
+        if simulation.sampled_from:
+            where = "sampled misses are in stacks, static data, files or processes without pools"
+        yield (f"{outside / total:.0%} of the {where}, which no layout puts on huge pages.")
     if simulation.adaptive and not simulation.held_out_errors:
         yield "The layouts are not adaptive, for want of a miss profile that describes the runs."
     expected = list(INPUTS) if simulation.trace else counted

@@ -124,7 +124,7 @@ def _require_model_of_translation(fit: Fit, simulation: SimulationFile, path: Pa
             "tell one translation design from another; make a study whose trace describes its "
             "runs, or leave out --study to compare simulated counts"
         )
-    if simulation.trace is None:
+    if simulation.untraced_because:
         raise PagelabError(
             f"the study in {path} has no trace, so nothing relates simulated counts to those that "
             "it measured; repeat it with --restart --profile trace"

@@ -1,0 +1,205 @@
+"""Studies of servers under a client."""
+
+import json
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import pagelab as library
+from pagelab.runner.service import Service
+from support import PAGELAB, pagelab, study_here
+
+pytestmark = pytest.mark.usefixtures("thp")
+
+#: Burns CPU and faults before it listens. A request makes it touch 4,000 pages.
+SERVER = """
+import mmap, os, signal, socket, sys, time
+def touch(pages):
+    memory = mmap.mmap(-1, pages << 12, mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_NOHUGEPAGE)
+    memory[::4096] = bytes(pages)
+    return memory
+kept = touch(9000)
+if "stubborn" in sys.argv:
+    os.fork() or (os.setsid(), time.sleep(600))
+signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+listener = socket.socket(socket.AF_UNIX)
+listener.bind("\\0" + sys.argv[1])
+listener.listen()
+while True:
+    with listener.accept()[0] as connection:
+        if "crash" in sys.argv:
+            sys.exit("out of luck")
+        served = touch(4000)
+        connection.send(b"!")
+"""
+CLIENT = """
+import os, socket, sys
+connection = socket.socket(socket.AF_UNIX)
+connection.connect("\\0" + sys.argv[1])
+assert connection.recv(1)
+waste = bytearray(64 << 20)
+server = sorted(os.sched_getaffinity(int(os.environ["PAGELAB_SERVER"]))) if sys.argv[2:] else 0
+print("cores", sorted(os.sched_getaffinity(0)), server)
+print("rate: 1,250.5")
+"""
+
+
+@pytest.fixture
+def name():
+    """A word that only this test's processes have in their command lines."""
+    return uuid.uuid4().hex
+
+
+def server(name, *ways):
+    return [sys.executable, "-Sc", SERVER, name, *ways]
+
+
+def client(name, *ways):
+    return shlex.join([sys.executable, "-Sc", CLIENT, name, *ways])
+
+
+def processes_with(word):
+    found = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if word.encode() in (entry / "cmdline").read_bytes():
+                found.append(int(entry.name))
+    return found
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_redis_is_studied_under_its_benchmark_and_leaves_nothing_behind(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    redis = f"--port {port} --bind 127.0.0.1 --enable-debug-command yes --dir {tmp_path} --save"
+    study_here(
+        *("-o", tmp_path / "study", "--cpu", "skylake", "--layouts", 1, "--repeats", 1),
+        *("--ready", f"redis-cli -p {port} ping | grep PONG"),
+        *("--load", f"redis-cli -p {port} debug populate 30000 key 3000"),
+        *("--client", f"redis-benchmark -p {port} -t get -n 4000 -P 16 -c 2 -q"),
+        *("--merit", "([0-9.]+) requests per second"),
+        *("--", "redis-server", *redis.split(), ""),
+    )
+    assert not processes_with(f"127.0.0.1:{port}")
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", port))
+    runs = pd.read_csv(tmp_path / "study/runs.csv")
+    assert runs["layout"].nunique() == 3
+    # The client's own rate leaves out its start, so it is never below ours.
+    assert (runs["merit"] >= 4000 / runs["runtime"]).all()
+    # Loading makes 20,000 faults, and most of the trace's instructions.
+    assert (runs["faults"] < 2000).all()
+    trace = json.loads((tmp_path / "study/simulation.json").read_text())["trace"]
+    start, end = trace["served"]
+    assert 4000 * 500 < end - start < start
+
+
+def test_the_server_alone_is_measured_and_only_while_its_client_runs(tmp_path, name):
+    study_here(
+        *("-o", tmp_path, "--quick", "--repeats", 1, "--client", client(name, "cores")),
+        *("--merit", "rate: (.*)", "--", *server(name)),
+    )
+    native = pd.read_csv(tmp_path / "native.csv").iloc[0]
+    assert 4000 <= native["faults"] < 4200
+    assert native["merit"] == 1250.5
+    cores = (tmp_path / "output/client.stdout").read_text().splitlines()[0]
+    ours, theirs = (set(json.loads(f"[{it}")) for it in cores.split("[")[1:])
+    assert ours.isdisjoint(theirs) == (len(os.sched_getaffinity(0)) > 1)
+
+
+def test_a_user_can_study_a_server_that_detaches(unprivileged, name):
+    folder, options = unprivileged
+    flags = ["--quick", "--repeats", 1, "--no-warm-memory", "--client", client(name)]
+    pagelab("study", *flags, "--", "setsid", "--fork", *server(name), **options)
+    assert 4000 <= pd.read_csv(folder / "pagelab-study/native.csv")["faults"][0] < 4500
+    assert not processes_with(name)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_no_server_outlives_an_interrupted_study(tmp_path, name, ending):
+    began = tmp_path / "began"
+    waiting = f"touch {began}; while kill -0 $PAGELAB_SERVER; do sleep 0.05; done # {name}"
+    command = [PAGELAB, "study", "-o", tmp_path / "study", "--cpu=skylake", "--client", waiting]
+    with subprocess.Popen([*command, "--", *server(name, "stubborn")]) as study:
+        wait_until(began.exists)
+        assert len(processes_with(name)) >= 4
+        study.send_signal(ending)
+    wait_until(lambda: not processes_with(name))
+
+
+@pytest.mark.parametrize(
+    ("ways", "options", "message"),
+    [
+        (["crash"], {}, "the server exited with status 1 too soon .it said: out of luck"),
+        ([], {"ready": "false", "timeout": 0.3}, "not ready in 0.3 s"),
+        ([], {"load": "echo no data >&2; false"}, "the --load command .* no data"),
+        ([], {"client": "exit 3"}, "the --client command exited with status 3"),
+        ([], {"merit": "latency (.*)"}, "--merit matches nothing"),
+        ([], {"merit": "(rate)"}, "'rate', which is not a number"),
+    ],
+)
+def test_a_service_that_fails_is_explained_and_ended(tmp_path, name, ways, options, message):
+    options = {"client": client(name), "cpu": "skylake"} | options
+    with pytest.raises(library.PagelabError, match=message):
+        library.study(server(name, *ways), tmp_path, quick=True, **options)
+    assert not processes_with(name)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"ready": "true"}, "--ready is for a server"),
+        ({"client_cores": "0"}, "--client-cores is for a server"),
+        ({"client": " "}, "--client is empty"),
+        ({"client": "true", "merit": "("}, "not a regular expression"),
+        ({"client": "true", "merit": "ops"}, "needs brackets"),
+        ({"client": "true", "lower_is_better": True}, "give --merit"),
+        ({"client": "true", "cores": "0", "client_cores": "0"}, "would share core 0"),
+    ],
+)
+def test_options_that_cannot_work_are_refused_before_any_run(tmp_path, options, message):
+    with pytest.raises(library.PagelabError, match=message):
+        library.study(["true"], tmp_path / "study", cpu="skylake", **options)
+    assert not (tmp_path / "study").exists()
+
+
+@pytest.mark.parametrize(
+    ("printed", "merit"),
+    [
+        ("12.5 ops\n", 12.5),
+        ("1 ops\r2 ops\r1,234,567 ops\r\n", 1234567),
+        ("12,5 ops", 12.5),
+        ("1.5e3 ops", 1500),
+    ],
+)
+def test_the_last_figure_counts_however_it_is_written(printed, merit):
+    assert Service(client="c", merit=r"^(\S+) ops").read_merit(printed) == merit
+
+
+def test_the_verdict_follows_the_figure_of_merit(tmp_path, name):
+    """The client reports a latency that halves when the server has huge pages."""
+    asking = "grep -q 'AnonHugePages: *0 ' /proc/$PAGELAB_SERVER/smaps_rollup && echo 8 || echo 4"
+    holding = SERVER.replace("memory.madvise(mmap.MADV_NOHUGEPAGE)", "pass")
+    options = {"client": asking, "merit": r"(\d+)", "lower_is_better": True, "warm_memory": False}
+    command = [sys.executable, "-Sc", holding, name]
+    study = library.study(command, tmp_path, quick=True, repeats=2, cpu="skylake", **options)
+    assert study.verdict.over_4k.speedup.value == pytest.approx(2)
+    with pytest.raises(library.PagelabError, match="another service"):
+        library.study(command, tmp_path, cpu="skylake", **options | {"client": "echo 1"})
