@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pagelab.advice.results import Advice
     from pagelab.big.guest.results import GuestRun
     from pagelab.errors import PagelabError
     from pagelab.host.cpu import Cpu, load_cpu
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from pagelab.sim.python_design import Design, MissBatch
     from pagelab.sim.recording import TraceInfo
     from pagelab.sim.results import Simulation
+    from pagelab.workflows.advising import advise
     from pagelab.workflows.doctor import Diagnosis, doctor
     from pagelab.workflows.guests import big_boot
     from pagelab.workflows.modelling import fit, import_mosmodel, load_fit, predict
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
     from pagelab.workflows.workloads import workload_command
 
 __all__ = [
+    "Advice",
     "Cpu",
     "Design",
     "Diagnosis",
@@ -58,6 +61,7 @@ __all__ = [
     "Study",
     "TraceInfo",
     "Window",
+    "advise",
     "big_boot",
     "build_layout",
     "build_report",
@@ -88,6 +92,7 @@ __all__ = [
 # Loaded on first use, so that `pagelab run` does not wait for pandas and scikit-learn.
 _HOMES = {
     "big.guest.results": ["GuestRun"],
+    "advice.results": ["Advice"],
     "errors": ["PagelabError"],
     "host.cpu": ["Cpu", "load_cpu"],
     "layouts.formats": ["read_layout", "read_layouts", "write_layout"],
@@ -103,6 +108,7 @@ _HOMES = {
     "sim.results": ["Simulation"],
     "workflows.doctor": ["Diagnosis", "doctor"],
     "workflows.guests": ["big_boot"],
+    "workflows.advising": ["advise"],
     "workflows.modelling": ["fit", "import_mosmodel", "load_fit", "predict"],
     "workflows.mosalloc": ["run_like_mosalloc"],
     "workflows.reporting": ["build_report"],

@@ -33,6 +33,7 @@ _COMMANDS: dict[str, dict[str, Any]] = {
     "sim": {},
     "fit": {},
     "predict": {},
+    "advise": {},
     "report": {},
     "big": {},
     "workload": _PARSES_FOR_ITSELF,

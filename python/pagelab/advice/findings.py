@@ -1,0 +1,160 @@
+"""A study as advice reads it, and whether it shows that huge pages help."""
+
+import hashlib
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from pagelab.advice.results import Outcome
+from pagelab.errors import PagelabError
+from pagelab.layouts.generators import Region
+from pagelab.layouts.layout import ANONYMOUS_POOLS, PAGE_2M, Layout, Window
+from pagelab.measure.placement import Span, placement_mismatch
+from pagelab.runner.directory import StudyDirectory
+from pagelab.runner.intervals import Estimate
+from pagelab.runner.records import ALL_2M, ALL_4K, RunRecord, SimulationFile, StudyFile
+from pagelab.runner.summary import Study
+from pagelab.runner.verdict import SENSITIVITY_THRESHOLD, Verdict, reach_verdict
+
+#: A gain below this is not worth a change.
+NOTABLE_SPEEDUP = 1.01
+#: Seconds, each several times what it takes on a slow virtual machine.
+_MOST_FOR_L2_HIT, _MOST_FOR_WALK, _MOST_FOR_FAULT = 10e-9, 1e-6, 20e-6
+
+
+@dataclass(frozen=True)
+class Findings:
+    folder: StudyDirectory
+    study: StudyFile
+    summary: Study
+    simulation: SimulationFile | None
+    #: The samples, without those of a sweep of thread counts.
+    runs: list[RunRecord]
+
+    @classmethod
+    def read(cls, directory: Path) -> Self:
+        folder = StudyDirectory(directory.absolute())
+        if not folder.study_file.is_file():
+            raise PagelabError(f"{directory} holds no study; start one with `pagelab study -o DIR`")
+        runs = [it for it in folder.read_runs() if not it.rejected and it.phase != "threads"]
+        if reach_verdict(runs) is None or not folder.summary.exists():
+            raise PagelabError(
+                f"the study in {directory} has no results yet; start it again to continue, or "
+                "take the runs so far with `pagelab report`"
+            )
+        simulation = SimulationFile.load(folder.simulation) if folder.simulation.exists() else None
+        study, summary = StudyFile.load(folder.study_file), Study.load(folder.summary)
+        return cls(folder, study, summary, simulation, runs)
+
+    def median(self, layout: str, quantity: str) -> float | None:
+        values = [getattr(run, quantity) for run in self.runs if run.layout == layout]
+        known = [value for value in values if value is not None]
+        return statistics.median(known) if known else None
+
+    @cached_property
+    def walks(self) -> dict[Region, int]:
+        """On 4K pages, in each region that a layout can make huge."""
+        walks = {
+            (pool, region.offset): region.walks
+            for region in (self.simulation.profile if self.simulation else [])
+            for pool in ANONYMOUS_POOLS
+            if region.area == pool and region.offset is not None
+        }
+        if not (self.simulation and self.simulation.sampled_from):
+            return walks
+        # Samples miss cold memory, whose faults may still be worth saving.
+        return {
+            (pool, offset): 0
+            for run in self.runs
+            for pool, spans in run.touched.items()
+            for start, end in spans
+            for offset in range(start, end, PAGE_2M)
+        } | walks
+
+    @property
+    def all_walks(self) -> int:
+        return sum(region.walks for region in self.simulation.profile) if self.simulation else 0
+
+    @cached_property
+    def edition(self) -> str:
+        """Changes with the trace or the CPU, so that what was derived from them can be kept."""
+        basis = self.simulation and self.simulation.model_dump_json(include={"cpu", "trace"})
+        return hashlib.sha256((basis or "").encode()).hexdigest()[:16]
+
+    def layout_of(self, regions: Sequence[Region]) -> Layout:
+        windows = (Window(pool, offset, offset + PAGE_2M) for pool, offset in regions)
+        return Layout(windows, bases=self.study.subject.bases)
+
+    def mismatch(self, placement: Sequence[Span]) -> str | None:
+        """Why the trace does not describe a run, if there is a trace and it does not."""
+        if not self.simulation or not self.simulation.trace:
+            return None
+        traced = self.simulation.trace.placement
+        return placement_mismatch(traced, self.simulation.traced_regions, placement)
+
+    def verdict(self, more_runs: Sequence[RunRecord] = ()) -> Verdict:
+        # Later rounds must not be paired with the study's.
+        last = max(run.repeat for run in self.runs)
+        later = [run.model_copy(update={"repeat": last + 1 + run.repeat}) for run in more_runs]
+        verdict = reach_verdict([*self.runs, *later])
+        assert verdict
+        return verdict
+
+    def judge(self, more_runs: Sequence[RunRecord] = ()) -> tuple[Outcome, str]:
+        """Whether huge pages beat 4K pages, and that in a sentence."""
+        verdict = self.verdict(more_runs)
+        speedup = verdict.over_4k.speedup
+        measured = f"all-2M runs at {describe_speedup(speedup)} the speed of all-4K"
+        # Noise passes for a gain in one study of forty, and hides the lack of one in many more.
+        if self.has_no_mmu_cost and not verdict.sensitive:
+            return "does not help", (
+                "Huge pages do not help this program: its TLB misses and page faults cannot take "
+                f"even {NOTABLE_SPEEDUP - 1:.0%} of its time, and {measured}."
+            )
+        if speedup.is_above(1) and speedup.value >= NOTABLE_SPEEDUP:
+            return "helps", f"Huge pages help this program: {measured}."
+        if speedup.is_below(1 + SENSITIVITY_THRESHOLD):
+            return "does not help", f"Huge pages do not help this program: {measured}."
+        return "cannot tell", (
+            f"These runs cannot tell whether huge pages help this program: {measured}. "
+            "More --repeats, or a quieter machine, would tell."
+        )
+
+    @cached_property
+    def has_no_mmu_cost(self) -> bool:
+        """Whether misses and faults, at the most that they can cost, would still not be notable."""
+        counts = self.simulation.counts.get(ALL_4K) if self.simulation else None
+        if counts is None or all(self.mismatch(it.placement) for it in self._runs_on(ALL_4K)):
+            return False
+        faults = [self.median(name, "faults") or 0 for name in (ALL_4K, ALL_2M)]
+        seconds = max(0, faults[0] - faults[1]) * _MOST_FOR_FAULT
+        seconds += counts.l2_hits * _MOST_FOR_L2_HIT + counts.walks * _MOST_FOR_WALK
+        return seconds < (NOTABLE_SPEEDUP - 1) * min(self.cpu_time, self.runtime)
+
+    def _runs_on(self, layout: str) -> list[RunRecord]:
+        return [run for run in self.runs if run.layout == layout]
+
+    @property
+    def cpu_time(self) -> float:
+        return statistics.median(run.user_time + run.system_time for run in self._runs_on(ALL_4K))
+
+    @property
+    def runtime(self) -> float:
+        """Of all-4K."""
+        return statistics.median(run.runtime for run in self._runs_on(ALL_4K))
+
+    def seconds(self, run: RunRecord) -> float:
+        """With a figure of merit, the time that the run would need for all-4K's work."""
+        return run.runtime if run.merit is None else run.cost * self._seconds_per_cost
+
+    @cached_property
+    def _seconds_per_cost(self) -> float:
+        return self.runtime / statistics.median(run.cost for run in self._runs_on(ALL_4K))
+
+
+def describe_speedup(speedup: Estimate) -> str:
+    interval = "" if speedup.low is None else f" ({speedup.low:.2f}–{speedup.high:.2f})"
+    return f"{speedup.value:.2f}×{interval}"

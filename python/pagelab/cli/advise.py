@@ -1,0 +1,97 @@
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Exit, Option
+
+import pagelab
+from pagelab.cli import options
+from pagelab.cli.output import emit, format_table, require_writable, say, stdout_kept_for, warn
+from pagelab.cli.progress import ProgressDisplay
+from pagelab.errors import PagelabError
+
+if TYPE_CHECKING:
+    from pagelab.advice.results import ProgramAdvice
+    from pagelab.report.advice_text import Table
+
+
+def advise(
+    directories: Annotated[list[Path], Argument(metavar="DIR...", show_default=False)],
+    budget: Annotated[
+        str | None,
+        Option(metavar="SIZE", help="The most memory on huge pages, for all studies together."),
+    ] = None,
+    core_budget: Annotated[
+        int | None, Option(metavar="N", help="The number of cores to split between the studies.")
+    ] = None,
+    objective: Annotated[
+        Literal["time", "slowdown", "energy"],
+        Option(
+            case_sensitive=False,
+            help="What a split minimises: total time, the worst slowdown, or energy.",
+        ),
+    ] = "time",
+    no_run: Annotated[
+        bool, Option("--no-run", help="Do not run the program, to confirm or to name its memory.")
+    ] = False,
+    repeats: Annotated[int, Option(metavar="N", help="The most rounds of confirming runs.")] = 8,
+    reserve: options.Reserve = False,
+    json: options.Json = None,
+) -> None:
+    """Say where to spend huge pages, confirm it, and show the simplest way to deploy."""
+    # Imported late, to keep them out of the start-up of `pagelab --help`.
+    from pagelab.report.advice_text import split_table
+    from pagelab.runner.directory import StudyDirectory
+
+    require_writable(json)
+    for folder in map(StudyDirectory, directories):
+        if json and json.parent.resolve() == folder.path.resolve() and folder.owns(json.name):
+            raise PagelabError(f"--json {json} would replace one of the study's own files")
+    try:
+        # The solver may print to standard output.
+        with ProgressDisplay() as display, stdout_kept_for(json):
+            advice = pagelab.advise(
+                directories,
+                budget=budget,
+                core_budget=core_budget,
+                objective=objective,
+                run=not no_run,
+                repeats=repeats,
+                reserve=reserve,
+                on_progress=display.show,
+            )
+    except KeyboardInterrupt:
+        say("interrupted; --no-run advises without running the program")
+        raise Exit(130) from None
+    parts, is_alone = [], len(advice.programs) == 1
+    for program in advice.programs:
+        for warning in program.warnings:
+            warn(warning if is_alone else f"{program.study}: {warning}")
+        parts += [] if is_alone else [f"== {program.study}: {shlex.join(program.command)}"]
+        parts += _paragraphs(program)
+    parts += [_show(split_table(advice.split))] if advice.split else []
+    emit(advice.to_dict(), json, "\n\n".join(parts))
+
+
+def _show(table: "Table") -> str:
+    lines = format_table(table.header, table.rows).splitlines()
+    return "\n".join([table.caption, *map(str.rstrip, lines)])
+
+
+def _paragraphs(advice: "ProgramAdvice") -> list[str]:
+    from pagelab.report import advice_text as text
+
+    parts = [advice.sentence]
+    if advice.curve:
+        parts.append(_show(text.curve_table(advice.curve, advice.layout)))
+    if advice.layout:
+        parts.append(f"{text.layout_sentence(advice)}\nLayout: {shlex.quote(advice.layout.file)}")
+    if advice.hot_memory:
+        places = ("\n      ".join(text.hot_memory_lines(hot)) for hot in advice.hot_memory)
+        parts.append("\n  ".join(["The memory in it, by simulated walks:", *places]))
+    if advice.confirmation:
+        parts.append(_show(text.confirmation_table(advice.confirmation)))
+    deployment = advice.deployment
+    command = f"\n  {deployment.command}" if deployment.command else ""
+    parts.append(f"The simplest way to deploy: {deployment.way}. {deployment.reason}{command}")
+    return [*parts, f"Report: {shlex.quote(advice.report)}"]
