@@ -29,8 +29,8 @@ def real_row(path: Path) -> list[str]:
         predicted = pagelab.predict(rest, held)
         covered += list(held["runtime"].between(predicted["low"], predicted["high"]))
     errors = [fit.models[it].cv_max_error if it in fit.models else None for it in COMPARED]
-    errors += [fit.constant_cv_max_error, fit.noise and fit.noise.max_error]
-    cells = [f"{error:.1%}" if isinstance(error, float) else "" for error in errors]
+    errors += [fit.constant_cv_max_error, fit.noise.max_error if fit.noise else None]
+    cells = [f"{error:.1%}" if error is not None else "" for error in errors]
     return [path.stem, *cells, f"{np.mean(covered):.0%}"]
 
 
@@ -60,7 +60,7 @@ def timing_row(with_energy: bool) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", type=Path, help="samples with a layout column")
-    parser.add_argument("--seeds", type=int, default=20, help="for each made-up program")
+    parser.add_argument("--seeds", type=int, default=8, help="for each made-up program")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     print_table(["every model on 100 layouts", "seconds"], map(timing_row, (False, True)))

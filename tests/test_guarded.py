@@ -163,6 +163,12 @@ def test_two_counts_of_threads_are_matched_and_claim_no_error(runtimes):
     assert fitted.cv_max_error is None
 
 
+def test_runs_that_collapse_with_more_threads_get_a_law_that_owns_up():
+    fitted = fit_thread_law([2, 4], [1, 10])
+    assert fitted.relative(4) > fitted.relative(2)
+    assert fitted.max_error > 0.5
+
+
 @pytest.mark.parametrize(
     ("threads", "runtimes", "cause"),
     [([2, 2], [1, 1], "two counts"), ([0, 1], [1, 1], "1 or more"), ([1, 2], [1, 0], "positive")],

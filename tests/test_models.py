@@ -170,6 +170,15 @@ def test_extrapolation_is_flagged_in_range_and_in_mix():
     assert library.predict(fit, both_high)["extrapolated"].all()
 
 
+def test_a_mix_inside_an_arc_of_samples_is_flagged_and_a_gap_along_it_is_not():
+    def arc(share):
+        return pd.DataFrame({"R": 1 + share, "H": 4e9 * share * (1 - share), "M": 1e9 * share})
+
+    fit = fit_models(read_samples(arc(np.linspace(0, 1, 15))), names=["guarded"])
+    assert not library.predict(fit, arc(np.linspace(0, 1, 50)))["extrapolated"].any()
+    assert library.predict(fit, pd.DataFrame({"H": [4e8], "M": [5e8]}))["extrapolated"].all()
+
+
 def test_fit_and_predict_from_the_command_line(by_hand, tmp_path):
     result, done = pagelab_json("fit", by_hand, "-o", tmp_path / "model.json")
     assert {"max_error", "geomean_error", "cv_max_error"} < set(result["models"][result["default"]])

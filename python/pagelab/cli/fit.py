@@ -71,6 +71,7 @@ def _describe_models(result: "Models", quantity: str, unit: str) -> list[str]:
     shares = ", ".join(
         f"{name} {optional(value, '.3f')}" for name, value in result.r_squared.items()
     )
+    useless = [name for name, it in result.models.items() if it.beats_constant is False]
     noise = "Noise is unknown: no layout has repeats."
     if result.noise:
         noise = (
@@ -80,7 +81,8 @@ def _describe_models(result: "Models", quantity: str, unit: str) -> list[str]:
     return [
         f"Errors of the predicted {quantity} ({unit}) on {len(result.points)} layouts:",
         format_table(["model", "maximal", "geometric mean", "maximal, held out"], rows),
-        f"With a constant in place of a model, the last is {result.constant_cv_max_error:.2%}.",
+        f"A constant is off by {result.constant_cv_max_error:.2%} on held-out layouts."
+        + (f" No better than that: {', '.join(useless)}." if useless else ""),
         noise,
         f"R² with {quantity}: {shares}.",
         *(f"{name} is not fitted: {reason}." for name, reason in result.skipped.items()),

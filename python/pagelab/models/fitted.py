@@ -15,7 +15,7 @@ from pagelab.models.samples import INPUTS, Noise
 from pagelab.stored import Document
 
 _log = logging.getLogger(__name__)
-IGNORES_INPUTS = "{name} found no effect of {inputs}, so its predictions do not depend on that."
+IGNORES_INPUTS = "{name} found no effect of {inputs}."
 
 
 class FittedModel(BaseModel):

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from pagelab.models.curve import Curve
+from pagelab.models.curve import Floats as Floats
 from pagelab.models.samples import Samples
-
-Floats = NDArray[np.float64]
 
 
 class Term(BaseModel):
@@ -35,8 +33,9 @@ class Formula(BaseModel):
         )
 
     def columns(self) -> list[str]:
-        used = [*(term.powers for term in self.terms), *(it.region.corner for it in self.curves)]
-        return list(dict.fromkeys(name for names in used for name in names))
+        used = [name for term in self.terms for name in term.powers]
+        used += [name for curve in self.curves for name in curve.region.corner]
+        return list(dict.fromkeys(used))
 
     def evaluate(self, rows: pd.DataFrame) -> Floats:
         total = np.full(len(rows), self.intercept)

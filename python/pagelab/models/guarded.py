@@ -111,7 +111,7 @@ class _Search:
 
     def _columns(self, straight: Subset) -> Floats:
         ones = np.ones(len(self._target))
-        return self._weights * np.column_stack([ones, self._inputs[:, straight]])
+        return np.asarray(self._weights * np.column_stack([ones, self._inputs[:, straight]]))
 
     def _candidates_in(self, straight: Subset) -> Iterator[_Candidate]:
         count, columns = len(self._target), self._columns(straight)
@@ -185,7 +185,8 @@ def _criterion(squares: Floats | float, count: int, parameters: Floats | int) ->
 
 def _spread_out(places: Floats) -> list[int]:
     """Samples that are each the furthest from those before, so that a cluster cannot take all."""
-    chosen, gaps = [], np.full(len(places), np.inf)
+    chosen: list[int] = []
+    gaps = np.full(len(places), np.inf)
     at = int(places[:, 0].argmin())
     while len(chosen) < _MOST_CENTRES and gaps[at] > 0:
         chosen.append(at)

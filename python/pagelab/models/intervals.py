@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 from scipy.special import softmax, stdtrit
 
 from pagelab.models.formula import Floats
@@ -35,10 +36,25 @@ def remoteness(rows: Floats, seen: Floats, widths: Floats) -> Remoteness:
         return Remoteness(np.full(len(rows), 1 + 1 / len(seen)), np.zeros(len(rows)))
     rows, seen = ((each - seen.mean(axis=0)) / widths for each in (rows, seen))
     leverage = ((rows @ np.linalg.pinv(seen, rcond=1e-6)) ** 2).sum(axis=1)
-    nearest = np.full(len(rows), np.inf)
-    for sample in seen:
-        nearest = np.minimum(nearest, ((rows - sample) ** 2).mean(axis=1))
-    return Remoteness(1 + 1 / len(seen) + leverage, nearest**1.5)
+    nearest = KDTree(seen).query(rows)[0]
+    return Remoteness(1 + 1 / len(seen) + leverage, _bend_variance(nearest, len(widths)))
+
+
+def _remoteness_held_out(seen: Floats, widths: Floats) -> Remoteness:
+    """That of each sample from all the others, without a pass for each."""
+    level = np.full(len(seen), len(seen) / (len(seen) - 1))
+    if not len(widths):
+        return Remoteness(level, np.zeros(len(seen)))
+    seen = (seen - seen.mean(axis=0)) / widths
+    spare = 1 - 1 / len(seen) - np.einsum("ij,ji->i", seen, np.linalg.pinv(seen, rcond=1e-6))
+    nearest = KDTree(seen).query(seen, k=2)[0][:, 1]
+    # A sample that alone shows a slope has infinite leverage, which would excuse any error.
+    noise = np.divide(1, spare, out=level, where=spare > 1e-9)
+    return Remoteness(noise, _bend_variance(nearest, len(widths)))
+
+
+def _bend_variance(distances: Floats, inputs: int) -> Floats:
+    return np.asarray((distances / np.sqrt(inputs)) ** 3)
 
 
 def unfollowed_bend(rows: Floats, seen: Floats, widths: Floats) -> Floats:
@@ -66,11 +82,8 @@ def calibrate(
     `effect` is the range of what the model explains, relative to the whole.
     """
     _, seen, widths = places(points, columns)
-    held_out = [
-        remoteness(seen[[at]], np.delete(seen, at, axis=0), widths)
-        for at in points.index.get_indexer(errors.index)
-    ]
-    noise, bend = np.array([(each.noise[0], each.bend[0]) for each in held_out]).T
+    held_out, at = _remoteness_held_out(seen, widths), points.index.get_indexer(errors.index)
+    noise, bend = held_out.noise[at], held_out.bend[at]
     squares = errors.to_numpy() ** 2
     # Evenly spaced samples cannot tell noise from bends, so all of the error counts as noise too.
     variance = np.mean(squares / noise)

@@ -107,7 +107,7 @@ def summarise(
     runs = complete.assign(layout=_layout_names(complete, inputs))
     if (count := runs["layout"].nunique()) < 2:
         raise PagelabError(
-            f"a model needs at least two layouts with {', '.join([response, *inputs])}, and the "
+            f"a model needs at least two layouts with {' and '.join([response, *inputs])}, and the "
             f"samples have {count}; rows with one name, or with none and equal inputs, are repeats"
         )
 

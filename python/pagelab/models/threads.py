@@ -63,8 +63,6 @@ def fit_thread_law(threads: Iterable[int], runtimes: Iterable[float]) -> ThreadL
     terms /= medians.to_numpy()[:, None]
     held_out = [row @ _solve(np.delete(terms, at, axis=0)) - 1 for at, row in enumerate(terms)]
     parallel, serial, crosstalk = parts = _solve(terms)
-    if parallel + serial == 0:
-        raise PagelabError("these runs grow faster with their threads than any scaling law allows")
     one_thread = parallel + serial
     is_amdahl = crosstalk < _NEGLIGIBLE * one_thread
     return ThreadLaw(
@@ -86,4 +84,9 @@ def _solve(terms: Floats) -> Floats:
     if len(terms) < 3:
         is_falling = terms[-1, 1] >= terms[0, 1]
         terms = terms * ([1, 1, 0] if is_falling else [0, 1, 1])
-    return np.asarray(nnls(terms, np.ones(len(terms)))[0])
+    parts = nnls(terms, np.ones(len(terms)))[0]
+    if not parts[:2].any():
+        # Such fast growth would leave one thread no time at all, so take it as proportional.
+        each = nnls((terms[:, 1] + terms[:, 2])[:, None], np.ones(len(terms)))[0][0]
+        parts = [0.0, each, each]
+    return np.asarray(parts)
