@@ -6,21 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from marked_lines import PROGRAMS, line_marked
 from pagelab import Layout
 from pagelab.measure.launch import Unattended
 from pagelab.sim.allocations import record_allocations
 from pagelab.sim.recording import Untraceable
 from support import MIB, output_of
-
-PROGRAMS = Path(__file__).with_name("programs")
-
-
-def line_marked(source, word):
-    """The number of the line whose closing comment holds this word."""
-    lines = (PROGRAMS / source).read_text().splitlines()
-    marked = rf".*;.*(/\*|//)[\w ]* {word}\b[\w ]*(\*/)?|.*\) /\* {word} \*/"
-    (number,) = (at for at, text in enumerate(lines, 1) if re.fullmatch(marked, text))
-    return number
 
 
 def sites_of(command, folder, **options):

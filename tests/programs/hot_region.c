@@ -63,6 +63,17 @@ static char *allocate_hot(size_t bytes)
     return is("static") ? static_table : block;
 }
 
+/* Misses less than the hot memory, but each of its misses is a fault. */
+static void churn(void)
+{
+    for (int round = 0; round < 30; round++) {
+        char *scratch = mmap(NULL, 2 * MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        for (size_t at = 0; at < 2 * MIB; at += 4096)
+            ((volatile char *)scratch)[at] = 1;
+        munmap(scratch, 2 * MIB);
+    }
+}
+
 /* Links the pieces into one random cycle, and follows it. */
 static void *work(void *unused)
 {
@@ -103,6 +114,10 @@ int main(int count, char **arguments)
     hot_bytes = atol(arguments[3]) * MIB;
     steps = atof(arguments[4]) * 1e6;
     pthread_t thread;
+    if (is("churn")) {
+        churn();
+        way = "small";
+    }
     if (is("compute"))
         for (uintptr_t step = 0, state = 1; step < steps; step++)
             kept = (void *)(state = state * state + step);

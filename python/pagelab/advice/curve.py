@@ -13,7 +13,7 @@ from pagelab.advice.findings import Findings
 from pagelab.advice.results import GainCurve, GainPoint
 from pagelab.advice.shape import knee, telling_cuts
 from pagelab.layouts.generators import Region
-from pagelab.layouts.layout import PAGE_2M, Layout
+from pagelab.layouts.layout import PAGE_2M, PAGE_4K, Layout
 from pagelab.layouts.specs import build_layout
 from pagelab.models.fitted import ignored_inputs, predict_rows
 from pagelab.models.formula import Floats
@@ -22,8 +22,10 @@ from pagelab.runner.records import ALL_2M, ALL_4K
 
 #: Without a budget, the layout has the fewest pages that give this much of the gain.
 MOST_OF_THE_GAIN = 0.9
-#: A difference of this share of the gain is not worth a page, or another simulation.
-_NEGLIGIBLE = 0.01
+#: Shares of the gain that are not worth another simulation, and more of the budget.
+_NEGLIGIBLE, _WORTHLESS = 0.01, 0.001
+#: Each round of the search for repeated faults cuts this many stretches into this many parts.
+_SEARCH_ROUNDS, _SEARCHED_STRETCHES, _SEARCH_PARTS = 2, 2, 4
 
 
 @dataclass(frozen=True)
@@ -80,8 +82,7 @@ class PredictedCurve:
 
     def _weigh_faults(self) -> None:
         """Ranks anew if memory that faults again and again is worth more than its walks say."""
-        rows, walks = self._rows, self._findings.walks
-        none, most = rows.iloc[0], rows.iloc[-1]
+        walks, none, most = self._findings.walks, self._rows.iloc[0], self._rows.iloc[-1]
         only_faults = none.copy()
         only_faults["faults"] = most["faults"]
         before, between, after = self._model.evaluate(pd.DataFrame([none, only_faults, most]))
@@ -91,9 +92,12 @@ class PredictedCurve:
         per_walk = (between - after if between > after else simulated) / sum(walks.values())
         if per_walk <= 0:
             return
+        self._find_repeated_faults(
+            _NEGLIGIBLE * (before - after) / per_fault if per_fault else math.inf
+        )
         values: dict[Region, float] = {}
-        for start, end in pairwise(rows.index):
-            faults = (rows["faults"][start] - rows["faults"][end]) / (end - start)
+        for (start, end), saved in self._faults_saved().items():
+            faults = saved / (end - start)
             values |= {
                 it: per_walk * walks[it] + per_fault * faults for it in self._order[start:end]
             }
@@ -101,6 +105,27 @@ class PredictedCurve:
         best = np.cumsum(sorted(ranked, reverse=True))
         if (best - np.cumsum(ranked)).max() > _NEGLIGIBLE * best[-1]:
             self._rank(values)
+
+    def _faults_saved(self) -> dict[tuple[int, int], float]:
+        """By the regions between each two cuts."""
+        faults = self._rows["faults"]
+        return {(start, end): faults[start] - faults[end] for start, end in pairwise(faults.index)}
+
+    def _find_repeated_faults(self, notable: float) -> None:
+        """The profile has no faults, so cuts close in on pages that fault more than once."""
+        for _ in range(_SEARCH_ROUNDS):
+            repeated = {
+                (start, end): saved - (end - start) * (PAGE_2M // PAGE_4K)
+                for (start, end), saved in self._faults_saved().items()
+                if end - start > 1
+            }
+            most = sorted(repeated, key=lambda it: -repeated[it])[:_SEARCHED_STRETCHES]
+            self._add(
+                int(cut)
+                for stretch in most
+                if repeated[stretch] > notable
+                for cut in np.linspace(*stretch, _SEARCH_PARTS + 1)
+            )
 
     @property
     def _pages(self) -> list[int]:
@@ -161,7 +186,7 @@ class PredictedCurve:
         ):
             self._add([cut])
         best = self._merits()[np.array(self._pages) <= most_pages].max()
-        return self._first_with((1 - _NEGLIGIBLE) * best)
+        return self._first_with((1 - _WORTHLESS) * best)
 
     def _first_with(self, merit: float) -> int:
         return int(self._rows.index[self._merits() >= merit][0])

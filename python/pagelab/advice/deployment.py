@@ -41,7 +41,8 @@ class Switch:
         return ["env", *settings, *self.arguments] if settings else self.arguments
 
     def __str__(self) -> str:
-        return shlex.join(self.command).removeprefix("env " if self.variables else "")
+        settings = (f"{name}={shlex.quote(value)} " for name, value in self.variables.items())
+        return "".join(settings) + shlex.join(self.arguments)
 
 
 def switch_for(subject: Subject, hot_memory: list[HotMemory]) -> Switch | None:

@@ -1,0 +1,278 @@
+"""`pagelab advise` on real studies.
+
+Runs of a fraction of a second are mostly noise, so tests of the curve give a copy of the study
+times that follow a known law in its simulated counts.
+"""
+
+import json
+import random
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+import pagelab as library
+from marked_lines import line_marked
+from pagelab.advice.shape import knee, telling_cuts
+from pagelab.runner.directory import StudyDirectory
+from pagelab.runner.records import SimulationFile
+from pagelab.sim.simulator import replay_layouts
+from support import BIN, MIB, error_of, output_of, pagelab
+
+pytestmark = pytest.mark.usefixtures("thp")
+
+OPTIONS = {"cpu": "skylake", "layouts": 12, "repeats": 1, "warm_memory": False, "counters": False}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _no_study_reports():
+    """Their charts take longer than all else here."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pagelab.report.html.render_report", lambda study: "")
+        yield
+
+
+@pytest.fixture(scope="module")
+def hot_study(c_program, tmp_path_factory, thp):
+    """16 MiB of small hot blocks amid 80 MiB of cold ones, and 2 MiB that faults 30 times."""
+    directory = tmp_path_factory.mktemp("hot") / "study"
+    library.study([c_program("hot_region", "-g"), "churn", "96", "16", "0.5"], directory, **OPTIONS)
+    return directory
+
+
+def law(counts, per_fault):
+    """User and system time, in which misses cost about as much as all else."""
+    return 1 + counts.walk_cycles * 1e-7, counts.memory.faults * per_fault
+
+
+def copy_with_law(study, target, per_fault=1e-6, change=lambda run: None, noise=0.003):
+    shutil.copytree(study, target, ignore=shutil.ignore_patterns("advice"))
+    folder, generator = StudyDirectory(target), random.Random(1)
+    counts, lines = SimulationFile.load(folder.simulation).counts, []
+    for original in folder.read_runs():
+        for repeat in range(4):
+            run = original.model_copy(update={"repeat": repeat})
+            times = law(counts.get(run.layout, counts["all-4k"]), per_fault)
+            run.user_time, run.system_time = (it * generator.gauss(1, noise) for it in times)
+            run.runtime = run.user_time + run.system_time
+            change(run)
+            lines.append(run.model_dump_json() + "\n")
+    folder.journal.write_text("".join(lines))
+    return target
+
+
+def true_runtimes(study, layouts, per_fault=1e-6):
+    folder = StudyDirectory(study)
+    cpu = SimulationFile.load(folder.simulation).cpu
+    results = replay_layouts(folder.trace, cpu, dict(zip("abcdef", layouts, strict=False))).results
+    return [sum(law(result, per_fault)) for result in results]
+
+
+def hot_offsets(study):
+    """In the brk pool, as the program itself reports them."""
+    words = (study / "output/trace.stderr").read_text().split()
+    return [int(words[at], 16) - library.Layout().pool_base("brk") for at in (2, 4)]
+
+
+def covers(layout, pool, start, end):
+    return any(it.pool == pool and it.start <= start and end < it.end for it in layout.windows)
+
+
+def advise(study, **options):
+    (program,) = library.advise(study, **{"run": False} | options).programs
+    return program
+
+
+@pytest.fixture
+def no_charts(monkeypatch):
+    monkeypatch.setattr("pagelab.report.page.to_svg", lambda chart: "")
+
+
+def test_a_budget_goes_to_the_hot_memory_which_is_named_run_and_deployed(hot_study, tmp_path):
+    study = copy_with_law(hot_study, tmp_path / "a study")
+    flags = ["--budget", "20 MB", "--repeats", 2, "--json", "advice.json"]
+    done = pagelab("advise", study.name, *flags, cwd=tmp_path)
+    (advice,) = json.loads((tmp_path / "advice.json").read_text())["programs"]
+
+    layout = library.read_layout(tmp_path / advice["layout"]["file"])
+    assert covers(layout, "brk", *hot_offsets(study))
+    assert sum(it.end - it.start for it in layout.windows) <= 20 * MIB
+    name = f"malloc at hot_region.c:{line_marked('hot_region.c', 'small')} in allocate_hot"
+    assert advice["hot_memory"][0]["name"] == name
+    assert advice["hot_memory"][0]["walk_share"] > 0.85
+    assert name in done.stdout
+    page = (tmp_path / advice["report"]).read_text()
+    assert name in page
+    assert f">knee: {2 * advice['curve']['knee']} MiB</text>" in page
+
+    # The kernel's count of faults shows that each run had its own pages.
+    faults = {name: it["faults"] for name, it in advice["confirmation"]["timed"].items()}
+    assert list(faults) == ["native", "all-4k", "all-2m", "advised", "glibc tunable"]
+    assert faults["all-4k"] - 8 * 511 >= faults["advised"] > 10 * faults["all-2m"]
+    assert (study / "journal.jsonl").read_text().count("advised") == 0
+
+    command = shlex.split(advice["deployment"]["command"])
+    assert command[:2] == ["pagelab", "run"]
+    output_of([BIN / "pagelab", "run", "--json", "run.json", *command[2:]], cwd=tmp_path)
+    assert json.loads((tmp_path / "run.json").read_text())["huge_share"] > 0.95
+
+
+@pytest.mark.usefixtures("no_charts")
+class TestTheCurve:
+    def test_it_follows_the_law_and_bends_where_the_hot_memory_ends(self, hot_study, tmp_path):
+        advice = advise(copy_with_law(hot_study, tmp_path / "study"))
+        expected, layout = advice.layout.expected, library.read_layout(advice.layout.file)
+        everything = library.build_layout(library.Layout(), "all")
+        small, ours, huge = true_runtimes(hot_study, [library.Layout(), layout, everything])
+        assert expected.speedup.low < small / ours < expected.speedup.high < 1.02 * small / ours
+        assert expected.gain_share == pytest.approx((small - ours) / (small - huge), abs=0.01)
+        assert 0.89 < expected.gain_share < 0.97
+        assert 5 <= advice.curve.knee <= 10
+        # The kernel's figure, for all-2M.
+        measured = json.loads((hot_study / "summary.json").read_text())["layouts"]
+        bloat = measured["all-2m"]["anonymous_bytes"] - measured["all-4k"]["anonymous_bytes"]
+        assert advice.curve.points[-1].bloat_bytes == pytest.approx(bloat, abs=2 * MIB)
+        assert advice.confirmation is None
+
+    @pytest.mark.parametrize(("per_fault", "pool"), [(1e-6, "brk"), (1e-4, "mmap")])
+    def test_one_page_goes_to_misses_or_to_faults_by_their_cost(
+        self, per_fault, pool, hot_study, tmp_path
+    ):
+        advice = advise(copy_with_law(hot_study, tmp_path / "study", per_fault), budget="3M")
+        assert [(it.pool, it.end - it.start) for it in advice.layout.windows] == [(pool, 2 * MIB)]
+
+    def test_noise_that_hides_the_misses_does_not_hide_the_hot_memory(self, hot_study, tmp_path):
+        def hide(run):
+            run.user_time = 1.0
+            run.runtime = run.user_time + run.system_time
+
+        advice = advise(copy_with_law(hot_study, tmp_path / "study", 1e-5, hide), budget="22M")
+        assert covers(advice.layout, "brk", *hot_offsets(hot_study))
+        assert "no cost of TLB misses beyond their noise" in " ".join(advice.warnings)
+
+    def test_without_the_trace_the_profile_serves(self, hot_study, tmp_path):
+        study = copy_with_law(hot_study, tmp_path / "study")
+        (study / "program.trace").unlink()
+        advice = advise(study, budget="20M")
+        assert covers(advice.layout, "brk", *hot_offsets(hot_study))
+        small, ours = true_runtimes(
+            hot_study, [library.Layout(), library.Layout(advice.layout.windows)]
+        )
+        assert (
+            advice.layout.expected.speedup.low < small / ours < advice.layout.expected.speedup.high
+        )
+        assert advice.layout.expected.bloat_bytes is None
+
+    def test_a_figure_of_merit_counts_and_not_the_clients_time(self, hot_study, tmp_path):
+        def serve(run):
+            run.merit, run.runtime = 1000 / run.runtime, 5.0
+
+        timed = advise(copy_with_law(hot_study, tmp_path / "timed"), budget="20M")
+        served = advise(copy_with_law(hot_study, tmp_path / "served", change=serve), budget="20M")
+        speedups = [it.layout.expected.speedup.value for it in (timed, served)]
+        assert speedups[0] == pytest.approx(speedups[1], rel=0.02)
+
+    def test_a_trace_that_describes_no_run_gives_all_or_nothing(self, hot_study, tmp_path):
+        def move(run):
+            run.placement = [(start + 64 * MIB, end + 64 * MIB) for start, end in run.placement]
+
+        study = copy_with_law(hot_study, tmp_path / "study", change=move)
+        with pytest.raises(library.PagelabError, match="describes few of its runs"):
+            advise(study, budget="20M")
+        advice = advise(study)
+        assert (advice.curve.source, len(advice.curve.points)) == ("measured", 2)
+        assert library.Layout(advice.layout.windows) == library.build_layout(
+            library.Layout(), "all"
+        )
+
+
+@pytest.mark.usefixtures("no_charts")
+def test_studies_share_pages_cores_and_energy(hot_study, tmp_path):
+    def meter(watts, slowness):
+        def change(run):
+            run.runtime, run.user_time, run.system_time = (
+                slowness * it for it in (run.runtime, run.user_time, run.system_time)
+            )
+            run.energy = watts * run.runtime
+
+        return change
+
+    long = copy_with_law(hot_study, tmp_path / "long", change=meter(1, 20))
+    hungry = copy_with_law(hot_study, tmp_path / "hungry", change=meter(400, 1))
+
+    def split(**options):
+        advice = library.advise([long, hungry], budget="8M", run=False, **options)
+        for share, program in zip(advice.split.shares, advice.programs, strict=True):
+            assert (program.layout.expected.huge_pages if program.layout else 0) == share.huge_pages
+        return [(share.huge_pages, share.cores) for share in advice.split.shares]
+
+    assert split(objective="energy") == [(0, None), (4, None)]
+    assert split(objective="slowdown") == [(2, None), (2, None)]
+    # Beyond three threads this law gets slower: (1 - 0.1) / n + 0.1 + 0.1 (n - 1).
+    summary = json.loads((long / "summary.json").read_text())
+    runtime = {"law": "universal", "one_thread": 1, "serial": 0.1, "crosstalk": 0.1}
+    runtime |= {"max_error": 0, "cv_max_error": 0, "fewest_threads": 1, "most_threads": 8}
+    summary["scaling"] = {"threads": 8, "counts": [], "runtime": runtime, "energy": None}
+    (long / "summary.json").write_text(json.dumps(summary))
+    assert split(core_budget=8) == [(4, 3), (0, 1)]
+
+
+def test_huge_pages_do_not_help_a_compute_bound_program(c_program, tmp_path):
+    command = [c_program("hot_region", "-g"), "compute", "0", "0", "100"]
+    library.study(command, tmp_path, **OPTIONS)
+    advice = advise(tmp_path, budget="40M", run=True)
+    assert advice.outcome == "does not help"
+    assert (advice.layout, advice.confirmation, advice.deployment.way) == (None, None, "nothing")
+    assert "Huge pages do not help" in Path(advice.report).read_text()
+
+
+@pytest.mark.usefixtures("no_charts")
+def test_a_changed_program_is_advised_on_but_not_run(hot_study, tmp_path):
+    study = copy_with_law(hot_study, tmp_path / "study")
+    stored = json.loads((study / "study.json").read_text())
+    stored["inputs"] = dict.fromkeys(stored["inputs"], "another digest")
+    (study / "study.json").write_text(json.dumps(stored))
+    advice = advise(study, budget="20M", run=True)
+    assert (advice.confirmation, advice.hot_memory) == (None, [])
+    assert ["has changed since" in warning for warning in advice.warnings] == [True, True]
+    assert "No run has confirmed it" in advice.deployment.reason
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"budget": "40"}, "less than one huge page"),
+        ({"budget": "lots"}, "not a size"),
+        ({"core_budget": 0}, "1 or more"),
+        ({"objective": "money"}, "not an objective"),
+        ({"repeats": 1}, "2 or more"),
+    ],
+)
+def test_bad_options_are_refused(options, cause, tmp_path):
+    with pytest.raises(library.PagelabError, match=cause):
+        library.advise(tmp_path, **options)
+
+
+def test_bad_studies_are_refused(hot_study, tmp_path):
+    assert "holds no study" in error_of("advise", tmp_path)
+    with pytest.raises(library.PagelabError, match="named twice"):
+        library.advise([hot_study, hot_study / "."])
+    unmetered = copy_with_law(
+        hot_study, tmp_path / "s", change=lambda it: setattr(it, "energy", None)
+    )
+    with pytest.raises(library.PagelabError, match="has no energy"):
+        library.advise(unmetered, objective="energy")
+    (unmetered / "journal.jsonl").write_text("")
+    with pytest.raises(library.PagelabError, match="no results yet"):
+        library.advise(unmetered)
+
+
+def test_cuts_fall_on_each_step_in_the_values():
+    assert telling_cuts([1e6] * 17 + [512] * 400 + [1] * 3000) >= {0, 17, 417, 3417}
+    assert telling_cuts([0.0]) == {0, 1}
+
+
+def test_only_a_bent_curve_has_a_knee():
+    assert knee([0, 10, 20, 100], [0, 0.5, 0.9, 1]) == 20
+    assert knee([0, 10, 20, 100], [0, 0.15, 0.25, 1]) is None
