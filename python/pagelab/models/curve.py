@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, model_validator
 
 Floats = NDArray[np.float64]
-Kernel = Literal["quadratic", "matern"]
+Kernel = Literal["quadratic", "cubic", "matern"]
 
 #: How far past the samples a curve is followed, as a share of their extent: in each direction of
 #: the inputs, and in its own value.
@@ -39,12 +39,14 @@ class Region(BaseModel):
         )
 
     def confine(self, rows: pd.DataFrame) -> dict[str, Floats]:
-        """Leaves rows in the box as they are, and draws the others smoothly to within `REACH`."""
+        """Rows in the box stay. Those near it hardly move, and distant ones fall back on its edge,
+        the last place of which the samples say anything."""
         corner, edges = np.array(list(self.corner.values())), np.array(self.edges)
         values = np.column_stack([rows[name].to_numpy(float) for name in self.corner])
         along = (values - corner) @ np.linalg.inv(edges)
         inside = along.clip(0.0, 1.0)
-        confined = corner + (inside + REACH * np.tanh((along - inside) / REACH)) @ edges
+        excess = along - inside
+        confined = corner + (inside + excess / (1 + (excess / REACH) ** 2)) @ edges
         return dict(zip(self.corner, confined.T, strict=True))
 
 
@@ -102,9 +104,10 @@ class Curve(BaseModel):
 
 
 def between(kernel: Kernel, places: Floats, centres: Floats) -> Floats:
-    """The quadratic kernel gives squares and products of the inputs. Matérn's, of order 3/2, bends
-    like a cubic spline, so it can follow a knee; unlike a higher power it hardly overshoots."""
-    if kernel == "quadratic":
-        return np.asarray(((places - 0.5) @ (centres - 0.5).T) ** 2)
+    """The first two give the powers and products of the inputs. Matérn's, of order 3/2, bends like
+    a cubic spline, so it can follow a knee."""
+    if kernel != "matern":
+        products = (places - 0.5) @ (centres - 0.5).T
+        return np.asarray(products**2 * (1 + products if kernel == "cubic" else 1))
     distances = np.sqrt(3 * ((places[:, None] - centres) ** 2).sum(axis=2))
     return np.asarray((1 + distances) * np.exp(-distances))
