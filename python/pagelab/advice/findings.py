@@ -107,7 +107,9 @@ class Findings:
         """Whether huge pages beat 4K pages, and that in a sentence."""
         verdict = self.verdict(more_runs)
         speedup = verdict.over_4k.speedup
-        measured = f"all-2M runs at {describe_speedup(speedup)} the speed of all-4K"
+        measured = f"all-2M runs at {speedup.value:.2f}× the speed of all-4K"
+        if speedup.low is not None:
+            measured += f" (95% interval {speedup.low:.2f}–{speedup.high:.2f}×)"
         # Noise passes for a gain in one study of forty, and hides the lack of one in many more.
         if self.has_no_mmu_cost and not verdict.sensitive:
             return "does not help", (

@@ -12,9 +12,6 @@ from pagelab.report.drawing import BLUE, GREEN, INK, ORANGE, RED, WIDTH, Chart
 from pagelab.report.page import render_page
 from pagelab.units import MIB
 
-#: A knee within this share of the axis would be lost in its corner.
-_CROWDED = 0.1
-
 
 def render_advice(advice: ProgramAdvice) -> str:
     charts = {}
@@ -28,11 +25,8 @@ def render_advice(advice: ProgramAdvice) -> str:
 
 
 def _x(curve: GainCurve) -> alt.X:
-    most = curve.points[-1].huge_pages
-    is_crowded = curve.knee is not None and curve.knee < _CROWDED * most
-    title = "2 MiB pages" + (", on a square-root scale" if is_crowded else "")
-    scale = alt.Scale(type="sqrt" if is_crowded else "linear", domain=[0, most], nice=False)
-    return alt.X("pages:Q", title=title, scale=scale, axis=alt.Axis(tickMinStep=1))
+    scale = alt.Scale(domain=[0, curve.points[-1].huge_pages], nice=False)
+    return alt.X("pages:Q", title="2 MiB pages", scale=scale, axis=alt.Axis(tickMinStep=1))
 
 
 def _gain(advice: ProgramAdvice, curve: GainCurve) -> Chart:
