@@ -22,6 +22,7 @@ _KERNEL_ARGUMENTS = [
     "quiet",
     "panic=-1",  # With -no-reboot, a panic ends QEMU.
     "nokaslr",  # So that gdb's symbols fit.
+    "cryptomgr.notests",  # They would be half of a small guest's boot.
     # These checks take a stall in the pager, or another vCPU's turn, for broken hardware.
     "tsc=reliable",
     "no_timer_check",
