@@ -3,6 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::parse_size;
+use crate::phases::{Phase, Phases};
+use crate::random::{Random, scale};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -17,7 +19,7 @@ pub struct Options {
     seed: u64,
 }
 
-pub fn run(options: &Options) -> Result<Value, String> {
+pub fn run(options: &Options, phases: &mut Phases) -> Result<Value, String> {
     let words = options.size / 8;
     if words == 0 {
         return Err("the table needs a --size of at least 8 bytes".into());
@@ -28,15 +30,17 @@ pub fn run(options: &Options) -> Result<Value, String> {
     })?;
     table.extend(0..words);
 
+    phases.enter(Phase::Work);
     let mut expected_sum = (u128::from(words) * u128::from(words - 1) / 2) as u64;
-    let mut state = options.seed;
+    let mut sequence = Random::new(options.seed);
     for _ in 0..options.updates {
-        let random = split_mix(&mut state);
-        let word = &mut table[((u128::from(random) * u128::from(words)) >> 64) as usize];
+        let random = sequence.word();
+        let word = &mut table[scale(random, words as usize)];
         *word = word.wrapping_add(random);
         expected_sum = expected_sum.wrapping_add(random);
     }
 
+    phases.enter(Phase::Check);
     // The plain sum proves that no update was lost; the sum of sums also depends on where each went.
     let (sum, checksum) = table
         .iter()
@@ -52,12 +56,4 @@ pub fn run(options: &Options) -> Result<Value, String> {
         "updates": options.updates,
         "checksum": format!("{checksum:016x}"),
     }))
-}
-
-/// SplitMix64, spelled out so that a seed gives the same accesses in every release.
-fn split_mix(state: &mut u64) -> u64 {
-    *state = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
-    let mixed = (*state ^ (*state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    mixed ^ (mixed >> 31)
 }
