@@ -59,6 +59,7 @@ bench: setup
 	$(BIN)/python benchmarks/calls.py
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/probe.py
+	$(BIN)/python benchmarks/workloads.py
 	$(BIN)/python benchmarks/advice.py
 
 clean:
