@@ -47,8 +47,9 @@ def test_the_charts_draw_with_no_network(browser, gups_study):
     assert "mmap pool" in page.locator("#misses .role-legend-label").all_text_contents()
     assert drawn(page, "runtime", "symbol") == 14
     assert drawn(page, "runtime", "line") >= 4
-    assert page.locator("#runtime svg .role-mark.mark-line path").count() == 9
-    assert drawn(page, "errors", "rect") == 18
+    models = json.loads((gups_study[0] / "model.json").read_text())["models"]
+    assert page.locator("#runtime svg .role-mark.mark-line path").count() == len(models) == 10
+    assert drawn(page, "errors", "rect") == 2 * len(models)
     assert "noise alone" in page.locator("#errors svg").text_content()
 
 

@@ -1,10 +1,14 @@
 """Fits every model and measures how far it can be trusted."""
 
 from collections.abc import Collection
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cache
+from typing import cast
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import ThreadpoolController
 
 from pagelab.errors import PagelabError
 from pagelab.models import anchored, faults, guarded, mosmodel, polynomial
@@ -71,7 +75,18 @@ def held_out_error(runs: pd.DataFrame) -> float | None:
         return None
     if len(samples.points) < guarded.FAMILY.least_layouts:
         return None
-    return float(_Validator(samples).held_out_errors(guarded.FAMILY).abs().max())
+    with _one_thread():
+        return float(_Validator(samples).held_out_errors(guarded.FAMILY).abs().max())
+
+
+def _one_thread() -> AbstractContextManager[object]:
+    """The matrices are tiny. On a busy machine, BLAS threads spin far longer than they work."""
+    return cast("AbstractContextManager[object]", _thread_pools().limit(limits=1, user_api="blas"))
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def _fit_families(families: list[Family], samples: Samples) -> Models:
@@ -80,8 +95,10 @@ def _fit_families(families: list[Family], samples: Samples) -> Models:
     models: dict[str, FittedModel] = {}
     skipped: dict[str, str] = {}
     for family in families:
+        validator = ours if family is guarded.FAMILY else published
         try:
-            models[family.name] = (ours if family is guarded.FAMILY else published).validate(family)
+            with _one_thread():
+                models[family.name] = validator.validate(family)
         except CannotFit as reason:
             skipped[family.name] = str(reason)
     if not models:
