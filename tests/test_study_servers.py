@@ -201,5 +201,5 @@ def test_the_verdict_follows_the_figure_of_merit(tmp_path, name):
     command = [sys.executable, "-Sc", holding, name]
     study = library.study(command, tmp_path, quick=True, repeats=2, cpu="skylake", **options)
     assert study.verdict.over_4k.speedup.value == pytest.approx(2)
-    with pytest.raises(library.PagelabError, match="another service"):
+    with pytest.raises(library.PagelabError, match="another --client"):
         library.study(command, tmp_path, cpu="skylake", **options | {"client": "echo 1"})

@@ -179,9 +179,9 @@ def thread_scaling(scaling: Scaling) -> Chart:
     counts = range(law.fewest_threads, law.most_threads + 1)
     speedups = [law.relative(law.fewest_threads) / law.relative(count) for count in counts]
     x = alt.X("threads:Q", title="threads").axis(tickMinStep=1, format="d").scale(zero=False)
-    y = alt.Y("speedup:Q", title="speed-up (dots measured, line fitted)")
+    y = alt.Y("speedup:Q", title="speed-up in runtime (dots measured, line fitted)")
     line = alt.Chart(pd.DataFrame({"threads": counts, "speedup": speedups})).mark_line(color=BLUE)
     dots = alt.Chart(measured).mark_circle(color="#111827", size=48, opacity=1)
     return alt.layer(line.encode(x=x, y=y), dots.encode(x=x, y=y)).properties(
-        width=WIDTH, height=220
+        width=WIDTH, height=300
     )

@@ -26,6 +26,11 @@ def render_report(study: Study) -> str:
     for region in profile:
         walks[region.area] += region.walks
 
+    inputs = [name for name, source in study.count_sources.items() if source == "simulated"]
+    simulated = [figures.INPUT_NAMES[name] for name in inputs]
+    if study.simulated_cpu and not study.sampled_from:
+        simulated.insert(0, "the miss profile")
+
     return render_page(
         "report.html",
         charts,
@@ -34,6 +39,8 @@ def render_report(study: Study) -> str:
         about_1g=sentences.describe_1g(study),
         about_scaling=sentences.describe_scaling(study),
         main_input=figures.main_input(study.fit) if study.fit else None,
+        simulated=simulated,
+        fits_simulated=study.fit and any(name in study.fit.frame() for name in inputs),
         input_names=figures.INPUT_NAMES,
         baseline_names=figures.BASELINE_NAMES,
         area_names=figures.AREA_NAMES,

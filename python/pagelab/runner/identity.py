@@ -12,10 +12,12 @@ from pagelab.measure.program import find_program, user_environment
 from pagelab.runner.output import file_digest
 from pagelab.runner.records import StudyFile, Subject
 from pagelab.runner.rig import Rig
+from pagelab.runner.service import Service
 from pagelab.runner.trial import Trials
 from pagelab.sim.recording import printable
 
 REMEDY = "choose another directory with -o, or discard that study with --restart"
+_FACT_NAMES = {"counted": "set of counted events", "threads": "largest count of --threads"}
 _TELLING_VARIABLES = re.compile(
     r"(LC|LD|MALLOC|OMP)_\w+|\w+_NUM_THREADS|LANG|GLIBC_TUNABLES", re.ASCII
 )
@@ -83,15 +85,26 @@ def _stamp(name: str) -> tuple[int, int] | None:
     return (status.st_size, status.st_mtime_ns) if status.st_size else None
 
 
+def _facts(subject: Subject) -> dict[str, object]:
+    """Causes come before their effects: threads and a client change the cores and the command."""
+    service = {
+        f"--{name.replace('_', '-')}": getattr(subject.service, name, None)
+        for name in Service.model_fields
+    }
+    return {"threads": subject.threads, **service} | dict(subject)
+
+
 def require_same_subject(
     study: StudyFile, trials: Trials, directory: Path, ignored: Container[str] = ()
 ) -> None:
-    for (name, old), (_, new) in zip(study.subject, describe_subject(trials), strict=True):
-        if old != new and name not in ignored:
+    earlier, current = _facts(study.subject), _facts(describe_subject(trials))
+    for name, old in earlier.items():
+        if old != current[name] and name not in ignored:
             then, now = (
-                (" ".join(it) or None) if isinstance(it, list) else it for it in (old, new)
+                (" ".join(it) or None) if isinstance(it, list) else it
+                for it in (old, current[name])
             )
-            what = "set of counted events" if name == "counted" else name.replace("_", " ")
+            what = _FACT_NAMES.get(name, name.replace("_", " "))
             raise PagelabError(
                 f"{directory} holds a study with another {what} (then {then}; now {now}); {REMEDY}"
             )

@@ -21,6 +21,8 @@ ALL_4K = "all-4k"
 ALL_2M = "all-2m"
 ALL_1G = "all-1g"
 BASELINES = (NATIVE, ALL_4K, ALL_2M)
+#: How the names of adaptive layouts begin.
+ADAPTIVE = "adaptive-"
 
 Phase = Literal["baselines", "layouts", "threads"]
 
@@ -89,6 +91,20 @@ class SimulationFile(Document):
     adaptive: bool = False
     #: The held-out error after each batch of adaptive layouts, by the number of them so far.
     held_out_errors: dict[int, float | None] = Field(default_factory=dict)
+
+    @property
+    def has_families(self) -> bool:
+        """An adaptive study falls back on them without a miss profile."""
+        others = self.layouts.keys() - {*BASELINES, ALL_1G}
+        return not all(name.startswith(ADAPTIVE) for name in others)
+
+    @property
+    def instructions(self) -> int | None:
+        """Those that the simulated counts cover: for a server, while its client ran."""
+        if self.trace is None:
+            return None
+        start, end = self.trace.served or (0, self.trace.instructions)
+        return end - start
 
 
 class RunRecord(BaseModel):

@@ -5,8 +5,11 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
+from pagelab.errors import PagelabError
 from pagelab.models.threads import ThreadLaw, fit_thread_law
+from pagelab.runner.intervals import Estimate
 from pagelab.runner.records import RunRecord
+from pagelab.runner.verdict import compare
 
 
 class ThreadCount(BaseModel):
@@ -15,7 +18,7 @@ class ThreadCount(BaseModel):
     #: Medians of measured values, in seconds and joules.
     runtime: float
     energy: float | None
-    #: Over the fewest threads, by the client's figure of merit where there is one.
+    #: Over the fewest threads, by runtime.
     speedup: float
 
 
@@ -25,17 +28,19 @@ class Scaling(BaseModel):
     #: The count at which the layouts ran.
     threads: int
     counts: list[ThreadCount]
+    #: The most threads over the fewest, in pairs of runs; by the figure of merit if there is one.
+    speedup: Estimate
     runtime: ThreadLaw
     energy: ThreadLaw | None
 
 
-def fit_scaling(runs: Sequence[RunRecord], threads: int) -> Scaling | None:
-    """None until two counts have samples."""
+def fit_scaling(runs: Sequence[RunRecord], threads: int) -> Scaling:
     swept = [(run.threads, run) for run in runs if run.threads and not run.rejected]
     groups = {count: [run for it, run in swept if it == count] for count in sorted(dict(swept))}
-    if len(groups) < 2:
-        return None
-    costs = {count: statistics.median(run.cost for run in it) for count, it in groups.items()}
+    names = [group[0].layout for group in groups.values()]
+    if len(names) < 2 or not (ends := compare(runs, names[0], names[-1])):
+        raise PagelabError("fewer than two counts of --threads have a sample")
+    times = {count: statistics.median(run.runtime for run in it) for count, it in groups.items()}
     energies = {
         count: statistics.median(joules)
         for count, group in groups.items()
@@ -47,12 +52,13 @@ def fit_scaling(runs: Sequence[RunRecord], threads: int) -> Scaling | None:
             ThreadCount(
                 threads=count,
                 samples=len(group),
-                runtime=statistics.median(run.runtime for run in group),
+                runtime=times[count],
                 energy=energies.get(count),
-                speedup=costs[min(costs)] / costs[count],
+                speedup=times[min(times)] / times[count],
             )
             for count, group in groups.items()
         ],
-        runtime=fit_thread_law(costs, costs.values()),
+        speedup=ends.speedup,
+        runtime=fit_thread_law(times, times.values()),
         energy=fit_thread_law(energies, energies.values()) if len(energies) > 1 else None,
     )

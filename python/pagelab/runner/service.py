@@ -7,7 +7,8 @@ from pydantic import BaseModel
 
 from pagelab.errors import PagelabError
 
-_GROUPED = re.compile(r"\d{1,3}(,\d{3})+(\.\d+)?")
+_GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_NUMBER = re.compile(rf"{_GROUPED.pattern}(?!\d)|\d+(\.\d+)?([eE][-+]?\d+)?")
 
 
 class Service(BaseModel):
@@ -48,6 +49,8 @@ class Service(BaseModel):
         if not matches:
             raise ValueError("--merit matches nothing that the client printed")
         text = (matches[-1][1] or "").strip()
+        if whole := _number_cut_by(matches[-1]):
+            raise ValueError(f"--merit found {text!r}, which is only part of {whole!r}")
         try:
             merit = float(text.replace(",", "" if _GROUPED.fullmatch(text) else "."))
         except ValueError:
@@ -55,3 +58,17 @@ class Service(BaseModel):
         if not 0 < merit < math.inf:
             raise ValueError(f"--merit found {text!r}, which is not a number above 0")
         return merit
+
+
+def _number_cut_by(match: re.Match[str]) -> str | None:
+    """`.*([0-9.]+)` takes a number's last digit, and `([0-9.]+)` one group of 1,234,567.
+
+    A separator that the expression itself matches is taken to end the number.
+    """
+    text, (start, end) = match.string, match.span(1)
+    for number in _NUMBER.finditer(text, text.rfind("\n", 0, start) + 1):
+        for edge, is_open in ((start, start == match.start()), (end, end == match.end())):
+            is_inside = number.start() < edge < number.end()
+            if is_inside and (is_open or text[edge - 1 : edge + 1].isdigit()):
+                return number[0]
+    return None

@@ -16,6 +16,8 @@ from pagelab.runner.service import Service
 _PATIENCE = 300
 _STOP_PATIENCE = 30
 _POLL_SECONDS = 0.02
+#: The shell's statuses for a command that it cannot run or find. Waiting will not mend those.
+_CANNOT_RUN = (126, 127)
 
 #: Surrounds the client's run. It is given the PID at the root of the server's processes.
 Around = Callable[[int], AbstractContextManager[object]]
@@ -67,7 +69,10 @@ class Serving:
         return ended if self.failure else replace(ended, status=0)
 
     def _shell(self, name: str, line: str, server: Server, timeout: float | None) -> Exit:
-        return self.output.shell(name, line, timeout, PAGELAB_SERVER=str(server.pid))
+        ended = self.output.shell(name, line, timeout, PAGELAB_SERVER=str(server.pid))
+        if ended.status in _CANNOT_RUN:
+            raise _Failed(self.output.shell_failure(name, ended))
+        return ended
 
     def _run(self, name: str, line: str, server: Server, streams: Unattended) -> Exit:
         ended = self._shell(name, line, server, streams.timeout)

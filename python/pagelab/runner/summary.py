@@ -153,7 +153,7 @@ def _add_profile(results: Study, simulation: SimulationFile) -> None:
         results.profile = simulation.profile
     if simulation.trace:
         results.simulated_cpu = simulation.cpu.name
-        results.simulated_instructions = simulation.trace.instructions
+        results.simulated_instructions = simulation.instructions
 
 
 def _add_models(results: Study, simulation: SimulationFile, table: pd.DataFrame) -> None:

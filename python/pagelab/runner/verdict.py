@@ -65,6 +65,7 @@ def reach_verdict(runs: Sequence[RunRecord]) -> Verdict | None:
     has_gap = pools.speedup.is_above(_NOTABLE_GAP) or pools.speedup.is_below(1 / _NOTABLE_GAP)
     size_matters = over_4k.speedup.is_above(1) or over_4k.speedup.is_below(1)
     speedup = over_today.speedup
+    by_merit = ", by the client's figure of merit" if any(run.merit for run in runs) else ""
     outcome: Literal["faster", "slower", "no difference", "unknown"]
     if speedup.low is None:
         outcome = "unknown"
@@ -77,24 +78,23 @@ def reach_verdict(runs: Sequence[RunRecord]) -> Verdict | None:
         sentence = (
             "Page size makes no difference beyond noise to this program: under pagelab, "
             f"2 MiB pages give {_speed(over_4k.speedup)} the speed of 4K pages "
-            f"({_interval(over_4k.speedup)})."
+            f"({describe_interval(over_4k.speedup)}){by_merit}."
         )
     elif speedup.is_above(1) or speedup.is_below(1):
         outcome = "faster" if speedup.value > 1 else "slower"
         # A client that runs for a set time gets more work done, so CPU times do not compare.
-        by_merit = any(run.merit for run in runs)
-        causes = ", by the client's figure of merit" if by_merit else f": {_causes(over_today)}"
+        causes = by_merit or f": {_causes(over_today)}"
         opening = "makes this program run at" if outcome == "faster" else "slows this program to"
         sentence = (
             f"Putting its heap on 2 MiB pages {opening} {_speed(speedup)} today's speed "
-            f"({_interval(speedup)}){causes}."
+            f"({describe_interval(speedup)}){causes}."
         )
     else:
         outcome = "no difference"
         hidden = "" if _is_sensitive(speedup) is False else _NOISE_MAY_HIDE
         sentence = (
             "Putting this program's heap on 2 MiB pages makes no difference beyond noise: "
-            f"{_speed(speedup)} today's speed ({_interval(speedup)}){hidden}."
+            f"{_speed(speedup)} today's speed ({describe_interval(speedup)}){by_merit}{hidden}."
         )
     sensitive = _is_sensitive(over_4k.speedup)
     finding = {
@@ -110,14 +110,15 @@ def reach_verdict(runs: Sequence[RunRecord]) -> Verdict | None:
         sensitive=sensitive,
         gap_sentence=(
             f"All-4K under pagelab runs at {_speed(pools.speedup)} today's speed "
-            f"({_interval(pools.speedup)}): the program already gets huge pages, or the pools "
-            "themselves change its speed, as they do when it starts many short processes."
+            f"({describe_interval(pools.speedup)}): the program already gets huge pages, or the "
+            "pools themselves change its speed, as they do when it starts many short processes."
             if has_gap
             else None
         ),
         sensitivity_sentence=(
             f"{finding}: all-2M runs at {_speed(over_4k.speedup)} the speed of all-4K "
-            f"({_interval(over_4k.speedup)}), and the threshold is {SENSITIVITY_THRESHOLD:.0%}."
+            f"({describe_interval(over_4k.speedup)}){by_merit}, and the threshold is "
+            f"{SENSITIVITY_THRESHOLD:.0%}."
         ),
     )
 
@@ -133,7 +134,7 @@ def _speed(speedup: Estimate) -> str:
     return f"{speedup.value:.2f}×"
 
 
-def _interval(speedup: Estimate) -> str:
+def describe_interval(speedup: Estimate) -> str:
     if speedup.low is None:
         return "no interval from one pair of runs"
     return f"95% interval {speedup.low:.2f}–{speedup.high:.2f}×"

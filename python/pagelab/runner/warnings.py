@@ -1,5 +1,6 @@
 """What a reader should know before acting on a study."""
 
+import math
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -20,6 +21,12 @@ _LEAST_SERVER_SECONDS = 1.0
 _LEAST_BUSY_SHARE = 0.7
 #: Runs that all take this nearly the same time were timed by the client.
 _SET_TIME_SPREAD = 0.01
+#: Figures of merit that differ by this factor, beyond their runtimes, are not in one unit.
+_UNIT_FACTOR = 100
+#: Costs that correlate with runtimes below this are upside down.
+_OPPOSED = -0.7
+#: A trace's marks lag by up to a block, a few million instructions, which matters below this.
+_LEAST_SERVED_INSTRUCTIONS = 100_000_000
 #: A disturbance is mentioned once it has met this share of the samples.
 _NOTABLE_SHARE_OF_RUNS = 0.1
 _LETTERS = dict(zip(INPUTS, "HMC", strict=True))
@@ -73,9 +80,11 @@ def _about_serving(subject: Subject, samples: Sequence[RunRecord]) -> Iterator[s
     runtimes = [run.runtime for run in samples]
     typical = statistics.median(runtimes)
     busy = statistics.median(run.user_time + run.system_time for run in samples)
+    if samples[0].merit:
+        yield from _about_merit(samples)
     if subject.client_pinning is None:
         yield "The server and its client shared their cores, so the runtime is that of both."
-    if len(samples) > 3 and max(runtimes) - min(runtimes) < _SET_TIME_SPREAD * typical:
+    if len(samples) > 3 and _is_set_time(runtimes):
         yield (
             "The client took the same time in every run. If it runs for a set time, runtimes and "
             "their models say nothing; give it a number of requests instead"
@@ -89,8 +98,32 @@ def _about_serving(subject: Subject, samples: Sequence[RunRecord]) -> Iterator[s
     if busy < _LEAST_BUSY_SHARE * typical:
         yield (
             f"The server was busy for {busy / typical:.0%} of its client's run, so the client "
-            "sets the pace and hides part of any gain; give it more connections or pipelining."
+            "sets the pace and hides part of any gain; check that it reaches the server, and give "
+            "it more connections or pipelining."
         )
+
+
+def _about_merit(samples: Sequence[RunRecord]) -> Iterator[str]:
+    """The verdict rests on the figure, so it is checked against the client's runtime."""
+    costs, runtimes = zip(*((run.cost, run.runtime) for run in samples), strict=True)
+    if max(costs) / min(costs) > _UNIT_FACTOR * max(runtimes) / min(runtimes):
+        merits = [run.merit or 0 for run in samples]
+        yield (
+            f"The figure of merit ran from {min(merits):g} to {max(merits):g}. If the client "
+            "changes its unit, as from us to ms, the verdict is wrong; make it print one unit."
+        )
+    elif len(samples) > 4 and len(set(costs)) > 1 and not _is_set_time(runtimes):
+        logarithms = (list(map(math.log, it)) for it in (costs, runtimes))
+        if statistics.correlation(*logarithms) < _OPPOSED:
+            kind, remedy = ("rate", "without") if samples[0].lower_is_better else ("time", "with")
+            yield (
+                f"The longer the client took, the better its figure of merit looked. If that is a "
+                f"{kind}, the verdict is upside down; start again {remedy} --lower-is-better."
+            )
+
+
+def _is_set_time(runtimes: Sequence[float]) -> bool:
+    return max(runtimes) - min(runtimes) < _SET_TIME_SPREAD * statistics.median(runtimes)
 
 
 def disturbances(study: StudyFile, samples: Sequence[RunRecord]) -> list[str]:
@@ -118,6 +151,13 @@ def about_counts(
             simulated = _letters([name for name in INPUTS if name not in counted])
             measured, reason = _letters(counted), study.uncounted_because
             yield f"The PMU counted {measured}, but {simulated} is simulated: {reason}."
+    served = simulation.instructions if study.subject.service else None
+    if served and served < _LEAST_SERVED_INSTRUCTIONS:
+        yield (
+            f"The traced server ran only {served:,} instructions for its client. The trace finds "
+            "the client's start and end to within a few million, so the simulated counts and "
+            "profile are rough; give the client more requests."
+        )
     total = sum(region.walks for region in simulation.profile)
     outside = sum(each.walks for each in simulation.profile if each.area not in ANONYMOUS_POOLS)
     if outside > _MOST_WALKS_OUTSIDE * total:
@@ -125,7 +165,7 @@ def about_counts(
         if simulation.sampled_from:
             where = "sampled misses are in stacks, static data, files or processes without pools"
         yield (f"{outside / total:.0%} of the {where}, which no layout puts on huge pages.")
-    if simulation.adaptive and not simulation.held_out_errors:
+    if simulation.adaptive and simulation.has_families:
         yield "The layouts are not adaptive, for want of a miss profile that describes the runs."
     expected = list(INPUTS) if simulation.trace else counted
     if len(lacking := table[table[expected].isna().any(axis="columns")]):

@@ -12,7 +12,7 @@ from pagelab.layouts.layout import PAGE_2M, Layout
 from pagelab.measure.placement import placement_mismatch
 from pagelab.models.validation import held_out_error
 from pagelab.runner.output import file_digest
-from pagelab.runner.records import ALL_1G, ALL_4K, BASELINES, SimulationFile
+from pagelab.runner.records import ADAPTIVE, ALL_1G, ALL_4K, BASELINES, SimulationFile
 from pagelab.runner.tables import SampleTables, model_samples
 from pagelab.sim.recording import Untraceable
 from pagelab.sim.results import DesignResult
@@ -26,6 +26,11 @@ _log = logging.getLogger(__name__)
 _FIRST_BATCH, _LATER_BATCHES = 6, 4
 #: They end after this many batches in a row that did not cut the error by this share.
 _PATIENCE, _IMPROVEMENT = 2, 0.1
+_MOST_WALKS_ASTRAY = 0.2
+_TIMED_APART = (
+    "The 1G layout was timed later than the others, so any drift in the machine's speed counts as "
+    "the models' error on it."
+)
 
 
 def begin_layouts(
@@ -70,6 +75,8 @@ def begin_layouts(
             simulation.profile = profile or []
     chooser = Chooser(job, simulation)
     walks = chooser.walks()
+    if sources.recording:
+        simulation.caveats += _doubts_about_recording(walks, chooser.touched())
     generated = {}
     if not (adaptive and walks):
         regions = walks or chooser.touched()
@@ -82,6 +89,17 @@ def begin_layouts(
             )
     chooser.add(baselines | generated)
     return simulation
+
+
+def _doubts_about_recording(walks: Mapping[Region, int], touched: set[Region]) -> list[str]:
+    total = sum(walks.values())
+    astray = sum(count for region, count in walks.items() if region not in touched)
+    if astray <= _MOST_WALKS_ASTRAY * total:
+        return []
+    return [
+        f"{astray / total:.0%} of the recording's misses in the pools are in memory that the timed "
+        "runs did not touch, so it may be of another program or input."
+    ]
 
 
 @dataclass
@@ -134,7 +152,8 @@ class Chooser:
                 _log.info("Simulating %d layout(s) on %s.", len(missing), simulation.cpu.name)
                 counts |= self._simulate(missing)
             for name, layout in layouts.items():
-                simulation.counts[name] = counts[layout].model_copy(update={"design": name, "series": name})
+                naming = {"design": name, "series": name}
+                simulation.counts[name] = counts[layout].model_copy(update=naming)
         simulation.layouts |= {name: list(layout.windows) for name, layout in layouts.items()}
         self.job.keep(simulation)
 
@@ -152,13 +171,15 @@ class Chooser:
             regions = self.touched() | set(self.walks())
             if not regions:
                 raise PagelabError("the program touches nothing in the pools; drop --validate-1g")
+            if any(run.phase == "layouts" for run in self.job.runs):
+                self.simulation.caveats.append(_TIMED_APART)
             self.add({ALL_1G: on_1g_pages(regions)})
         return self.layouts()[ALL_1G]
 
     def adapt(self) -> None:
         """Times batches of layouts that fill gaps, until the model stops improving."""
         simulation, walks = self.simulation, self.walks()
-        while walks:
+        while walks and not simulation.has_families:
             layouts = {name: it for name, it in self.layouts().items() if name != ALL_1G}
             count = len(layouts.keys() - BASELINES)
             if count and count not in simulation.held_out_errors:
@@ -168,10 +189,13 @@ class Chooser:
                 if error is not None:
                     _log.info("With %d layouts the held-out error is %.1f%%.", count, 100 * error)
             left = simulation.layout_count - count
-            if has_stopped_improving(list(simulation.held_out_errors.values())):
+            if left and has_stopped_improving(list(simulation.held_out_errors.values())):
+                _log.info("The model has stopped improving, so %d layouts will do.", count)
                 return
             size = min(left, _LATER_BATCHES if count else _FIRST_BATCH)
             if not self._add_batch(walks, layouts, size, left):
+                if left:
+                    _log.info("After %d layouts, no gap is left that a window can fill.", count)
                 return
 
     def _add_batch(
@@ -193,7 +217,7 @@ class Chooser:
         }
         chosen = filler.choose(known, size, left)
         first = len(layouts.keys() - BASELINES) + 1
-        self.add({f"adaptive-{at}": it for at, it in enumerate(chosen, first)}, simulated)
+        self.add({f"{ADAPTIVE}{at}": it for at, it in enumerate(chosen, first)}, simulated)
         return bool(chosen)
 
     def _held_out_error(self) -> float | None:

@@ -79,12 +79,18 @@ def sample_profile(
     pools = _placed_pools(trials.layout())
     if recording is None:
         _log.info("Sampling the program's TLB misses.")
-        attempt = trials.attempt(trials.layout(), trials.take(sample_on=cpu))
-        if attempt.rejected or not attempt.result or not (recording := attempt.take.recording):
+        try:
+            attempt = trials.attempt(trials.layout(), trials.take(sample_on=cpu))
+            if attempt.rejected:
+                raise PagelabError(attempt.rejected)
+        except PagelabError as error:
             raise PagelabError(
-                f"the run that samples misses failed: {attempt.rejected}; start the study again, "
-                "or give --profile trace"
-            )
+                f"the run that samples misses failed: {error}. Start the study again, or give "
+                "--profile trace"
+            ) from error
+        recording = attempt.take.recording
+        assert recording
+        assert attempt.result
         statics = [it.pools["bss"] for it in attempt.result.processes if "bss" in it.pools]
         if statics:
             pools["bss"] = max(statics, key=lambda span: span[1] - span[0])
@@ -123,7 +129,7 @@ def _by_region(recording: Recording, pools: Mapping[Pool, Span]) -> list[RegionM
 def trace_program(job: StudyInProgress) -> TraceInfo:
     """Raises Untraceable if the study must go on without a trace."""
     folder, trials = job.folder, job.trials
-    if folder.trace.exists() and not (kept := read_trace_info(folder.trace)).failure:
+    if folder.trace.exists() and _is_usable(kept := read_trace_info(folder.trace), trials.rig):
         return kept
     _log.info("Tracing the program under Valgrind.")
     trials.run_prepare()
@@ -143,7 +149,18 @@ def trace_program(job: StudyInProgress) -> TraceInfo:
         raise Untraceable(f"under Valgrind {take.serving.failure}")
     if failure := Output(folder.output).explain(info.failure, streams):
         raise Untraceable(f"under Valgrind the program {failure}")
+    if not _is_usable(info, trials.rig):
+        raise Untraceable(
+            "the server did too little for its client to tell that work from its start; give the "
+            "client more requests"
+        )
     return info
+
+
+def _is_usable(info: TraceInfo, rig: Rig) -> bool:
+    """The tracer sends in blocks, so a short client can fall between two, and count as nothing."""
+    start, end = info.served or (0, 0)
+    return not info.failure and (rig.service is None or start < end)
 
 
 def walks_by_region(profile: list[RegionMisses]) -> dict[tuple[Pool, int], int]:

@@ -1,5 +1,6 @@
 """Turns a study's options on cores, servers, counters and threads into its rig."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,6 +13,9 @@ from pagelab.models.samples import INPUTS
 from pagelab.runner.rig import Rig, divide_cores
 from pagelab.runner.service import Service
 from pagelab.runner.trial import Trials
+
+#: `${threads}` is the shell's.
+_PLACEHOLDER = re.compile(r"(?<!\$)\{threads\}")
 
 
 def describe_service(client: str | None, **rest: str | bool | None) -> Service | None:
@@ -37,17 +41,20 @@ def choose_counters(cpu: Cpu, wanted: bool) -> tuple[CounterPlan | None, str | N
     return plan, next(iter(plan.missing.values()), None)
 
 
-def thread_counts(counts: Sequence[int]) -> list[int]:
+def thread_counts(counts: Sequence[int], **shell_commands: str | None) -> list[int]:
     ordered = sorted(set(counts))
     if ordered and (len(ordered) < 2 or ordered[0] < 1):
         raise PagelabError("--threads needs two or more different counts from 1 up, as in 1,2,4")
+    for name, line in shell_commands.items():
+        if ordered and _PLACEHOLDER.search(line or ""):
+            raise PagelabError(f"--threads fills in the program's command only, not --{name}")
     return ordered
 
 
 def with_threads(arguments: list[str], threads: int | None) -> list[str]:
     if threads is None:
         return arguments
-    return [argument.replace("{threads}", str(threads)) for argument in arguments]
+    return [_PLACEHOLDER.sub(str(threads), argument) for argument in arguments]
 
 
 def build_rig(

@@ -1,13 +1,15 @@
 """`study`: baselines, one trace, layouts, timed runs, models and a report."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath
 from pagelab.host.cpu import Cpu, resumed_cpu
+from pagelab.host.isolation import pinned
 from pagelab.host.memory import host_reclaims_free_memory
 from pagelab.host.reservation import Need
 from pagelab.layouts.generators import PAPER_LAYOUT_COUNT
@@ -19,6 +21,7 @@ from pagelab.measure.program import Arguments, as_arguments, find_program, front
 from pagelab.runner.directory import StudyDirectory
 from pagelab.runner.identity import REMEDY
 from pagelab.runner.records import ALL_2M, ALL_4K, SimulationFile
+from pagelab.runner.rig import Rig
 from pagelab.runner.schedule import Stability
 from pagelab.runner.summary import Study
 from pagelab.runner.trial import Trials
@@ -103,7 +106,9 @@ def study(
     if quick and (adaptive or validate_1g):
         raise PagelabError("--quick runs no layouts; leave out --adaptive and --validate-1g")
     arguments, conditions = as_arguments(command), Conditions(backing, strict, target)
-    counts = thread_counts(threads)
+    counts = thread_counts(
+        threads, prepare=prepare, client=client, ready=ready, load=load, stop=stop
+    )
     service = describe_service(
         client, ready=ready, load=load, stop=stop, merit=merit, lower_is_better=lower_is_better
     )
@@ -133,15 +138,18 @@ def study(
             find_valgrind()
         except PagelabError as error:
             raise PagelabError(f"{error}, or use --quick or --no-trace") from error
-    if adaptive and sources.untraced_because and not sources.sampled_from:
+    if adaptive and not earlier and sources.untraced_because and not sources.sampled_from:
         raise PagelabError(
             "--adaptive needs a miss profile; leave out --no-trace, or give --profile"
         )
     if validate_1g:
-        with pages_at_hand({PAGE_1G: Need(1, is_open_ended=True)}, backing, reserve):
+        with _pages_for(rig, {PAGE_1G: Need(1, is_open_ended=True)}, backing, reserve):
             pass
 
-    with pages_at_hand(page_needs(baselines[ALL_2M]), backing, reserve) as source, folder.claimed():
+    with (
+        _pages_for(rig, page_needs(baselines[ALL_2M]), backing, reserve) as source,
+        folder.claimed(),
+    ):
         trials.conditions = replace(conditions, backing=source)
         if restart:
             folder.clear()
@@ -163,12 +171,23 @@ def study(
         return write_results(folder)
 
 
+@contextmanager
+def _pages_for(
+    rig: Rig, needs: dict[int, Need], backing: BackingChoice, reserve: bool
+) -> Iterator[BackingChoice]:
+    """Pages are sought while pinned, so that they are on the program's NUMA node."""
+    with ExitStack() as held:
+        with pinned(rig.pinning):
+            chosen = held.enter_context(pages_at_hand(needs, backing, reserve))
+        yield chosen
+
+
 def _time_layouts(chooser: Chooser, reserve: bool) -> None:
     job, needs = chooser.job, {}
     if chooser.with_1g:
         needs = page_needs(chooser.add_1g())
         needs.pop(PAGE_2M, None)  # Those are at hand already.
-    with pages_at_hand(needs, job.trials.conditions.backing, reserve and bool(needs)):
+    with _pages_for(job.trials.rig, needs, job.trials.conditions.backing, reserve and bool(needs)):
         if chooser.simulation.adaptive:
             chooser.adapt()
         job.measure("layouts", chooser.layouts())
