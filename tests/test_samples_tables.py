@@ -6,6 +6,7 @@ import pytest
 
 import pagelab as library
 from pagelab import PagelabError
+from pagelab.models.samples import summarise
 from pagelab.models.table import read_samples
 
 CLEAN = "layout,runtime,walks\na,1.5,1000000\nb,2.25,2500000\nc,2.75,4000000\n"
@@ -20,12 +21,60 @@ CLEAN = "layout,runtime,walks\na,1.5,1000000\nb,2.25,2500000\nc,2.75,4000000\n"
         (CLEAN.replace("walks", "M").replace("4000000", "4E+06") + "d,,7\n,,\n").encode(),
         (CLEAN.replace("2500000", '"25,00,000"') + "Total,6.5,7500000\n").encode(),
         CLEAN.replace("runtime,walks", "Run time [s],M (walks)").encode(),
+        ("# " + CLEAN.replace(",", "  ")).encode(),
+        ("#," + CLEAN.replace("\n", "\n7,").removesuffix("7,")).encode(),
+        ('# layout,walks,runtime,faults\n# 5" pages\n' + CLEAN + "#d,3,7\n").encode(),
+        (
+            "```\n" + CLEAN.replace(",", " | ").replace("\na", "\n---|---:|---\na", 1) + "```"
+        ).encode(),
+        ("n," + CLEAN.replace("\n", "\n7,").removesuffix("7,") + "Mean,,2.2,2500000").encode(),
+        ("of," + CLEAN.replace("\n", "\nmean,").removesuffix("mean,")).encode(),
+        (CLEAN + ",6.5,7500000\n").encode(),
+        (CLEAN + "Summe,6.5,7500000\n").encode(),
     ],
 )
 def test_a_table_saved_another_way_reads_the_same(tmp_path, saved):
     (tmp_path / "clean.csv").write_text(CLEAN)
     (tmp_path / "saved.csv").write_bytes(saved)
-    assert library.fit(tmp_path / "saved.csv").points == library.fit(tmp_path / "clean.csv").points
+    saved, clean = (read_samples(tmp_path / it) for it in ("saved.csv", "clean.csv"))
+    assert summarise(saved, None, False).points.equals(summarise(clean, None, False).points)
+
+
+@pytest.mark.parametrize("error", ["#N/A", "#NV", "#DIV/0!", "#NAME?", "#¡VALOR!"])
+@pytest.mark.parametrize("first", ["layout", "H", "remark"])
+def test_a_failed_formula_is_an_empty_cell_and_no_comment(tmp_path, error, first):
+    for name, cell in (("error", error), ("empty", "")):
+        (tmp_path / name).write_text(f"{first},R,M\n{cell},1,2\n3,4,{cell}\n")
+    pd.testing.assert_frame_equal(*(read_samples(tmp_path / it) for it in ("error", "empty")))
+
+
+@pytest.mark.parametrize(
+    ("rows", "runtime", "walks"),
+    [
+        ("R;M\n9,125;20", 9.125, 20),
+        ("R;M\n9.125;20000", 9.125, 20000),
+        ("R\tM\n9,125\t20000", 9.125, 20000),
+        ("R;M\n9,125;20.000", 9.125, 20000),
+        ("R\tM\n9.125\t20,000", 9.125, 20000),
+        ('R,M\n"9,125",20', 9125, 20),
+    ],
+)
+def test_three_decimals_are_told_from_thousands_with_a_note(tmp_path, rows, runtime, walks):
+    (tmp_path / "runs.csv").write_text(rows)
+    runs = read_samples(tmp_path / "runs.csv")
+    assert list(runs.loc[2, ["runtime", "walks"]]) == [runtime, walks]
+    assert "which is read as" in runs.attrs["notes"][0]
+
+
+def test_a_sweep_to_predict_keeps_a_last_row_that_is_the_sum_of_the_others(tmp_path):
+    (tmp_path / "rows.csv").write_text("M,C\n0,0\n1,40\n2,80\n3,120\n")
+    assert len(read_samples(tmp_path / "rows.csv", need_runtime=False)) == 4
+
+
+def test_a_row_that_is_taken_for_a_comment_is_named(tmp_path):
+    (tmp_path / "runs.csv").write_text(CLEAN + "# slow day\n#4,3,7\n")
+    (note,) = read_samples(tmp_path / "runs.csv").attrs["notes"]
+    assert note.endswith("as comments: line 6.")
 
 
 @pytest.mark.parametrize(
@@ -38,6 +87,9 @@ def test_a_table_saved_another_way_reads_the_same(tmp_path, saved):
         ("runtime,walks\n1,2\nfast,3\n", "line 3: runtime is 'fast'"),
         ("runtime,walks\n1,2\n0,3\n", "line 3: runtime cannot be 0"),
         ("runtime;walks\n1.500;2\n2.250;3\n", "may or may not be a fraction"),
+        ("runtime;walks\n1;2,500\n2;3,000\n", "may or may not be a fraction"),
+        ("layout,R,M\n#1,1,2\n#2,2,3\n", "has no rows. Rows that start with #"),
+        ("R H M\n1 2 3\n4   6\n", "no header line"),
         ("runtime,runtime_unit,walks\n1,s,2\n2,cycles,3\n", "mix runtime units"),
         ("runtime,R,walks\n1,2,3\n", "two columns for runtime"),
         ("cycles,cpu-cycles:uk,cycles:ku,M\n1,2,3,4\n", "two columns for cycles"),

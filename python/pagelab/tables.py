@@ -11,13 +11,22 @@ from pathlib import Path
 from pagelab.errors import PagelabError, file_errors
 
 DELIMITERS = ",;\t|"
+#: What a formula that failed leaves in its cell, such as `#N/A`, `#DIV/0!` or `#¡VALOR!`.
+SPREADSHEET_ERROR = re.compile(r"#(N/[ABD]|NV|[¡¿]?[A-ZÀ-Þ][A-ZÀ-Þ/0]+[!?])")
+#: Nothing, or Markdown's rule or fence.
+_FILLER = re.compile(r"|:?-{3,}:?|```\w*")
 _MOST_TITLE_LINES = 50
+
+#: A line's number and its fields.
+_Record = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
 class Row:
     line: int
     cells: dict[str, str]
+    #: Every field, whether or not its column was taken.
+    fields: list[str]
 
 
 @dataclass(frozen=True)
@@ -29,6 +38,25 @@ class Table:
     repeats_its_header: bool
     #: The headings of the columns that were not taken.
     ignored: list[str]
+    #: The header's number of fields.
+    width: int
+    #: The lines of the comments that have the shape of a row.
+    commented_out: list[int]
+
+
+@dataclass(frozen=True)
+class _Header:
+    """A line that may be the header, with all of the text as its delimiter splits it."""
+
+    line: int
+    headings: list[str]
+    columns: list[str | None]
+    delimiter: str
+    records: list[_Record]
+    comments: list[_Record]
+
+    def known(self) -> int:
+        return sum(map(bool, self.columns))
 
 
 def column_key(heading: str) -> str:
@@ -70,44 +98,50 @@ def find_table(
     implied_header: Sequence[str] | None = None,
 ) -> Table | None:
     """As `parse_table`, with a function for the names, and None where there is no header."""
-    headers = []
+    plain: list[_Header] = []
+    commented: list[_Header] = []
     for delimiter in delimiters:
-        records = _records(text, delimiter)
+        records, comments = _records(text, delimiter)
         if implied_header and records and len(records[0][1]) >= len(implied_header):
             records.insert(0, (0, list(implied_header)))
-        for position, (_, header) in enumerate(records[:_MOST_TITLE_LINES]):
-            columns = [name_of(heading) for heading in header]
-            if any(columns) and all(name in columns for name in required):
-                body = [record for record in records[position + 1 :] if record[1] != header]
-                repeats = len(body) < len(records) - position - 1
-                headers.append((delimiter, columns, header, body, repeats))
-    if not headers:
-        return None
-    return _table(origin, *max(headers, key=lambda header: sum(map(bool, header[1]))))
+        for found, lines in ((plain, records), (commented, comments)):
+            for line, headings in lines[:_MOST_TITLE_LINES]:
+                columns = [name_of(heading) for heading in headings]
+                if any(columns) and all(name in columns for name in required):
+                    found.append(_Header(line, headings, columns, delimiter, records, comments))
+    # NumPy writes its header as a comment, and `#` often heads a column of row numbers. A comment
+    # may also be an old header, so it counts only where no line is clearly one.
+    if all(header.known() < 2 for header in plain):
+        plain += [header for header in commented if header.known() > 1]
+    return _table(origin, max(plain, key=_Header.known)) if plain else None
 
 
-def _table(
-    path: Path | str,
-    delimiter: str,
-    columns: list[str | None],
-    header: list[str],
-    body: list[tuple[int, list[str]]],
-    repeats: bool,
-) -> Table:
+def _table(path: Path | str, header: _Header) -> Table:
+    columns, delimiter = header.columns, header.delimiter
     known = [name for name in columns if name]
     if repeated := [name for name in known if known.count(name) > 1]:
         raise PagelabError(f"{path} has two columns for {repeated[0]}; remove one")
+    below = [(line, cells) for line, cells in header.records if line > header.line]
     rows = []
-    for line, cells in body:
+    for line, cells in below:
+        if cells == header.headings:
+            continue
         if any(cells[len(columns) :]):
             raise PagelabError(
                 f"{path}, line {line}: {len(cells)} fields under {len(columns)} headings; "
                 f"put quotes around any value that holds {delimiter!r}"
             )
         found = {name: cell for name, cell in zip(columns, cells, strict=False) if name}
-        rows.append(Row(line, dict.fromkeys(known, "") | found))
-    ignored = [it for it, name in zip(header, columns, strict=True) if it and not name]
-    return Table(delimiter, known, rows, repeats, ignored)
+        rows.append(Row(line, dict.fromkeys(known, "") | found, cells))
+    ignored = [it for it, name in zip(header.headings, columns, strict=True) if it and not name]
+    commented_out = [
+        line
+        for line, cells in header.comments
+        if line > header.line and len(cells) == len(columns) and cells != header.headings
+    ]
+    return Table(
+        delimiter, known, rows, len(rows) < len(below), ignored, len(columns), commented_out
+    )
 
 
 def read_text(path: Path) -> str:
@@ -128,14 +162,26 @@ def _decode(path: Path) -> str:
         return data.decode("cp1252", errors="replace")
 
 
-def _records(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
-    """The non-empty records that are not comments, each with its line number."""
-    lines = ("" if line.lstrip().startswith("#") else line for line in io.StringIO(text))
+def _records(text: str, delimiter: str) -> tuple[list[_Record], list[_Record]]:
+    """The records that hold anything, and the comments as records without their `#`."""
+    lines = text.split("\n")
     if delimiter == " ":
-        lines = (line.strip().expandtabs() for line in lines)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        lines = [line.strip().expandtabs() for line in lines]
+    comments = []
+    for at, line in enumerate(lines):
+        first = line.split(delimiter)[0].strip()
+        if line.lstrip().startswith("#") and not SPREADSHEET_ERROR.fullmatch(first):
+            # Alone, or a stray quote in it would swallow the next lines.
+            bare = line.replace("#", "", 1).lstrip(" ")
+            comments += [(at + 1, cells) for _, cells in _split([bare], delimiter)]
+            lines[at] = ""
+    return _split(lines, delimiter), comments
+
+
+def _split(lines: list[str], delimiter: str) -> list[_Record]:
+    reader = csv.reader((f"{it}\n" for it in lines), delimiter=delimiter, skipinitialspace=True)
     try:
         records = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error:
         return []
-    return [(line, cells) for line, cells in records if any(cells)]
+    return [(line, cells) for line, cells in records if not all(map(_FILLER.fullmatch, cells))]

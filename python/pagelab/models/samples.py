@@ -104,6 +104,8 @@ def summarise(
     columns = [name for name in ("layout", response, *inputs, *split) if name in runs]
     if "layout" in complete and (unnamed := int((complete["layout"] == "").sum())):
         notes.append(f"{unnamed} row(s) name no layout; those with equal inputs count as repeats.")
+    elif "layout" not in complete:
+        notes.append("No column is named layout, so only rows with equal inputs count as repeats.")
     runs = complete.assign(layout=_layout_names(complete, inputs))
     if (count := runs["layout"].nunique()) < 2:
         raise PagelabError(

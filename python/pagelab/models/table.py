@@ -2,20 +2,24 @@
 
 import math
 import re
+import unicodedata
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath
+from pagelab.models.cells import Cell, decimal_mark, number
 from pagelab.models.columns import choose_columns
 from pagelab.models.headings import NUMBER_COLUMNS, TEXT_COLUMNS, meaning_of
 from pagelab.models.workbook import is_workbook, read_sheets
-from pagelab.tables import Row, Table, find_table, read_text
+from pagelab.tables import SPREADSHEET_ERROR, Row, Table, column_key, find_table, read_text
 
-_SUMMARY_ROW = re.compile(r"(?i)((grand )?totals?|sum|average|avg|(geo)?mean|median|stdev):?")
-_MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "<not counted>", "<not supported>"}
-_MISSING |= {"\N{EN DASH}", "\N{EM DASH}"}
+_SUMMARY_ROW = re.compile(
+    r"(?i)((grand |sub)?totals?|sum|average|avg|(geo)?mean|median|std|std?[. ]*dev\.?):?"
+)
 _MOST_NAMES = 8
 
 
@@ -33,6 +37,10 @@ def read_samples(
         path = Path(source) / "runs.csv" if Path(source).is_dir() else Path(source)
         table, origin, notes = _find_samples(path, need_runtime)
         cells, ignored = _from_table(table, origin, notes), list(table.ignored)
+        # Without runtimes, a plain sweep such as 0, 1, 2, 3 would end with its sum.
+        if need_runtime and _ends_with_its_sum(cells.select_dtypes("number")):
+            notes.append(f"Line {cells.index[-1]} is left out: it is the sum of the rows above it.")
+            cells = cells.iloc[:-1]
     frame = choose_columns(cells, origin, need_runtime, user_mode)
     frame.attrs["notes"][:0] = notes
     frame.attrs["ignored"] = _listed([str(it) for it in ignored])
@@ -40,7 +48,7 @@ def read_samples(
         unknown = f"; these headings are not known: {frame.attrs['ignored']}" if ignored else ""
         raise PagelabError(_no_header(origin, need_runtime) + unknown)
     if not len(frame):
-        raise PagelabError(f"{origin} has no rows")
+        raise PagelabError(" ".join([f"{origin} has no rows.", *notes]).removesuffix("."))
     for name in frame.columns.intersection(NUMBER_COLUMNS):
         values = frame[name]
         too_low = values <= 0 if name in ("runtime", "clock_hz") else values < 0
@@ -65,13 +73,34 @@ def _is_text(heading: str) -> bool:
     return meaning is not None and meaning.name in TEXT_COLUMNS
 
 
+def _is_continuous(heading: str) -> bool:
+    meaning = meaning_of(heading)
+    return meaning is not None and bool(re.search("time|elapsed|energy", meaning.name))
+
+
+def _find_table(origin: str, text: str) -> Table | None:
+    def known(heading: str) -> str | None:
+        return heading if meaning_of(heading) else None
+
+    table = find_table(origin, text, known)
+    if table and len(table.columns) > 1:
+        return table
+    # Spaces come last, since they also part the words of a title, and only if every row is full:
+    # a gap, or a heading of two words, would shift the columns.
+    with suppress(PagelabError):
+        spaced = find_table(origin, text, known, delimiters=" ")
+        if spaced and len(spaced.columns) > 1 and spaced.rows:
+            return spaced if all(len(it.fields) == spaced.width for it in spaced.rows) else table
+    return table
+
+
 def _find_samples(path: Path, need_runtime: bool) -> tuple[Table, str, list[str]]:
     """The table, under the headings that the file has; how to refer to it; and notes."""
     sheets = read_sheets(path) if is_workbook(path) else {"": read_text(path)}
     found = {}
     for sheet, text in sheets.items():
         origin = f"{path}, sheet {sheet}" if sheet else str(path)
-        if table := find_table(origin, text, lambda it: it if meaning_of(it) else None):
+        if table := _find_table(origin, text):
             found[sheet] = table, origin
     if not found:
         is_empty = not any(text.strip() for text in sheets.values())
@@ -79,6 +108,8 @@ def _find_samples(path: Path, need_runtime: bool) -> tuple[Table, str, list[str]
     best = max(found, key=lambda sheet: len(found[sheet][0].columns))
     others = [sheet for sheet, (table, _) in found.items() if sheet != best and table.rows]
     notes = [f"Only the sheet {best} is read, not {_listed(others)}."] if others else []
+    if lines := [str(line) for line in found[best][0].commented_out]:
+        notes.append(f"Rows that start with # are left out as comments: line {_listed(lines)}.")
     return *found[best], notes
 
 
@@ -100,54 +131,42 @@ def _from_frame(source: pd.DataFrame) -> pd.DataFrame:
 
 
 def _from_table(table: Table, origin: str, notes: list[str]) -> pd.DataFrame:
-    runs = []
-    for row in table.rows:
-        if label := next(filter(_SUMMARY_ROW.fullmatch, row.cells.values()), None):
-            notes.append(f"Line {row.line} is left out: {label!r} sums up other rows.")
-        else:
-            runs.append(row)
-    numeric = {heading for heading in table.columns if not _is_text(heading)}
-    mark = _decimal_mark(runs, numeric, table.delimiter, origin)
+    runs = _without_summaries(table.rows, notes)
+    numeric = {it: _is_continuous(it) for it in table.columns if not _is_text(it)}
+    cells = [Cell(row.line, it, row.cells[it], numeric[it]) for row in runs for it in numeric]
+    mark = decimal_mark(cells, table.delimiter, origin, notes)
     rows = [
-        {name: _number(it, mark) if name in numeric else it for name, it in row.cells.items()}
+        {name: number(it, mark) if name in numeric else _text(it) for name, it in row.cells.items()}
         for row in runs
     ]
     lines = pd.Index([row.line for row in runs], name="line")
     return pd.DataFrame(rows, index=lines, columns=table.columns)
 
 
-def _decimal_mark(rows: list[Row], numeric: set[str], delimiter: str, origin: str) -> str:
-    """The one mark under which every cell is a number."""
-    cells = [
-        (row.line, name, cell)
-        for row in rows
-        for name, cell in row.cells.items()
-        if name in numeric
-    ]
-    unreadable = {mark: [each for each in cells if _number(each[2], mark) is None] for mark in ".,"}
-    mark = min(".,", key=lambda mark: len(unreadable[mark]))
-    if unreadable[mark]:
-        line, name, cell = unreadable[mark][0]
-        raise PagelabError(f"{origin}, line {line}: {name} is {cell!r}, which is not a number")
-    # Only semicolons suggest a locale in which 1.234 is a thousand; elsewhere a dot is a point.
-    doubtful = "[.,]" if delimiter == ";" else ","
-    if not unreadable["."] and not unreadable[","] and delimiter != ",":
-        for line, name, cell in cells:
-            if re.search(doubtful, cell):
-                raise PagelabError(
-                    f"{origin}, line {line}: {name} is {cell!r}, which may or may not be a "
-                    "fraction; save the table with commas between fields and no thousands "
-                    "separators"
-                )
-    return mark
+def _text(cell: str) -> str:
+    return "" if SPREADSHEET_ERROR.fullmatch(cell) else unicodedata.normalize("NFC", cell)
 
 
-def _number(cell: str, mark: str) -> float | None:
-    if cell.lower() in _MISSING:
-        return math.nan
-    group = f"[{',' if mark == '.' else '.'}_'’\\s]"
-    whole = rf"\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}"
-    fraction = rf"\{mark}\d+"
-    if not re.fullmatch(rf"[+-]?(?:(?:{whole})(?:{fraction})?|{fraction})(?:[eE][+-]?\d+)?", cell):
-        return None
-    return float(re.sub(group, "", cell).replace(",", "."))
+def _without_summaries(rows: list[Row], notes: list[str]) -> list[Row]:
+    labels = {row.line: label for row in rows if (label := _summary_label(row))}
+    # A table may well hold nothing but the means of its layouts.
+    if len(labels) == len(rows):
+        return rows
+    notes += [f"Line {line} is left out: {it!r} sums up other rows." for line, it in labels.items()]
+    return [row for row in rows if row.line not in labels]
+
+
+def _summary_label(row: Row) -> str | None:
+    """Where a row names no layout, its label may be in a column that is not read."""
+    is_named = any(cell for it, cell in row.cells.items() if column_key(it) == "layout")
+    places = [*row.cells.values(), *([] if is_named else [next(filter(None, row.fields))])]
+    return next(filter(_SUMMARY_ROW.fullmatch, places), None)
+
+
+def _ends_with_its_sum(numbers: pd.DataFrame) -> bool:
+    """A total may have no label, or one in any language. Few cells could add up by chance."""
+    if len(numbers) < 4:
+        return False
+    last = numbers.iloc[-1].dropna()
+    sums = numbers.iloc[:-1][last.index].sum()
+    return bool((last > 0).sum() > 1 and np.allclose(last, sums, rtol=1e-4, atol=0))
