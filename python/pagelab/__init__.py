@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pagelab.advice.results import Advice
     from pagelab.big.guest.results import GuestRun
+    from pagelab.big.recipes.results import RecipeResult
     from pagelab.errors import PagelabError
     from pagelab.host.cpu import Cpu, load_cpu
     from pagelab.layouts.formats import read_layout, read_layouts, write_layout
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from pagelab.workflows.guests import big_boot
     from pagelab.workflows.modelling import fit, import_mosmodel, load_fit, predict
     from pagelab.workflows.mosalloc import run_like_mosalloc
+    from pagelab.workflows.recipes import big_recipe
     from pagelab.workflows.reporting import build_report
     from pagelab.workflows.running import run
     from pagelab.workflows.simulation import (
@@ -54,6 +56,7 @@ __all__ = [
     "MissBatch",
     "PagelabError",
     "Progress",
+    "RecipeResult",
     "RunResult",
     "Simulation",
     "SizeRule",
@@ -63,6 +66,7 @@ __all__ = [
     "Window",
     "advise",
     "big_boot",
+    "big_recipe",
     "build_layout",
     "build_report",
     "doctor",
@@ -93,6 +97,7 @@ __all__ = [
 _HOMES = {
     "big.guest.results": ["GuestRun"],
     "advice.results": ["Advice"],
+    "big.recipes.results": ["RecipeResult"],
     "errors": ["PagelabError"],
     "host.cpu": ["Cpu", "load_cpu"],
     "layouts.formats": ["read_layout", "read_layouts", "write_layout"],
@@ -111,6 +116,7 @@ _HOMES = {
     "workflows.advising": ["advise"],
     "workflows.modelling": ["fit", "import_mosmodel", "load_fit", "predict"],
     "workflows.mosalloc": ["run_like_mosalloc"],
+    "workflows.recipes": ["big_recipe"],
     "workflows.reporting": ["build_report"],
     "workflows.running": ["run"],
     "workflows.simulation": [

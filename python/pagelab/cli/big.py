@@ -8,6 +8,7 @@ from typer import Typer
 #: With each one's parser settings.
 _COMMANDS: dict[str, dict[str, Any]] = {
     "boot": {},
+    "recipe": {},
 }
 
 big = Typer(

@@ -20,14 +20,15 @@ Kernel = Annotated[
     Path | None,
     Option(metavar="FILE", help="A bzImage. [default: the distribution's, fetched if need be]"),
 ]
+GuestCap = Annotated[
+    str, Option(metavar="SIZE", help="The most of it to keep resident; none for no pager.")
+]
 Append = Annotated[str, Option(metavar="WORDS", help="More of the kernel's command line.")]
 
 
 def big_boot(
     memory: Annotated[str, Option(metavar="SIZE", help="The guest's memory.")],
-    cap: Annotated[
-        str, Option(metavar="SIZE", help="The most of it to keep resident; none for no pager.")
-    ] = "256M",
+    cap: GuestCap = "256M",
     kernel: Kernel = None,
     script: Annotated[
         Path | None,
@@ -70,7 +71,7 @@ def big_boot(
         run = pagelab.big_boot(
             text,
             memory=memory,
-            cap=None if cap.strip().lower() == "none" else cap,
+            cap=cap_or_none(cap),
             kernel=kernel,
             programs=program or [],
             files=file or [],
@@ -91,6 +92,10 @@ def big_boot(
     _summarise(run)
     emit(run.to_dict(), json)
     exit_like(run.status)
+
+
+def cap_or_none(cap: str) -> str | None:
+    return None if cap.strip().lower() == "none" else cap
 
 
 def read_script(path: Path | None) -> bytes:

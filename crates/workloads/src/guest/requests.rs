@@ -26,6 +26,9 @@ pub struct Fill {
     /// A row for each batch of insertions
     #[arg(long)]
     out: Option<PathBuf>,
+    /// How many insertions took each number of cycles
+    #[arg(long)]
+    latencies: Option<PathBuf>,
 }
 
 pub fn fill(options: &Fill) -> io::Result<Value> {
@@ -33,6 +36,7 @@ pub fn fill(options: &Fill) -> io::Result<Value> {
     let keys = options.store.keys();
     let batch = keys.div_ceil(MOST_BATCHES);
     let mut rows = Vec::new();
+    let mut histogram = Histogram::default();
     for first in (0..keys).step_by(batch as usize) {
         let end = keys.min(first + batch);
         let (mut total, mut slowest) = (0, 0);
@@ -40,6 +44,7 @@ pub fn fill(options: &Fill) -> io::Result<Value> {
             let before = cycles();
             store.set(key)?;
             let latency = cycles().saturating_sub(before);
+            histogram.add(latency);
             total += latency;
             slowest = slowest.max(latency);
         }
@@ -53,6 +58,9 @@ pub fn fill(options: &Fill) -> io::Result<Value> {
     }
     if let Some(path) = &options.out {
         table::save(path, ["stored_bytes", "insertions", "cycles", "slowest_cycles"], rows)?;
+    }
+    if let Some(path) = &options.latencies {
+        histogram.save(path)?;
     }
     Ok(json!({"keys": keys}))
 }

@@ -64,7 +64,12 @@ def _require_room(machine: Machine, initramfs: Archive, pager: PagerSettings | N
             f"start with {describe_size(room)}; carry less"
             + (", or give it more --memory" if machine.memory < _LOW_MEMORY else "")
         )
-    if pager is None and machine.memory > (available := memory_figure("MemAvailable")):
+    if pager is None:
+        require_host_memory(machine.memory)
+
+
+def require_host_memory(memory: int) -> None:
+    if memory > (available := memory_figure("MemAvailable")):
         raise PagelabError(
             f"without the pager, the guest must fit in the {describe_size(available)} that is "
             "available here; give it less --memory"
