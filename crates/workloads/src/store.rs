@@ -84,7 +84,7 @@ pub fn run(options: &Options, phases: &mut Phases) -> Result<Value, String> {
 
 /// Nine keys in ten start with a value, and nine puts for each delete keep it so.
 fn first_word(key: usize) -> u64 {
-    if key % 10 == 0 { 0 } else { key as u64 }
+    if key.is_multiple_of(10) { 0 } else { key as u64 }
 }
 
 fn draw(keys: usize, random: &mut Random) -> (usize, Request) {
