@@ -63,4 +63,4 @@ bench: setup
 	$(BIN)/python benchmarks/advice.py
 
 clean:
-	rm -rf .venv build target python/*.egg-info python/pagelab/*.so python/pagelab/_launcher
+	rm -rf .venv build target python/*.egg-info python/pagelab/*.so python/pagelab/_launcher python/pagelab/_pager

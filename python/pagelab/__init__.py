@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from pagelab.advice.results import Advice
     from pagelab.big.guest.results import GuestRun
     from pagelab.big.recipes.results import RecipeResult
+    from pagelab.big.results import BigRun
+    from pagelab.big.statistics import PagerStatistics
     from pagelab.errors import PagelabError
     from pagelab.host.cpu import Cpu, load_cpu
     from pagelab.layouts.formats import read_layout, read_layouts, write_layout
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from pagelab.workflows.guests import big_boot
     from pagelab.workflows.modelling import fit, import_mosmodel, load_fit, predict
     from pagelab.workflows.mosalloc import run_like_mosalloc
+    from pagelab.workflows.paged_runs import big_run
     from pagelab.workflows.recipes import big_recipe
     from pagelab.workflows.reporting import build_report
     from pagelab.workflows.running import run
@@ -47,6 +50,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Advice",
+    "BigRun",
     "Cpu",
     "Design",
     "Diagnosis",
@@ -55,6 +59,7 @@ __all__ = [
     "Layout",
     "MissBatch",
     "PagelabError",
+    "PagerStatistics",
     "Progress",
     "RecipeResult",
     "RunResult",
@@ -67,6 +72,7 @@ __all__ = [
     "advise",
     "big_boot",
     "big_recipe",
+    "big_run",
     "build_layout",
     "build_report",
     "doctor",
@@ -98,6 +104,8 @@ _HOMES = {
     "big.guest.results": ["GuestRun"],
     "advice.results": ["Advice"],
     "big.recipes.results": ["RecipeResult"],
+    "big.results": ["BigRun"],
+    "big.statistics": ["PagerStatistics"],
     "errors": ["PagelabError"],
     "host.cpu": ["Cpu", "load_cpu"],
     "layouts.formats": ["read_layout", "read_layouts", "write_layout"],
@@ -117,6 +125,7 @@ _HOMES = {
     "workflows.modelling": ["fit", "import_mosmodel", "load_fit", "predict"],
     "workflows.mosalloc": ["run_like_mosalloc"],
     "workflows.recipes": ["big_recipe"],
+    "workflows.paged_runs": ["big_run"],
     "workflows.reporting": ["build_report"],
     "workflows.running": ["run"],
     "workflows.simulation": [

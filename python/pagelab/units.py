@@ -9,6 +9,7 @@ KIB, MIB, GIB, TIB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
 
 _SIZE = re.compile(r"(\d[\d,._'’\s]*?|\.\d+)(e\+?\d{1,2})?\s*(?:([kmgt])i?)?(?:b|bytes?)?")
 _GROUPED = re.compile(r"([1-9]\d{0,2}([,._'’\s])(?:\d{2,3}\2)*\d{3})(?!\2)(?:[.,]0+)?")
+_DURATION = re.compile(r"(\d*\.?\d+(?:e[+-]?\d{1,2})?)\s*(([nuµμm])?s(?:ec)?)?")
 _DECIMAL = re.compile(r"\d*[.,]?\d*")
 
 
@@ -33,6 +34,18 @@ def parse_size(text: str) -> int:
         if whole:
             raise PagelabError(f"{text!r} could be two sizes; leave out the comma, or write a dot")
     raise PagelabError(f"{text!r} is not a size; write whole bytes or a unit, as in 4096 or 2M")
+
+
+def as_size(size: int | str) -> int:
+    return parse_size(size) if isinstance(size, str) else size
+
+
+def parse_duration(text: str) -> float:
+    """Reads seconds from `2s`, `1.5 ms`, `100us` or `0`."""
+    match = _DURATION.fullmatch(text.strip().lower())
+    if not match or not (match[2] or float(match[1]) == 0):
+        raise PagelabError(f"{text!r} is not a time; write a number and a unit, as in 1ms or 50us")
+    return float(match[1]) * {"n": 1e-9, "m": 1e-3, None: 1.0}.get(match[3], 1e-6)
 
 
 def format_size(size: int) -> str:

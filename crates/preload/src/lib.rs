@@ -9,23 +9,15 @@
 #[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu")))]
 compile_error!("pagelab supports x86-64 Linux with glibc only");
 
-extern crate alloc;
-
-mod arch;
 mod exports;
 mod hooks;
-mod patch;
 mod server;
 mod sigaction;
-mod symbols;
 
 use core::ffi::{c_char, c_int};
 
+use pagelab_glibc::Constructor;
 use pagelab_resident::Strings;
-
-use crate::symbols::Libc;
-
-type Constructor = unsafe extern "C" fn(c_int, *const *const c_char, *const *const c_char);
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -37,9 +29,7 @@ unsafe extern "C" fn start(
     arguments: *const *const c_char,
     environment: *const *const c_char,
 ) {
-    let Some(libc) = Libc::find().filter(|libc| exports::find_originals(libc).is_some()) else {
-        pagelab_resident::die(hooks::OLD_LIBC);
-    };
+    let libc = pagelab_glibc::find();
     // SAFETY: the dynamic linker passes the kernel's arrays to the first constructor of all.
     let has_server = server::use_image()
         || unsafe { pagelab_resident::start(Strings::new(arguments), Strings::new(environment)) };

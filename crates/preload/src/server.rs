@@ -6,12 +6,12 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use pagelab_frontend::{Door, IMAGE_BASE};
+use pagelab_glibc::{LibcFork, Server};
 use pagelab_pool::{PAGE, Span, System};
 use pagelab_resident::Call;
 use pagelab_resident::kernel::Kernel;
 
 type Serve = extern "C" fn(&Call) -> i64;
-type LibcFork = extern "C" fn() -> i64;
 type Fork = extern "C" fn(LibcFork) -> i64;
 
 static IMAGE_ENTRY: AtomicU64 = AtomicU64::new(0);
@@ -35,18 +35,22 @@ fn door(door: Door) -> Option<u64> {
     Some(IMAGE_ENTRY.load(Relaxed)).filter(|entry| *entry != 0).map(|entry| entry + door as u64)
 }
 
-pub fn serve(call: &Call) -> i64 {
-    match door(Door::Serve) {
-        // SAFETY: the image has a function of this type there.
-        Some(address) => unsafe { core::mem::transmute::<u64, Serve>(address)(call) },
-        None => pagelab_resident::serve(call),
-    }
-}
+pub struct Pools;
 
-pub fn fork(libc_fork: LibcFork) -> i64 {
-    match door(Door::Fork) {
-        // SAFETY: the image has a function of this type there.
-        Some(address) => unsafe { core::mem::transmute::<u64, Fork>(address)(libc_fork) },
-        None => pagelab_resident::fork(&mut || libc_fork()),
+impl Server for Pools {
+    fn serve(call: &Call) -> i64 {
+        match door(Door::Serve) {
+            // SAFETY: the image has a function of this type there.
+            Some(address) => unsafe { core::mem::transmute::<u64, Serve>(address)(call) },
+            None => pagelab_resident::serve(call),
+        }
+    }
+
+    fn fork(libc_fork: LibcFork) -> i64 {
+        match door(Door::Fork) {
+            // SAFETY: the image has a function of this type there.
+            Some(address) => unsafe { core::mem::transmute::<u64, Fork>(address)(libc_fork) },
+            None => pagelab_resident::fork(&mut || libc_fork()),
+        }
     }
 }

@@ -4,10 +4,10 @@ use core::ffi::c_int;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
+use pagelab_glibc::{Function, patch, syscall};
 use pagelab_resident::signals::{Action, start_deferring, swap_action};
 
-use crate::symbols::Function;
-use crate::{hooks, patch};
+use crate::server::Pools;
 
 const SA_RESTORER: u64 = 0x0400_0000;
 
@@ -53,7 +53,7 @@ unsafe extern "C" fn sigaction(
     };
     let mut before = Action::default();
     let (new, room) = (new.as_ref().map_or(0, |it| &raw const *it as u64), &raw mut before as u64);
-    let result = hooks::syscall(libc::SYS_rt_sigaction, signal as u64, new, room, 8, 0, 0);
+    let result = syscall::<Pools>(libc::SYS_rt_sigaction, signal as u64, new, room, 8, 0, 0);
     // SAFETY: as above; a restorer is a function or null.
     unsafe {
         if let Some(old) = old.as_mut().filter(|_| result == 0) {

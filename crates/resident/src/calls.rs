@@ -23,7 +23,7 @@ impl Call {
         matches!(self.number, libc::SYS_execve | libc::SYS_execveat)
     }
 
-    pub(crate) fn pass_on(&self) -> i64 {
+    pub fn pass_on(&self) -> i64 {
         // SAFETY: the program asked for this call, or for the exec that it stands in for.
         unsafe { arch::syscall(self.number, self.args) }
     }

@@ -1,6 +1,8 @@
 """The pager's own process, which keeps the store."""
 
 import json
+import os
+import signal
 import subprocess
 import threading
 from collections.abc import Iterator, Mapping
@@ -9,6 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 from sysconfig import get_config_var
 
+from pagelab.big.room import fitted_to_host
 from pagelab.big.settings import PagerSettings
 from pagelab.big.statistics import PagerStatistics
 from pagelab.errors import PagelabError
@@ -17,6 +20,8 @@ from pagelab.files import scratch_directory
 _PACKAGE = Path(__file__).parent.parent
 _SERVER = _PACKAGE / "_pager"
 _LIBRARY = _PACKAGE / f"_pager_preload{get_config_var('EXT_SUFFIX')}"
+#: The library finds itself in LD_PRELOAD by this name, and the pager by its directory's.
+_LINK = "pagelab-pager.so"
 
 
 class Pager:
@@ -30,17 +35,19 @@ class Pager:
         self._latest: PagerStatistics | None = None
 
     def environment(self, inherited: Mapping[str, str]) -> dict[str, str]:
-        libraries = [str(self._directory / "pager.so"), inherited.get("LD_PRELOAD")]
+        libraries = [str(self._directory / _LINK), inherited.get("LD_PRELOAD")]
         return {**inherited, "LD_PRELOAD": ":".join(filter(None, libraries))}
 
     def statistics(self) -> PagerStatistics:
+        """A snapshot, from any thread. Once the pager has ended, it is the last one."""
         assert self.process.stdin
         assert self.process.stdout
         with self._lock, suppress(BrokenPipeError, ValueError):
             self.process.stdin.write(b"\n")
             reply = json.loads(self.process.stdout.readline())
             self.failure = reply["failure"]
-            self._latest = PagerStatistics(**reply["statistics"])
+            if reply["statistics"]:
+                self._latest = PagerStatistics(**reply["statistics"])
         if self._latest is None:
             raise PagelabError(self.failure or "the pager could not start")
         return self._latest
@@ -48,16 +55,48 @@ class Pager:
 
 @contextmanager
 def running_pager(settings: PagerSettings) -> Iterator[Pager]:
+    """Leaving the block kills the processes that are still under the pager.
+
+    If the pager had to stop, or was killed, that is raised in place of any error that it led to.
+    """
     if not (_SERVER.exists() and _LIBRARY.exists()):
         raise PagelabError("this installation lacks the pager; run `make setup`")
+    request = asdict(fitted_to_host(settings))
     with scratch_directory() as directory:
-        (directory / "pager.so").symlink_to(_LIBRARY)
-        request = json.dumps(asdict(settings) | {"directory": directory}, default=str)
-        pipes = subprocess.PIPE
-        with subprocess.Popen([_SERVER, request], 0, stdin=pipes, stdout=pipes) as process:
-            pager = Pager(process, directory)
-            pager.statistics()
-            yield pager
-            pager.statistics()
+        (directory / _LINK).symlink_to(_LIBRARY)
+        # A program that has become another user must be refused, not run without the pager.
+        directory.chmod(0o711)
+        spill = request.pop("spill_directory")
+        process = subprocess.Popen(
+            # Paths go apart, since JSON cannot hold every one.
+            [_SERVER, json.dumps(request), directory, *filter(None, [spill])],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={name: value for name, value in os.environ.items() if name != "LD_PRELOAD"},
+            # A program that handles Ctrl-C needs its memory meanwhile.
+            start_new_session=True,
+        )
+        pager = Pager(process, directory)
+        try:
+            with process:
+                pager.statistics()
+                try:
+                    yield pager
+                finally:
+                    pager.statistics()
+        except Exception:
+            _raise_failure(pager)
+            raise
+        _raise_failure(pager)
+
+
+def _raise_failure(pager: Pager) -> None:
     if pager.failure:
-        raise PagelabError(pager.failure)
+        raise PagelabError(pager.failure) from None
+    if status := pager.process.returncode:
+        cause = f"signal {-status}, {signal.strsignal(-status)}" if status < 0 else f"exit {status}"
+        raise PagelabError(
+            f"the pager died ({cause}), and the program with it, since its memory was lost; "
+            "if the machine ran out of memory, lower --cap or --store-limit"
+        ) from None

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pagelab.errors import PagelabError
-from pagelab.units import MIB, describe_size, format_size
+from pagelab.files import StrPath
+from pagelab.units import MIB, as_size, describe_size, format_size
 
 SMALLEST_CAP = 4 * MIB
 DEFAULT_DRIFT = 0.001
@@ -34,11 +35,31 @@ class PagerSettings:
     #: Only mappings of at least this size are paged; 0 also pages the `brk` heap.
     smallest_mapping: int = 0
 
+    @classmethod
+    def of(
+        cls,
+        cap: int | str,
+        store_limit: int | str | None = None,
+        spill_directory: StrPath | None = None,
+        spill_limit: int | str | None = None,
+        move: bool = True,
+    ) -> "PagerSettings":
+        """From sizes as people type them."""
+        return cls(
+            as_size(cap),
+            store_limit=None if store_limit is None else as_size(store_limit),
+            spill_directory=None if spill_directory is None else Path(spill_directory),
+            spill_limit=None if spill_limit is None else as_size(spill_limit),
+            move=move,
+        )
+
     def __post_init__(self) -> None:
         if self.cap < SMALLEST_CAP:
             raise PagelabError(
                 f"a cap of {describe_size(self.cap)} is too small; "
                 f"give at least {format_size(SMALLEST_CAP)}"
             )
+        if min(self.store_limit or 0, self.spill_limit or 0) < 0:
+            raise PagelabError("a limit on the store or the spill file cannot be negative")
         if not 0 <= self.drift <= 3600:
             raise PagelabError("the drift bound must be between 0 and an hour, as in 1ms")

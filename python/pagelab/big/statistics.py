@@ -34,8 +34,13 @@ class PagerStatistics:
     #: Resident memory and page tables of the processes and the pager, sampled; not Python's.
     host_memory: int
     peak_host_memory: int
-    #: Processes under the pager now.
+    #: The processes' anonymous memory that is not paged, and so not under the cap; sampled.
+    peak_unpaged: int
+    #: Processes under the pager.
     processes: int
+    peak_processes: int
+    #: The first program that one of them started and the pager cannot follow.
+    unfollowed: str | None
     uses_move: bool
 
     @property

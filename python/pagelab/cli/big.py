@@ -7,6 +7,7 @@ from typer import Typer
 
 #: With each one's parser settings.
 _COMMANDS: dict[str, dict[str, Any]] = {
+    "run": {"allow_interspersed_args": False},
     "boot": {},
     "recipe": {},
 }

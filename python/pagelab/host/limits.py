@@ -68,6 +68,20 @@ def out_of_memory_kills() -> int:
     return 0
 
 
+def available_memory() -> int:
+    """What a new process could take: the machine's, or less under a cgroup's limit."""
+    rooms = [memory_figure("MemAvailable")]
+    for group in _cgroups("memory"):
+        if limit := _number(group / "memory.max") or _number(group / "memory.limit_in_bytes"):
+            with suppress(OSError):
+                # Its usage would count cached files, which make way.
+                pattern = r"^(?:anon|shmem|total_rss|total_shmem) (\d+)"
+                held = re.findall(pattern, (group / "memory.stat").read_text(), re.MULTILINE)
+                limit -= sum(map(int, held))
+            rooms.append(max(0, limit))
+    return min(rooms)
+
+
 def describe_memory_limit() -> str:
     found = _tightest("memory", ("memory.max", None), ("memory.limit_in_bytes", None))
     if found is None:

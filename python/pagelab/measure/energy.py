@@ -2,11 +2,10 @@
 
 import os
 import re
-import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -17,6 +16,7 @@ from pagelab.host.isolation import topology
 from pagelab.host.machine import this_processor
 from pagelab.host.numa import parse_list
 from pagelab.measure.counters.access import why_denied
+from pagelab.threads import in_background
 
 #: No zone draws this much, which bounds how soon its counter can come round.
 _MOST_WATTS = 2000
@@ -121,12 +121,10 @@ def why_no_energy() -> str | None:
     return None
 
 
-@contextmanager
-def _polling(zones: list[_Zone], meter: Meter) -> Iterator[None]:
+def _polling(zones: list[_Zone], meter: Meter) -> AbstractContextManager[None]:
     seconds = min(_SAFE_SECONDS, *(zone.shortest_round for zone in zones)) / 2
-    finished = threading.Event()
 
-    def poll() -> None:
+    def poll(finished: threading.Event) -> None:
         try:
             while True:
                 is_last = finished.wait(seconds)
@@ -139,18 +137,7 @@ def _polling(zones: list[_Zone], meter: Meter) -> Iterator[None]:
         except (OSError, ValueError) as error:
             meter.missing = f"an energy counter could no longer be read: {error}"
 
-    poller = threading.Thread(target=poll, name="energy", daemon=True)
-    # It must take none of the signals that the launcher waits for.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    try:
-        poller.start()
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    try:
-        yield
-    finally:
-        finished.set()
-        poller.join()
+    return in_background(poll)
 
 
 def _open_zones(cleanup: ExitStack) -> tuple[_Source, list[_Zone]]:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from pagelab.threads import in_background
 from pagelab.units import KIB
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.25
@@ -127,19 +127,9 @@ def _follow(
 
 @contextmanager
 def _following(find: Callable[[], list[int]], is_ours: bool) -> Iterator[Footprint]:
-    footprint, stop = Footprint(), threading.Event()
-    thread = threading.Thread(target=_follow, args=(find, footprint, stop, is_ours))
-    # The thread inherits this mask, and so cannot take the signals that `launch` waits for.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    try:
-        thread.start()
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    try:
+    footprint = Footprint()
+    with in_background(lambda stop: _follow(find, footprint, stop, is_ours)):
         yield footprint
-    finally:
-        stop.set()
-        thread.join()
 
 
 def _children_of(pid: int) -> list[int]:

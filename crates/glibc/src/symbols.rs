@@ -8,6 +8,9 @@ const DT_NULL: u64 = 0;
 const DT_STRTAB: u64 = 5;
 const DT_SYMTAB: u64 = 6;
 const DT_GNU_HASH: u64 = 0x6fff_fef5;
+const DT_VERSYM: u64 = 0x6fff_fff0;
+/// Marks a version that is kept only for old programs.
+const SUPERSEDED: u16 = 0x8000;
 
 #[derive(Clone, Copy)]
 pub struct Function {
@@ -15,11 +18,13 @@ pub struct Function {
     pub len: usize,
 }
 
+#[derive(Clone, Copy)]
 pub struct Libc {
     base: u64,
     names: *const c_char,
     symbols: *const libc::Elf64_Sym,
     hash_table: *const u32,
+    versions: *const u16,
 }
 
 impl Libc {
@@ -45,7 +50,9 @@ impl Libc {
             loop {
                 let link = *chains.add(index.checked_sub(first_symbol)? as usize);
                 let symbol = &*self.symbols.add(index as usize);
-                if CStr::from_ptr(self.names.add(symbol.st_name as usize)) == name {
+                if CStr::from_ptr(self.names.add(symbol.st_name as usize)) == name
+                    && *self.versions.add(index as usize) & SUPERSEDED == 0
+                {
                     return Some(Function {
                         address: (self.base + symbol.st_value) as usize,
                         len: symbol.st_size as usize,
@@ -78,14 +85,15 @@ unsafe extern "C" fn visit(object: *mut libc::dl_phdr_info, _: usize, found: *mu
                 (0..).map(|index| *entries.add(index)).take_while(|[tag, _]| *tag != DT_NULL);
             entries.find_map(|[tag, value]| (tag == wanted).then_some(value))
         };
-        if let [Some(names), Some(symbols), Some(hash_table)] =
-            [DT_STRTAB, DT_SYMTAB, DT_GNU_HASH].map(value)
+        if let [Some(names), Some(symbols), Some(hash_table), Some(versions)] =
+            [DT_STRTAB, DT_SYMTAB, DT_GNU_HASH, DT_VERSYM].map(value)
         {
             *found.cast() = Some(Libc {
                 base: object.dlpi_addr,
                 names: names as _,
                 symbols: symbols as _,
                 hash_table: hash_table as _,
+                versions: versions as _,
             });
         }
         1

@@ -25,11 +25,16 @@ pub fn find_calls(code: &[u8], target: usize) -> Vec<usize> {
     sites.filter(|(site, bytes)| *bytes == call(*site, target)).map(|(site, _)| site).collect()
 }
 
-/// Calls `task(argument)` on `stack`, and ends this thread with its result.
+/// Calls `task(argument)` on `stack`, and then `exit` with its result.
 ///
 /// # Safety
 /// `task` must be such a C function, and `stack` the end of writable memory that nothing else uses.
-pub unsafe fn run_and_exit(task: usize, argument: *mut core::ffi::c_void, stack: u64) -> ! {
+pub unsafe fn run_and_exit(
+    task: usize,
+    argument: *mut core::ffi::c_void,
+    stack: u64,
+    exit: extern "C" fn(i32) -> !,
+) -> ! {
     // SAFETY: the caller answers for both, and nothing returns here.
     unsafe {
         core::arch::asm!(
@@ -37,10 +42,8 @@ pub unsafe fn run_and_exit(task: usize, argument: *mut core::ffi::c_void, stack:
             "xor ebp, ebp",
             "call rax",
             "mov edi, eax",
-            "mov eax, {exit}",
-            "syscall",
-            in("rax") task, in("rdi") argument, in("rsi") stack & !15,
-            exit = const libc::SYS_exit,
+            "call r12",
+            in("rax") task, in("rdi") argument, in("rsi") stack & !15, in("r12") exit,
             options(noreturn),
         )
     }

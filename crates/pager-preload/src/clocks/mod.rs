@@ -1,0 +1,135 @@
+//! The program's clocks, which leave out pager time.
+
+mod deadlines;
+mod thread;
+
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use libc::{clockid_t, timespec};
+use pagelab_pager_protocol::{CLOCK, CLOCKS, RunClock};
+use pagelab_resident::Call;
+
+use crate::originals::original;
+
+const SECOND: i64 = 1_000_000_000;
+
+/// The agent's thread ID; zero while the clocks are the real ones.
+static AGENT: AtomicU64 = AtomicU64::new(0);
+static LATEST_CPU_TIME: AtomicU64 = AtomicU64::new(0);
+
+pub fn start(agent: u64) {
+    AGENT.store(agent, Relaxed);
+    LATEST_CPU_TIME.store(0, Relaxed);
+}
+
+fn run_clock() -> Option<&'static RunClock> {
+    // SAFETY: the clock is mapped there for good before `start`.
+    (AGENT.load(Relaxed) != 0).then(|| unsafe { &*(CLOCK.start as *const RunClock) })
+}
+
+/// Whether the clock follows time as it passes, and not some thread's work.
+fn is_elapsed_time(clock: clockid_t) -> bool {
+    const RETIRED: clockid_t = 10;
+    let is_other =
+        matches!(clock, libc::CLOCK_PROCESS_CPUTIME_ID | libc::CLOCK_THREAD_CPUTIME_ID | RETIRED);
+    (0..CLOCKS as clockid_t).contains(&clock) && !is_other
+}
+
+fn to_nanoseconds(time: &timespec) -> i64 {
+    time.tv_sec.saturating_mul(SECOND).saturating_add(time.tv_nsec)
+}
+
+fn to_timespec(nanoseconds: i64) -> timespec {
+    timespec { tv_sec: nanoseconds / SECOND, tv_nsec: nanoseconds % SECOND }
+}
+
+fn real(clock: clockid_t) -> u64 {
+    let mut time = to_timespec(0);
+    // SAFETY: libc writes one timespec.
+    unsafe { original!(clock_gettime(clock => clockid_t, &mut time => *mut timespec)) };
+    to_nanoseconds(&time) as u64
+}
+
+/// None where libc's answer stands.
+fn adjusted(clock: clockid_t) -> Option<i64> {
+    let run = run_clock()?;
+    if clock == libc::CLOCK_PROCESS_CPUTIME_ID {
+        // The kernel's ID for a thread's CPU clock.
+        let agent = real(!(AGENT.load(Relaxed) as clockid_t) << 3 | 6);
+        let time = real(clock).saturating_sub(agent);
+        return Some(LATEST_CPU_TIME.fetch_max(time, Relaxed).max(time) as i64);
+    }
+    is_elapsed_time(clock)
+        .then(|| thread::now(run) as i64 + run.origins[clock as usize].load(Relaxed))
+}
+
+fn now(clock: clockid_t) -> i64 {
+    adjusted(clock).unwrap_or_else(|| real(clock) as i64)
+}
+
+/// Serves a call made through libc's `syscall`.
+pub fn serve(call: &Call) -> i64 {
+    let [clock, time, ..] = call.args;
+    if call.number == libc::SYS_futex {
+        return deadlines::futex(call);
+    }
+    let result = call.pass_on();
+    if call.number == libc::SYS_clock_gettime
+        && result == 0
+        && let Some(now) = adjusted(clock as clockid_t)
+    {
+        // SAFETY: the kernel has just written there.
+        unsafe { (time as *mut timespec).write_unaligned(to_timespec(now)) };
+    }
+    result
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn clock_gettime(clock: clockid_t, time: *mut timespec) -> i32 {
+    // SAFETY: the program vouches for its pointer.
+    unsafe {
+        let Some(now) = adjusted(clock) else {
+            return original!(clock_gettime(clock => clockid_t, time => *mut timespec));
+        };
+        *time = to_timespec(now);
+    }
+    0
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gettimeofday(time: Option<&mut libc::timeval>, zone: u64) -> i32 {
+    if zone != 0 {
+        Call::new(libc::SYS_gettimeofday, [0, zone]).pass_on();
+    }
+    if let Some(time) = time {
+        let now = to_timespec(now(libc::CLOCK_REALTIME));
+        *time = libc::timeval { tv_sec: now.tv_sec, tv_usec: now.tv_nsec / 1000 };
+    }
+    0
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn time(copy: Option<&mut libc::time_t>) -> libc::time_t {
+    let seconds = now(libc::CLOCK_REALTIME) / SECOND;
+    if let Some(copy) = copy {
+        *copy = seconds;
+    }
+    seconds
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn timespec_get(time: &mut timespec, base: i32) -> i32 {
+    const TIME_UTC: i32 = 1;
+    if base != TIME_UTC {
+        // SAFETY: these are the function's own arguments.
+        return unsafe { original!(timespec_get(time => *mut timespec, base => i32)) };
+    }
+    *time = to_timespec(now(libc::CLOCK_REALTIME));
+    base
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn clock() -> libc::clock_t {
+    now(libc::CLOCK_PROCESS_CPUTIME_ID) / 1000
+}

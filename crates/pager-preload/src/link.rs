@@ -1,0 +1,110 @@
+//! This process's connection to the pager.
+
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64};
+
+use pagelab_pager_protocol::channel::Channel;
+use pagelab_pager_protocol::{
+    Access, Answer, CLOCK, Faults, Hello, LIBRARY_NAME, Mailbox, Ready, Request, SHARED, Welcome,
+};
+use pagelab_pool::{MapCall, READ_WRITE, Span, System};
+use pagelab_resident::Call;
+use pagelab_resident::kernel::Kernel;
+use pagelab_resident::lock::Lock;
+use rustix::fd::{AsFd, AsRawFd, OwnedFd};
+
+use crate::{agent, clocks, exec};
+
+pub type Outcome<T = ()> = Result<T, &'static str>;
+
+const NO_PAGER: &str = "the pager is gone, is another user's, or is in another network namespace";
+pub const NO_ROOM: &str = "there is no room for the pager's own mappings; raise `ulimit -v`";
+
+/// Whoever holds it may use the mailbox.
+static TURN: Lock<()> = Lock::new(());
+static IS_ATTACHED: AtomicBool = AtomicBool::new(false);
+static USES_MOVE: AtomicBool = AtomicBool::new(false);
+static SMALLEST_MAPPING: AtomicU64 = AtomicU64::new(0);
+
+/// The right to ask the pager. No signal handler runs on the thread that has it.
+pub struct Turn(());
+
+impl Turn {
+    pub fn ask<const N: usize>(&self, number: i64, args: [u64; N]) -> Answer {
+        // SAFETY: `attach` has mapped the mailbox there, for good.
+        let mailbox = unsafe { &*(SHARED.start as *const Mailbox) };
+        mailbox.ask(&Request { number, args: Call::new(number, args).args })
+    }
+}
+
+pub fn with_turn<R>(action: impl FnOnce(&Turn) -> R) -> R {
+    TURN.with(|()| action(&Turn(())))
+}
+
+pub fn is_attached() -> bool {
+    IS_ATTACHED.load(Relaxed)
+}
+
+pub fn uses_move() -> bool {
+    USES_MOVE.load(Relaxed)
+}
+
+pub fn smallest_mapping() -> u64 {
+    SMALLEST_MAPPING.load(Relaxed)
+}
+
+pub fn start(library: &[u8]) -> Outcome {
+    exec::remember_library(library);
+    let channel = connect().map_err(|_| NO_PAGER)?;
+    channel.send(&[Hello { ticket: 0 }], &[]).map_err(|_| NO_PAGER)?;
+    with_turn(|turn| attach(channel, turn))
+}
+
+pub fn connect() -> rustix::io::Result<Channel> {
+    let directory = exec::library().strip_suffix(LIBRARY_NAME).unwrap_or_default();
+    Channel::connect(directory.rsplit(|byte| *byte == b'/').next().unwrap_or_default())
+}
+
+/// Follows the hello. The process must have one thread, and touch no paged memory meanwhile.
+pub fn attach(channel: Channel, turn: &Turn) -> Outcome {
+    let mut welcome = [Welcome {
+        smallest_mapping: 0,
+        access: Access::Full,
+        uses_move: false,
+        has_clocks: false,
+    }];
+    // SAFETY: the pager answers a hello with a welcome.
+    let (_, enclosures) = unsafe { channel.receive(&mut welcome) }.map_err(|_| NO_PAGER)?;
+    let ([welcome], [Some(shared), Some(clock), inherited]) = (welcome, enclosures.files) else {
+        return Err("it has too many open files; raise `ulimit -n`");
+    };
+    map_file(SHARED, shared)?;
+    map_file(CLOCK, clock)?;
+    let faults = inherited.map(Faults).map_or_else(|| Faults::open(welcome.access), Ok);
+    let sent = match &faults {
+        Ok(faults) => channel.send(&[Ready { errno: 0 }], &[faults.0.as_fd()]),
+        Err(error) => channel.send(&[Ready { errno: error.raw_os_error() }], &[]),
+    };
+    let faults = sent.and(faults).map_err(|_| "it cannot have a userfaultfd")?;
+    SMALLEST_MAPPING.store(welcome.smallest_mapping, Relaxed);
+    USES_MOVE.store(welcome.uses_move, Relaxed);
+    let agent = agent::start(channel, faults)?;
+    // The answer comes once the pager has taken over what a child inherited.
+    turn.ask(Request::MEASURE, []);
+    IS_ATTACHED.store(true, Relaxed);
+    if welcome.has_clocks {
+        clocks::start(agent);
+    }
+    Ok(())
+}
+
+fn map_file(span: Span, file: OwnedFd) -> Outcome {
+    map_own(span, libc::MAP_SHARED, file.as_raw_fd())
+}
+
+/// Maps one of the library's ranges, in place of what it had there.
+pub fn map_own(span: Span, flags: i32, fd: i32) -> Outcome {
+    let (address, len, flags) = (span.start, span.len(), flags | libc::MAP_FIXED);
+    let map = MapCall { address, len, prot: READ_WRITE, flags, fd, offset: 0 };
+    Kernel.mmap(map).map(drop).map_err(|_| NO_ROOM)
+}

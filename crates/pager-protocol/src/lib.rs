@@ -1,0 +1,73 @@
+//! What the pager and its library inside the program agree on.
+//!
+//! The pager decides everything. The kernel lets only a process itself move or drop its pages, so
+//! the library keeps one thread, the *agent*, which carries out the pager's [`Step`]s. The
+//! program's own threads bring their mapping calls to a [`Mailbox`].
+
+#![no_std]
+
+pub mod channel;
+mod clock;
+mod faults;
+mod mailbox;
+mod steps;
+
+pub use clock::{CLOCKS, Reading, RunClock};
+pub use faults::{Access, Faults, Mode};
+pub use mailbox::{Answer, Mailbox, Request};
+use pagelab_pool::{PAGE, Span};
+pub use steps::{MOST_STEPS, Outcome, PageSet, Step};
+
+/// The pages that one page table, or one huge page, maps.
+pub const CHUNK: u64 = 2 << 20;
+pub const CHUNK_PAGES: usize = (CHUNK / PAGE) as usize;
+/// The most chunks that one order moves in or out.
+pub const MOST_FRAMES: u64 = 8;
+
+/// The library's name in `LD_PRELOAD`. Its directory's name is that of the pager's socket.
+pub const LIBRARY_NAME: &[u8] = b"/pagelab-pager.so";
+
+/// The library's own addresses lie where the kernel puts nothing by itself, so a hole in them
+/// stays one.
+const BASE: u64 = 24 << 40;
+/// Huge frames that wait to be used again.
+pub const FRAMES: Span = Span::at(BASE, MOST_FRAMES * CHUNK);
+/// Where `UFFDIO_MOVE` brings small pages.
+pub const LANDING: Span = Span::at(FRAMES.end, CHUNK);
+/// Where `mremap` brings pages. It is unmapped between steps.
+pub const SCRATCH: Span = Span::at(LANDING.end + CHUNK, CHUNK);
+/// The memory that a process shares with the pager: a [`Mailbox`], then the buffer.
+pub const SHARED: Span = Span::at(SCRATCH.end + CHUNK, PAGE + MOST_FRAMES * CHUNK);
+/// Pages on their way to or from the store, without the zero ones.
+pub const BUFFER: Span = Span::new(SHARED.start + PAGE, SHARED.end);
+/// The [`RunClock`], which all processes share.
+pub const CLOCK: Span = Span::at(SHARED.end, PAGE);
+/// The start of the emulated `brk` heap.
+pub const HEAP: u64 = BASE + (1 << 30);
+
+/// A process's first message.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Hello {
+    /// What the pager gave the parent for this child, or 0 after an exec.
+    pub ticket: u64,
+}
+
+/// The answer. It carries the files of [`SHARED`] and [`CLOCK`], and for a child perhaps the
+/// userfaultfd that the kernel made at the fork.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Welcome {
+    pub smallest_mapping: u64,
+    pub access: Access,
+    pub uses_move: bool,
+    pub has_clocks: bool,
+}
+
+/// The last message before the agent starts. It carries the process's userfaultfd.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Ready {
+    /// Why there is none, or 0.
+    pub errno: i32,
+}

@@ -1,0 +1,104 @@
+//! How a thread of the program asks the pager something.
+//!
+//! It is shared memory, because a program may close or count its descriptors.
+
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+use rustix::thread::futex::{self, Flags};
+
+/// A system call's number and arguments, or one of the constants with its own.
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub number: i64,
+    pub args: [u64; 6],
+}
+
+impl Request {
+    /// Page this new mapping: its start and length.
+    pub const ADOPT: i64 = -1;
+    /// A fork comes next, and must not fault on these addresses. The answer is the child's ticket.
+    pub const FORK: i64 = -2;
+    pub const FORKED: i64 = -3;
+    /// Measure the process now, as it starts or before it ends.
+    pub const MEASURE: i64 = -4;
+    /// The next program will run without the pager. The arguments hold its name.
+    pub const UNFOLLOWED: i64 = -5;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Answer {
+    /// The call's result.
+    Done(i64),
+    /// It touches no paged memory, so the caller makes it.
+    Unconcerned,
+    /// It would map a file over paged memory, and the agent lacks the descriptor.
+    MapElsewhere,
+}
+
+#[repr(C)]
+pub struct Mailbox {
+    asked: AtomicU32,
+    answered: AtomicU32,
+    /// The request's number, and then the answer's kind.
+    head: AtomicU64,
+    body: [AtomicU64; 6],
+}
+
+impl Mailbox {
+    /// For one thread at a time.
+    pub fn ask(&self, request: &Request) -> Answer {
+        self.head.store(request.number as u64, Relaxed);
+        self.body.iter().zip(request.args).for_each(|(to, value)| to.store(value, Relaxed));
+        let before = self.answered.load(Relaxed);
+        self.ring();
+        wait_for_change(&self.answered, before);
+        match self.head.load(Relaxed) {
+            0 => Answer::Done(self.body[0].load(Relaxed) as i64),
+            1 => Answer::Unconcerned,
+            _ => Answer::MapElsewhere,
+        }
+    }
+
+    pub fn ring(&self) {
+        advance(&self.asked);
+    }
+
+    /// Returns the number of rings so far, once it is not `seen`.
+    pub fn wait_for_ring(&self, seen: u32) -> u32 {
+        wait_for_change(&self.asked, seen)
+    }
+
+    /// The request that waits for its answer.
+    pub fn request(&self) -> Option<Request> {
+        (self.asked.load(Acquire) != self.answered.load(Relaxed)).then(|| Request {
+            number: self.head.load(Relaxed) as i64,
+            args: self.body.each_ref().map(|it| it.load(Relaxed)),
+        })
+    }
+
+    pub fn answer(&self, answer: Answer) {
+        let (kind, result) = match answer {
+            Answer::Done(result) => (0, result),
+            Answer::Unconcerned => (1, 0),
+            Answer::MapElsewhere => (2, 0),
+        };
+        self.head.store(kind, Relaxed);
+        self.body[0].store(result as u64, Relaxed);
+        advance(&self.answered);
+    }
+}
+
+fn advance(counter: &AtomicU32) {
+    counter.fetch_add(1, Release);
+    let _ = futex::wake(counter, Flags::empty(), 1);
+}
+
+fn wait_for_change(counter: &AtomicU32, from: u32) -> u32 {
+    loop {
+        match counter.load(Acquire) {
+            same if same == from => _ = futex::wait(counter, Flags::empty(), from, None),
+            changed => return changed,
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! The pager's hold on one process: its userfaultfd, and the agent thread inside it.
+
+use std::collections::VecDeque;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use pagelab_pager_protocol::channel::Channel;
+use pagelab_pager_protocol::{BUFFER, Faults, MOST_STEPS, Mailbox, Outcome, SCRATCH, SHARED, Step};
+use pagelab_pool::{PAGE, Span};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{Errno, retry_on_intr};
+
+use crate::budget::Member;
+use crate::clock::Clock;
+use crate::events::{self, Event};
+use crate::shared::SharedMemory;
+use crate::stop::{Context, Result, Stop};
+
+/// How long an order may take before we look whether the process has been stopped.
+const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+
+/// The changes to paged memory that are the pager's own doing just now.
+#[derive(Clone, Copy)]
+enum Expected<'a> {
+    Nothing,
+    Eviction,
+    ChangesTo(&'a [Span]),
+    Fork,
+}
+
+pub struct Agent {
+    pub faults: Faults,
+    /// Faults that have been read, and not yet served.
+    pub waiting: VecDeque<u64>,
+    /// What the latest call unmapped or dropped.
+    pub removals: Vec<Span>,
+    pub member: Arc<Member>,
+    channel: Channel,
+    shared: Arc<SharedMemory>,
+    clock: &'static Clock,
+}
+
+pub fn mailbox(shared: &SharedMemory) -> &Mailbox {
+    // SAFETY: the memory starts with the mailbox, whose atomics may hold any bits.
+    unsafe { &*shared.start().cast() }
+}
+
+impl Agent {
+    pub fn new(
+        faults: Faults,
+        channel: Channel,
+        shared: Arc<SharedMemory>,
+        member: Arc<Member>,
+        clock: &'static Clock,
+    ) -> Self {
+        Self {
+            faults,
+            waiting: VecDeque::new(),
+            removals: Vec::new(),
+            member,
+            channel,
+            shared,
+            clock,
+        }
+    }
+
+    pub fn mailbox(&self) -> &Mailbox {
+        mailbox(&self.shared)
+    }
+
+    pub fn buffer(&mut self) -> &mut [u8] {
+        // SAFETY: this lies in the shared memory, and the agent uses it only during `order`.
+        unsafe {
+            let start = self.shared.start().add((BUFFER.start - SHARED.start) as usize);
+            std::slice::from_raw_parts_mut(start, BUFFER.len() as usize)
+        }
+    }
+
+    /// The caller must hold the clock.
+    pub fn order(&mut self, steps: &[Step]) -> Result<Vec<Outcome>> {
+        self.order_expecting(steps, Expected::Eviction)
+    }
+
+    /// Makes a system call in the process, which may change the paged memory in `spans`.
+    pub fn call(&mut self, number: i64, given: &[u64], spans: &[Span]) -> Result<i64> {
+        let mut args = [0; 6];
+        args[..given.len()].copy_from_slice(given);
+        self.removals.clear();
+        let step = Step::Call { number, args };
+        Ok(self.order_expecting(&[step], Expected::ChangesTo(spans))?[0].result)
+    }
+
+    fn order_expecting(&mut self, steps: &[Step], expected: Expected) -> Result<Vec<Outcome>> {
+        assert!((1..=MOST_STEPS).contains(&steps.len()));
+        self.channel.send(steps, &[]).context("reach a process")?;
+        loop {
+            let mut ready = self.poll([&self.channel.0, &self.faults.0], Some(&PATIENCE))?;
+            if ready == [false; 2] && self.member.process.is_stopped() {
+                // Or whoever is to let it go on might wait for the clock.
+                ready = self.clock.excuse(|| self.poll([&self.channel.0, &self.faults.0], None))?;
+            }
+            if ready[1] {
+                self.read_events(expected)?;
+            }
+            if ready[0] {
+                let mut outcomes = vec![Outcome::default(); steps.len()];
+                // SAFETY: an outcome is plain integers.
+                unsafe { self.channel.receive(&mut outcomes) }.context("hear from a process")?;
+                return Ok(outcomes);
+            }
+        }
+    }
+
+    fn poll<const N: usize>(
+        &self,
+        files: [&OwnedFd; N],
+        timeout: Option<&Timespec>,
+    ) -> Result<[bool; N]> {
+        let mut files = files.map(|file| PollFd::new(file, PollFlags::IN));
+        retry_on_intr(|| poll(&mut files, timeout)).context("wait")?;
+        Ok(files.map(|file| !file.revents().is_empty()))
+    }
+
+    /// Sleeps until there is a fault, or the member's bell rings.
+    pub fn wait(&mut self) -> Result {
+        self.wait_expecting(Expected::Nothing).map(drop)
+    }
+
+    /// The same while a fork is due. Returns the child's userfaultfd, if that is what came.
+    pub fn wait_during_fork(&mut self) -> Result<Option<OwnedFd>> {
+        self.wait_expecting(Expected::Fork)
+    }
+
+    fn wait_expecting(&mut self, expected: Expected) -> Result<Option<OwnedFd>> {
+        let [has_ended, has_events, has_rung] =
+            self.poll([&self.channel.0, &self.faults.0, &self.member.bell], None)?;
+        if has_ended {
+            return Err(Stop::Gone);
+        }
+        if has_rung {
+            self.member.hush();
+        }
+        if has_events { self.read_events(expected) } else { Ok(None) }
+    }
+
+    fn read_events(&mut self, expected: Expected) -> Result<Option<OwnedFd>> {
+        let mut child = None;
+        for event in events::read(&self.faults)? {
+            match (event, expected) {
+                (Event::Fault(address), _) => self.waiting.push_back(address),
+                (Event::Fork(faults), Expected::Fork) if child.is_none() => child = Some(faults),
+                (Event::Remap { to, .. }, Expected::Eviction) if to == SCRATCH.start => {}
+                (Event::Remap { from, .. }, Expected::ChangesTo(spans))
+                    if from.is_empty() || spans.iter().any(|it| it.overlaps(from)) => {}
+                (Event::Removal(span), Expected::ChangesTo(spans))
+                    if spans.iter().any(|it| it.overlaps(span)) =>
+                {
+                    self.removals.push(span)
+                }
+                (event, _) => return Err(self.bypassed(event)),
+            }
+        }
+        Ok(child)
+    }
+
+    fn bypassed(&self, event: Event) -> Stop {
+        let name = self.member.process.name();
+        let deed = match &event {
+            Event::Fork(_) => {
+                // Until the event is dropped, the child waits where it would read zeros.
+                self.member.process.kill_new_child();
+                "forked"
+            }
+            _ => "changed paged memory",
+        };
+        self.member.process.kill();
+        Stop::Failed(format!(
+            "{name} {deed} with a system call that bypasses libc, which the pager cannot follow; \
+             run such a program in a guest, with `pagelab big boot`"
+        ))
+    }
+
+    /// Fills the missing pages at `to`, and wakes nobody.
+    pub fn copy_in(&mut self, from: &[u8], to: u64) -> Result {
+        let (mut done, mut most) = (0, from.len());
+        while done < from.len() {
+            let part = &from[done..from.len().min(done + most)];
+            match self.faults.copy(part, to + done as u64) {
+                Ok(len) => done += len as usize,
+                Err(Errno::EXIST) => done += PAGE as usize,
+                // One call cannot cross mappings.
+                Err(Errno::NOENT) if part.len() > PAGE as usize => {
+                    most = part.len() / PAGE as usize / 2 * PAGE as usize;
+                    continue;
+                }
+                Err(Errno::AGAIN) => _ = self.read_events(Expected::Nothing)?,
+                Err(error) => {
+                    self.read_events(Expected::Nothing)?;
+                    return Err(error).context("bring a page back");
+                }
+            }
+            most = from.len();
+        }
+        Ok(())
+    }
+}

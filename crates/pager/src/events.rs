@@ -1,0 +1,85 @@
+//! What a userfaultfd reports.
+//!
+//! The pager makes or knows of every change to paged memory. It listens for changes all the same,
+//! since one that it missed would make it return wrong data.
+
+use std::os::fd::{FromRawFd, OwnedFd};
+
+use pagelab_pager_protocol::{Access, Faults};
+use pagelab_pool::Span;
+use rustix::io::Errno;
+
+use crate::stop::{Context, Result, Stop};
+
+const FORKS: u64 = 1 << 1;
+const REMAPS_REMOVALS_AND_UNMAPS: u64 = 1 << 2 | 1 << 3 | 1 << 6;
+const MOVE: u64 = 1 << 16;
+
+pub enum Event {
+    Fault(u64),
+    /// With the child's userfaultfd.
+    Fork(OwnedFd),
+    Remap {
+        from: Span,
+        to: u64,
+    },
+    /// An unmap, or advice that drops pages.
+    Removal(Span),
+}
+
+/// What this kernel offers this user.
+#[derive(Clone, Copy)]
+pub struct Features {
+    pub has_move: bool,
+    /// It needs `CAP_SYS_PTRACE`.
+    pub reports_forks: bool,
+}
+
+impl Features {
+    pub fn probe(access: Access) -> Result<Self> {
+        let open = || Faults::open(access).map_err(|error| refusal(error, access));
+        let all = open()?.enable(REMAPS_REMOVALS_AND_UNMAPS).context("use userfaultfd")?;
+        Ok(Self { has_move: all & MOVE != 0, reports_forks: open()?.enable(FORKS).is_ok() })
+    }
+
+    pub fn enable(self, faults: &Faults) -> Result {
+        let forks = if self.reports_forks { FORKS } else { 0 };
+        faults.enable(REMAPS_REMOVALS_AND_UNMAPS | forks).map(drop).context("use userfaultfd")
+    }
+}
+
+pub fn refusal(error: Errno, access: Access) -> Stop {
+    let is_only_privilege = access == Access::Full && Faults::open(Access::UserModeAtLeast).is_ok();
+    Stop::Failed(match error {
+        Errno::PERM if is_only_privilege => {
+            "paging needs privilege, or a system call on an evicted page would fail; run as root, \
+             or have root run `sysctl vm.unprivileged_userfaultfd=1` or give you access to \
+             /dev/userfaultfd"
+                .into()
+        }
+        Errno::PERM | Errno::INVAL => {
+            "userfaultfd is forbidden here; in a container, allow it in the seccomp profile and \
+             add CAP_SYS_PTRACE, and otherwise run `sysctl vm.unprivileged_userfaultfd=1`"
+                .into()
+        }
+        Errno::NOSYS => "this kernel has no userfaultfd; use one with CONFIG_USERFAULTFD".into(),
+        other => format!("a process could not open a userfaultfd: {other}"),
+    })
+}
+
+/// Some of those that wait, or none.
+pub fn read(faults: &Faults) -> Result<Vec<Event>> {
+    let mut messages = [[0u64; 4]; 32];
+    let len = match rustix::io::read(&faults.0, bytemuck::bytes_of_mut(&mut messages)) {
+        Err(Errno::AGAIN | Errno::INTR) => 0,
+        other => other.context("read page faults")?,
+    };
+    let event = |&[kind, first, second, third]: &[u64; 4]| match kind as u8 {
+        0x12 => Event::Fault(second),
+        // SAFETY: the read has just opened this descriptor.
+        0x13 => Event::Fork(unsafe { OwnedFd::from_raw_fd(first as i32) }),
+        0x14 => Event::Remap { from: Span::at(first, third), to: second },
+        _ => Event::Removal(Span::new(first, second)),
+    };
+    Ok(messages[..len / size_of::<[u64; 4]>()].iter().map(event).collect())
+}

@@ -1,0 +1,105 @@
+//! The pager of one run: it keeps its processes' resident memory under a cap, and the rest
+//! compressed.
+//!
+//! Its arguments are [`Settings`] as JSON, the run's directory and perhaps the spill file's. It
+//! answers each line of input with its statistics, and when the input ends, it kills the processes
+//! that are left.
+
+mod agent;
+mod budget;
+mod clock;
+mod events;
+mod host;
+mod queue;
+mod run;
+mod session;
+mod shared;
+mod space;
+mod statistics;
+mod stop;
+mod store;
+mod streams;
+mod table;
+
+use std::io::{BufRead, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+use std::{io, thread};
+
+use pagelab_pager_protocol::channel::{self, Channel};
+use rustix::net::{SocketFlags, accept_with};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde_json::json;
+
+use crate::run::{Run, Settings};
+use crate::stop::{Context, Result};
+
+const BETWEEN_SAMPLES: Duration = Duration::from_millis(50);
+
+fn main() {
+    let Some(settings) = read_arguments() else {
+        eprintln!("This is a part of pagelab; use `pagelab big run`.");
+        std::process::exit(2);
+    };
+    let directory = settings.directory.clone();
+    prepare_process();
+    let started = start(settings);
+    for _ in io::stdin().lock().lines().map_while(io::Result::ok) {
+        let reply = match &started {
+            Ok(run) => json!({"statistics": run.statistics(), "failure": run.failure()}),
+            Err(stop) => json!({"statistics": null, "failure": stop.to_string()}),
+        };
+        if writeln!(io::stdout(), "{reply}").is_err() {
+            break;
+        }
+    }
+    if let Ok(run) = started {
+        run.end();
+    }
+    // pagelab may have been killed before it could do this.
+    let _ = std::fs::remove_dir_all(directory);
+}
+
+fn read_arguments() -> Option<Settings> {
+    let mut arguments = std::env::args_os().skip(1);
+    let settings = serde_json::from_slice(arguments.next()?.as_bytes()).ok()?;
+    let directory = arguments.next()?.into();
+    Some(Settings { directory, spill_directory: arguments.next().map(Into::into), ..settings })
+}
+
+fn prepare_process() {
+    // SAFETY: neither call touches memory, and there is no other thread yet.
+    unsafe {
+        // A limit on file sizes is then an error like a full disk.
+        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+        // What one thread frees of the store, any other must be able to use.
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+}
+
+fn start(settings: Settings) -> Result<&'static Run> {
+    let name = settings.directory.file_name().unwrap_or_default();
+    let listener = channel::listen(name.as_bytes()).context("open its socket")?;
+    let run: &Run = Box::leak(Box::new(Run::new(settings)?));
+    std::panic::set_hook(Box::new(|panic| {
+        eprintln!("pagelab: the pager met an internal error: {panic}");
+        std::process::abort();
+    }));
+    run.spawn(move || {
+        loop {
+            let socket =
+                accept_with(&listener, SocketFlags::CLOEXEC).context("accept a process")?;
+            run.spawn(move || session::serve(run, Channel(socket)));
+        }
+    });
+    run.spawn(move || {
+        loop {
+            thread::sleep(BETWEEN_SAMPLES);
+            run.measure();
+            host::require_free_memory()?;
+        }
+    });
+    Ok(run)
+}

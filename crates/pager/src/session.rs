@@ -1,0 +1,97 @@
+//! Serves one process, from its hello to its end.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use pagelab_pager_protocol::channel::Channel;
+use pagelab_pager_protocol::{Faults, Hello, Ready, SHARED, Welcome};
+use rustix::io::Errno;
+use rustix::net::sockopt::socket_peercred;
+use rustix::process::geteuid;
+
+use crate::agent::{Agent, mailbox};
+use crate::budget::Member;
+use crate::events::refusal;
+use crate::host::Process;
+use crate::run::Run;
+use crate::shared::SharedMemory;
+use crate::space::{Inheritance, Space};
+use crate::stop::{Context, Result, Stop};
+
+const GREETING: &str = "greet a process";
+
+pub fn serve(run: &'static Run, channel: Channel) -> Result {
+    let inheritance = hear_hello(run, &channel)?;
+    let shared = Arc::new(SharedMemory::new(SHARED.len())?);
+    let (faults, process) = welcome(run, &channel, &shared, inheritance.as_ref())?;
+    let member = Arc::new(Member::new(process)?);
+    let agent = Agent::new(faults, channel, shared.clone(), member.clone(), &run.clock);
+    let mut space = Space::new(run, agent, inheritance)?;
+    if run.is_ending() {
+        return Err(Stop::Gone);
+    }
+
+    // One thread cannot sleep on both a futex and descriptors.
+    let has_ended = Arc::new(AtomicBool::new(false));
+    let relayed = (shared.clone(), has_ended.clone());
+    run.spawn(move || {
+        let ((shared, has_ended), mut rings) = (relayed, 0);
+        while !has_ended.load(SeqCst) {
+            rings = mailbox(&shared).wait_for_ring(rings);
+            member.ring();
+        }
+        Ok(())
+    });
+    // While the channel is open, so that the cause is known before the process dies of it.
+    run.note(space.serve());
+    has_ended.store(true, SeqCst);
+    mailbox(&shared).ring();
+    Ok(())
+}
+
+/// Admits a child by its ticket, and any other process only if it is our user's.
+fn hear_hello(run: &Run, channel: &Channel) -> Result<Option<Inheritance>> {
+    let mut hello = [Hello { ticket: 0 }];
+    // SAFETY: a hello is an integer.
+    unsafe { channel.receive(&mut hello) }.map_err(|_| Stop::Gone)?;
+    let user = socket_peercred(&channel.0).context(GREETING)?.uid;
+    match hello[0].ticket {
+        0 if user == geteuid() || user.is_root() => Ok(None),
+        ticket => run.nursery.lock().unwrap().remove(&ticket).map(Some).ok_or(Stop::Gone),
+    }
+}
+
+fn welcome(
+    run: &Run,
+    channel: &Channel,
+    shared: &SharedMemory,
+    inheritance: Option<&Inheritance>,
+) -> Result<(Faults, Process)> {
+    let welcome = Welcome {
+        smallest_mapping: run.settings.smallest_mapping,
+        access: run.access,
+        uses_move: run.features.has_move,
+        has_clocks: run.settings.clocks,
+    };
+    let inherited = inheritance.and_then(Inheritance::faults);
+    let files =
+        [Some(shared.file.as_fd()), Some(run.clock.file()), inherited.as_ref().map(AsFd::as_fd)];
+    channel.send(&[welcome], &Vec::from_iter(files.into_iter().flatten())).context(GREETING)?;
+
+    let mut ready = [Ready { errno: 0 }];
+    // SAFETY: the message is an integer.
+    let (_, enclosures) = unsafe { channel.receive(&mut ready) }.context(GREETING)?;
+    if ready[0].errno != 0 {
+        return Err(refusal(Errno::from_raw_os_error(ready[0].errno), run.access));
+    }
+    let ([Some(faults), ..], Some(sender)) = (enclosures.files, enclosures.sender) else {
+        return Err(Errno::MFILE).context(GREETING);
+    };
+    let faults = Faults(faults);
+    if inherited.is_none() {
+        run.features.enable(&faults)?;
+    }
+    Ok((faults, Process::open(sender.pid)?))
+}

@@ -1,0 +1,154 @@
+//! Makes the program's mapping calls, and keeps the records in step.
+
+use pagelab_pager_protocol::{Answer, Mode, Request};
+use pagelab_pool::Span;
+
+use super::{Area, Space};
+use crate::stop::Result;
+use crate::table::{BLOCK, State, round_down};
+
+impl Space {
+    pub(super) fn answer(&mut self, request: &Request) -> Result {
+        if request.number == Request::FORK {
+            return self.fork(request.args);
+        }
+        let hold = self.run.clock.hold();
+        let answer = self.make_call(request)?;
+        self.memory.queue.prune(&self.memory.table);
+        self.settle();
+        drop(hold);
+        self.agent.mailbox().answer(answer);
+        Ok(())
+    }
+
+    fn make_call(&mut self, request: &Request) -> Result<Answer> {
+        let [start, len, third, fourth, ..] = request.args;
+        let span = Span::of_call(start, len);
+        match (request.number, span) {
+            (Request::MEASURE, _) => {
+                self.run.measure();
+                return Ok(Answer::Done(0));
+            }
+            (Request::UNFOLLOWED, _) => {
+                let name = String::from_utf8_lossy(bytemuck::bytes_of(&request.args));
+                self.run.tally().unfollowed.get_or_insert(name.trim_end_matches('\0').into());
+                return Ok(Answer::Done(0));
+            }
+            (Request::ADOPT, Some(span)) => return Ok(Answer::Done(self.adopt(span))),
+            (libc::SYS_mremap, _) => return self.remap(request.args),
+            _ => {}
+        }
+        let Some(span) = span.filter(|span| self.memory.is_any_paged(*span)) else {
+            return Ok(Answer::Unconcerned);
+        };
+        match request.number {
+            libc::SYS_madvise => self.advise(span, third as i32).map(Answer::Done),
+            libc::SYS_mmap if fourth as i32 & libc::MAP_ANONYMOUS == 0 => Ok(Answer::MapElsewhere),
+            libc::SYS_mmap | libc::SYS_munmap => {
+                let result = self.agent.call(request.number, &request.args, &[span])?;
+                if result >= 0 {
+                    self.forget(span)?;
+                }
+                Ok(Answer::Done(result))
+            }
+            _ => Ok(Answer::Unconcerned),
+        }
+    }
+
+    fn adopt(&mut self, span: Span) -> i64 {
+        if let Err(error) = self.agent.faults.register(span, Mode::Missing) {
+            return (-error.raw_os_error()).into();
+        }
+        self.memory.areas.insert(span.start..span.end, Area::default());
+        0
+    }
+
+    fn advise(&mut self, span: Span, advice: i32) -> Result<i64> {
+        let change: fn(&mut Area) = match advice {
+            libc::MADV_DONTFORK => |area| area.is_left_out = true,
+            libc::MADV_DOFORK => |area| area.is_left_out = false,
+            libc::MADV_WIPEONFORK => |area| area.is_wiped = true,
+            libc::MADV_KEEPONFORK => |area| area.is_wiped = false,
+            libc::MADV_DONTNEED | libc::MADV_DONTNEED_LOCKED | libc::MADV_FREE => |_| {},
+            // The pager chooses the page size, and what stays.
+            libc::MADV_HUGEPAGE | libc::MADV_NOHUGEPAGE | libc::MADV_COLLAPSE => return Ok(0),
+            libc::MADV_MERGEABLE | libc::MADV_UNMERGEABLE => return Ok(0),
+            libc::MADV_COLD | libc::MADV_PAGEOUT => return Ok(0),
+            // As on a kernel that lacks them, `MADV_GUARD_INSTALL` among them.
+            _ => return Ok((-libc::EINVAL).into()),
+        };
+        // Piece by piece, to know how far a call that fails has come. A hole fails it at the end.
+        let (mut at, mut result) = (span.start, 0);
+        let last = (Span::at(span.end, 0), Area::default());
+        for (part, mut area) in self.memory.areas_in(span).into_iter().chain([last]) {
+            if at < part.start {
+                match self.give_advice(Span::new(at, part.start), advice)? {
+                    0 => {}
+                    hole if hole == -i64::from(libc::ENOMEM) => result = hole,
+                    failure => return Ok(failure),
+                }
+            }
+            at = part.end;
+            if part.is_empty() {
+                break;
+            }
+            // The kernel could otherwise drop the pages later, unseen.
+            let advice = if advice == libc::MADV_FREE { libc::MADV_DONTNEED } else { advice };
+            if let failure @ ..0 = self.give_advice(part, advice)? {
+                return Ok(failure);
+            }
+            change(&mut area);
+            self.memory.areas.insert(part.start..part.end, area);
+            if matches!(advice, libc::MADV_DONTNEED | libc::MADV_DONTNEED_LOCKED) {
+                self.discard(part)?;
+            }
+        }
+        Ok(result)
+    }
+
+    fn give_advice(&mut self, span: Span, advice: i32) -> Result<i64> {
+        self.agent.call(libc::SYS_madvise, &[span.start, span.len(), advice as u64], &[span])
+    }
+
+    /// The span is no longer paged.
+    pub(super) fn forget(&mut self, span: Span) -> Result {
+        if !self.memory.is_any_paged(span) {
+            return Ok(());
+        }
+        self.memory.areas.remove(span.start..span.end);
+        self.discard(span)
+    }
+
+    /// The kernel has dropped the span's pages, so it reads as zeros from now on.
+    pub(super) fn discard(&mut self, span: Span) -> Result {
+        let (whole, edges) = split_at_blocks(span);
+        self.memory.table.drain(whole, |_, _, _| {});
+        for edge in edges {
+            let block = Span::at(round_down(edge.start, BLOCK), BLOCK);
+            let others = [Span::new(block.start, edge.start), Span::new(edge.end, block.end)];
+            if !others.iter().any(|other| self.memory.is_any_paged(*other)) {
+                self.memory.table.drain(block, |_, _, _| {});
+            } else if let State::Evicted(Some(_)) = self.memory.table.get(block.start) {
+                self.overwrite(edge.start, &vec![0; edge.len() as usize])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Changes part of a block that is not resident.
+    pub(super) fn overwrite(&mut self, start: u64, bytes: &[u8]) -> Result {
+        let block = round_down(start, BLOCK);
+        self.packer.unpack(self.memory.table.get(block).blob(), &mut self.block)?;
+        self.block[(start - block) as usize..][..bytes.len()].copy_from_slice(bytes);
+        self.memory.table.set(block, State::Evicted(self.packer.pack(&self.block)?));
+        Ok(())
+    }
+}
+
+/// The blocks that `span` covers whole, and the pieces left at its ends.
+pub(super) fn split_at_blocks(span: Span) -> (Span, Vec<Span>) {
+    let start = span.start.next_multiple_of(BLOCK).min(span.end);
+    let end = round_down(span.end, BLOCK).max(start);
+    let edges = [Span::new(span.start, start), Span::new(end, span.end)];
+    (Span::new(start, end), edges.into_iter().filter(|edge| !edge.is_empty()).collect())
+}

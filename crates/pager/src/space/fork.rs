@@ -1,0 +1,83 @@
+//! Hands a child a copy of the records, whose blobs it shares.
+
+use std::os::fd::OwnedFd;
+use std::sync::mpsc::{Receiver, channel};
+
+use pagelab_pager_protocol::Answer;
+use pagelab_pool::Span;
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use super::{Memory, Space};
+use crate::run::Run;
+use crate::stop::{Context, Result};
+use crate::table::{BLOCK, Usage, round_down};
+
+/// It counts against the cap from the fork on, though the kernel shares pages until they change.
+pub struct Inheritance {
+    run: &'static Run,
+    memory: Memory,
+    faults: Receiver<OwnedFd>,
+}
+
+impl Inheritance {
+    /// The userfaultfd that the kernel makes for a child, if we may have it. A child that has given
+    /// up its privileges could not open its own.
+    pub fn faults(&self) -> Option<OwnedFd> {
+        self.run.features.reports_forks.then(|| self.faults.recv().ok()).flatten()
+    }
+
+    pub(super) fn accept(mut self) -> (Memory, Usage) {
+        let usage = self.memory.table.usage();
+        (std::mem::take(&mut self.memory), usage)
+    }
+}
+
+impl Drop for Inheritance {
+    fn drop(&mut self) {
+        self.run.settle(None, self.memory.table.usage(), Usage::default());
+    }
+}
+
+impl Space {
+    /// Serves nothing else until the fork is done, so the forking thread's own addresses, which
+    /// are `held`, come in first.
+    pub(super) fn fork(&mut self, held: [u64; 6]) -> Result {
+        let hold = self.run.clock.hold();
+        self.make_room_for(|resident| resident + 2 * held.len() as u64 * BLOCK)?;
+        for block in held.map(|address| Span::at(round_down(address, BLOCK), BLOCK)) {
+            if self.memory.is_any_paged(block) && !self.memory.table.is_resident(block.start) {
+                self.load(block)?;
+            }
+        }
+        let mut ticket = [0; 8];
+        getrandom(&mut ticket, GetRandomFlags::empty()).context("make a ticket")?;
+        let ticket = u64::from_ne_bytes(ticket) | 1;
+        let (sender, faults) = channel();
+        let inheritance = Inheritance { run: self.run, memory: self.memory.clone(), faults };
+        self.run.settle(None, Usage::default(), self.memory.table.usage());
+        self.settle();
+        self.run.nursery.lock().unwrap().insert(ticket, inheritance);
+        drop(hold);
+
+        self.agent.mailbox().answer(Answer::Done(ticket as i64));
+        while self.agent.mailbox().request().is_none() {
+            if let Some(faults) = self.agent.wait_during_fork()? {
+                let _ = sender.send(faults);
+            }
+        }
+        self.agent.mailbox().answer(Answer::Done(0));
+        Ok(())
+    }
+
+    pub(super) fn drop_what_children_lack(&mut self) -> Result {
+        for (span, area) in self.memory.areas_in(Span::new(0, u64::MAX)) {
+            if area.is_left_out {
+                self.forget(span)?;
+            } else if area.is_wiped {
+                self.discard(span)?;
+            }
+        }
+        self.settle();
+        Ok(())
+    }
+}

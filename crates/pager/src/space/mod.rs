@@ -1,0 +1,151 @@
+//! One process's paged memory. One thread serves its faults and its mapping calls in turn, so
+//! neither can catch the other halfway.
+
+mod calls;
+mod evict;
+mod fork;
+mod load;
+mod remap;
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use pagelab_pager_protocol::{CHUNK, MOST_FRAMES, Mode};
+use pagelab_pool::{PAGE, Span};
+use rangemap::RangeMap;
+
+pub use self::fork::Inheritance;
+use crate::agent::Agent;
+use crate::queue::Queue;
+use crate::run::Run;
+use crate::stop::{Context, Result};
+use crate::store::Packer;
+use crate::streams::Streams;
+use crate::table::{BLOCK, Table, Usage, round_down};
+
+/// What a child gets of a paged range.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Area {
+    is_left_out: bool,
+    is_wiped: bool,
+}
+
+/// All that a fork copies.
+#[derive(Clone, Default)]
+struct Memory {
+    areas: RangeMap<u64, Area>,
+    table: Table,
+    queue: Queue,
+}
+
+impl Memory {
+    fn areas_in(&self, span: Span) -> Vec<(Span, Area)> {
+        let areas = self.areas.overlapping(span.start..span.end.max(span.start));
+        let parts =
+            areas.map(|(range, area)| (Span::new(range.start, range.end).clip(span), *area));
+        parts.filter(|(part, _)| !part.is_empty()).collect()
+    }
+
+    fn paged_parts(&self, span: Span) -> Vec<Span> {
+        self.areas_in(span).into_iter().map(|(part, _)| part).collect()
+    }
+
+    fn is_any_paged(&self, span: Span) -> bool {
+        !span.is_empty() && self.areas.overlaps(&(span.start..span.end))
+    }
+
+    fn is_all_paged(&self, span: Span) -> bool {
+        self.areas.gaps(&(span.start..span.end)).next().is_none()
+    }
+}
+
+pub struct Space {
+    run: &'static Run,
+    agent: Agent,
+    memory: Memory,
+    packer: Packer,
+    streams: Streams,
+    /// The usage that the budget knows of.
+    settled: Usage,
+    /// How often in a row the kernel has not given, or has split, a huge frame.
+    frame_failures: u32,
+    /// Room for a block.
+    block: Vec<u8>,
+}
+
+impl Space {
+    pub fn new(run: &'static Run, agent: Agent, inheritance: Option<Inheritance>) -> Result<Self> {
+        let (memory, settled) = inheritance.map(Inheritance::accept).unwrap_or_default();
+        run.budget.join(&agent.member, settled);
+        let mut space = Self {
+            run,
+            agent,
+            memory,
+            packer: Packer::new(run.store),
+            streams: Streams::default(),
+            settled,
+            frame_failures: 0,
+            block: vec![0; BLOCK as usize],
+        };
+        space.drop_what_children_lack()?;
+        for (range, _) in space.memory.areas.iter() {
+            let span = Span::new(range.start, range.end);
+            space
+                .agent
+                .faults
+                .register(span, Mode::Missing)
+                .or_else(gone_if_no_memory)
+                .context("page a child")?;
+        }
+        Ok(space)
+    }
+
+    pub fn serve(&mut self) -> Result {
+        loop {
+            if let Some(request) = self.agent.mailbox().request() {
+                self.answer(&request)?;
+            }
+            if let owed @ 1.. = self.agent.member.owed.swap(0, Relaxed) {
+                let _hold = self.run.clock.hold();
+                let has_shed = self.evict(owed)?;
+                self.agent.member.cannot_shed.store(!has_shed, Relaxed);
+            }
+            let Some(address) = self.agent.waiting.pop_front() else {
+                if self.agent.mailbox().request().is_none() {
+                    self.agent.wait()?;
+                }
+                continue;
+            };
+            let hold = self.run.clock.hold();
+            let filled = self.serve_fault(round_down(address, PAGE))?;
+            self.settle();
+            self.run.tally().faults += 1;
+            self.agent.waiting.retain(|other| !(filled.start..filled.end).contains(other));
+            drop(hold);
+            self.agent.faults.wake(filled).context("wake a thread")?;
+        }
+    }
+
+    fn settle(&mut self) {
+        let usage = self.memory.table.usage();
+        self.run.settle(Some(&self.agent.member), self.settled, usage);
+        self.settled = usage;
+    }
+
+    /// The most that one fault brings in.
+    fn widest_window(&self) -> u64 {
+        (1 << (self.run.budget.cap / 8).max(BLOCK).ilog2()).min(MOST_FRAMES * CHUNK)
+    }
+}
+
+/// This is how registering says that the process has ended.
+fn gone_if_no_memory(error: rustix::io::Errno) -> rustix::io::Result<()> {
+    Err(if error == rustix::io::Errno::NOMEM { rustix::io::Errno::SRCH } else { error })
+}
+
+impl Drop for Space {
+    fn drop(&mut self) {
+        self.run.budget.leave(&self.agent.member);
+        self.memory = Memory::default();
+        self.settle();
+    }
+}

@@ -1,0 +1,155 @@
+//! `mremap`. The kernel moves the resident pages, and the records follow.
+
+use libc::{MREMAP_DONTUNMAP, MREMAP_FIXED, MREMAP_MAYMOVE};
+use pagelab_pager_protocol::{Answer, CHUNK};
+use pagelab_pool::{PAGE, Span};
+
+use super::Space;
+use super::calls::split_at_blocks;
+use crate::queue::Class;
+use crate::stop::Result;
+use crate::table::{BLOCK, State, by_chunk, round_down};
+
+const NO_MEMORY: i64 = -libc::ENOMEM as i64;
+/// No mapping is this long, and sums of such lengths do not overflow.
+const TOO_LONG: u64 = 1 << 57;
+
+impl Space {
+    pub(super) fn remap(&mut self, args: [u64; 6]) -> Result<Answer> {
+        let [start, old_len, new_len, flags, target, _] = args;
+        let flags = flags as i32;
+        let target = (flags & MREMAP_FIXED != 0).then_some(target);
+        let is_sane = |address: u64| address < TOO_LONG && address.is_multiple_of(PAGE);
+        let is_valid = is_sane(start)
+            && target.is_none_or(is_sane)
+            && old_len < TOO_LONG
+            && (1..TOO_LONG).contains(&new_len);
+        if !is_valid {
+            return Ok(Answer::Unconcerned);
+        }
+        let old = Span::at(start, old_len.next_multiple_of(PAGE));
+        let new_len = new_len.next_multiple_of(PAGE);
+        let replaced = target.map_or(Span::default(), |target| Span::at(target, new_len));
+        if !self.memory.is_any_paged(old) && !self.memory.is_any_paged(replaced) {
+            return Ok(Answer::Unconcerned);
+        }
+        if let Some(target) = target {
+            return self.move_to(old, Span::at(target, new_len), flags).map(Answer::Done);
+        }
+        if flags & MREMAP_DONTUNMAP == 0 {
+            let result = self.resize(old, new_len, flags & !MREMAP_MAYMOVE)?;
+            if result != NO_MEMORY || flags & MREMAP_MAYMOVE == 0 {
+                return Ok(Answer::Done(result));
+            }
+        }
+        self.move_anywhere(old, new_len, flags).map(Answer::Done)
+    }
+
+    fn resize(&mut self, old: Span, new_len: u64, flags: i32) -> Result<i64> {
+        let args = [old.start, old.len(), new_len, flags as u64];
+        let (result, end) =
+            (self.agent.call(libc::SYS_mremap, &args, &[old])?, old.start + new_len);
+        if result >= 0 && end < old.end {
+            self.forget(Span::new(end, old.end))?;
+        } else if result >= 0 {
+            self.extend(Span::new(old.end, end));
+        }
+        Ok(result)
+    }
+
+    /// The mapping that ends where `growth` starts has grown.
+    fn extend(&mut self, growth: Span) {
+        if let Some(&area) = self.memory.areas.get(&(growth.start - 1))
+            && !growth.is_empty()
+        {
+            self.memory.areas.insert(growth.start..growth.end, area);
+        }
+    }
+
+    /// Chooses a place where blocks and huge pages stay whole.
+    fn move_anywhere(&mut self, old: Span, new_len: u64, flags: i32) -> Result<i64> {
+        let unit = if old.len() >= CHUNK { CHUNK } else { BLOCK };
+        let private = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE) as u64;
+        let reserve = [0, new_len + unit, libc::PROT_NONE as u64, private, u64::MAX];
+        let room = match self.agent.call(libc::SYS_mmap, &reserve, &[])? {
+            failure @ ..0 => return Ok(failure),
+            start => Span::at(start as u64, new_len + unit),
+        };
+        let new = Span::at(room.start + old.start.wrapping_sub(room.start) % unit, new_len);
+        let result = self.move_to(old, new, flags | MREMAP_FIXED)?;
+        let kept = if result < 0 { Span::at(new.start, 0) } else { new };
+        for unused in [Span::new(room.start, kept.start), Span::new(kept.end, room.end)] {
+            if !unused.is_empty() {
+                self.agent.call(libc::SYS_munmap, &[unused.start, unused.len()], &[])?;
+            }
+        }
+        Ok(result)
+    }
+
+    fn move_to(&mut self, old: Span, new: Span, flags: i32) -> Result<i64> {
+        let moved = Span::at(old.start, old.len().min(new.len()));
+        let shift = |address: u64| address - old.start + new.start;
+        // What does not stay a whole block is evicted, and stored afresh in its new blocks.
+        let (whole, loose) = match old.start % BLOCK == new.start % BLOCK {
+            true => split_at_blocks(moved),
+            false => (Span::default(), vec![moved]),
+        };
+        let landing = split_at_blocks(Span::at(new.start, moved.len())).1;
+        for span in loose.iter().chain(&landing) {
+            if !self.evict_span(*span)? {
+                return Ok(NO_MEMORY);
+            }
+        }
+        let args = [old.start, old.len(), new.len(), flags as u64, new.start];
+        let result = self.agent.call(libc::SYS_mremap, &args, &[old, new])?;
+        if result < 0 {
+            // The kernel may have unmapped the target, or the old end, before it failed.
+            for span in self.agent.removals.clone() {
+                self.forget(span)?;
+            }
+            return Ok(result);
+        }
+
+        self.forget(new)?;
+        for (part, area) in self.memory.areas_in(moved) {
+            self.memory.areas.insert(shift(part.start)..shift(part.end), area);
+        }
+        self.extend(Span::new(shift(moved.end), new.end));
+        let mut resident: Vec<Span> = Vec::new();
+        self.memory.table.drain(whole, |table, block, state| {
+            match (&state, resident.last_mut()) {
+                (State::Resident(_), Some(last)) if last.end == shift(block) => last.end += BLOCK,
+                (State::Resident(_), _) => resident.push(Span::at(shift(block), BLOCK)),
+                _ => {}
+            }
+            table.set(shift(block), state);
+        });
+        for span in resident.into_iter().flat_map(by_chunk) {
+            self.memory.queue.push(span, Class::Passing);
+        }
+        for span in loose {
+            self.store_afresh(span, shift(span.start))?;
+        }
+        if flags & MREMAP_DONTUNMAP == 0 { self.forget(old) } else { self.discard(old) }?;
+        Ok(result)
+    }
+
+    /// Copies evicted contents to blocks that are not resident.
+    fn store_afresh(&mut self, from: Span, to: u64) -> Result {
+        let mut rest = Span::new(round_down(from.start, BLOCK), from.end.next_multiple_of(BLOCK));
+        let mut contents = vec![0; BLOCK as usize];
+        while let Some(block) = self.memory.table.first_touched(rest) {
+            rest.start = block + BLOCK;
+            self.packer.unpack(self.memory.table.get(block).blob(), &mut contents)?;
+            let part = Span::at(block, BLOCK).clip(from);
+            let bytes = &contents[(part.start - block) as usize..(part.end - block) as usize];
+            let start = part.start - from.start + to;
+            let (first, second) = bytes.split_at(bytes.len().min((BLOCK - start % BLOCK) as usize));
+            self.overwrite(start, first)?;
+            if !second.is_empty() {
+                self.overwrite(start + first.len() as u64, second)?;
+            }
+        }
+        Ok(())
+    }
+}

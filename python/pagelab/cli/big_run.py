@@ -1,0 +1,46 @@
+from typing import Annotated
+
+from typer import Option
+
+import pagelab
+from pagelab.cli import big_options, options
+from pagelab.cli.big_progress import progress_display, say_summary
+from pagelab.cli.output import emit, exit_like, require_writable, stdout_kept_for, warn
+
+
+def big_run(
+    command: options.Program,
+    cap: big_options.Cap,
+    drift: Annotated[
+        str, Option(metavar="TIME", help="The most by which two threads' clocks may differ.")
+    ] = "1ms",
+    real_clocks: Annotated[
+        bool, Option("--real-clocks", help="Leave the pager's time in the program's clocks.")
+    ] = False,
+    store_limit: big_options.StoreLimit = None,
+    spill_dir: big_options.SpillDirectory = None,
+    spill_limit: big_options.SpillLimit = None,
+    no_move: big_options.NoMove = False,
+    quiet: Annotated[bool, Option("--quiet", "-q", help="Print only warnings.")] = False,
+    json: options.Json = None,
+) -> None:
+    """Run a program whose heap is far larger than memory."""
+    require_writable(json)
+    with stdout_kept_for(json), progress_display(in_place=False) as show:
+        run = pagelab.big_run(
+            command,
+            cap=cap,
+            drift=drift,
+            real_clocks=real_clocks,
+            store_limit=store_limit,
+            spill_directory=spill_dir,
+            spill_limit=spill_limit,
+            move=not no_move,
+            on_progress=None if quiet else show,
+        )
+    if not quiet:
+        say_summary(run.pager)
+    for caveat in run.caveats:
+        warn(caveat)
+    emit(run.to_dict(), json)
+    exit_like(run.status)
