@@ -112,9 +112,9 @@ def test_a_budget_goes_to_the_hot_memory_which_is_named_run_and_deployed(hot_stu
     assert faults["all-4k"] - 8 * 511 >= faults["advised"] > 10 * faults["all-2m"]
     assert (study / "journal.jsonl").read_text().count("advised") == 0
 
-    command = shlex.split(advice["deployment"]["command"])
-    assert command[:2] == ["pagelab", "run"]
-    output_of([BIN / "pagelab", "run", "--json", "run.json", *command[2:]], cwd=tmp_path)
+    reporting = shlex.join([str(BIN / "pagelab"), "run", "--json", str(tmp_path / "run.json")])
+    command = advice["deployment"]["command"].replace("pagelab run", reporting)
+    output_of(["sh", "-c", command], cwd=tmp_path)
     assert json.loads((tmp_path / "run.json").read_text())["huge_share"] > 0.95
 
 
@@ -200,9 +200,11 @@ def test_studies_share_pages_cores_and_energy(hot_study, tmp_path):
 
     long = copy_with_law(hot_study, tmp_path / "long", change=meter(1, 20))
     hungry = copy_with_law(hot_study, tmp_path / "hungry", change=meter(400, 1))
+    programs = []
 
     def split(**options):
         advice = library.advise([long, hungry], budget="8M", run=False, **options)
+        programs[:] = advice.programs
         for share, program in zip(advice.split.shares, advice.programs, strict=True):
             assert (program.layout.expected.huge_pages if program.layout else 0) == share.huge_pages
         return [(share.huge_pages, share.cores) for share in advice.split.shares]
@@ -212,10 +214,12 @@ def test_studies_share_pages_cores_and_energy(hot_study, tmp_path):
     # Beyond three threads this law gets slower: (1 - 0.1) / n + 0.1 + 0.1 (n - 1).
     summary = json.loads((long / "summary.json").read_text())
     runtime = {"law": "universal", "one_thread": 1, "serial": 0.1, "crosstalk": 0.1}
-    runtime |= {"max_error": 0, "cv_max_error": 0, "fewest_threads": 1, "most_threads": 8}
+    runtime |= {"max_error": 0.2, "cv_max_error": 0, "fewest_threads": 1, "most_threads": 8}
     summary["scaling"] = {"threads": 8, "counts": [], "runtime": runtime, "energy": None}
     (long / "summary.json").write_text(json.dumps(summary))
     assert split(core_budget=8) == [(4, 3), (0, 1)]
+    assert "with 3 thread(s), not the study's 8" in programs[0].deployment.reason
+    assert "off by up to 20%" in " ".join(programs[0].warnings)
 
 
 def test_huge_pages_do_not_help_a_compute_bound_program(c_program, tmp_path):

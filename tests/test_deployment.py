@@ -22,6 +22,7 @@ SMALL, HUGE = (10, 250_000, 1000), (7, 500, 1002)
 
 def subject(command=("./app", "an input"), thp="madvise", **fields):
     plain = {"environment": {}, "backing": "auto", "strict": False, "target": None, "bases": {}}
+    plain |= {"working_directory": str(Path.cwd()), "stdin": None}
     return SimpleNamespace(
         command=list(command), machine=SimpleNamespace(thp=thp), **plain | fields
     )
@@ -112,6 +113,17 @@ def test_the_layouts_command_keeps_the_studys_conditions():
     assert deploy(of=of).command == (
         "pagelab run --layout 'a b.csv' --backing hugetlb --strict --target 'app*' "
         "--base=mmap:1T -- ./app 'an input'"
+    )
+
+
+def test_a_command_works_from_where_the_advice_was_asked_for():
+    of = subject(working_directory="/srv/my app", stdin="/srv/in put")
+    assert deploy(of=of).command == (
+        f"cd '/srv/my app' && pagelab run --layout '{Path.cwd()}/a b.csv' -- ./app 'an input' "
+        "< '/srv/in put'"
+    )
+    assert deploy(of=of, tunable=HUGE).command == (
+        "cd '/srv/my app' && GLIBC_TUNABLES=glibc.malloc.hugetlb=1 ./app 'an input' < '/srv/in put'"
     )
 
 

@@ -132,7 +132,8 @@ class Evidence:
             f"It ran at {describe_speedup(switched.over_today)} today's speed, against "
             f"{describe_speedup(huge.over_today)} for all-2M, and needs no pagelab."
         )
-        return Deployment(way=self.switch.way, command=str(self.switch), reason=reason)
+        command = _as_studied(str(self.switch), self.findings.study.subject)
+        return Deployment(way=self.switch.way, command=command, reason=reason)
 
     def _by_system(self) -> Deployment | None:
         """It cannot be tried without root, so it is advised only where it is sure to apply.
@@ -182,9 +183,20 @@ class Evidence:
 
     def _layout_command(self) -> str:
         subject = self.findings.study.subject
-        words = ["pagelab", "run", "--layout", self.layout.file]
+        file = Path(self.layout.file)
+        words = ["pagelab", "run", "--layout", str(file if _is_here(subject) else file.absolute())]
         words += ["--backing", "hugetlb"] * (subject.backing == "hugetlb")
         words += ["--strict"] * subject.strict
         words += ["--target", subject.target] if subject.target else []
         words += [f"--base={pool}:{format_size(base)}" for pool, base in subject.bases.items()]
-        return shlex.join([*words, "--", *subject.command])
+        return _as_studied(shlex.join([*words, "--", *subject.command]), subject)
+
+
+def _is_here(subject: Subject) -> bool:
+    return Path(subject.working_directory) == Path.cwd()
+
+
+def _as_studied(command: str, subject: Subject) -> str:
+    """With the study's working directory and input, so that it works when pasted here."""
+    before = "" if _is_here(subject) else f"cd {shlex.quote(subject.working_directory)} && "
+    return before + command + (f" < {shlex.quote(subject.stdin)}" if subject.stdin else "")

@@ -10,7 +10,14 @@ from pagelab.advice.curve import Choice, MeasuredCurve, Options, PredictedCurve
 from pagelab.advice.deployment import Evidence, Switch, nothing, switch_for
 from pagelab.advice.findings import Findings, describe_speedup
 from pagelab.advice.naming import name_hot_memory
-from pagelab.advice.results import ADVISED, AdvisedLayout, HotMemory, Objective, ProgramAdvice
+from pagelab.advice.results import (
+    ADVISED,
+    AdvisedLayout,
+    Deployment,
+    HotMemory,
+    Objective,
+    ProgramAdvice,
+)
 from pagelab.advice.split import Claimant, Cores
 from pagelab.errors import PagelabError, file_errors
 from pagelab.files import write_text
@@ -20,7 +27,7 @@ from pagelab.runner.records import ALL_4K, RunRecord
 from pagelab.units import describe_size, format_size
 from pagelab.workflows.study_steps import Progress
 
-_NOTABLE_WALKS_OUTSIDE = 0.1
+_NOTABLE_WALKS_OUTSIDE = _NOTABLE_LAW_ERROR = 0.1
 
 
 @dataclass(frozen=True)
@@ -102,14 +109,16 @@ class Adviser:
         ]
         if not scaling.energy:
             options = Options(options.pages, options.runtimes, None, options.is_divisible)
-        self._warnings.append(
-            f"The curve and any runs are those of {scaling.threads} thread(s). The split assumes "
-            "that the gain and the layout hold for other counts."
-        )
+        error = max(law.max_error for law in laws)
+        if error > _NOTABLE_LAW_ERROR:
+            self._warnings.append(
+                f"The scaling law is off by up to {error:.0%} on the study's own counts of "
+                "threads, so its share of the cores is rough."
+            )
         return Claimant(str(self._path), options, cores)
 
     def advise(
-        self, most_pages: int | None, is_scarce: bool, again: Reruns | None
+        self, most_pages: int | None, cores: int | None, is_scarce: bool, again: Reruns | None
     ) -> ProgramAdvice:
         """`is_scarce` says that the budget does not cover every program's memory."""
         from pagelab.report.advice import render_advice  # Late: the charts' library loads slowly.
@@ -135,6 +144,8 @@ class Adviser:
             is_rationed = is_scarce and (most_pages or 0) < self.all_pages
             self._advise_layout(advice, choice, is_rationed, again)
         self._warn_of_walks_outside()
+        if cores is not None:
+            self._deploy_cores(advice.deployment, cores)
         advice.warnings = self._warnings
         write_text(Path(advice.report), render_advice(advice))
         return advice
@@ -206,6 +217,20 @@ class Adviser:
         if mismatch := next(filter(None, map(self._findings.mismatch, placed)), None):
             self._warnings.append(f"In some runs the layout may have missed its aim: {mismatch}.")
         return runs
+
+    def _deploy_cores(self, deployment: Deployment, cores: int) -> None:
+        deployment.reason += f" Its share is {cores} core(s)"
+        scaling = self._findings.summary.scaling
+        if scaling is None or scaling.threads == cores:
+            deployment.reason += "."
+            return
+        deployment.reason += f": run it with {cores} thread(s), not the study's {scaling.threads}."
+        if self._curve:
+            self._warnings.append(
+                f"The curve and any runs are those of {scaling.threads} thread(s). The split "
+                f"assumes that the gain and the layout hold for {cores}; a study with that many "
+                "would tell."
+            )
 
     def _warn_of_walks_outside(self) -> None:
         total, inside = self._findings.all_walks, sum(self._findings.walks.values())

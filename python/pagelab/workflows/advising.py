@@ -44,16 +44,17 @@ def advise(
         for findings in studies:
             claims.enter_context(findings.folder.claimed())
         advisers = [Adviser(*each) for each in zip(paths, studies, strict=True)]
-        split, limits = None, [pages] * len(paths)
+        split = None
+        limits: list[tuple[int | None, int | None]] = [(pages, None)] * len(paths)
         if is_shared:
             claimants = [it.claimant(core_budget is not None, objective) for it in advisers]
             split = split_budget(claimants, pages, core_budget, objective)
-            limits = [share.huge_pages for share in split.shares]
+            limits = [(share.huge_pages, share.cores) for share in split.shares]
         elif pages is not None:
             advisers[0].require_layout_within(pages)
         is_scarce = pages is not None and pages < sum(it.all_pages for it in advisers)
         programs = [
-            it.advise(limit, is_scarce, reruns) for it, limit in zip(advisers, limits, strict=True)
+            it.advise(*limit, is_scarce, reruns) for it, limit in zip(advisers, limits, strict=True)
         ]
     return Advice(budget_bytes=size, core_budget=core_budget, programs=programs, split=split)
 
