@@ -17,6 +17,7 @@ from marked_lines import line_marked
 from pagelab.advice.shape import knee, telling_cuts
 from pagelab.runner.directory import StudyDirectory
 from pagelab.runner.records import SimulationFile
+from pagelab.runner.scaling import fit_scaling
 from pagelab.sim.simulator import replay_layouts
 from support import BIN, MIB, error_of, output_of, pagelab
 
@@ -165,9 +166,6 @@ class TestTheCurve:
         assert advice.layout.expected.bloat_bytes is None
 
     def test_a_figure_of_merit_counts_and_not_the_clients_time(self, hot_study, tmp_path):
-        def serve(run):
-            run.merit, run.runtime = 1000 / run.runtime, 5.0
-
         timed = advise(copy_with_law(hot_study, tmp_path / "timed"), budget="20M")
         served = advise(copy_with_law(hot_study, tmp_path / "served", change=serve), budget="20M")
         speedups = [it.layout.expected.speedup.value for it in (timed, served)]
@@ -212,14 +210,52 @@ def test_studies_share_pages_cores_and_energy(hot_study, tmp_path):
     assert split(objective="energy") == [(0, None), (4, None)]
     assert split(objective="slowdown") == [(2, None), (2, None)]
     # Beyond three threads this law gets slower: (1 - 0.1) / n + 0.1 + 0.1 (n - 1).
-    summary = json.loads((long / "summary.json").read_text())
-    runtime = {"law": "universal", "one_thread": 1, "serial": 0.1, "crosstalk": 0.1}
-    runtime |= {"max_error": 0.2, "cv_max_error": 0, "fewest_threads": 1, "most_threads": 8}
-    summary["scaling"] = {"threads": 8, "counts": [], "runtime": runtime, "energy": None}
-    (long / "summary.json").write_text(json.dumps(summary))
+    add_sweep(long, {count: 0.9 / count + 0.1 * count for count in (1, 2, 4, 8)})
     assert split(core_budget=8) == [(4, 3), (0, 1)]
     assert "with 3 thread(s), not the study's 8" in programs[0].deployment.reason
-    assert "off by up to 20%" in " ".join(programs[0].warnings)
+
+
+def add_sweep(study, seconds, change=lambda run: None):
+    folder = StudyDirectory(study)
+    fields = [
+        {"layout": f"threads-{count}", "threads": count, "runtime": each, "repeat": repeat}
+        for count, each in seconds.items()
+        for repeat in range(3)
+    ]
+    first = folder.read_runs()[0]
+    runs = [first.model_copy(update=it | {"phase": "threads"}) for it in fields]
+    with folder.journal.open("a") as journal:
+        for run in runs:
+            change(run)
+            journal.write(run.model_dump_json() + "\n")
+    summary = json.loads(folder.summary.read_text())
+    summary["scaling"] = fit_scaling(runs, max(seconds)).model_dump()
+    folder.summary.write_text(json.dumps(summary))
+
+
+def serve(run):
+    """As a client that runs for a set time."""
+    run.merit, run.runtime = 1000 / run.runtime, 5.0
+
+
+@pytest.mark.usefixtures("no_charts")
+@pytest.mark.parametrize(
+    ("seconds", "doubt"),
+    [
+        ({1: 8, 2: 4, 4: 2}, None),
+        ({1: 8, 4: 2}, "two counts of --threads cannot test"),
+        ({1: 8, 2: 8, 3: 3, 4: 2}, "the scaling law is off by"),
+        ({1: 8, 2: 8}, "may be noise"),
+    ],
+)
+def test_a_server_gets_cores_by_its_merit_with_any_doubt(seconds, doubt, hot_study, tmp_path):
+    study = copy_with_law(hot_study, tmp_path / "study", change=serve)
+    (study / "program.trace").unlink()
+    add_sweep(study, seconds, serve)
+    advice = library.advise(study, core_budget=4, run=False)
+    assert seconds[advice.split.shares[0].cores] == min(seconds.values())
+    doubts = [it for it in advice.programs[0].warnings if "share of the cores" in it]
+    assert [doubt in it for it in doubts] == ([True] if doubt else [])
 
 
 def test_huge_pages_do_not_help_a_compute_bound_program(c_program, tmp_path):

@@ -60,6 +60,7 @@ class PredictedCurve:
         if line and all(term.coefficient > 0 for term in line.formula.terms):
             self._name = "poly1"
         self._model = self._fit.models[self._name]
+        self.beats_constant = self._model.beats_constant is not False
         self._rank({region: float(walks) for region, walks in findings.walks.items()})
         if self._counter.simulates:
             self._weigh_faults()

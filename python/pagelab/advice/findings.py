@@ -13,9 +13,11 @@ from pagelab.errors import PagelabError
 from pagelab.layouts.generators import Region
 from pagelab.layouts.layout import ANONYMOUS_POOLS, PAGE_2M, Layout, Window
 from pagelab.measure.placement import Span, placement_mismatch
+from pagelab.models.threads import ThreadLaw, fit_thread_law
 from pagelab.runner.directory import StudyDirectory
 from pagelab.runner.intervals import Estimate
 from pagelab.runner.records import ALL_2M, ALL_4K, RunRecord, SimulationFile, StudyFile
+from pagelab.runner.scaling import Scaling
 from pagelab.runner.summary import Study
 from pagelab.runner.verdict import SENSITIVITY_THRESHOLD, Verdict, reach_verdict
 
@@ -151,6 +153,24 @@ class Findings:
     def seconds(self, run: RunRecord) -> float:
         """With a figure of merit, the time that the run would need for all-4K's work."""
         return run.runtime if run.merit is None else run.cost * self._seconds_per_cost
+
+    def thread_laws(self, scaling: Scaling) -> list[ThreadLaw]:
+        """Of the runtime, and then of any energy, both for equal work.
+
+        The study's own are flat for a client that runs for a set time.
+        """
+        runs = self.folder.read_runs()
+        served = [(it.threads, it) for it in runs if it.threads and it.merit and not it.rejected]
+        if not served:
+            return [law for law in (scaling.runtime, scaling.energy) if law]
+        times = [(count, self.seconds(run)) for count, run in served]
+        joules = [
+            (count, run.energy * self.seconds(run) / run.runtime)
+            for count, run in served
+            if run.energy
+        ]
+        measured = [times, joules] if scaling.energy else [times]
+        return [fit_thread_law(*zip(*each, strict=True)) for each in measured]
 
     @cached_property
     def _seconds_per_cost(self) -> float:

@@ -42,7 +42,8 @@ def _gain(advice: ProgramAdvice, curve: GainCurve) -> Chart:
         label = f"knee: {curve.knee * PAGE_2M // MIB} MiB"
         knee = alt.Chart(pd.DataFrame({"pages": [curve.knee], "text": [label]}))
         layers.append(knee.mark_rule(color=RED, strokeDash=[5, 3]).encode(x=x))
-        layers.append(knee.mark_text(color=RED, y=-7, fontSize=12).encode(x=x, text="text:N"))
+        text = knee.mark_text(color=RED, align="left", y=-7, fontSize=12)
+        layers.append(text.encode(x=x, text="text:N"))
     if advice.layout and advice.confirmation and ADVISED in advice.confirmation.timed:
         speedup = advice.confirmation.timed[ADVISED].over_4k
         row = {"pages": advice.layout.expected.huge_pages, "text": "measured", **dict(speedup)}

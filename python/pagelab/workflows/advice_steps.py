@@ -23,7 +23,9 @@ from pagelab.errors import PagelabError, file_errors
 from pagelab.files import write_text
 from pagelab.layouts.formats import write_layout
 from pagelab.layouts.layout import PAGE_2M, Layout
+from pagelab.models.threads import ThreadLaw
 from pagelab.runner.records import ALL_4K, RunRecord
+from pagelab.runner.scaling import Scaling
 from pagelab.units import describe_size, format_size
 from pagelab.workflows.study_steps import Progress
 
@@ -64,6 +66,11 @@ class Adviser:
                     "and the shares of the gain are rough. Pages still go to the "
                     "most misses first. More --repeats in the study would tell."
                 )
+            elif not self._curve.beats_constant:
+                self._warnings.append(
+                    "On held-out layouts the model is no better than a constant, so the curve is "
+                    "rough. More --repeats or --layouts in the study would tell."
+                )
         except NoCurve as reason:
             self._curve = MeasuredCurve(findings)
             self._no_curve_because = f"cannot tell hot memory from cold: {reason}"
@@ -102,20 +109,32 @@ class Adviser:
             return Claimant(str(self._path), options, [Cores(busy)])
         counts = [scaling.threads]
         counts += range(scaling.runtime.fewest_threads, scaling.runtime.most_threads + 1)
-        laws = [law for law in (scaling.runtime, scaling.energy) if law]
+        laws = findings.thread_laws(scaling)
         cores = [
             Cores(count, *(law.relative(count) / law.relative(scaling.threads) for law in laws))
             for count in sorted(set(counts))
         ]
         if not scaling.energy:
             options = Options(options.pages, options.runtimes, None, options.is_divisible)
-        error = max(law.max_error for law in laws)
-        if error > _NOTABLE_LAW_ERROR:
-            self._warnings.append(
-                f"The scaling law is off by up to {error:.0%} on the study's own counts of "
-                "threads, so its share of the cores is rough."
-            )
+        self._warn_of_rough_laws(scaling, laws)
         return Claimant(str(self._path), options, cores)
+
+    def _warn_of_rough_laws(self, scaling: Scaling, laws: list[ThreadLaw]) -> None:
+        law, error = laws[0], max(law.max_error for law in laws)
+        doubts = {
+            f"the scaling law is off by up to {error:.0%} on the counts that were swept": (
+                error > _NOTABLE_LAW_ERROR
+            ),
+            "two counts of --threads cannot test the scaling law between them": (
+                law.cv_max_error is None and law.most_threads - law.fewest_threads > 1
+            ),
+            f"{law.most_threads} threads ran at {describe_speedup(scaling.speedup)} the speed of "
+            f"{law.fewest_threads}, which may be noise": not (
+                scaling.speedup.is_above(1) or scaling.speedup.is_below(1)
+            ),
+        }
+        if because := "; ".join(filter(doubts.get, doubts)):
+            self._warnings.append(f"Its share of the cores is rough: {because}.")
 
     def advise(
         self, most_pages: int | None, cores: int | None, is_scarce: bool, again: Reruns | None
