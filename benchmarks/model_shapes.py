@@ -84,6 +84,7 @@ OTHERS = {
     "convex, 5% noise": Shape(_convex, noise=0.05),
     "convex, clustered": Shape(_convex, shares=_mostly_near_4k),
     "convex, 4% outliers": Shape(_convex, outliers=0.04),
+    "square root": Shape(lambda share, _: 1 + 0.5 * np.sqrt(share)),
     "convex, 12 layouts": Shape(_convex, layouts=12),
     "convex, 6 layouts": Shape(_convex, layouts=6),
     "straight, 4 layouts": Shape(lambda share, _: 1 + 0.4 * share, layouts=4),

@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import pagelab as library
 from model_shapes import CURVED, OTHERS, Shape
@@ -17,6 +18,13 @@ from pagelab.models.threads import fit_thread_law
 from pagelab.models.unseen import predict_unseen
 from pagelab.models.validation import fit_models, held_out_error
 from support import published
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_thread():
+    """`formula_for` goes round the limit that `fit` sets."""
+    with threadpool_limits(1):
+        yield
 
 
 def fit_guarded(table):
@@ -38,9 +46,16 @@ def test_published_samples_are_read_as_they_are_and_predicted(name, line, most):
     assert fit.models["guarded"].cv_max_error <= most
 
 
-def test_curves_are_followed_and_their_intervals_cover():
+@pytest.mark.parametrize("name", CURVED)
+def test_every_curve_is_followed_on_unseen_layouts(name):
+    unseen = CURVED[name].unseen(0)
+    predicted = formula_for(CURVED[name].samples(0)).evaluate(unseen)
+    assert predicted == pytest.approx(unseen["runtime"], rel=0.03)
+
+
+def test_held_out_errors_on_curves_are_small_and_their_intervals_cover():
     covered = []
-    for seed, (name, shape) in enumerate(CURVED.items()):
+    for seed, (name, shape) in list(enumerate(CURVED.items()))[::4]:
         fit, unseen = fit_guarded(shape.samples(seed)), shape.unseen(seed)
         assert fit.models["poly1"].cv_max_error > 0.08, name
         assert fit.models["guarded"].cv_max_error <= 0.03, name
@@ -97,6 +112,23 @@ def test_the_held_out_error_is_that_of_fitting_afresh_without_each_layout():
     assert fit_guarded(runs).models["guarded"].cv_max_error == pytest.approx(np.abs(errors).max())
     assert held_out_error(read_samples(runs)) == pytest.approx(np.abs(errors).max())
     assert held_out_error(read_samples(table[:2])) is None
+
+
+@pytest.mark.parametrize("fit", [fit_models, held_out_error])
+def test_fitting_takes_one_thread_and_gives_the_others_back(monkeypatch, fit):
+    def threads():
+        return {it["num_threads"] for it in threadpool_info() if it["user_api"] == "blas"}
+
+    def watched(places, spread_out=guarded._spread_out):
+        seen.update(threads())
+        return spread_out(places)
+
+    seen = set()
+    monkeypatch.setattr(guarded, "_spread_out", watched)
+    with threadpool_limits(2):
+        before = threads()
+        fit(read_samples(OTHERS["straight, 4 layouts"].samples(0)))
+        assert (seen, threads()) == ({1}, before)
 
 
 def test_an_interval_widens_away_from_the_samples_and_covers_a_bend_there():

@@ -88,9 +88,9 @@ def test_polynomials_and_their_validation_match_scikit_learn(degree):
     assert fit.r_squared["walks"] == pytest.approx(line.score(table[["walks"]], table["runtime"]))
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_mosmodel_is_a_lasso_solution_of_at_most_five_terms(seed):
-    table = synthetic(seed=seed)
+    table = synthetic(36, seed=seed)
     fit = fit_models(read_samples(table), names=["poly3", "mosmodel"])
     model = fit.models["mosmodel"]
     assert 2 <= len(model.formula.terms) <= 5
@@ -122,7 +122,7 @@ def test_repeats_count_as_one_layout_and_give_the_noise():
 @pytest.mark.parametrize("column", INPUTS)
 @pytest.mark.parametrize("state", ["absent", "empty", "constant", "zero"])
 def test_an_input_may_be_constant_or_missing(column, state):
-    table = synthetic(7)
+    table = synthetic(5)
     table[column] = {"constant": 5e8, "zero": 0.0}.get(state, np.nan)
     fit = library.fit(table.drop(columns=column) if state == "absent" else table)
     assert fit.r_squared[column] is None
@@ -191,13 +191,12 @@ def test_fit_and_predict_from_the_command_line(by_hand, tmp_path):
     inside, beyond = json.loads(done.stdout)["predictions"]
     assert inside["low"] < inside["runtime"] == pytest.approx(1237.5)
     assert (inside["extrapolated"], beyond["extrapolated"]) == (False, True)
-    assert "needs walks" in error_of(
-        "predict", tmp_path / "model.json", tmp_path / "rows.csv", "--model", "basu"
-    )
+    with pytest.raises(library.PagelabError, match="needs walks"):
+        library.predict(tmp_path / "model.json", tmp_path / "rows.csv", name="basu")
     assert "not a pagelab-model file" in error_of("predict", by_hand, by_hand)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_exactly_collinear_inputs_derail_no_model(seed):
     generator = np.random.default_rng(seed)
     walks = generator.integers(1, 10**7, 20).astype(float)

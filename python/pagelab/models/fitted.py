@@ -98,7 +98,8 @@ def predict_rows(fit: Fit, rows: pd.DataFrame, name: str | None = None) -> pd.Da
     if name not in fit.models:
         reason = fit.skipped.get(name, f"choose from {', '.join(fit.models)}")
         raise PagelabError(f"there is no {name} model: {reason}")
-    predictions = _predict(fit, name, _completed(fit, name, rows), "runtime")
+    rows = _completed(fit, name, rows)
+    predictions = _predict(fit, name, rows, "runtime")
     if fit.energy is None:
         return predictions
     try:
