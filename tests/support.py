@@ -65,8 +65,8 @@ def pagelab_json(command, *arguments, **options):
         return json.loads(Path(file.name).read_text()), done
 
 
-def study_here(*arguments, cwd="."):
-    """`pagelab study`, which must succeed, in this process. Returns its standard error.
+def study_here(*arguments, cwd=".", status=0):
+    """`pagelab study`, which must end with `status`, in this process. Returns its standard error.
 
     A new process spends seconds on loading what fits and draws, so this is for tests that are
     about a study's results. Memory is not warmed, since a child's peak would read as ours.
@@ -82,14 +82,23 @@ def study_here(*arguments, cwd="."):
                 cli.dispatch()
         finally:
             logger.setLevel(level)
-    assert ended.value.code == 0, stderr.getvalue()
+    assert ended.value.code == status, stderr.getvalue()
     assert "Traceback" not in stderr.getvalue()
     return stderr.getvalue()
 
 
 def error_of(*arguments, **options):
     """The one message of a command that must refuse its input."""
-    lines = pagelab(*arguments, status=2, **options).stderr.splitlines()
+    return _only_error(pagelab(*arguments, status=2, **options).stderr)
+
+
+def study_error_here(*arguments, cwd="."):
+    """`error_of` a study, in this process."""
+    return _only_error(study_here(*arguments, cwd=cwd, status=2))
+
+
+def _only_error(stderr):
+    lines = stderr.splitlines()
     assert [line for line in lines if "error" in line.lower()] == lines[-1:]
     return lines[-1]
 

@@ -17,7 +17,7 @@ LAYOUTS = [*BASELINES, "steady", "noisy", "broken"]
 
 def record(layout, repeat, user, system=0.0, rejected=None):
     times = {"runtime": user + system, "user_time": user, "system_time": system}
-    rest = {"phase": "layouts", "finished": "", "faults": 0, "stdout_digest": ""}
+    rest = {"phase": "layouts", "finished": "", "faults": round(system * 1e6), "stdout_digest": ""}
     return RunRecord(layout=layout, repeat=repeat, rejected=rejected, **times, **rest)
 
 
@@ -65,6 +65,16 @@ def test_a_gain_is_split_between_faults_and_walks():
     assert "1.50× today's speed" in verdict.sentence
     assert "80% is fewer page faults" in verdict.sentence
     assert "20% is fewer page walks" in verdict.sentence
+
+
+@pytest.mark.parametrize("faults_2m", [0, 50, 5000])
+def test_system_time_is_not_credited_to_faults_that_were_not_saved(faults_2m):
+    runs = baselines(0.9, 0.1, noise=0.0005)
+    for run in runs:
+        run.faults = faults_2m if run.layout == "all-2m" else 50
+    sentence = reach_verdict(runs).sentence
+    assert "system time falls by 0.4 s, which is too much to come from page faults" in sentence
+    assert "fewer page faults" not in sentence
 
 
 @pytest.mark.parametrize(

@@ -124,6 +124,26 @@ def test_the_server_alone_is_measured_and_only_while_its_client_runs(tmp_path, n
     assert ours.isdisjoint(theirs) == (len(os.sched_getaffinity(0)) > 1)
 
 
+def test_the_trace_counts_what_a_server_does_for_its_client_and_no_more(tmp_path, name, c_program):
+    """All the work of either process would fit in one of the tracer's blocks."""
+    options = {"client": client(name), "cpu": "skylake", "layouts": 0, "repeats": 1}
+    command = [c_program("known_server"), name, "3000"]
+    study = library.study(command, tmp_path, warm_memory=False, **options)
+    assert sum(it.walks for it in study.profile if it.area == "mmap") == 2 * 3000
+    assert study.layouts["all-4k"].counts["walks"] == pytest.approx(2 * 3000, abs=100)
+    assert study.layouts["all-4k"].faults == pytest.approx(2 * 3000, abs=100)
+    assert 2 * 3000 * 100 < study.simulated_instructions < 2 * 3000 * 1000
+    assert any("counts and profile are rough" in warning for warning in study.warnings)
+
+
+def test_a_client_that_asks_for_nothing_gets_no_simulated_counts(tmp_path, name, c_program):
+    options = {"client": client(name), "cpu": "skylake", "layouts": 0, "repeats": 1}
+    command = [c_program("known_server"), name, "0"]
+    study = library.study(command, tmp_path, warm_memory=False, **options)
+    assert "did too little for its client" in study.untraced_because
+    assert pd.read_csv(tmp_path / "runs.csv")["walks"].isna().all()
+
+
 def test_a_user_can_study_a_server_that_detaches(unprivileged, name):
     folder, options = unprivileged
     flags = ["--quick", "--repeats", 1, "--no-warm-memory", "--client", client(name)]

@@ -9,11 +9,13 @@
 
 /* A progress notice follows once this many accesses, or instructions, have run. */
 enum { PROGRESS_ACCESSES = RAW_LIMIT / 2, PROGRESS_INSTRUCTIONS = 1 << 14 };
+/* Fewer instructions than this are not worth a block of their own. */
+enum { MOST_LAG = 1 << 17 };
 
 ULong raw_words[RAW_LIMIT + RAW_SLACK];
 
 static ThreadId running;
-static ULong instructions;
+static ULong instructions, since_caught_up;
 static AccessCounts accesses;
 
 static void set_cursor(ULong cursor)
@@ -30,6 +32,7 @@ static void report_progress(void)
 {
     if (instructions)
         append_notice(NOTICE_PROGRESS, instructions, accesses.loads, accesses.stores, 0);
+    since_caught_up += instructions;
     instructions = accesses.loads = accesses.stores = 0;
 }
 
@@ -83,4 +86,14 @@ void filter_flush(void)
 {
     stream_send_block();
     encode_forget_slots();
+}
+
+void filter_catch_up(void)
+{
+    if (since_caught_up + instructions < MOST_LAG)
+        return;
+    report_progress();
+    filter_flush();
+    stream_await_receipts();
+    since_caught_up = 0;
 }

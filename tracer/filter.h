@@ -34,5 +34,7 @@ const ULong *filter_take_raw_words(void);
 void filter_notice(Notice notice, ULong a, ULong b, ULong c, ULong d);
 /* Sends the block, however little it holds. */
 void filter_flush(void);
+/* Between runs: sees that the recorder has all but the last few instructions. */
+void filter_catch_up(void);
 
 #endif

@@ -25,7 +25,7 @@
 
 static const HChar *socket_path = "", *allocations_path, *gate_path;
 static ThreadId running_thread = VG_INVALID_THREADID;
-static Bool uses_fast_paths = True;
+static Bool uses_fast_paths = True, is_marked;
 static UInt lane_limit = 16;
 static ULong forks;
 static Bool child_borrows_memory;
@@ -37,6 +37,7 @@ static Bool process_option(const HChar *arg)
     } else if VG_STR_CLO (arg, "--gate", gate_path) {
     } else if VG_XACT_CLO (arg, "--detail=pages", granule_bits, PAGE_BITS) {
     } else if VG_XACT_CLO (arg, "--detail=lines", granule_bits, LINE_BITS) {
+    } else if VG_BOOL_CLO (arg, "--marked", is_marked) {
     } else if VG_BOOL_CLO (arg, "--fast-paths", uses_fast_paths) {
     } else if VG_BINT_CLO (arg, "--lanes", lane_limit, 1, 16) {
     } else {
@@ -51,6 +52,7 @@ static void print_usage(void)
                 "    --allocations=PATH     send no stream, and append the allocating sites here\n"
                 "    --gate=PATH            with that: count misses only while this file exists\n"
                 "    --detail=pages|lines   report pages or cache lines [pages]\n"
+                "    --marked=no|yes        keep the recorder up to date at system calls [no]\n"
                 "    --fast-paths=no|yes    no gives the same counts, more slowly [yes]\n"
                 "    --lanes=1|8|16         the widest vectors to use [16]\n");
 }
@@ -127,6 +129,9 @@ static void before_syscall(ThreadId thread, UInt number, UWord *args, UInt count
     /* A successful exec never reaches `finish`. */
     if (number == __NR_execve || number == __NR_execveat)
         end_output();
+    /* A server answers and waits in system calls, and that is when its client starts or ends. */
+    else if (is_marked)
+        filter_catch_up();
 }
 
 /* Valgrind refuses to lower the hard limit on open files, and servers such as memcached then give up. */

@@ -1,5 +1,6 @@
 """Compares the baselines, round by round, and says the result in words."""
 
+import statistics
 from collections.abc import Sequence
 from typing import Literal
 
@@ -11,6 +12,8 @@ from pagelab.runner.records import ALL_2M, ALL_4K, NATIVE, RunRecord
 #: The paper studies only programs whose runtime changes by this much with huge pages.
 SENSITIVITY_THRESHOLD = 0.05
 _NOTABLE_GAP = 1.01
+#: Seconds. No minor fault costs this much, even if a hypervisor takes one too.
+_DEAREST_FAULT = 100e-6
 _NOISE_MAY_HIDE = ", though noise this large could hide a real change; more --repeats would tell"
 
 
@@ -23,6 +26,13 @@ class Comparison(BaseModel):
     saved_on_faults: Estimate
     #: Seconds of user time saved, which is where fewer walks show.
     saved_on_walks: Estimate
+    #: The mean number of faults that a run is spared.
+    fewer_faults: float = 0
+
+    @property
+    def faults_explain_saving(self) -> bool:
+        """A warm server, for one, hardly faults; its system time is that of its system calls."""
+        return self.saved_on_faults.value <= max(0, self.fewer_faults) * _DEAREST_FAULT
 
 
 class Verdict(BaseModel):
@@ -53,6 +63,7 @@ def compare(runs: Sequence[RunRecord], before: str, after: str) -> Comparison | 
         speedup=ratio_interval([old.cost / new.cost for old, new in pairs]),
         saved_on_faults=mean_interval([old.system_time - new.system_time for old, new in pairs]),
         saved_on_walks=mean_interval([old.user_time - new.user_time for old, new in pairs]),
+        fewer_faults=statistics.fmean(old.faults - new.faults for old, new in pairs),
     )
 
 
@@ -142,6 +153,11 @@ def describe_interval(speedup: Estimate) -> str:
 
 def _causes(comparison: Comparison) -> str:
     faults, walks = comparison.saved_on_faults, comparison.saved_on_walks
+    if faults.is_above(0) and not comparison.faults_explain_saving:
+        return (
+            f"system time falls by {faults.value:.3g} s, which is too much to come from page "
+            f"faults, and {_cause('walks', 'user', walks)}"
+        )
     if faults.is_above(0) and walks.is_above(0) and comparison.speedup.value > 1:
         total = faults.value + walks.value
         return (

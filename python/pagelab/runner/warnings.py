@@ -25,8 +25,8 @@ _SET_TIME_SPREAD = 0.01
 _UNIT_FACTOR = 100
 #: Costs that correlate with runtimes below this are upside down.
 _OPPOSED = -0.7
-#: A trace's marks lag by up to a block, a few million instructions, which matters below this.
-_LEAST_SERVED_INSTRUCTIONS = 100_000_000
+#: A trace's marks lag by up to 2^17 instructions a process, which matters below this.
+_LEAST_SERVED_INSTRUCTIONS = 10_000_000
 #: A disturbance is mentioned once it has met this share of the samples.
 _NOTABLE_SHARE_OF_RUNS = 0.1
 _LETTERS = dict(zip(INPUTS, "HMC", strict=True))
@@ -86,8 +86,8 @@ def _about_serving(subject: Subject, samples: Sequence[RunRecord]) -> Iterator[s
         yield "The server and its client shared their cores, so the runtime is that of both."
     if len(samples) > 3 and _is_set_time(runtimes):
         yield (
-            "The client took the same time in every run. If it runs for a set time, runtimes and "
-            "their models say nothing; give it a number of requests instead"
+            "The client took the same time in nearly every run. If it runs for a set time, "
+            "runtimes and their models say nothing; give it a number of requests instead"
             + ("." if samples[0].merit else ", or compare its own figure with --merit.")
         )
     if busy < _LEAST_SERVER_SECONDS:
@@ -123,7 +123,11 @@ def _about_merit(samples: Sequence[RunRecord]) -> Iterator[str]:
 
 
 def _is_set_time(runtimes: Sequence[float]) -> bool:
-    return max(runtimes) - min(runtimes) < _SET_TIME_SPREAD * statistics.median(runtimes)
+    """A tenth of the runs at either end are left out: in a long study, some run always stalls."""
+    ordered, left_out = sorted(runtimes), len(runtimes) // 10
+    return ordered[-1 - left_out] - ordered[left_out] < _SET_TIME_SPREAD * statistics.median(
+        ordered
+    )
 
 
 def disturbances(study: StudyFile, samples: Sequence[RunRecord]) -> list[str]:
@@ -155,8 +159,8 @@ def about_counts(
     if served and served < _LEAST_SERVED_INSTRUCTIONS:
         yield (
             f"The traced server ran only {served:,} instructions for its client. The trace finds "
-            "the client's start and end to within a few million, so the simulated counts and "
-            "profile are rough; give the client more requests."
+            "the client's start and end to within about 130,000 for each process, so the simulated "
+            "counts and profile are rough; give the client more requests."
         )
     total = sum(region.walks for region in simulation.profile)
     outside = sum(each.walks for each in simulation.profile if each.area not in ANONYMOUS_POOLS)

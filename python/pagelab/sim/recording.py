@@ -133,12 +133,18 @@ def record_trace(
     unattended: Unattended | None = None,
     target: str | None = None,
     launcher: TracedLauncher | None = None,
+    is_marked: bool = False,
 ) -> TraceInfo:
-    """Traces a command in the pools of a layout, all on 4K pages, or without pools."""
+    """Traces a command in the pools of a layout, all on 4K pages, or without pools.
+
+    `is_marked` says that the launcher will set marks, so the tracer must not hold its blocks back.
+    """
     require_traceable(arguments, detail, pools)
     with replacing(output) as partial:
         writer = _native.TraceWriter(partial, detail == "lines")
-        info = run_traced(arguments, writer.record, detail, pools, unattended, target, launcher)
+        info = run_traced(
+            arguments, writer.record, detail, pools, unattended, target, launcher, is_marked
+        )
         writer.close(info.model_dump_json())
     return info
 
@@ -168,6 +174,7 @@ def run_traced(
     unattended: Unattended | None = None,
     target: str | None = None,
     launcher: TracedLauncher | None = None,
+    is_marked: bool = False,
 ) -> TraceInfo:
     """Runs a command under the tracer, which sends to the socket that `listen` is given."""
     with scratch_directory() as scratch:
@@ -181,7 +188,7 @@ def run_traced(
             marks.append(recorder.instructions())
 
         try:
-            flags = [f"--socket={socket}", f"--detail={detail}"]
+            flags = [f"--socket={socket}", f"--detail={detail}", *["--marked=yes"] * is_marked]
             ended = tool.run(flags, arguments, plan, unattended, mark)
         finally:
             counts: dict[str, Any] = json.loads(recorder.finish())

@@ -144,6 +144,7 @@ def trace_program(job: StudyInProgress) -> TraceInfo:
         streams,
         trials.conditions.target,
         take.launch_traced,
+        is_marked=trials.rig.service is not None,
     )
     if take.serving and take.serving.failure:
         raise Untraceable(f"under Valgrind {take.serving.failure}")
@@ -158,7 +159,7 @@ def trace_program(job: StudyInProgress) -> TraceInfo:
 
 
 def _is_usable(info: TraceInfo, rig: Rig) -> bool:
-    """The tracer sends in blocks, so a short client can fall between two, and count as nothing."""
+    """The marks lag a little, so a client that asks for next to nothing can count as nothing."""
     start, end = info.served or (0, 0)
     return not info.failure and (rig.service is None or start < end)
 
