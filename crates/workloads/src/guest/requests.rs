@@ -11,6 +11,8 @@ use super::store::{self, Server, Store};
 use super::table::{self, Histogram};
 
 const MOST_BATCHES: u64 = 1000;
+/// Of the recipes' size. Batches of whole huge pages all hold the same share of page faults.
+const VALUES_IN_A_HUGE_PAGE: u64 = 4;
 const KEYS_READ_BACK: u64 = 16;
 /// A prime, so that stepping by it visits keys out of order and misses none.
 const KEY_STRIDE: u64 = 2_654_435_761;
@@ -34,7 +36,7 @@ pub struct Fill {
 pub fn fill(options: &Fill) -> io::Result<Value> {
     let mut store = Store::connect(options.server, &options.store)?;
     let keys = options.store.keys();
-    let batch = keys.div_ceil(MOST_BATCHES);
+    let batch = keys.div_ceil(MOST_BATCHES).next_multiple_of(VALUES_IN_A_HUGE_PAGE);
     let mut rows = Vec::new();
     let mut histogram = Histogram::default();
     for first in (0..keys).step_by(batch as usize) {

@@ -1,5 +1,6 @@
 """The guest's messages, which `crates/workloads/src/guest/channel.rs` appends to a shared file."""
 
+import ctypes
 import os
 from collections.abc import Iterator
 from enum import IntEnum
@@ -8,6 +9,8 @@ from pagelab.errors import PagelabError
 
 _HEADER = 5
 _LONGEST = 1 << 16
+_RELEASED_AT_ONCE = 1 << 20
+_PUNCH_HOLE_AND_KEEP_SIZE = 3
 
 
 class Kind(IntEnum):
@@ -26,6 +29,7 @@ class Channel:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._position = 0
+        self._released = 0
 
     def receive(self) -> Iterator[tuple[Kind, bytes]]:
         """The messages that have come since the last call."""
@@ -36,7 +40,15 @@ class Channel:
                 raise PagelabError("the guest wrote over the memory that carries its output")
             payload = self._read(_HEADER, length)
             self._position += _HEADER + length
+            self._release()
             yield Kind(kind), payload
+
+    def _release(self) -> None:
+        """Gives back the disk or memory under what has been read, if the file system can."""
+        if self._position - self._released >= _RELEASED_AT_ONCE:
+            span = map(ctypes.c_int64, (self._released, _RELEASED_AT_ONCE))
+            ctypes.CDLL(None).fallocate(self._descriptor, _PUNCH_HOLE_AND_KEEP_SIZE, *span)
+            self._released += _RELEASED_AT_ONCE
 
     def _read(self, offset: int, length: int) -> bytes:
         return os.pread(self._descriptor, length, self._position + offset)

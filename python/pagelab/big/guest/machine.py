@@ -14,7 +14,8 @@ LARGEST_MEMORY = 32 * TIB
 CHANNEL_SIZE = 16 * GIB
 #: x86-64-v2. With `max`, the kernel clears pages a byte at a time, which emulates 7× slower.
 DEFAULT_CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+pdpe1gb"
-_MOST_CPUS = 255
+#: With their spares, they need all 255 APIC IDs.
+_MOST_CPUS = 128
 _QEMU = "qemu-system-x86_64"
 _KERNEL_ARGUMENTS = [
     "console=ttyS0",
@@ -61,13 +62,14 @@ class Machine:
         kernel_arguments = [
             *_KERNEL_ARGUMENTS,
             *["tsc_early_khz=1000000"] * self.timed,
+            f"nr_cpus={self.cpus}",
             self.append,
         ]
         options = [
             ("-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off"),
             ("-accel", "tcg,tb-size=64"),
             ("-cpu", f"{self.qemu_cpu},phys-bits=46"),
-            ("-smp", str(self.cpus)),
+            *self._processors(),
             ("-m", memory),
             ("-object", f"memory-backend-ram,id=ram,size={memory},reserve=off,merge=off,dump=off"),
             ("-display", "none"),
@@ -97,6 +99,21 @@ class Machine:
             options.append(("-gdb", f"tcp:127.0.0.1:{self.gdb}"))
         flags = ["-nodefaults", "-no-user-config", "-no-reboot", *["-S"] * self.paused]
         return [find_qemu(), *flags, *(word for option in options for word in option)]
+
+    def _processors(self) -> list[tuple[str, str]]:
+        """Counting instructions, QEMU before 8.1 runs one vCPU up to the next timer, and spends the
+        next one's turn on serving that timer. That vCPU would starve, and Linux hang as it starts
+        it. So a spare, which `nr_cpus` hides from Linux, takes each of those turns.
+        """
+        if not self.timed or self.cpus == 1:
+            return [("-smp", str(self.cpus))]
+        cores = 2 * self.cpus - 1
+        turns = [core for real in range(1, self.cpus) for core in (self.cpus + real - 1, real)]
+        device = f"{self.qemu_cpu.partition(',')[0]}-x86_64-cpu,socket-id=0,thread-id=0"
+        return [
+            ("-smp", f"1,maxcpus={cores},sockets=1,cores={cores},threads=1"),
+            *(("-device", f"{device},core-id={core}") for core in turns),
+        ]
 
 
 def find_qemu() -> str:

@@ -45,7 +45,7 @@ def _guests(memory: int) -> list[Guest]:
         proactiveness=/proc/sys/vm/compaction_proactiveness
         [ ! -e $proactiveness ] || echo 0 >$proactiveness
     """
-    return [Guest("guest", script(quiet, MEMCACHED, phases), memory, ("memcached",))]
+    return [Guest("guest", script(quiet, MEMCACHED, phases), memory, ("memcached", "nice"))]
 
 
 def _analyse(outcomes: Mapping[str, Outcome]) -> Findings:

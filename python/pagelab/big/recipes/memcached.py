@@ -27,6 +27,8 @@ def _analyse(outcomes: Mapping[str, Outcome]) -> Findings:
         **describe(insertions),
         "source": SIMULATED,
     }
+    # A short last batch may hold more than its share of the insertions that allocate.
+    batches = batches[batches["insertions"] == batches["insertions"].max()]
     lines = {
         "mean of a batch": batches["cycles"] / batches["insertions"],
         "slowest of a batch": batches["slowest_cycles"],
