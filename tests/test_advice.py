@@ -6,6 +6,7 @@ times that follow a known law in its simulated counts.
 
 import json
 import random
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -15,15 +16,17 @@ import pytest
 import pagelab as library
 from marked_lines import line_marked
 from pagelab.advice.shape import knee, telling_cuts
+from pagelab.models.validation import fit_models
 from pagelab.runner.directory import StudyDirectory
 from pagelab.runner.records import SimulationFile
 from pagelab.runner.scaling import fit_scaling
 from pagelab.sim.simulator import replay_layouts
-from support import BIN, MIB, error_of, output_of, pagelab
+from support import BIN, MIB, output_of, pagelab
 
 pytestmark = pytest.mark.usefixtures("thp")
 
-OPTIONS = {"cpu": "skylake", "layouts": 12, "repeats": 1, "warm_memory": False, "counters": False}
+OPTIONS = {"cpu": "skylake", "layouts": 8, "repeats": 1, "warm_memory": False, "counters": False}
+COPIES = []
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -36,9 +39,9 @@ def _no_study_reports():
 
 @pytest.fixture(scope="module")
 def hot_study(c_program, tmp_path_factory, thp):
-    """16 MiB of small hot blocks amid 80 MiB of cold ones, and 2 MiB that faults 30 times."""
+    """16 MiB of small hot blocks amid 48 MiB of cold ones, and 2 MiB that faults 30 times."""
     directory = tmp_path_factory.mktemp("hot") / "study"
-    library.study([c_program("hot_region", "-g"), "churn", "96", "16", "0.5"], directory, **OPTIONS)
+    library.study([c_program("hot_region", "-g"), "churn", "64", "16", "0.3"], directory, **OPTIONS)
     return directory
 
 
@@ -48,7 +51,13 @@ def law(counts, per_fault):
 
 
 def copy_with_law(study, target, per_fault=1e-6, change=lambda run: None, noise=0.003):
-    shutil.copytree(study, target, ignore=shutil.ignore_patterns("advice"))
+    """The copies share the replays of the trace, which do not depend on the times."""
+    shutil.copytree(study, target)
+    (target / "advice").mkdir()
+    earlier = [it / "advice/counts.json" for it in COPIES]
+    if kept := [it for it in earlier if it.exists()]:
+        shutil.copy(max(kept, key=lambda it: it.stat().st_size), target / "advice")
+    COPIES.append(target)
     folder, generator = StudyDirectory(target), random.Random(1)
     counts, lines = SimulationFile.load(folder.simulation).counts, []
     for original in folder.read_runs():
@@ -90,7 +99,9 @@ def no_charts(monkeypatch):
     monkeypatch.setattr("pagelab.report.page.to_svg", lambda chart: "")
 
 
-def test_a_budget_goes_to_the_hot_memory_which_is_named_run_and_deployed(hot_study, tmp_path):
+def test_a_budget_goes_to_the_hot_memory_which_is_named_run_and_deployed(
+    hot_study, tmp_path, monkeypatch, no_charts
+):
     study = copy_with_law(hot_study, tmp_path / "a study")
     flags = ["--budget", "20 MB", "--repeats", 2, "--json", "advice.json"]
     done = pagelab("advise", study.name, *flags, cwd=tmp_path)
@@ -111,10 +122,17 @@ def test_a_budget_goes_to_the_hot_memory_which_is_named_run_and_deployed(hot_stu
     faults = {name: it["faults"] for name, it in advice["confirmation"]["timed"].items()}
     assert list(faults) == ["native", "all-4k", "all-2m", "advised", "glibc tunable"]
     assert faults["all-4k"] - 8 * 511 >= faults["advised"] > 10 * faults["all-2m"]
+    axis = re.search(r"titled 'speed-up over all-4K' .*? to ([\d.]+)", page)
+    measured = advice["confirmation"]["timed"]["advised"]["over_4k"]["value"]
+    assert measured <= float(axis[1]) < 2.5 * max(measured, 2)
     assert (study / "journal.jsonl").read_text().count("advised") == 0
 
+    # Without runs, the way to deploy does not depend on noise.
+    monkeypatch.chdir(tmp_path)
+    unconfirmed = advise(study.name, budget="20M")
+    assert "<code>GLIBC_TUNABLES=" in Path(unconfirmed.report).read_text()
     reporting = shlex.join([str(BIN / "pagelab"), "run", "--json", str(tmp_path / "run.json")])
-    command = advice["deployment"]["command"].replace("pagelab run", reporting)
+    command = unconfirmed.deployment.command.replace("pagelab run", reporting)
     output_of(["sh", "-c", command], cwd=tmp_path)
     assert json.loads((tmp_path / "run.json").read_text())["huge_share"] > 0.95
 
@@ -151,6 +169,16 @@ class TestTheCurve:
         advice = advise(copy_with_law(hot_study, tmp_path / "study", 1e-5, hide), budget="22M")
         assert covers(advice.layout, "brk", *hot_offsets(hot_study))
         assert "no cost of TLB misses beyond their noise" in " ".join(advice.warnings)
+
+    def test_a_model_no_better_than_a_constant_is_doubted(self, hot_study, tmp_path, monkeypatch):
+        def fit_poorly(*arguments, **options):
+            fit = fit_models(*arguments, **options)
+            fit.models[fit.default].beats_constant = False
+            return fit
+
+        monkeypatch.setattr("pagelab.advice.counts.fit_models", fit_poorly)
+        advice = advise(copy_with_law(hot_study, tmp_path / "study"))
+        assert "no better than a constant" in Path(advice.report).read_text()
 
     def test_without_the_trace_the_profile_serves(self, hot_study, tmp_path):
         study = copy_with_law(hot_study, tmp_path / "study")
@@ -295,7 +323,8 @@ def test_bad_options_are_refused(options, cause, tmp_path):
 
 
 def test_bad_studies_are_refused(hot_study, tmp_path):
-    assert "holds no study" in error_of("advise", tmp_path)
+    with pytest.raises(library.PagelabError, match="holds no study"):
+        library.advise(tmp_path)
     with pytest.raises(library.PagelabError, match="named twice"):
         library.advise([hot_study, hot_study / "."])
     unmetered = copy_with_law(

@@ -125,8 +125,10 @@ class LayoutCounter:
             if run.merit is None:
                 row |= {"user_time": run.user_time, "system_time": run.system_time}
             rows.append(row | counts[run.layout])
+        # Only with very few layouts does the curve fall back on the other models.
+        models = ("guarded", "poly1") if len(sampled) >= _LEAST_LAYOUTS else None
         try:
-            return fit_models(pd.DataFrame(rows))
+            return fit_models(pd.DataFrame(rows), names=models)
         except PagelabError as error:
             raise NoCurve(str(error)) from error
 

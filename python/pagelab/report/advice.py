@@ -10,6 +10,7 @@ from pagelab.layouts.layout import PAGE_2M
 from pagelab.report import advice_text
 from pagelab.report.drawing import BLUE, GREEN, INK, ORANGE, RED, WIDTH, Chart
 from pagelab.report.page import render_page
+from pagelab.runner.intervals import Estimate
 from pagelab.units import MIB
 
 
@@ -29,13 +30,23 @@ def _x(curve: GainCurve) -> alt.X:
     return alt.X("pages:Q", title="2 MiB pages", scale=scale, axis=alt.Axis(tickMinStep=1))
 
 
+def _y_scale(speedups: list[Estimate]) -> alt.Scale:
+    """A few noisy runs give a vast interval, which runs off the chart so as not to flatten it."""
+    values = [it.value for it in speedups]
+    low = max(min(values) / 2, min(it.low or it.value for it in speedups))
+    high = min(max(values) * 2, max(it.high or it.value for it in speedups))
+    return alt.Scale(domain=[low, high], nice=True)
+
+
 def _gain(advice: ProgramAdvice, curve: GainCurve) -> Chart:
     points = pd.DataFrame({"pages": it.huge_pages, **dict(it.speedup)} for it in curve.points)
     x, title = _x(curve), "speed-up over all-4K"
-    y, low = (alt.Y(f"{name}:Q", title=title).scale(zero=False) for name in ("value", "low"))
+    run = advice.confirmation and advice.confirmation.timed.get(ADVISED)
+    scale = _y_scale([it.speedup for it in curve.points] + ([run.over_4k] if run else []))
+    y, low = (alt.Y(f"{name}:Q", title=title, scale=scale) for name in ("value", "low"))
     base = alt.Chart(points)
     layers = [
-        base.mark_area(color=BLUE, opacity=0.15).encode(x=x, y=low, y2="high:Q"),
+        base.mark_area(color=BLUE, opacity=0.15, clip=True).encode(x=x, y=low, y2="high:Q"),
         base.mark_line(color=BLUE, point=alt.OverlayMarkDef(color=BLUE)).encode(x=x, y=y),
     ]
     if curve.knee is not None:
@@ -44,14 +55,13 @@ def _gain(advice: ProgramAdvice, curve: GainCurve) -> Chart:
         layers.append(knee.mark_rule(color=RED, strokeDash=[5, 3]).encode(x=x))
         text = knee.mark_text(color=RED, align="left", y=-7, fontSize=12)
         layers.append(text.encode(x=x, text="text:N"))
-    if advice.layout and advice.confirmation and ADVISED in advice.confirmation.timed:
-        speedup = advice.confirmation.timed[ADVISED].over_4k
-        row = {"pages": advice.layout.expected.huge_pages, "text": "measured", **dict(speedup)}
-        run = alt.Chart(pd.DataFrame([row]))
+    if advice.layout and run:
+        row = {"pages": advice.layout.expected.huge_pages, "text": "measured", **dict(run.over_4k)}
+        dot = alt.Chart(pd.DataFrame([row]))
         layers += [
-            run.mark_rule(color=GREEN, strokeWidth=2).encode(x=x, y=low, y2="high:Q"),
-            run.mark_point(color=GREEN, filled=True, size=90, opacity=1).encode(x=x, y=y),
-            run.mark_text(color=INK, align="left", dx=9, dy=10).encode(x=x, y=y, text="text:N"),
+            dot.mark_rule(color=GREEN, strokeWidth=2, clip=True).encode(x=x, y=low, y2="high:Q"),
+            dot.mark_point(color=GREEN, filled=True, size=90, opacity=1).encode(x=x, y=y),
+            dot.mark_text(color=INK, align="left", dx=9, dy=10).encode(x=x, y=y, text="text:N"),
         ]
     return alt.layer(*layers).properties(width=WIDTH, height=300)
 
