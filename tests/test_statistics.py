@@ -7,9 +7,10 @@ import pytest
 from scipy import stats
 
 from pagelab.measure.placement import placement_mismatch
-from pagelab.runner.records import BASELINES, RunRecord
+from pagelab.runner.records import BASELINES, RunRecord, Subject
 from pagelab.runner.schedule import Schedule, Stability
 from pagelab.runner.verdict import reach_verdict
+from pagelab.runner.warnings import about_runs
 from support import MIB
 
 LAYOUTS = [*BASELINES, "steady", "noisy", "broken"]
@@ -141,3 +142,12 @@ def test_a_run_that_is_deleted_is_repeated_in_its_own_round():
     runs = play([], None, BASELINES)
     deleted = runs.pop(1)
     assert play(runs, None, BASELINES)[-1] == deleted
+
+
+@pytest.mark.parametrize(("disturbed", "warnings"), [(15, 0), (16, 1)])
+def test_load_that_met_most_runs_is_a_warning(disturbed, warnings):
+    runs = baselines(0.9, 0.1, 0.01)
+    for run in runs[:disturbed]:
+        run.disturbances = {"load": "other tasks took 80% of the time"}
+    found = about_runs(Subject.model_construct(warm_memory=False), runs)
+    assert [f"in {disturbed} of 30 runs" in it for it in found] == [True] * warnings

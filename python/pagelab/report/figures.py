@@ -47,7 +47,9 @@ def baseline_times(study: Study) -> Chart:
         for name, label in BASELINE_NAMES.items()
         for order, (key, kind) in enumerate(kinds.items())
     ]
-    bars = alt.Chart(pd.DataFrame(rows), width=WIDTH - 100, height=110).mark_bar()
+    # A browser's font may be wider than the one that the labels were measured in.
+    room = {"left": 30, "top": 5, "right": 5, "bottom": 5}
+    bars = alt.Chart(pd.DataFrame(rows), width=WIDTH - 100, height=110, padding=room).mark_bar()
     chart: Chart = bars.encode(
         x=alt.X("seconds:Q", title="median CPU time in seconds (measured)"),
         y=alt.Y("baseline:N", title=None, sort=list(BASELINE_NAMES.values())),
@@ -79,7 +81,9 @@ def miss_profile(profile: list[RegionMisses], source: str) -> Chart:
             x2="end:Q",
             y=alt.Y("walks:Q", title=f"walks in a 2 MiB region ({source})").axis(format="~s"),
             y2=alt.datum(0),
-            color=alt.Color("area:N").scale(domain=shown, range=[palette[name] for name in shown]),
+            color=alt.Color("area:N", legend=alt.Legend(columns=2)).scale(
+                domain=shown, range=[palette[name] for name in shown]
+            ),
             stroke=alt.Stroke("area:N").scale(
                 domain=shown, range=[palette[name] for name in shown]
             ),
@@ -178,7 +182,11 @@ def thread_scaling(scaling: Scaling) -> Chart:
     law, measured = scaling.runtime, pd.DataFrame([it.model_dump() for it in scaling.counts])
     counts = range(law.fewest_threads, law.most_threads + 1)
     speedups = [law.relative(law.fewest_threads) / law.relative(count) for count in counts]
-    x = alt.X("threads:Q", title="threads").axis(tickMinStep=1, format="d").scale(zero=False)
+    x = (
+        alt.X("threads:Q", title="threads")
+        .axis(values=list(measured["threads"]), format="d")
+        .scale(zero=False)
+    )
     y = alt.Y("speedup:Q", title="speed-up in runtime (dots measured, line fitted)")
     line = alt.Chart(pd.DataFrame({"threads": counts, "speedup": speedups})).mark_line(color=BLUE)
     dots = alt.Chart(measured).mark_circle(color="#111827", size=48, opacity=1)

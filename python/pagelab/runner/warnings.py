@@ -59,6 +59,11 @@ def about_runs(subject: Subject, samples: Sequence[RunRecord]) -> Iterator[str]:
             "(stacks, and static data that is small or in libraries) keeps its page size in every "
             "layout, so this study cannot say what huge pages would do for it."
         )
+    if 2 * (disturbed := sum(bool(run.disturbances) for run in samples)) > len(samples):
+        yield (
+            f"Other work competed with the program in {disturbed} of {len(samples)} runs, so these "
+            "times, and the verdict, may not hold on a quiet machine; see 'Less noise is possible'."
+        )
     if subject.warm_memory:
         yield (
             "Free memory was touched just before each run, so that no run waited for a hypervisor "
@@ -223,5 +228,5 @@ def _about_hypervisor(cpu: Cpu) -> str:
     )
     return (
         f"This machine runs under a hypervisor, and {gap}, so the simulated counts may not "
-        "describe the machine. The measured runtimes hold."
+        "describe the machine. This does not affect the measured runtimes."
     )
