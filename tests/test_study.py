@@ -1,7 +1,6 @@
 """`pagelab study`, end to end."""
 
 import json
-import os
 import random
 import shlex
 import shutil
@@ -28,6 +27,7 @@ from support import (
     pagelab,
     pagelab_json,
     python,
+    study_error_here,
     study_here,
 )
 
@@ -97,31 +97,33 @@ def test_fit_predict_and_report_take_a_study(gups_study, tmp_path):
     assert (directory / "report.html").exists()
 
 
-def test_quick_stops_after_the_baselines_and_needs_no_valgrind(tmp_path):
-    arguments = ["study", "-o", tmp_path, "--repeats", 2, "--layouts", 1]
-    done = pagelab(*arguments, "--quick", "--", *SMALL_GUPS, env=os.environ | {"PATH": str(BIN)})
-    assert "The full study would take" in done.stderr
+def test_quick_stops_after_the_baselines_and_needs_no_valgrind(tmp_path, monkeypatch):
+    arguments = ["-o", tmp_path, "--repeats", 2, "--layouts", 1]
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", str(BIN))
+        assert "The full study would take" in study_here(*arguments, "--quick", "--", *SMALL_GUPS)
     runs = pd.read_csv(tmp_path / "runs.csv")
     assert sorted(runs["layout"]) == ["all-2m"] * 2 + ["all-4k"] * 2
     assert runs["walks"].isna().all()
     assert summary_of(tmp_path)["fit"] is None
 
     before = journal_of(tmp_path)
-    pagelab(*arguments, "--", *SMALL_GUPS)
+    study_here(*arguments, "--", *SMALL_GUPS)
     assert journal_of(tmp_path)[:6] == before
     assert pd.read_csv(tmp_path / "runs.csv")["walks"].notna().all()
 
 
 def test_a_study_continues_after_any_kind_of_stop(tmp_path):
     slow_gups = ["--", "sh", "-c", f"sleep 0.05; exec {GUPS}"]
-    arguments = ["study", "-o", str(tmp_path), "--layouts", "4", "--repeats", "2", *slow_gups]
+    options = ["-o", str(tmp_path), "--no-warm-memory"]
+    arguments = [*options, "--layouts", "4", "--repeats", "2", *slow_gups]
     for runs, stop, status in [
         (2, signal.SIGKILL, -9),
         (8, signal.SIGTERM, 130),
         (12, signal.SIGKILL, -9),
     ]:
         before = journal_of(tmp_path)
-        with subprocess.Popen([PAGELAB, *arguments], stderr=subprocess.DEVNULL) as process:
+        with subprocess.Popen([PAGELAB, "study", *arguments], stderr=subprocess.DEVNULL) as process:
             while len(journal_of(tmp_path)) < runs:
                 assert process.poll() is None
                 time.sleep(0.01)
@@ -130,32 +132,32 @@ def test_a_study_continues_after_any_kind_of_stop(tmp_path):
         assert journal_of(tmp_path)[: len(before)] == before
     with (tmp_path / "journal.jsonl").open("a") as journal:
         journal.write('{"layout": "half a li')
-    assert "Continuing the study" in pagelab(*arguments).stderr
+    assert "Continuing the study" in study_here(*arguments)
     records = [json.loads(line) for line in journal_of(tmp_path)]
     keys = {(run["layout"], run["phase"], run["repeat"]) for run in records}
     assert len(keys) == len(records) == 3 * 2 + 7 * 2
 
-    assert "another command" in error_of("study", "-o", tmp_path, "--", "true")
-    assert "--layouts 4" in error_of("study", "-o", tmp_path, *slow_gups)
+    assert "another command" in study_error_here(*options, "--", "true")
+    assert "--layouts 4" in study_error_here(*options, *slow_gups)
     assert len(journal_of(tmp_path)) == len(records)
 
 
 def test_a_changed_input_is_not_mixed_with_old_runs(tmp_path):
     (tmp_path / "input").write_text("b\na\n")
-    arguments = ["study", "-o", "study", "--quick", "--repeats", 1]
+    arguments = ["-o", "study", "--quick", "--repeats", 1]
     command = ["--", "sort", "-o", "sorted", "input"]
-    pagelab(*arguments, *command, cwd=tmp_path)
+    study_here(*arguments, *command, cwd=tmp_path)
     (tmp_path / "input").write_text("c\nb\na\n")
-    assert "input has changed" in error_of(*arguments, *command, cwd=tmp_path)
+    assert "input has changed" in study_error_here(*arguments, *command, cwd=tmp_path)
     (tmp_path / "study" / "notes.txt").write_text("mine")
-    pagelab(*arguments, "--restart", *command, cwd=tmp_path)
+    study_here(*arguments, "--restart", *command, cwd=tmp_path)
     assert len(journal_of(tmp_path / "study")) == 3
     assert (tmp_path / "study" / "notes.txt").exists()
 
 
 def test_someone_elses_files_are_left_alone(tmp_path):
     (tmp_path / "layouts").mkdir()
-    assert "not part of a study" in error_of("study", "-o", tmp_path, "--restart", "--", "true")
+    assert "not part of a study" in study_error_here("-o", tmp_path, "--restart", "--", "true")
     assert [path.name for path in tmp_path.iterdir()] == ["layouts"]
 
 
@@ -192,8 +194,8 @@ def test_stdin_and_prepare_serve_every_run(tmp_path):
     ],
 )
 def test_a_failing_program_is_explained(tmp_path, options, script, cause):
-    assert cause in error_of(
-        "study", "-o", tmp_path, "--repeats", 1, *options, "--", "sh", "-c", script
+    assert cause in study_error_here(
+        "-o", tmp_path, "--repeats", 1, *options, "--", "sh", "-c", script
     )
 
 
@@ -234,7 +236,7 @@ def test_failed_runs_and_missed_layouts_never_become_samples(tmp_path):
 )
 def test_a_heap_too_small_for_the_2m_baseline_is_explained(tmp_path, name, cause):
     program = PROGRAMS[name](tmp_path, "8")
-    message = error_of("study", "-o", tmp_path / "study", "--repeats", 1, *program.arguments)
+    message = study_error_here("-o", tmp_path / "study", "--repeats", 1, *program.arguments)
     assert "the all-2m baseline gave no sample" in message
     assert cause in message
     assert "fragmented" not in message
@@ -243,12 +245,12 @@ def test_a_heap_too_small_for_the_2m_baseline_is_explained(tmp_path, name, cause
 def test_changed_output_and_a_trace_that_does_not_fit_are_reported(tmp_path):
     script = f'[ -z "$PAGELAB_PLAN" ] || echo odd; {GUPS.replace("32M", "${VALGRIND_LIB:+1}32M")}'
     options = ["--layouts", 1, "--repeats", 1, "--", "sh", "-c", script]
-    result, done = pagelab_json("study", "-o", tmp_path, *options)
+    stderr, result = study_here("-o", tmp_path, *options), summary_of(tmp_path)
     runs = pd.read_csv(tmp_path / "runs.csv")
     assert runs["walks"].isna().all()
     assert runs["counts_missing_because"].str.contains("lay elsewhere").all()
     assert (result["fit"]["default"], result["output_unchanged"]) == ("guarded", False)
-    assert "no simulated counts" in done.stderr
+    assert "no simulated counts" in stderr
     assert not any(layout["simulated"] for layout in result["layouts"].values())
 
 
@@ -296,7 +298,7 @@ def test_a_full_disk_gives_one_message_and_loses_no_run(
         "--",
         *SMALL_GUPS,
     ]
-    assert "no space left on the disk" in error_of("study", "--no-warm-memory", *arguments)
+    assert "no space left on the disk" in study_error_here(*arguments)
     finished = journal_of(directory)
     assert len(finished) >= launch - (3 if moment == "a layout" else 2)
 
@@ -335,13 +337,12 @@ def test_the_python_page_runs_as_written(tmp_path):
     assert "extrapolated" in printed
 
 
-def test_a_study_is_not_continued_under_other_conditions(tmp_path):
+def test_a_study_is_not_continued_under_other_conditions(tmp_path, monkeypatch):
     (tmp_path / "input").write_text("data")
     shutil.copy(
         Path(library.__file__).with_name("host") / "presets/skylake.toml", tmp_path / "my.toml"
     )
     arguments = [
-        "study",
         "-o",
         "s",
         "--repeats",
@@ -354,15 +355,18 @@ def test_a_study_is_not_continued_under_other_conditions(tmp_path):
         "dd",
         "if=input",
     ]
-    pagelab(*arguments, cwd=tmp_path)
-    tuned = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
-    assert "another environment" in error_of(*arguments, cwd=tmp_path, env=tuned)
+    study_here(*arguments, cwd=tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setenv("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
+        assert "another environment" in study_error_here(*arguments, cwd=tmp_path)
     (tmp_path / "my.toml").write_text((tmp_path / "my.toml").read_text().replace("1536", "3072"))
-    assert "the CPU my as it then was" in error_of(*arguments, cwd=tmp_path)
+    assert "the CPU my as it then was" in study_error_here(*arguments, cwd=tmp_path)
     (tmp_path / "s/simulation.json").unlink()
-    assert "simulation.json, which defines the layouts" in error_of(*arguments, cwd=tmp_path)
+    assert "simulation.json, which defines the layouts" in study_error_here(
+        *arguments, cwd=tmp_path
+    )
     (tmp_path / "input").write_text("other data")
-    assert "input has changed" in error_of(*arguments, cwd=tmp_path)
+    assert "input has changed" in study_error_here(*arguments, cwd=tmp_path)
 
 
 @pytest.mark.parametrize(

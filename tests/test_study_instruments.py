@@ -114,6 +114,7 @@ def test_a_sweep_gives_each_count_its_cores_and_fits_the_law(tmp_path):
     assert runs[2] >= 0.35
     assert scaling.threads == 2
     assert scaling.counts[1].speedup == pytest.approx(runs[1] / runs[2], rel=1e-4)
+    assert scaling.speedup.value == pytest.approx(runs[1] / runs[2], rel=1e-4)
     assert set(pd.read_csv(tmp_path / "runs.csv")["layout"]) == {"all-4k", "all-2m"}
     for counts, message in {(2,): "two or more", (1, 99999): "a core for each"}.items():
         with pytest.raises(library.PagelabError, match=message):

@@ -16,7 +16,10 @@ import pandas as pd
 import pytest
 
 import pagelab as library
+from pagelab.host.isolation import Pinning
+from pagelab.runner.records import RunRecord, Subject
 from pagelab.runner.service import Service
+from pagelab.runner.warnings import about_runs
 from support import PAGELAB, pagelab, study_here
 
 pytestmark = pytest.mark.usefixtures("thp")
@@ -169,6 +172,7 @@ def test_no_server_outlives_an_interrupted_study(tmp_path, name, ending):
     [
         (["crash"], {}, "the server exited with status 1 too soon .it said: out of luck"),
         ([], {"ready": "false", "timeout": 0.3}, "not ready in 0.3 s"),
+        ([], {"ready": "no-such-command"}, "the --ready command exited with status 127"),
         ([], {"load": "echo no data >&2; false"}, "the --load command .* no data"),
         ([], {"client": "exit 3"}, "the --client command exited with status 3"),
         ([], {"merit": "latency (.*)"}, "--merit matches nothing"),
@@ -188,6 +192,7 @@ def test_a_service_that_fails_is_explained_and_ended(tmp_path, name, ways, optio
         ({"ready": "true"}, "--ready is for a server"),
         ({"client_cores": "0"}, "--client-cores is for a server"),
         ({"client": " "}, "--client is empty"),
+        ({"client": "echo {threads}", "threads": [1, 2]}, "command only, not --client"),
         ({"client": "true", "merit": "("}, "not a regular expression"),
         ({"client": "true", "merit": "ops"}, "needs brackets"),
         ({"client": "true", "lower_is_better": True}, "give --merit"),
@@ -206,11 +211,48 @@ def test_options_that_cannot_work_are_refused_before_any_run(tmp_path, options, 
         ("12.5 ops\n", 12.5),
         ("1 ops\r2 ops\r1,234,567 ops\r\n", 1234567),
         ("12,5 ops", 12.5),
+        ("0,125 ops", 0.125),
         ("1.5e3 ops", 1500),
     ],
 )
 def test_the_last_figure_counts_however_it_is_written(printed, merit):
     assert Service(client="c", merit=r"^(\S+) ops").read_merit(printed) == merit
+
+
+@pytest.mark.parametrize(
+    ("expression", "printed"),
+    [
+        ("([0-9.]+) ops", "1,234,567 ops"),
+        (".*([0-9.]+) ops", "rate 1234 ops"),
+        ("rate ([0-9]+)", "rate 12.5"),
+        ("rate ([0-9.]+)", "rate 1.5e6"),
+    ],
+)
+def test_part_of_a_number_is_never_taken_for_the_figure(expression, printed):
+    with pytest.raises(ValueError, match="only part of"):
+        Service(client="c", merit=expression).read_merit(printed)
+
+
+@pytest.mark.parametrize(
+    ("runtimes", "figure", "words"),
+    [
+        (range(10, 20), lambda seconds: 1 / seconds, None),
+        (range(10, 20), lambda seconds: seconds, "upside down"),
+        (range(10, 20), lambda seconds: (1000 if seconds > 15 else 1) / seconds, "its unit"),
+        ([10] * 19 + [11], lambda _: 5, "set time"),
+    ],
+)
+def test_a_client_whose_figures_mislead_is_called_out(runtimes, figure, words):
+    subject = Subject.model_construct(
+        service=Service(client="c"), client_pinning=Pinning(cpus=[0]), warm_memory=False
+    )
+    runs = [
+        RunRecord.model_construct(
+            layout="native", runtime=it, user_time=it, system_time=0, merit=figure(it)
+        )
+        for it in runtimes
+    ]
+    assert [words in it for it in about_runs(subject, runs)] == [True] * bool(words)
 
 
 def test_the_verdict_follows_the_figure_of_merit(tmp_path, name):
