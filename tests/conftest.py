@@ -10,6 +10,7 @@ from hypothesis import settings
 from pagelab.host.hugepages import why_no_thp
 from pagelab.host.probe_analysis import Findings
 from pagelab.host.probe_cache import keep
+from pagelab.host.userfaultfd import why_no_kernel_faults
 from support import BIN, PAGELAB, SMALL_GUPS, pagelab
 from turns import beside_others
 
@@ -42,6 +43,12 @@ def thp():
 
 
 @pytest.fixture(scope="session")
+def paging():
+    if reason := why_no_kernel_faults():
+        pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
 def c_program(tmp_path_factory):
     """Compiles a file of tests/programs and returns the executable."""
     folder = tmp_path_factory.mktemp("programs")
@@ -49,7 +56,7 @@ def c_program(tmp_path_factory):
     @functools.cache
     def build(name, *flags, compiler="cc"):
         source = Path(__file__).with_name("programs") / f"{name}.c"
-        output = folder / (name + "".join(flags) + compiler.removeprefix("cc"))
+        output = folder / (source.stem + "".join(flags) + compiler.removeprefix("cc"))
         subprocess.run([compiler, "-O1", "-pthread", *flags, "-o", output, source], check=True)
         return str(output)
 

@@ -113,6 +113,15 @@ def disable_thp():
     assert ctypes.CDLL(None).prctl(pr_set_thp_disable, 1, 0, 0, 0) == 0
 
 
+def without_fork_reports():
+    """A prefix under which userfaultfd works as for an ordinary user who has been allowed it."""
+    if os.geteuid() != 0:
+        return []
+    if not Path("/dev/userfaultfd").exists():
+        pytest.skip("without /dev/userfaultfd, root needs CAP_SYS_PTRACE for paging")
+    return ["setpriv", "--bounding-set=-sys_ptrace", "--inh-caps=-sys_ptrace"]
+
+
 @contextmanager
 def kernel_setting(path, value, turn=alone):
     """Changes a file under /sys and puts it back."""

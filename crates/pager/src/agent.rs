@@ -173,7 +173,6 @@ impl Agent {
             }
             _ => "changed paged memory",
         };
-        self.member.process.kill();
         Stop::Failed(format!(
             "{name} {deed} with a system call that bypasses libc, which the pager cannot follow; \
              run such a program in a guest, with `pagelab big boot`"

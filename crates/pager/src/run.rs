@@ -135,8 +135,8 @@ impl Run {
         statistics.host_memory = now;
         statistics.peak_host_memory = statistics.peak_host_memory.max(peak);
         statistics.peak_unpaged = statistics.peak_unpaged.max(unpaged);
-        statistics.processes = each.len();
-        statistics.peak_processes = statistics.peak_processes.max(each.len());
+        statistics.processes = each.iter().filter(|it| it.now > 0).count();
+        statistics.peak_processes = statistics.peak_processes.max(statistics.processes);
     }
 
     pub fn statistics(&self) -> Statistics {

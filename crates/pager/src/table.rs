@@ -223,3 +223,56 @@ impl Table {
         unused.iter().for_each(|index| drop(self.groups.remove(index)));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Whether it is resident, if it is touched.
+    fn kind(state: &State) -> Option<bool> {
+        (!matches!(state, State::Untouched)).then_some(matches!(state, State::Resident(_)))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(40))]
+
+        #[test]
+        fn it_agrees_with_a_plain_map_across_chunks_and_groups(
+            steps in prop::collection::vec((0..200u64, 0..80u64, 0..5), 1..60),
+        ) {
+            let (mut table, mut model) = (Table::default(), BTreeMap::new());
+            let all = Span::at(GROUP - 100 * BLOCK, 300 * BLOCK);
+            for (first, count, action) in steps {
+                let span = Span::at(all.start + first * BLOCK, count * BLOCK);
+                let touched = Vec::from_iter(blocks(span).filter(|it| model.contains_key(it)));
+                prop_assert_eq!(table.first_touched(span), touched.first().copied());
+                if action == 0 {
+                    let mut drained = Vec::new();
+                    table.drain(span, |_, block, state| drained.push((block, kind(&state))));
+                    let expected = touched.iter().map(|block| (*block, model.remove(block)));
+                    prop_assert_eq!(drained, Vec::from_iter(expected));
+                    continue;
+                }
+                let state = if action % 2 == 0 { State::Resident(None) } else { State::Evicted(None) };
+                for block in blocks(span).step_by(action) {
+                    let before = table.set(block, state.clone());
+                    prop_assert_eq!(kind(&before), model.insert(block, action % 2 == 0));
+                }
+            }
+            let resident = model.values().filter(|it| **it).count() as u64;
+            prop_assert_eq!(table.usage().touched, model.len() as u64 * BLOCK);
+            prop_assert_eq!(table.usage().resident, resident * BLOCK);
+            table.drain(all, |_, _, _| {});
+            prop_assert_eq!(table.usage(), Usage::default());
+        }
+    }
+
+    #[test]
+    fn a_page_of_zeros_costs_less_than_a_bit() {
+        let mut table = Table::default();
+        blocks(Span::at(0, GROUP)).for_each(|it| drop(table.set(it, State::Evicted(None))));
+        assert!(table.usage().index * 8 <= GROUP / pagelab_pool::PAGE);
+    }
+}

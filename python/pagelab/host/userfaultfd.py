@@ -5,9 +5,12 @@ import errno
 import fcntl
 import os
 import struct
+from contextlib import suppress
+from pathlib import Path
 
 _SYS_USERFAULTFD = 323
 _USER_MODE_ONLY = 1
+_USERFAULTFD_IOC_NEW = 0xAA00
 _UFFDIO_API, _API_VERSION = 0xC018AA3F, 0xAA
 _FEATURE_MOVE = 1 << 16
 
@@ -49,10 +52,19 @@ def _offered_features() -> int:
         return _features(_USER_MODE_ONLY)
 
 
+def _open(flags: int) -> int:
+    file: int = ctypes.CDLL(None, use_errno=True).syscall(_SYS_USERFAULTFD, flags)
+    if file >= 0:
+        return file
+    code = ctypes.get_errno()
+    # From Linux 6.1, access to this device stands in for the privilege.
+    with suppress(OSError), Path("/dev/userfaultfd").open("r+b", buffering=0) as device:
+        return fcntl.ioctl(device, _USERFAULTFD_IOC_NEW, flags)
+    raise OSError(code, os.strerror(code))
+
+
 def _features(flags: int) -> int:
-    file = ctypes.CDLL(None, use_errno=True).syscall(_SYS_USERFAULTFD, flags | os.O_CLOEXEC)
-    if file < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    file = _open(flags | os.O_CLOEXEC)
     try:
         reply = fcntl.ioctl(file, _UFFDIO_API, struct.pack("3Q", _API_VERSION, 0, 0))
     finally:

@@ -87,6 +87,11 @@ def _caveats(last: PagerStatistics, settings: PagerSettings, status: int) -> lis
             f"{describe_size(last.peak_resident)} was resident, more than the cap; a stopped "
             "process, or pages that a device is using, cannot be evicted"
         )
+    if last.processes:
+        caveats.append(
+            f"{last.processes} process(es) outlived the program, and were killed with the pager; "
+            "keep a server in the foreground"
+        )
     if last.unfollowed:
         caveats.append(
             f"{last.unfollowed} ran without the pager, its cap and its clocks, being a Go program "

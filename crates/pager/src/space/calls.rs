@@ -34,7 +34,7 @@ impl Space {
                 self.run.tally().unfollowed.get_or_insert(name.trim_end_matches('\0').into());
                 return Ok(Answer::Done(0));
             }
-            (Request::ADOPT, Some(span)) => return Ok(Answer::Done(self.adopt(span))),
+            (Request::ADOPT, Some(span)) => return self.adopt(span).map(Answer::Done),
             (libc::SYS_mremap, _) => return self.remap(request.args),
             _ => {}
         }
@@ -55,12 +55,12 @@ impl Space {
         }
     }
 
-    fn adopt(&mut self, span: Span) -> i64 {
+    fn adopt(&mut self, span: Span) -> Result<i64> {
         if let Err(error) = self.agent.faults.register(span, Mode::Missing) {
-            return (-error.raw_os_error()).into();
+            return Ok((-error.raw_os_error()).into());
         }
         self.memory.areas.insert(span.start..span.end, Area::default());
-        0
+        self.guard_against_unseen_forks(span, libc::MADV_DONTFORK).map(|()| 0)
     }
 
     fn advise(&mut self, span: Span, advice: i32) -> Result<i64> {
@@ -92,8 +92,13 @@ impl Space {
             if part.is_empty() {
                 break;
             }
-            // The kernel could otherwise drop the pages later, unseen.
-            let advice = if advice == libc::MADV_FREE { libc::MADV_DONTNEED } else { advice };
+            let advice = match advice {
+                // The kernel could otherwise drop the pages later, unseen.
+                libc::MADV_FREE => libc::MADV_DONTNEED,
+                // See `guard_against_unseen_forks`.
+                libc::MADV_DOFORK if !self.run.features.reports_forks => libc::MADV_DONTFORK,
+                other => other,
+            };
             if let failure @ ..0 = self.give_advice(part, advice)? {
                 return Ok(failure);
             }
@@ -106,7 +111,7 @@ impl Space {
         Ok(result)
     }
 
-    fn give_advice(&mut self, span: Span, advice: i32) -> Result<i64> {
+    pub(super) fn give_advice(&mut self, span: Span, advice: i32) -> Result<i64> {
         self.agent.call(libc::SYS_madvise, &[span.start, span.len(), advice as u64], &[span])
     }
 

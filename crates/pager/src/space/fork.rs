@@ -3,14 +3,17 @@
 use std::os::fd::OwnedFd;
 use std::sync::mpsc::{Receiver, channel};
 
-use pagelab_pager_protocol::Answer;
+use pagelab_pager_protocol::{Answer, Mode};
 use pagelab_pool::Span;
+use rustix::io::Errno;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::{Memory, Space};
 use crate::run::Run;
-use crate::stop::{Context, Result};
+use crate::stop::{Context, Result, Stop};
 use crate::table::{BLOCK, Usage, round_down};
+
+const EVERYWHERE: Span = Span::new(0, u64::MAX);
 
 /// It counts against the cap from the fork on, though the kernel shares pages until they change.
 pub struct Inheritance {
@@ -57,6 +60,7 @@ impl Space {
         self.run.settle(None, Usage::default(), self.memory.table.usage());
         self.settle();
         self.run.nursery.lock().unwrap().insert(ticket, inheritance);
+        self.guard_against_unseen_forks(EVERYWHERE, libc::MADV_DOFORK)?;
         drop(hold);
 
         self.agent.mailbox().answer(Answer::Done(ticket as i64));
@@ -65,12 +69,31 @@ impl Space {
                 let _ = sender.send(faults);
             }
         }
+        let hold = self.run.clock.hold();
+        self.guard_against_unseen_forks(EVERYWHERE, libc::MADV_DONTFORK)?;
+        drop(hold);
         self.agent.mailbox().answer(Answer::Done(0));
         Ok(())
     }
 
-    pub(super) fn drop_what_children_lack(&mut self) -> Result {
-        for (span, area) in self.memory.areas_in(Span::new(0, u64::MAX)) {
+    /// Where the kernel does not report forks, paged memory is inherited only during one that we
+    /// know of. Any other child then faults where it would have read zeros.
+    pub(super) fn guard_against_unseen_forks(&mut self, span: Span, advice: i32) -> Result {
+        if self.run.features.reports_forks {
+            return Ok(());
+        }
+        for (part, _) in self.memory.areas_in(span).into_iter().filter(|it| !it.1.is_left_out) {
+            if let failure @ ..0 = self.give_advice(part, advice)? {
+                return Err(Errno::from_raw_os_error(-failure as i32)).context("prepare for forks");
+            }
+        }
+        Ok(())
+    }
+
+    /// Pages what a child inherited, which after an exec is nothing.
+    pub(super) fn take_over(&mut self) -> Result {
+        let _hold = self.run.clock.hold();
+        for (span, area) in self.memory.areas_in(EVERYWHERE) {
             if area.is_left_out {
                 self.forget(span)?;
             } else if area.is_wiped {
@@ -78,6 +101,13 @@ impl Space {
             }
         }
         self.settle();
-        Ok(())
+        for span in self.memory.paged_parts(EVERYWHERE) {
+            match self.agent.faults.register(span, Mode::Missing) {
+                // This is how registering says that the process has ended.
+                Err(Errno::NOMEM) => return Err(Stop::Gone),
+                other => other.context("page a child")?,
+            }
+        }
+        self.guard_against_unseen_forks(EVERYWHERE, libc::MADV_DONTFORK)
     }
 }

@@ -9,7 +9,7 @@ mod remap;
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use pagelab_pager_protocol::{CHUNK, MOST_FRAMES, Mode};
+use pagelab_pager_protocol::{CHUNK, MOST_FRAMES};
 use pagelab_pool::{PAGE, Span};
 use rangemap::RangeMap;
 
@@ -86,17 +86,7 @@ impl Space {
             frame_failures: 0,
             block: vec![0; BLOCK as usize],
         };
-        space.drop_what_children_lack()?;
-        for (range, _) in space.memory.areas.iter() {
-            let span = Span::new(range.start, range.end);
-            space
-                .agent
-                .faults
-                .register(span, Mode::Missing)
-                .or_else(gone_if_no_memory)
-                .context("page a child")?;
-        }
-        Ok(space)
+        space.take_over().map(|()| space)
     }
 
     pub fn serve(&mut self) -> Result {
@@ -135,11 +125,6 @@ impl Space {
     fn widest_window(&self) -> u64 {
         (1 << (self.run.budget.cap / 8).max(BLOCK).ilog2()).min(MOST_FRAMES * CHUNK)
     }
-}
-
-/// This is how registering says that the process has ended.
-fn gone_if_no_memory(error: rustix::io::Errno) -> rustix::io::Result<()> {
-    Err(if error == rustix::io::Errno::NOMEM { rustix::io::Errno::SRCH } else { error })
 }
 
 impl Drop for Space {

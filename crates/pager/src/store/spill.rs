@@ -86,3 +86,23 @@ impl Spill {
         self.free.lock().unwrap().insert(start..start + sectors(len));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_file_takes_more_once_neighbours_are_released() {
+        let spill = Spill::create(&std::env::temp_dir(), 8 * SECTOR).unwrap();
+        let write = |byte: u8, len: usize| spill.write(&vec![byte; len]);
+        let starts = [1, 2, 3, 4].map(|byte| write(byte, 1500).unwrap());
+        assert!(write(5, 1).unwrap_err().contains("--spill-limit"));
+        starts[1..3].iter().for_each(|start| spill.release(*start, 1500));
+        let joined = write(6, 4096).unwrap();
+        for (start, byte, len) in [(starts[0], 1, 1500), (joined, 6, 4096), (starts[3], 4, 1500)] {
+            let mut bytes = vec![0; len];
+            spill.read(start, &mut bytes).unwrap();
+            assert_eq!(bytes, vec![byte; len]);
+        }
+    }
+}
