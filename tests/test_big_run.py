@@ -1,4 +1,4 @@
-"""`big run`: the data, the cap and the clocks. test_big_run_endings.py has refusals and failures."""
+"""`big run`: the data, the cap and the clocks."""
 
 import json
 import os

@@ -15,6 +15,7 @@ const UFFDIO_REGISTER: Opcode = 0xc020_aa00;
 const UFFDIO_UNREGISTER: Opcode = 0x8010_aa01;
 const UFFDIO_WAKE: Opcode = 0x8010_aa02;
 const UFFDIO_COPY: Opcode = 0xc028_aa03;
+const UFFDIO_ZEROPAGE: Opcode = 0xc020_aa04;
 const UFFDIO_MOVE: Opcode = 0xc028_aa05;
 const API: u64 = 0xaa;
 const USER_MODE_ONLY: u32 = 1;
@@ -82,6 +83,12 @@ impl Faults {
     pub fn copy(&self, from: &[u8], to: u64) -> Result<u64> {
         let mut words = [to, from.as_ptr() as u64, from.len() as u64, DONT_WAKE, 0];
         progress(self.control::<UFFDIO_COPY, _>(&mut words), words[4])
+    }
+
+    /// As `copy`, with the kernel's shared page of zeros, which a write replaces unseen.
+    pub fn map_zeros(&self, span: Span) -> Result<u64> {
+        let mut words = [span.start, span.len(), DONT_WAKE, 0];
+        progress(self.control::<UFFDIO_ZEROPAGE, _>(&mut words), words[3])
     }
 
     /// As `copy`, but takes the pages away from their source, where some may be missing.

@@ -34,7 +34,10 @@ impl Streams {
             }
         };
         if self.0.len() == MOST_STREAMS {
-            self.0.remove(0);
+            // Scattered faults must not push a sweep out.
+            let mut lone = (0..MOST_STREAMS).filter(|index| self.0[*index].len() == BLOCK);
+            let oldest = lone.next().filter(|_| lone.count() >= MOST_STREAMS / 2);
+            self.0.remove(oldest.unwrap_or(0));
         }
         self.0.push(window);
         window
@@ -68,6 +71,17 @@ mod tests {
             assert!(touch((0..count).rev(), is_fresh).1 <= 110);
             assert!(touch((0..count).map(|it| (it % 4) << 20 | (it / 4)), is_fresh).1 <= 140);
         }
+    }
+
+    #[test]
+    fn a_sweep_stays_wide_among_many_scattered_faults() {
+        let mut streams = Streams::default();
+        let mut window = Span::at(BASE, 0);
+        for round in 0..10 {
+            window = streams.window(window.end, true, WIDEST);
+            (0..100).for_each(|it| _ = streams.window((round * 100 + it) * CHUNK, false, WIDEST));
+        }
+        assert_eq!(window.len(), WIDEST);
     }
 
     #[test]

@@ -6,6 +6,7 @@ use pagelab_pool::{PAGE, Span};
 use super::Space;
 use crate::queue::{Class, runs};
 use crate::stop::Result;
+use crate::store::Blob;
 use crate::table::{BLOCK, State, blocks, by_chunk, round_down};
 
 /// After this many, the kernel is taken to have no huge pages for us.
@@ -32,7 +33,9 @@ impl Space {
         let parts = Vec::from_iter(absent.into_iter().flat_map(by_chunk));
         let framed = self.put_frames(&parts, round_down(page, CHUNK))?;
         for part in parts {
-            if !framed.contains(&part) {
+            if window.len() == BLOCK && self.memory.is_all_paged(part) {
+                self.copy_lone_block(part.start, page)?;
+            } else if !framed.contains(&part) {
                 self.copy_blocks(part)?;
             }
             self.admit(part, if is_reused { Class::Reused } else { Class::Passing });
@@ -74,6 +77,25 @@ impl Space {
                 let bytes = &contents[(part.start - block) as usize..(part.end - block) as usize];
                 self.agent.copy_in(bytes, part.start)?;
             }
+        }
+        Ok(())
+    }
+
+    /// Outside a sweep, the zero pages beside the `wanted` one are unlikely to be written, and
+    /// so get no frames.
+    fn copy_lone_block(&mut self, block: u64, wanted: u64) -> Result {
+        let state = self.memory.table.get(block);
+        self.packer.unpack(state.blob(), &mut self.block)?;
+        let needed = state.blob().map_or(0, Blob::pages) | 1 << ((wanted - block) / PAGE);
+        let (mut at, mut rest) = (0, u32::from(needed));
+        while at < BLOCK {
+            let is_needed = rest & 1 != 0;
+            let count = if is_needed { rest.trailing_ones() } else { rest.trailing_zeros() };
+            let run = Span::at(block + at, (u64::from(count) * PAGE).min(BLOCK - at));
+            if is_needed || self.agent.faults.map_zeros(run) != Ok(run.len()) {
+                self.agent.copy_in(&self.block[at as usize..][..run.len() as usize], run.start)?;
+            }
+            (at, rest) = (at + run.len(), rest.unbounded_shr(count));
         }
         Ok(())
     }
