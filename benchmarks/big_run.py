@@ -80,17 +80,23 @@ def faults(folder: Path) -> None:
 
 
 def memcached(_: Path) -> None:
-    fits, size = (GIB, 8 * GIB) if QUICK else (4 * GIB, TIB)
+    fits, middle, size = (GIB, 4 * GIB, 8 * GIB) if QUICK else (4 * GIB, 32 * GIB, TIB)
+    flags, read_every = ["--cap", "256M"], 1 if "--all" in sys.argv else 16
     rounds = [fill_memcached(fits, None) for _ in range(_NATIVE_ROUNDS)]
-    native = min(rounds, key=lambda fill: fill.seconds)
-    paged = fill_memcached(size, ["--cap", "256M"], read_every=1 if "--all" in sys.argv else 16)
-    rate = native.stored / native.seconds
+    fills = {
+        "native": min(rounds, key=lambda fill: fill.seconds),
+        "cap 256M, default hash table": fill_memcached(middle, flags, read_every, presized=False),
+        "cap 256M": fill_memcached(size, flags, read_every),
+    }
+    rate = fills["native"].stored / fills["native"].seconds
     rows = [
-        [name, *_speed(fill.stored, fill.seconds, rate), describe_size(fill.read_back), memory]
-        for name, fill, memory in (
-            ("native", native, "–"),
-            ("cap 256M", paged, _host_memory(paged.pager)),
-        )
+        [
+            name,
+            *_speed(fill.stored, fill.seconds, rate),
+            describe_size(fill.read_back),
+            _host_memory(fill.pager) if fill.pager else "–",
+        ]
+        for name, fill in fills.items()
     ]
     print_table(["filling memcached", *_SPEED, "read back", "host memory"], rows)
 

@@ -71,11 +71,17 @@ class Fill:
     pager: dict[str, Any]
 
 
-def fill_memcached(size: int, flags: Sequence[str] | None, read_every: int = 1) -> Fill:
-    """Stores `size` bytes of zero values, and reads them back. Each has its own key and flags."""
+def fill_memcached(
+    size: int, flags: Sequence[str] | None, read_every: int = 1, presized: bool = True
+) -> Fill:
+    """Stores `size` bytes of zero values, and reads them back. Each has its own key and flags.
+
+    A hash table that is not `presized` has chains and grows, and both touch evicted items.
+    """
     count = -(-size // len(ZEROS))
     command = ["memcached", "-s", "socket", "-u", getpass.getuser(), "-M", "-L"]
     command += ["-m", str(count // 2 + 128), "-o", "no_lru_crawler,no_lru_maintainer"]
+    command += ["-o", f"hashpower={max(16, count.bit_length() + 1)}"] if presized else []
     with tempfile.TemporaryDirectory() as folder, serving(command, flags, Path(folder)) as server:
         line, value = server.stream.readline, ZEROS + b"\r\n"
         server.connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, MIB)

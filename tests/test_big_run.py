@@ -177,7 +177,7 @@ def test_the_command_passes_on_streams_and_status_and_sums_up(tmp_path):
     command = ["big", "run", "--cap=8mb", "--json", tmp_path / "run.json", "sh", "-c"]
     done = pagelab(*command, "dd bs=32M iflag=fullblock; exit 7", input="x" * 20 * MIB, status=7)
     assert done.stdout == "x" * 20 * MIB
-    assert re.search(r"touched 2\d\.\d MiB with [78]\.\d MiB resident", done.stderr)
+    assert re.search(r"touched 2\d\.\d MiB.* with [78]\.\d MiB resident", done.stderr)
     assert re.search(r"compression [\d,.]+×.*\n.*slowdown [\d,.]+×", done.stderr)
     result = json.loads((tmp_path / "run.json").read_text())
     assert (result["status"], result["pager"]["source"]) == (7, "measured")

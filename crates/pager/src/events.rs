@@ -6,7 +6,7 @@
 use std::os::fd::{FromRawFd, OwnedFd};
 
 use pagelab_pager_protocol::{Access, Faults};
-use pagelab_pool::Span;
+use pagelab_pool::{PAGE, Span};
 use rustix::io::Errno;
 
 use crate::stop::{Context, Result, Stop};
@@ -38,6 +38,7 @@ pub struct Features {
 impl Features {
     pub fn probe(access: Access) -> Result<Self> {
         let open = || Faults::open(access).map_err(|error| refusal(error, access));
+        require_remap_without_unmap()?;
         let all = open()?.enable(REMAPS_REMOVALS_AND_UNMAPS).context("use userfaultfd")?;
         Ok(Self { has_move: all & MOVE != 0, reports_forks: open()?.enable(FORKS).is_ok() })
     }
@@ -46,6 +47,23 @@ impl Features {
         let forks = if self.reports_forks { FORKS } else { 0 };
         faults.enable(REMAPS_REMOVALS_AND_UNMAPS | forks).map(drop).context("use userfaultfd")
     }
+}
+
+/// Eviction needs it, on every path.
+fn require_remap_without_unmap() -> Result {
+    let (len, flags) = (PAGE as usize, libc::MREMAP_MAYMOVE | libc::MREMAP_DONTUNMAP);
+    let private = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    // SAFETY: the kernel chooses both addresses, and nothing uses the pages.
+    let moved = unsafe {
+        let page = libc::mmap(std::ptr::null_mut(), len, libc::PROT_READ, private, -1, 0);
+        libc::mremap(page, len, len, flags, 0usize)
+    };
+    if moved == libc::MAP_FAILED {
+        return Err(Stop::Failed(
+            "the pager needs MREMAP_DONTUNMAP; use Linux 5.7 or later".into(),
+        ));
+    }
+    Ok(())
 }
 
 pub fn refusal(error: Errno, access: Access) -> Stop {

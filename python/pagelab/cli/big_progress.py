@@ -22,9 +22,12 @@ def describe_progress(now: PagerStatistics) -> str:
 
 
 def say_summary(last: PagerStatistics) -> None:
+    # A child's inherited memory counts again.
+    among = f", summed over {last.peak_processes} processes," if last.peak_processes > 1 else ""
     say(
-        f"touched {describe_size(last.peak_touched)} with {describe_size(last.peak_resident)} "
-        f"resident, in {describe_size(last.peak_host_memory)} of host memory (measured peaks)"
+        f"touched {describe_size(last.peak_touched)}{among} with "
+        f"{describe_size(last.peak_resident)} resident, in "
+        f"{describe_size(last.peak_host_memory)} of host memory (measured peaks)"
     )
     if last.compression_ratio is None:
         say("nothing was evicted")

@@ -15,7 +15,7 @@ from pagelab.big.settings import PagerSettings
 from pagelab.big.watching import OnProgress
 from pagelab.errors import PagelabError, file_errors
 from pagelab.files import StrPath
-from pagelab.units import parse_size
+from pagelab.units import as_size
 from pagelab.workflows.workloads import workload_command
 
 _log = logging.getLogger("pagelab")
@@ -77,15 +77,8 @@ def pager_settings(
     spill_limit: int | str | None = None,
     move: bool = True,
 ) -> PagerSettings | None:
-    if cap is None:
-        return None
-    return PagerSettings(
-        as_size(cap),
-        store_limit=None if store_limit is None else as_size(store_limit),
-        spill_directory=_as_path(spill_directory),
-        spill_limit=None if spill_limit is None else as_size(spill_limit),
-        move=move,
-    )
+    limits = store_limit, spill_directory, spill_limit
+    return None if cap is None else PagerSettings.of(cap, *limits, move)
 
 
 def prepare_directory(directory: Path) -> None:
@@ -94,10 +87,6 @@ def prepare_directory(directory: Path) -> None:
         directory.mkdir(parents=True, exist_ok=True)
     if not os.access(directory, os.W_OK):
         raise PagelabError(f"cannot write {directory}: permission denied")
-
-
-def as_size(size: int | str) -> int:
-    return parse_size(size) if isinstance(size, str) else size
 
 
 def _as_path(path: StrPath | None) -> Path | None:

@@ -17,8 +17,8 @@ from pagelab.files import StrPath, write_text
 from pagelab.measure.program import find_program
 from pagelab.report.drawing import to_svg
 from pagelab.report.recipes import draw, render_recipe
-from pagelab.units import describe_size, format_size
-from pagelab.workflows.guests import as_size, big_boot, pager_settings, prepare_directory
+from pagelab.units import as_size, describe_size, format_size
+from pagelab.workflows.guests import big_boot, pager_settings, prepare_directory
 
 _log = logging.getLogger("pagelab")
 
