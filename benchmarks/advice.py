@@ -29,7 +29,7 @@ def hot_share_covered(study: Path, layout: pagelab.Layout) -> float:
 
 def row(name: str, program: Path, heap_mib: str) -> list[str]:
     way, study = WAYS[name], program.with_name(WAYS[name])
-    steps = "300" if way == "compute" else "10"
+    steps = str(int(heap_mib) / (4 if way == "compute" else 100))
     pagelab.study([program, way, heap_mib, str(HOT_MIB), steps], study, layouts=12, repeats=3)
     started = time.monotonic()
     (advice,) = pagelab.advise(study, budget="40M", repeats=5).programs
