@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from io import BufferedRWPair
+from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ _BATCH = 64
 @dataclass
 class Server:
     connection: socket.socket
-    stream: BufferedRWPair
+    stream: BufferedReader
     #: The pager's figures, once the server has ended.
     pager: dict[str, Any] = field(default_factory=dict)
 
@@ -47,7 +47,7 @@ def serving(command: list[str], flags: Sequence[str] | None, folder: Path) -> It
         with socket.socket(socket.AF_UNIX) as connection:
             while connection.connect_ex(str(folder / "socket")) and process.poll() is None:
                 time.sleep(0.02)
-            server = Server(connection, connection.makefile("rwb", 64 * KIB))
+            server = Server(connection, connection.makefile("rb"))
             yield server
     finally:
         process.terminate()

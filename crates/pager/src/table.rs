@@ -240,7 +240,7 @@ mod tests {
 
         #[test]
         fn it_agrees_with_a_plain_map_across_chunks_and_groups(
-            steps in prop::collection::vec((0..200u64, 0..80u64, 0..5), 1..60),
+            steps in prop::collection::vec((0..200u64, 0..80u64, 0..5usize), 1..60),
         ) {
             let (mut table, mut model) = (Table::default(), BTreeMap::new());
             let all = Span::at(GROUP - 100 * BLOCK, 300 * BLOCK);

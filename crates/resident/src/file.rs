@@ -61,7 +61,7 @@ impl File {
         self.0.into()
     }
 
-    pub fn len(&self) -> u64 {
+    pub(crate) fn len(&self) -> u64 {
         // SAFETY: seeking touches no memory.
         unsafe { call(libc::SYS_lseek, [self.number(), 0, libc::SEEK_END as u64]) }.unwrap_or(0)
     }
