@@ -76,4 +76,4 @@ def ending(process):
     """The status, output and messages."""
     stdout, stderr = process.communicate(timeout=300)
     assert b"Traceback" not in stderr
-    return process.returncode, stdout, stderr.decode()
+    return process.returncode, stdout, stderr.decode(errors="surrogateescape")

@@ -28,7 +28,7 @@ Append = Annotated[str, Option(metavar="WORDS", help="More of the kernel's comma
 
 def big_boot(
     memory: Annotated[str, Option(metavar="SIZE", help="The guest's memory.")],
-    cap: GuestCap = "256M",
+    cap: GuestCap = "128M",
     kernel: Kernel = None,
     script: Annotated[
         Path | None,

@@ -19,7 +19,7 @@ def big_recipe(
     memory: Annotated[
         str | None, Option(metavar="SIZE", help="The guest's memory. [default: the recipe's]")
     ] = None,
-    cap: GuestCap = "256M",
+    cap: GuestCap = "128M",
     kernel: Kernel = None,
     append: Append = "",
     store_limit: big_options.StoreLimit = None,

@@ -25,7 +25,7 @@ def big_boot(
     script: str | bytes | None,
     *,
     memory: int | str,
-    cap: int | str | None = "256M",
+    cap: int | str | None = "128M",
     kernel: StrPath | None = None,
     programs: Sequence[StrPath] = (),
     files: Sequence[StrPath] = (),

@@ -28,7 +28,7 @@ def big_recipe(
     directory: StrPath,
     *,
     memory: int | str | None = None,
-    cap: int | str | None = "256M",
+    cap: int | str | None = "128M",
     kernel: StrPath | None = None,
     append: str = "",
     store_limit: int | str | None = None,
