@@ -126,7 +126,8 @@ def test_splintered_huge_pages_miss_as_4k_pages_do(trace):
 def test_a_sibling_takes_its_share_of_the_tlb(trace):
     alone, beside = rows(trace, "4k")[0], rows(trace, "4k", sibling=trace)[0]
     assert beside.accesses == alone.accesses
-    assert beside.l2_hits == pytest.approx(alone.l2_hits / 2, rel=0.2)
+    # Of the table's 8,192 pages, the TLB holds 512 in place of 1,024.
+    assert beside.walks - alone.walks == pytest.approx((300 << 10) * 512 / 8192, rel=0.05)
 
 
 def test_the_cache_levels_of_a_line_trace_serve_every_access():
