@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from pagelab.big.recipes.results import RecipeResult
     from pagelab.big.results import BigRun
     from pagelab.big.statistics import PagerStatistics
+    from pagelab.campaigns.results import Campaign
     from pagelab.errors import PagelabError
     from pagelab.host.cpu import Cpu, load_cpu
     from pagelab.layouts.formats import read_layout, read_layouts, write_layout
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from pagelab.sim.recording import TraceInfo
     from pagelab.sim.results import Simulation
     from pagelab.workflows.advising import advise
+    from pagelab.workflows.campaigning import campaign
     from pagelab.workflows.doctor import Diagnosis, doctor
     from pagelab.workflows.guests import big_boot
     from pagelab.workflows.modelling import fit, import_mosmodel, load_fit, predict
@@ -51,6 +53,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Advice",
     "BigRun",
+    "Campaign",
     "Cpu",
     "Design",
     "Diagnosis",
@@ -75,6 +78,7 @@ __all__ = [
     "big_run",
     "build_layout",
     "build_report",
+    "campaign",
     "doctor",
     "fit",
     "import_mosmodel",
@@ -106,6 +110,7 @@ _HOMES = {
     "big.recipes.results": ["RecipeResult"],
     "big.results": ["BigRun"],
     "big.statistics": ["PagerStatistics"],
+    "campaigns.results": ["Campaign"],
     "errors": ["PagelabError"],
     "host.cpu": ["Cpu", "load_cpu"],
     "layouts.formats": ["read_layout", "read_layouts", "write_layout"],
@@ -119,6 +124,7 @@ _HOMES = {
     "sim.recording": ["TraceInfo"],
     "sim.python_design": ["Design", "MissBatch"],
     "sim.results": ["Simulation"],
+    "workflows.campaigning": ["campaign"],
     "workflows.doctor": ["Diagnosis", "doctor"],
     "workflows.guests": ["big_boot"],
     "workflows.advising": ["advise"],

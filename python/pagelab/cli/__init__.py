@@ -35,6 +35,7 @@ _COMMANDS: dict[str, dict[str, Any]] = {
     "predict": {},
     "advise": {},
     "report": {},
+    "campaign": {},
     "big": {},
     "workload": _PARSES_FOR_ITSELF,
     "mosalloc": _PARSES_FOR_ITSELF,

@@ -1,0 +1,111 @@
+"""A campaign's directory. It holds all of the campaign's state, so any start can continue it."""
+
+import fcntl
+import hashlib
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pagelab.campaigns.jobs import Job, Outcome, SimulationJob, job_name
+from pagelab.errors import PagelabError, file_errors
+from pagelab.host.machine import Machine
+from pagelab.runner.directory import StudyDirectory
+
+_log = logging.getLogger(__name__)
+
+
+def machine_name(machine: Machine) -> str:
+    """Alike machines share it. Stored directories are found by it, so it must never change."""
+    cpu = machine.processor
+    facts = cpu.name, cpu.vendor, cpu.family, cpu.model, cpu.hypervisor
+    text = "\n".join(map(str, [*facts, machine.cpus, machine.kernel, machine.thp]))
+    return f"machine-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+
+
+class CampaignDirectory:
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        self.programs = self.path / "programs"
+        self.logs = self.path / "logs"
+        self.summary = self.path / "summary.json"
+        self.studies_table = self.path / "studies.csv"
+        self.designs_table = self.path / "designs.csv"
+        self.report = self.path / "report.html"
+        self._marker = self.path / ".pagelab-campaign"
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Creates the directory if need be, and keeps other starts of the campaign out of it."""
+        ours = [self.programs, self.logs, self.summary, self.studies_table, self.designs_table]
+        with file_errors("write", self.path):
+            if not self._marker.exists():
+                for path in filter(Path.exists, [self.report, *ours]):
+                    raise PagelabError(
+                        f"{path} exists and is not part of a campaign; choose another -o"
+                    )
+            self.path.mkdir(parents=True, exist_ok=True)
+        with _locked(self._marker, waits=False):
+            yield
+
+    @contextmanager
+    def doing(self, job: Job) -> Iterator[None]:
+        """A job that was given up for lost may still be running; its successor waits for it."""
+        with file_errors("write", self.programs):
+            (self.programs / job.subject).mkdir(parents=True, exist_ok=True)
+        with _locked(self.programs / job.subject / f".{job.step}.lock", waits=True):
+            yield
+
+    def study_on(self, subject: str, machine: Machine) -> StudyDirectory:
+        return StudyDirectory(self.programs / subject / machine_name(machine))
+
+    def studies(self, subject: str) -> list[StudyDirectory]:
+        return list(map(StudyDirectory, sorted((self.programs / subject).glob("machine-*"))))
+
+    def runs_recorded(self, subject: str) -> int:
+        return sum(len(study.read_runs()) for study in self.studies(subject))
+
+    def outcome_file(self, job: Job) -> Path:
+        return self.programs / f"{job_name(job)}.job.json"
+
+    def comparison(self, job: SimulationJob) -> Path:
+        return self.programs / f"{job_name(job)}.html"
+
+    def outcome(self, job: Job) -> Outcome | None:
+        """None also if the job was then another, or its study has been deleted."""
+        path = self.outcome_file(job)
+        with file_errors("read", path):
+            # A listing makes NFS forget that the file was missing a moment ago.
+            if not (path.parent.is_dir() and path.name in os.listdir(path.parent)):  # noqa: PTH208
+                return None
+        try:
+            outcome = Outcome.load(path)
+        except PagelabError as error:
+            raise PagelabError(f"{error}; or delete that file, which loses no timed run") from error
+        if outcome.study and not StudyDirectory(self.path / outcome.study).summary.exists():
+            return None
+        return outcome if outcome.job == job else None
+
+    def forget_failure(self, job: Job) -> None:
+        with file_errors("write", self.outcome_file(job)):
+            self.outcome_file(job).unlink(missing_ok=True)
+
+
+@contextmanager
+def _locked(path: Path, waits: bool) -> Iterator[None]:
+    with file_errors("write", path):
+        file = path.open("a")
+    with file:
+        with file_errors("lock", path):
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if not waits:
+                    raise PagelabError(
+                        f"another pagelab is working in {path.parent}; wait for it or choose "
+                        "another -o"
+                    ) from None
+                _log.info("Waiting for another job in %s.", path.parent)
+                fcntl.flock(file, fcntl.LOCK_EX)
+        yield

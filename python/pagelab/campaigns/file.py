@@ -1,0 +1,143 @@
+"""The form of a campaign's TOML file."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from pagelab.errors import PagelabError, file_errors
+from pagelab.sim.results import Value
+from pagelab.stored import first_problem
+from pagelab.tables import read_text
+from pagelab.units import MIB
+
+_LARGEST_FILE = 4 * MIB
+#: Names become files, Slurm's job names and cells of tables.
+NAME = re.compile(r"[^\W_][\w.+-]{0,59}")
+
+
+def _require_name(text: str) -> str:
+    if not NAME.fullmatch(text):
+        raise ValueError(
+            "a name is a letter or digit, then up to 59 of those or of `.`, `_`, `+` and `-`"
+        )
+    return text
+
+
+def _text(value: object) -> object:
+    """`8` is as good as `"8"`. Floats are not, since TOML reads 1.10 as 1.1."""
+    if isinstance(value, str) and "\0" in value:
+        raise ValueError("text cannot hold a null character")
+    return str(value) if type(value) is int else value
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+def _as_table(inputs: object) -> object:
+    """A list's inputs are named after themselves, or their files."""
+    if isinstance(inputs, dict):
+        return inputs
+    table = {}
+    for value in inputs if isinstance(inputs, list) else [inputs]:
+        name = re.sub(r"[^\w.+-]+", "_", Path(str(value)).name).lstrip("._+-")[:60]
+        if isinstance(value, list) or not name or name in table:
+            raise ValueError(
+                f"{value!r} gives no name of its own; name each input, as in "
+                'inputs = { small = "a/in.txt", large = "b/in.txt" }'
+            )
+        table[name] = value
+    return table
+
+
+Name = Annotated[str, AfterValidator(_require_name)]
+Text = Annotated[str, BeforeValidator(_text)]
+Texts = Annotated[list[Text], BeforeValidator(_listed)]
+Inputs = Annotated[dict[Name, Texts], BeforeValidator(_as_table), Field(min_length=1)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class ProgramTable(_Table):
+    command: Text | list[Text]
+    inputs: Inputs | None = None
+    directory: Text = "."
+    environment: dict[Text, Text] = {}
+    study: dict[str, Any] = {}
+
+
+class SlurmTable(BaseModel):
+    """Its other keys are sbatch's options."""
+
+    model_config = ConfigDict(extra="allow", strict=True)
+
+    setup: Texts = []
+    simulations: dict[str, Any] = {}
+
+
+class CampaignFile(_Table):
+    version: Literal[1] = 1
+    programs: dict[Name, ProgramTable] = Field(min_length=1)
+    study: dict[str, Any] = {}
+    cpus: Texts = []
+    designs: Texts = []
+    layouts: dict[Name, Text | list[Text]] = {}
+    settings: dict[str, Any] = {}
+    sweep: dict[str, Any] = {}
+    retries: int = Field(default=3, ge=0)
+    slurm: SlurmTable | None = None
+
+
+def read_campaign_file(path: Path) -> CampaignFile:
+    with file_errors("read", path):
+        if path.stat().st_size > _LARGEST_FILE:
+            raise PagelabError(f"{path} is over {_LARGEST_FILE // MIB} MiB, so it is no campaign")
+    try:
+        # Text copied from a web page has no-break spaces, which TOML forbids and no editor shows.
+        tables = tomllib.loads(read_text(path).replace("\u00a0", " "))
+    except (ValueError, RecursionError) as error:
+        raise PagelabError(f"{path} is not valid TOML: {error}") from error
+    try:
+        return CampaignFile.model_validate(tables)
+    except ValidationError as error:
+        raise PagelabError(f"{path}: {_explain(error)}") from error
+
+
+def _explain(error: ValidationError) -> str:
+    problems = error.errors()
+    # A misspelt key is the cause of a missing one.
+    for place in (it["loc"] for it in problems if it["type"] == "extra_forbidden"):
+        keys = (CampaignFile if len(place) == 1 else ProgramTable).model_fields
+        is_astray = len(place) > 1 and place[-1] in CampaignFile.model_fields
+        remedy = (
+            "move it above the first [table]" if is_astray else f"choose from {', '.join(keys)}"
+        )
+        return f"{'.'.join(map(str, place))} is not a key there; {remedy}"
+    if problems[0]["loc"] == ("version",):
+        return "this pagelab reads version 1 of the format; upgrade pagelab"
+    if problems[0]["loc"] == ("programs",):
+        return "give each program a table [programs.NAME] with its command"
+    if problems[0]["loc"] == ("layouts",):
+        return "`layouts` is a table of layouts to simulate; the number to time goes under [study]"
+    # pydantic names the member of a union that it tried.
+    return re.sub(r"\.(function-before\[.*?\]|\[key\])(?=:)", "", first_problem(error), count=1)
+
+
+def flattened(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """TOML reads `l2.entries = 512` as a table within a table."""
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        is_table = isinstance(value, dict)
+        flat |= flattened(value, f"{prefix}{key}.") if is_table else {prefix + key: value}
+    return flat
+
+
+def plain_value(value: object, place: str) -> Value:
+    if not isinstance(value, Value):
+        raise PagelabError(f"{place} must be text in quotes, a number, true or false")
+    return value

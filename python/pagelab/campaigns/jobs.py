@@ -1,0 +1,75 @@
+"""What a campaign's jobs are to do, and what they leave behind when they end."""
+
+from typing import Any, ClassVar, Literal
+
+from pydantic import BaseModel
+
+from pagelab.sim.results import Simulation, Value
+from pagelab.stored import Document
+
+
+class StudyJob(BaseModel):
+    """Times one program on one input."""
+
+    kind: Literal["study"] = "study"
+    #: The program's name with its input's.
+    subject: str
+    program: str
+    input: str | None
+    command: list[str]
+    directory: str
+    environment: dict[str, str]
+    #: Keyword arguments of `study`.
+    options: dict[str, Any]
+
+    @property
+    def step(self) -> str:
+        return "study"
+
+
+class SimulationPlan(BaseModel):
+    """What is simulated on one CPU, for each study."""
+
+    name: str
+    #: A preset or a file; None is the CPU that the study simulated.
+    cpu: str | None
+    designs: list[str]
+    #: Each is a file, or `--huge` specifications.
+    layouts: dict[str, str | list[str]]
+    settings: dict[str, Value]
+    sweep: dict[str, list[Value]]
+    #: Where relative paths start, and the digests of the files among all that.
+    directory: str
+    files: dict[str, str]
+
+
+class SimulationJob(BaseModel):
+    kind: Literal["simulation"] = "simulation"
+    subject: str
+    plan: SimulationPlan
+    #: The study's directory within the campaign's, and the digest of its journal.
+    study: str
+    runs: str
+
+    @property
+    def step(self) -> str:
+        return f"on-{self.plan.name}"
+
+
+Job = StudyJob | SimulationJob
+
+
+def job_name(job: Job) -> str:
+    return f"{job.subject}/{job.step}"
+
+
+class Outcome(Document):
+    """Written once, as a job's last act. A job that ends without one was lost."""
+
+    FORMAT: ClassVar[str] = "pagelab-campaign-job"
+
+    job: Job
+    failure: str | None = None
+    #: What a study or a simulation gave: the directory within the campaign's, or the results.
+    study: str | None = None
+    simulation: Simulation | None = None

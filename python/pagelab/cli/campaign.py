@@ -1,0 +1,60 @@
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+import pagelab
+from pagelab.cli import options
+from pagelab.cli.output import emit, format_table, require_writable, say, warn
+from pagelab.units import optional
+
+if TYPE_CHECKING:
+    from pagelab import Campaign
+
+
+def campaign(
+    file: Annotated[Path, Argument(metavar="FILE", show_default=False)],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="DIR", help="The campaign's directory.")
+    ] = Path("pagelab-campaign"),
+    slurm: Annotated[
+        bool | None,
+        Option(
+            "--slurm/--local",
+            help="Where the jobs run. [default: on Slurm if FILE has a [slurm] table]",
+            show_default=False,
+        ),
+    ] = None,
+    json: options.Json = None,
+) -> None:
+    """Run the studies and simulations of a TOML file, here or on Slurm, for one report."""
+    if json and json.parent.resolve() != output.resolve():
+        require_writable(json)
+    try:
+        results = pagelab.campaign(file, output, slurm=slurm)
+    except KeyboardInterrupt:
+        say("interrupted; finished runs are kept, and the same command continues")
+        raise Exit(130) from None
+    for warning in results.warnings:
+        warn(warning)
+    if results.failures:
+        say(f"these jobs failed, and the same command retries them: {', '.join(results.failures)}")
+    parts = [_describe(results, machine) for machine in results.machines]
+    parts.append(f"Report: {shlex.quote(str(output / 'report.html'))}")
+    emit(results.to_dict(), json, "\n\n".join(parts))
+    if results.failures:
+        raise Exit(1)
+
+
+def _describe(results: "Campaign", machine: str) -> str:
+    rows = []
+    for it in results.programs:
+        if it.machine == machine:
+            speedup = it.verdict.over_today.speedup
+            bounds = "–" if speedup.low is None else f"{speedup.low:.2f}–{speedup.high:.2f}"
+            figures = [optional(it.runtime, ".3f"), f"{speedup.value:.2f}×", bounds]
+            rows.append([it.name, *figures, it.verdict.outcome, str(len(it.warnings))])
+    header = ["program", "today (s)", "speed on 2M", "95% interval", "outcome", "warnings"]
+    title = f"Measured on {results.machines[machine].processor.name} ({machine}):"
+    return f"{title}\n{format_table(header, rows)}"
