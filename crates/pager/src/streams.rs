@@ -76,7 +76,7 @@ mod tests {
     #[test]
     fn a_sweep_stays_wide_among_many_scattered_faults() {
         let mut streams = Streams::default();
-        let mut window = Span::at(BASE, 0);
+        let mut window = streams.window(BASE, true, WIDEST);
         for round in 0..10 {
             window = streams.window(window.end, true, WIDEST);
             (0..100).for_each(|it| _ = streams.window((round * 100 + it) * CHUNK, false, WIDEST));

@@ -5,7 +5,7 @@ use zstd::bulk::{Compressor, Decompressor};
 use crate::table::BLOCK;
 
 /// Arrays of records, such as a guest's `struct page`, differ by a constant from one cache line to
-/// the next. Subtracting makes them repeat.
+/// the next. Subtracting twice makes them zeros; after once, zstd often misses the long repeat.
 const STRIDE: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,9 +35,8 @@ impl Codec {
     /// What would shrink by less than an eighth is left as it is.
     pub fn encode<'a>(&'a mut self, words: &'a [u64]) -> (Encoding, &'a [u8]) {
         let (encoding, input) = if counts_steadily(words) {
-            let later = words[STRIDE..].iter().zip(words).map(|(it, last)| it.wrapping_sub(*last));
-            self.differences.clear();
-            self.differences.extend(words[..STRIDE].iter().copied().chain(later));
+            words.clone_into(&mut self.differences);
+            subtract_twice(&mut self.differences);
             (Encoding::ZstdOfDifferences, &self.differences[..])
         } else {
             (Encoding::Zstd, words)
@@ -59,15 +58,30 @@ impl Codec {
             return false;
         }
         if encoding == Encoding::ZstdOfDifferences {
-            let mut sums = [0u64; STRIDE];
-            for line in words.chunks_exact_mut(STRIDE) {
-                for (word, sum) in line.iter_mut().zip(&mut sums) {
-                    *sum = sum.wrapping_add(*word);
-                    *word = *sum;
-                }
-            }
+            add_twice(words);
         }
         true
+    }
+}
+
+fn subtract_twice(words: &mut [u64]) {
+    let (mut lasts, mut steps) = ([0u64; STRIDE], [0u64; STRIDE]);
+    for line in words.chunks_exact_mut(STRIDE) {
+        for ((word, last), step) in line.iter_mut().zip(&mut lasts).zip(&mut steps) {
+            let new_step = word.wrapping_sub(*last);
+            (*last, *word, *step) = (*word, new_step.wrapping_sub(*step), new_step);
+        }
+    }
+}
+
+fn add_twice(words: &mut [u64]) {
+    let (mut lasts, mut steps) = ([0u64; STRIDE], [0u64; STRIDE]);
+    for line in words.chunks_exact_mut(STRIDE) {
+        for ((word, last), step) in line.iter_mut().zip(&mut lasts).zip(&mut steps) {
+            *step = step.wrapping_add(*word);
+            *last = last.wrapping_add(*step);
+            *word = *last;
+        }
     }
 }
 
