@@ -7,7 +7,7 @@ import logging
 import os
 import signal
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pagelab.cli.output import MessageHandler
 from pagelab.errors import PagelabError
@@ -75,13 +75,17 @@ def dispatch() -> None:
 
 
 def _application(names: list[str]) -> "Typer":
-    from typer import Typer  # Late, to come after `_spare_needless_work`.
+    from typer import Option, Typer  # Late, to come after `_spare_needless_work`.
+
+    flag = Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+
+    def common_options(version: Annotated[bool, flag] = False) -> None:
+        """A lab for virtual-memory performance on Linux."""
 
     app = Typer(
-        help="A lab for virtual-memory performance on Linux.",
-        callback=lambda: None,  # Without one, a lone command would lose its name.
+        callback=common_options,
         no_args_is_help=True,
-        add_completion=False,
+        add_completion=len(names) > 1,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
@@ -93,6 +97,14 @@ def _application(names: list[str]) -> "Typer":
         else:
             app.command(context_settings=_COMMANDS[name])(function)
     return app
+
+
+def _show_version(is_wanted: bool) -> None:
+    if is_wanted:
+        from importlib.metadata import version
+
+        print("pagelab", version("pagelab"))
+        sys.exit()
 
 
 def _spare_needless_work() -> None:
