@@ -2,10 +2,12 @@
 
 import json
 import shutil
+from xml.etree import ElementTree
 
 import pytest
 from playwright.sync_api import sync_playwright
 
+import pagelab
 from pagelab.host.machine import this_processor
 from support import study_here
 
@@ -60,6 +62,19 @@ def test_it_opens_with_the_verdict_and_says_what_is_simulated(browser, gups_stud
     assert "Where the misses are simulated" in text
     assert "stacks (outside the pools)" in text
     assert ("may not describe the machine" in text) == this_processor().hypervisor
+
+
+def test_every_chart_is_exported_as_the_report_draws_it(browser, gups_study, tmp_path):
+    study = pagelab.Study.load(gups_study[0] / "summary.json")
+    files = pagelab.export_figures(study, tmp_path / "new/folder")
+    page = open_offline(browser, gups_study[0] / "report.html")
+    assert len(files) == 2 * page.locator("svg.marks").count() == 8
+    for svg, pdf in zip(files[::2], files[1::2], strict=True):
+        words = "".join(ElementTree.parse(svg).getroot().itertext())
+        assert words == page.locator(f"#{svg.stem} svg").text_content()
+        assert pdf.read_bytes().startswith(b"%PDF-")
+    with pytest.raises(pagelab.PagelabError, match="cannot write"):
+        pagelab.export_figures(study, files[0])
 
 
 @pytest.mark.usefixtures("thp")

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from pagelab.workflows.mosalloc import run_like_mosalloc
     from pagelab.workflows.paged_runs import big_run
     from pagelab.workflows.recipes import big_recipe
-    from pagelab.workflows.reporting import build_report
+    from pagelab.workflows.reporting import build_report, export_figures
     from pagelab.workflows.running import run
     from pagelab.workflows.simulation import (
         import_trace,
@@ -80,6 +80,7 @@ __all__ = [
     "build_report",
     "campaign",
     "doctor",
+    "export_figures",
     "fit",
     "import_mosmodel",
     "import_trace",
@@ -132,7 +133,7 @@ _HOMES = {
     "workflows.mosalloc": ["run_like_mosalloc"],
     "workflows.recipes": ["big_recipe"],
     "workflows.paged_runs": ["big_run"],
-    "workflows.reporting": ["build_report"],
+    "workflows.reporting": ["build_report", "export_figures"],
     "workflows.running": ["run"],
     "workflows.simulation": [
         "import_trace",

@@ -2,7 +2,7 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 import pagelab
 from pagelab.cli import options
@@ -15,11 +15,17 @@ if TYPE_CHECKING:
 
 def report(
     directory: Annotated[Path, Argument(metavar="DIR", show_default=False)],
+    figures: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Also write each chart there, as SVG and PDF.")
+    ] = None,
     json: options.Json = None,
 ) -> None:
     """Rebuild a study's report from the runs that it has recorded."""
     require_writable(json)
-    show_study(pagelab.build_report(directory), directory, json)
+    study = pagelab.build_report(directory)
+    if figures:
+        say(f"Wrote {len(pagelab.export_figures(study, figures))} figures to {figures}")
+    show_study(study, directory, json)
 
 
 def show_study(study: "Study", directory: Path, json: Path | None) -> None:

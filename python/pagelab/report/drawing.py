@@ -18,6 +18,10 @@ GREY, INK = "#6b7280", "#111827"
 WIDTH = 720
 
 
+def to_pdf(svg: str) -> bytes:
+    return vl_convert.svg_to_pdf(svg)
+
+
 def to_svg(chart: Chart) -> str:
     styled = (
         chart.configure(font="sans-serif")

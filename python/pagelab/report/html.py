@@ -4,24 +4,29 @@ import shlex
 from collections import Counter
 
 from pagelab.report import figures, sentences
+from pagelab.report.drawing import Chart
 from pagelab.report.page import render_page
 from pagelab.runner.summary import Study
 
 _HOTTEST_REGIONS = 5
 
 
-def render_report(study: Study) -> str:
+def study_charts(study: Study) -> dict[str, Chart]:
     charts = {"baselines": figures.baseline_times(study)}
-    profile = study.profile or []
-    if profile:
+    if study.profile:
         charts["misses"] = figures.miss_profile(
-            profile, "sampled" if study.sampled_from else "simulated"
+            study.profile, "sampled" if study.sampled_from else "simulated"
         )
     if study.fit:
         charts["runtime"] = figures.runtime_against_walks(study, study.fit)
         charts["errors"] = figures.model_errors(study.fit)
     if study.scaling:
         charts["scaling"] = figures.thread_scaling(study.scaling)
+    return charts
+
+
+def render_report(study: Study) -> str:
+    profile = study.profile or []
     walks: Counter[str] = Counter()
     for region in profile:
         walks[region.area] += region.walks
@@ -33,7 +38,7 @@ def render_report(study: Study) -> str:
 
     return render_page(
         "report.html",
-        charts,
+        study_charts(study),
         study=study,
         command=shlex.join(study.subject.command),
         about_1g=sentences.describe_1g(study),

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from pagelab.errors import PagelabError
-from pagelab.files import StrPath, write_text
+from pagelab.errors import PagelabError, file_errors
+from pagelab.files import StrPath, replacing, write_text
 from pagelab.runner.directory import StudyDirectory
 from pagelab.runner.records import SimulationFile, StudyFile
 from pagelab.runner.summary import Study, summarise_study
@@ -17,6 +17,23 @@ def build_report(directory: StrPath) -> Study:
         raise PagelabError(f"{directory} holds no study; start one with `pagelab study -o DIR`")
     with folder.claimed():
         return write_results(folder)
+
+
+def export_figures(study: Study, directory: StrPath) -> list[Path]:
+    """Writes each chart of a study's report as SVG and as PDF, and returns the files."""
+    from pagelab.report.drawing import to_pdf, to_svg
+    from pagelab.report.html import study_charts
+
+    folder, written = Path(directory), []
+    with file_errors("write", folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    for name, chart in study_charts(study).items():
+        svg = to_svg(chart)
+        for suffix, data in {"svg": svg.encode(), "pdf": to_pdf(svg)}.items():
+            written.append(folder / f"{name}.{suffix}")
+            with replacing(written[-1]) as partial:
+                partial.write_bytes(data)
+    return written
 
 
 def write_results(folder: StudyDirectory) -> Study:
