@@ -1,4 +1,4 @@
-"""Writing files so that a crash or a full disk leaves the old contents."""
+"""Reading files within a limit, and writing them so that a crash leaves the old contents."""
 
 import os
 import re
@@ -7,11 +7,38 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
-from pagelab.errors import disk_full, file_errors
-from pagelab.units import KIB
+from pagelab.errors import PagelabError, disk_full, file_errors
+from pagelab.units import GIB, KIB, MIB, describe_size
 
 StrPath = str | os.PathLike[str]
+
+#: Of an input that is read whole.
+MOST_INPUT_BYTES = GIB
+
+
+def read_input(path: Path) -> bytes:
+    with file_errors("read", path), path.open("rb") as file:
+        return read_to_end(file, path)
+
+
+def read_to_end(file: BinaryIO, name: Path | str) -> bytes:
+    """Refuses a large file by its size, and a pipe or a device once it has given too much."""
+    require_within_limit(os.fstat(file.fileno()).st_size, name)
+    data = bytearray()
+    while chunk := file.read(MIB):
+        data += chunk
+        require_within_limit(len(data), name)
+    return bytes(data)
+
+
+def require_within_limit(size: int, name: Path | str) -> None:
+    if size > MOST_INPUT_BYTES:
+        raise PagelabError(
+            f"{name} holds more than {describe_size(MOST_INPUT_BYTES)}, the limit for this kind "
+            "of input; check that it is the right file, or give a part of it"
+        )
 
 
 @contextmanager

@@ -6,8 +6,8 @@ from typing import ClassVar, Self
 
 from pydantic import BaseModel, ValidationError
 
-from pagelab.errors import PagelabError, file_errors
-from pagelab.files import StrPath, write_text
+from pagelab.errors import PagelabError
+from pagelab.files import StrPath, read_input, write_text
 
 
 class Document(BaseModel):
@@ -22,11 +22,10 @@ class Document(BaseModel):
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
-        with file_errors("read", str(path)):
-            data = Path(path).read_bytes()
+        data = read_input(Path(path))
         try:
             fields = json.loads(data)
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise PagelabError(f"{path} is not a {cls.FORMAT} file: {error}") from error
         if not isinstance(fields, dict) or fields.pop("format", None) != cls.FORMAT:
             raise PagelabError(f"{path} is not a {cls.FORMAT} file")

@@ -8,7 +8,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pagelab.errors import PagelabError, file_errors
+from pagelab.errors import PagelabError
+from pagelab.files import read_input
 
 DELIMITERS = ",;\t|"
 #: What a formula that failed leaves in its cell, such as `#N/A`, `#DIV/0!` or `#¡VALOR!`.
@@ -150,8 +151,7 @@ def read_text(path: Path) -> str:
 
 
 def _decode(path: Path) -> str:
-    with file_errors("read", path):
-        data = path.read_bytes()
+    data = read_input(path)
     if data.startswith(b"PK\x03\x04"):
         raise PagelabError(f"{path} is a workbook or an archive; save it as CSV")
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from pagelab.errors import PagelabError, file_errors
-from pagelab.files import StrPath, scratch_directory
+from pagelab.files import StrPath, read_to_end, scratch_directory
 from pagelab.host.cpu import Cpu
 from pagelab.measure.perf_stat.blocks import Block, find_blocks
 from pagelab.measure.perf_stat.caveats import doubts_about, lost_shares, multiplexing
@@ -42,7 +42,7 @@ def read_perf_stat(path: StrPath, cpu: Cpu | None = None) -> list[Counts]:
         raise PagelabError("nothing is piped in; perf stat writes to standard error, so add 2>&1")
     # Not through /dev/stdin, which cannot be opened if it is a socket or another user's pipe.
     with scratch_directory() as scratch, file_errors("read", "standard input"):
-        (scratch / "input").write_bytes(sys.stdin.buffer.read())
+        (scratch / "input").write_bytes(read_to_end(sys.stdin.buffer, "standard input"))
         return parse_perf_stat(read_text(scratch / "input"), "standard input", cpu)
 
 

@@ -1,0 +1,67 @@
+"""Input beyond the stated limits is refused by its cause, before it can fill the memory."""
+
+import os
+import zipfile
+
+import openpyxl
+import pytest
+
+import pagelab
+from pagelab import files
+from support import GIB, MIB
+
+READERS = [
+    pagelab.fit,
+    pagelab.load_fit,
+    pagelab.read_layout,
+    pagelab.load_cpu,
+    pagelab.stat_files,
+]
+
+
+@pytest.mark.parametrize("read", READERS)
+def test_a_huge_file_is_refused_by_its_size(tmp_path, read):
+    path = tmp_path / "huge.toml"
+    path.touch()
+    os.truncate(path, 1024 * GIB)
+    with pytest.raises(pagelab.PagelabError, match=r"more than 1\.0 GiB"):
+        read(path)
+
+
+@pytest.mark.parametrize("read", [pagelab.fit, pagelab.load_fit, pagelab.read_layout])
+def test_an_endless_device_is_refused(monkeypatch, read):
+    monkeypatch.setattr(files, "MOST_INPUT_BYTES", 2 * MIB)
+    with pytest.raises(pagelab.PagelabError, match="/dev/zero holds more than"):
+        read("/dev/zero")
+
+
+def test_json_nested_without_end_is_refused(tmp_path):
+    (tmp_path / "model.json").write_text("[" * 100_000)
+    with pytest.raises(pagelab.PagelabError, match="is not a pagelab"):
+        pagelab.load_fit(tmp_path / "model.json")
+
+
+@pytest.mark.parametrize(("lies", "message"), [(False, "unpacked, holds more"), (True, "CRC")])
+def test_a_workbook_that_unpacks_to_too_much_is_refused(monkeypatch, tmp_path, lies, message):
+    monkeypatch.setattr(files, "MOST_INPUT_BYTES", MIB)
+    with zipfile.ZipFile(tmp_path / "bomb.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/sharedStrings.xml", bytes(2 * MIB))
+        if lies:
+            archive.infolist()[0].file_size = 100
+    with pytest.raises(pagelab.PagelabError, match=message):
+        pagelab.fit(tmp_path / "bomb.xlsx")
+
+
+@pytest.mark.parametrize("is_filled", [True, False])
+def test_only_a_filled_cell_in_the_far_corner_is_refused(tmp_path, is_filled):
+    book = openpyxl.Workbook()
+    for row in [["R", "C"], *([100 + 2 * it, it] for it in range(4))]:
+        book.active.append(row)
+    book.active["XFD1048576"].number_format = "0.0"
+    book.active["XFD1048576"] = "stray" if is_filled else None
+    book.save(tmp_path / "book.xlsx")
+    if is_filled:
+        with pytest.raises(pagelab.PagelabError, match="column XFD and row 1048576"):
+            pagelab.fit(tmp_path / "book.xlsx")
+    else:
+        assert len(pagelab.fit(tmp_path / "book.xlsx").frame()) == 4
