@@ -53,7 +53,7 @@ RECIPE = Recipe(
     "Timestamp and page-touch latency",
     "A loop stores successive timestamps, so its tail is page faults and interrupts. Another "
     "writes to each 4 KiB of 80% of memory. Latencies are in guest cycles.",
-    16 * GIB,
+    4 * GIB,
     _guests,
     _analyse,
 )

@@ -48,7 +48,7 @@ RECIPE = Recipe(
     "Filling memcached",
     "A client fills 80% of memory with values of 500 KiB of zeros, over a Unix socket, and reads "
     "some back. Latencies are in guest cycles, and cover both the client and the server.",
-    16 * GIB,
+    4 * GIB,
     _guests,
     _analyse,
 )
