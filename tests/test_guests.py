@@ -19,7 +19,7 @@ import pytest
 from guest_support import booting, distribution_kernel, ending, process_named, wait_for
 from support import GIB, MIB
 
-NOISE = random.Random(1).randbytes(6 * MIB)
+NOISE = random.Random(1).randbytes(2 * MIB)
 SCRIPT = """
     cp data/noise /tmp/copy
     pagelab-workload guest touch --size 48M --out /tmp/touches.csv >/dev/null &
@@ -62,7 +62,7 @@ def home(tmp_path_factory):
 
 
 def run_script(kernel, home, name, *flags, meanwhile=lambda process, temporary: None):
-    common = ["--memory", "2G", "--script", "script", "--file", "data", "--program", "./greet"]
+    common = ["--memory", "1G", "--script", "script", "--file", "data", "--program", "./greet"]
     results = ["-o", name, "--json", f"{name}.json"]
     with booting(kernel, home / "tmp", *common, *results, *flags, cwd=home) as process:
         meanwhile(process, home / "tmp")
@@ -93,8 +93,8 @@ def test_a_script_returns_its_results_in_the_same_cycles_under_any_cap_and_load(
     assert "\udcff\r\n\0" in stderr
     assert result["files"] == ["a b/noise", "times"]
     assert (home / "calm/a b/noise").read_bytes() == NOISE
-    assert 0.95 * 2 * GIB < result["usable_memory"] < result["memory"] == 2 * GIB
-    assert 2e9 < result["script_cycles"] < 4e9
+    assert 0.9 * GIB < result["usable_memory"] < result["memory"] == GIB
+    assert 2e9 < result["script_cycles"] < 2.5e9
     # The guest's kernel agrees with the cycles, though its clock starts a little later.
     uptime = float((home / "calm/times").read_bytes().split()[0])
     assert uptime == pytest.approx((result["boot_cycles"] + result["script_cycles"]) / 1e9, abs=0.3)

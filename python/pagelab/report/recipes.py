@@ -5,10 +5,11 @@ from collections.abc import Mapping
 import altair as alt
 import numpy as np
 import pandas as pd
+from markupsafe import Markup
 
 from pagelab.big.recipes.recipe import Plot
 from pagelab.big.recipes.results import RecipeResult
-from pagelab.report.drawing import BLUE, GREEN, ORANGE, WIDTH, Chart
+from pagelab.report.drawing import BLUE, GREEN, ORANGE, WIDTH, Chart, to_svg
 from pagelab.report.page import render_page
 from pagelab.report.recipe_table import summary_table
 
@@ -18,17 +19,19 @@ _FINEST_RATIO = 1.01
 _MOST_MARKED_POINTS = 20
 
 
-def render_recipe(result: RecipeResult, charts: Mapping[str, Chart]) -> str:
+def render_recipe(result: RecipeResult, drawings: Mapping[str, Markup]) -> str:
     header, rows = summary_table(result)
-    return render_page("recipe.html", charts, result=result, header=header, rows=rows)
+    return render_page(
+        "recipe.html", {}, drawings=drawings, result=result, header=header, rows=rows
+    )
 
 
-def draw(plot: Plot) -> Chart:
+def draw(plot: Plot) -> Markup:
+    """As SVG."""
     data = plot.data.set_axis(["series", "x", "y"], axis="columns").reset_index(drop=True)
     chart = {"tail": _tail, "lines": _lines, "areas": _areas, "bars": _bars}[plot.kind](plot, data)
     title = alt.Title(plot.title, anchor="start", fontSize=14)
-    titled: Chart = chart.properties(title=title, padding=10)
-    return titled
+    return Markup(to_svg(chart.properties(title=title, padding=10)))
 
 
 def _names(data: pd.DataFrame) -> list[str]:

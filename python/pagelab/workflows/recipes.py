@@ -15,7 +15,6 @@ from pagelab.big.watching import OnProgress
 from pagelab.errors import PagelabError, file_errors
 from pagelab.files import StrPath, write_text
 from pagelab.measure.program import find_program
-from pagelab.report.drawing import to_svg
 from pagelab.report.recipes import draw, render_recipe
 from pagelab.units import as_size, describe_size, format_size
 from pagelab.workflows.guests import big_boot, pager_settings, prepare_directory
@@ -128,11 +127,11 @@ def write_results(
         guests={guest: run.to_dict() for guest, run in runs.items()},
     )
     result.save(folder / "recipe.json")
-    charts = {plot.name: draw(plot) for plot in findings.plots}
+    drawings = {plot.name: draw(plot) for plot in findings.plots}
     for plot in findings.plots:
         write_text(folder / f"{plot.name}.csv", plot.data.to_csv(index=False))
-        write_text(folder / f"{plot.name}.svg", to_svg(charts[plot.name]))
-    write_text(folder / "report.html", render_recipe(result, charts))
+        write_text(folder / f"{plot.name}.svg", drawings[plot.name])
+    write_text(folder / "report.html", render_recipe(result, drawings))
     for warning in result.warnings:
         _log.warning("%s", warning)
     return result

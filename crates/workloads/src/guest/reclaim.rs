@@ -6,7 +6,6 @@ use std::{fs, io};
 
 use serde_json::{Value, json};
 
-use super::arch::cycles;
 use super::counters::{figure, memory};
 use super::region::{PAGE, Region, checked};
 use super::table;
@@ -54,9 +53,9 @@ pub fn run(options: &Options) -> io::Result<Value> {
     let mut rows = vec![row(pages, spent, &kswapd)?];
     for _ in 0..ROWS {
         for _ in 0..pauses_in_a_row {
-            let before = cycles();
+            let before = own_cycles()?;
             (pages..pages + PAGES_BETWEEN_PAUSES).for_each(|page| region.touch(page));
-            spent += cycles().saturating_sub(before);
+            spent += own_cycles()? - before;
             pages += PAGES_BETWEEN_PAUSES;
             if !options.direct {
                 std::thread::sleep(PAUSE);
@@ -66,6 +65,14 @@ pub fn run(options: &Options) -> io::Result<Value> {
     }
     table::save(&options.out, COLUMNS, rows)?;
     Ok(json!({"touched_bytes": pages * PAGE}))
+}
+
+/// Our time on the processor, which leaves out kswapd's turns and any sleep in reclaim.
+fn own_cycles() -> io::Result<u64> {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a live value of the type that the call writes.
+    checked(unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) })?;
+    Ok(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
 }
 
 fn row(pages: usize, spent: u64, kswapd: &Path) -> io::Result<[u64; 7]> {

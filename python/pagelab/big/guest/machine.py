@@ -13,7 +13,8 @@ LARGEST_MEMORY = 32 * TIB
 #: The most that a script's output and files may take together.
 CHANNEL_SIZE = 16 * GIB
 #: x86-64-v2. With `max`, the kernel clears pages a byte at a time, which emulates 7× slower.
-DEFAULT_CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+pdpe1gb"
+#: Without RDRAND, the first program that wants random bytes spins for a guest second.
+DEFAULT_CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+pdpe1gb,+rdrand"
 #: With their spares, they need all 255 APIC IDs.
 _MOST_CPUS = 128
 _QEMU = "qemu-system-x86_64"
@@ -24,6 +25,7 @@ _KERNEL_ARGUMENTS = [
     "panic=-1",  # With -no-reboot, a panic ends QEMU.
     "nokaslr",  # So that gdb's symbols fit.
     "cryptomgr.notests",  # They would be half of a small guest's boot.
+    "random.trust_cpu=on",
     # These checks take a stall in the pager, or another vCPU's turn, for broken hardware.
     "tsc=reliable",
     "no_timer_check",

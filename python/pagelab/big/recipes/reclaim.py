@@ -10,7 +10,11 @@ from pagelab.big.recipes.scripts import script
 from pagelab.errors import PagelabError
 from pagelab.units import GIB
 
+_LEAST_DIRECT_SHARE = 0.9
 _SCRIPT = """
+    # With a small guest's reserve, the kernel would have direct reclaim wait for kswapd.
+    reserve=/proc/sys/vm/min_free_kbytes
+    [ "$(cat $reserve)" -ge 8192 ] || echo 8192 >$reserve
     step reclaim --out /out/kswapd.csv
     # Otherwise kswapd would get a twentieth of the time.
     echo -1 >/proc/sys/kernel/sched_rt_runtime_us
@@ -31,8 +35,7 @@ def _costs(totals: pd.DataFrame, mode: str) -> pd.DataFrame:
         calm = steps[steps["pgscan_kswapd"] + steps["pgscan_direct"] == 0]
         if calm.empty:
             raise PagelabError("the guest was short of memory from the start; give it more")
-        own = steps["cycles"] - steps["kswapd_cycles"]
-        cycles = own - steps["pages"] * own[calm.index].sum() / calm["pages"].sum()
+        cycles = steps["cycles"] - steps["pages"] * calm["cycles"].sum() / calm["pages"].sum()
     costs = {"scanned": steps[f"pgscan_{mode}"], "reclaimed": steps[f"pgsteal_{mode}"]}
     return pd.DataFrame(costs | {"cycles": cycles}).query("scanned > 0")
 
@@ -41,17 +44,24 @@ def _analyse(outcomes: Mapping[str, Outcome]) -> Findings:
     rows: list[Row] = []
     warnings = []
     for mode in ("kswapd", "direct"):
-        total = _costs(outcomes["guest"].table(f"{mode}.csv"), mode).sum()
+        totals = outcomes["guest"].table(f"{mode}.csv")
+        total = _costs(totals, mode).sum()
         reclaimed = int(total["reclaimed"])
-        if not reclaimed:
-            warnings.append(f"{mode} reclaim freed no page, so its cost is unknown")
+        by_both = totals[["pgsteal_kswapd", "pgsteal_direct"]].diff().sum().sum()
+        # Faults are slower under kswapd too, which a few directly reclaimed pages would pay for.
+        is_known = reclaimed > (_LEAST_DIRECT_SHARE * by_both if mode == "direct" else 0)
+        if not is_known:
+            warnings.append(
+                f"{mode} reclaim freed only {reclaimed:,} of {by_both:,.0f} pages, too few to tell "
+                "its cost; give the guest more memory"
+            )
         rows.append(
             {
                 "reclaim": mode,
                 "scanned_pages": int(total["scanned"]),
                 "reclaimed_pages": reclaimed,
-                "cycles": round(total["cycles"]) if reclaimed else None,
-                "cycles_a_page": float(total["cycles"] / reclaimed) if reclaimed else None,
+                "cycles": round(total["cycles"]) if is_known else None,
+                "cycles_a_page": float(total["cycles"] / reclaimed) if is_known else None,
                 "source": SIMULATED,
             }
         )

@@ -9,7 +9,8 @@ _PREAMBLE = """\
     echo 1 >/proc/sys/vm/overcommit_memory
     # A terabyte of malloc's 1 MiB blocks can exceed the default.
     echo 2000000000 >/proc/sys/vm/max_map_count
-    available=$(awk '/^MemAvailable/ { print $2 }' /proc/meminfo)
+    # In KiB, less what the programs need for themselves.
+    available=$(($(awk '/^MemAvailable/ { print $2 }' /proc/meminfo) - 32768))
 
     percent() { echo "$((available / 100 * $1))K"; }
     step() { pagelab-workload guest "$@" >/dev/null; }
@@ -25,6 +26,12 @@ _PREAMBLE = """\
         cat /proc/vmstat >"/out/$phase.after.vmstat"
     }
 """
+_ENDING = """
+    if grep -q '^oom_kill [1-9]' /proc/vmstat; then
+        echo 'it ran out of memory, and the kernel killed a process' >&2
+        exit 1
+    fi
+"""
 MEMCACHED = """
     memcached -u root -s /tmp/memcached -t 1 -M -m $((available / 1024)) \\
         -o no_lru_crawler,no_lru_maintainer &
@@ -36,4 +43,4 @@ REDIS = """
 
 
 def script(*pieces: str) -> str:
-    return "".join(map(textwrap.dedent, [_PREAMBLE, *pieces]))
+    return "".join(map(textwrap.dedent, [_PREAMBLE, *pieces, _ENDING]))
