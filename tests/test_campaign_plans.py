@@ -84,7 +84,6 @@ def test_the_example_reads_the_same_however_it_is_saved(plan_of, encoding):
         ("", "[programs.NAME]"),
         ("programs = [", "not valid TOML"),
         ("x = " + "[" * 5000, "not valid TOML"),
-        ("#" * (5 << 20), "over 4 MiB"),
         ("version = 2" + ONE, "upgrade pagelab"),
         ("desings = ['4k']" + ONE, "desings is not a key there; choose from"),
         ("[programs.p]\ncomand = 'true'", "programs.p.comand is not a key"),

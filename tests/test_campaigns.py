@@ -6,6 +6,8 @@ import os
 import re
 import shutil
 import subprocess
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,11 +15,12 @@ import pandas as pd
 import pytest
 
 import pagelab as library
+from pagelab import cli
 from pagelab.campaigns.directory import CampaignDirectory
 from pagelab.campaigns.local import LocalExecutor
 from pagelab.workflows.campaign_jobs import do_job
-from slurm_cluster import queued_jobs, running_slurm, wait_until
-from support import PAGELAB, WORKLOAD, output_of, pagelab_json
+from slurm_cluster import cancel_all, queued_jobs, running_slurm, wait_until
+from support import PAGELAB, WORKLOAD, output_of
 
 pytestmark = pytest.mark.usefixtures("thp")
 
@@ -70,9 +73,15 @@ def twice(phase, layouts):
     return [(phase, layout, repeat) for layout in sorted(layouts) for repeat in (0, 1)]
 
 
-def bare_environment():
-    """Without a locale, in which Python sets a variable for itself."""
-    return {key: it for key, it in os.environ.items() if not _TELLING.fullmatch(key)}
+@pytest.fixture
+def bare_environment(monkeypatch, caplog):
+    """Without a locale, Python sets a variable for itself; so does the command line."""
+    caplog.set_level(logging.INFO, "pagelab")
+    for name in filter(_TELLING.fullmatch, list(os.environ)):
+        monkeypatch.delenv(name)
+    os.putenv("OPENBLAS_NUM_THREADS", "1")
+    yield
+    os.unsetenv("OPENBLAS_NUM_THREADS")
 
 
 def environment_of(study):
@@ -83,12 +92,8 @@ def submitted(home):
     return len(list(home.glob("out/logs/*_submission.sh")))
 
 
-def test_a_cancelled_job_and_a_killed_campaign_lose_no_run_and_repeat_none(
-    slurm, home, caplog, monkeypatch
-):
-    for name in os.environ.keys() - bare_environment().keys():
-        monkeypatch.delenv(name)
-    caplog.set_level(logging.INFO, "pagelab")
+@pytest.mark.usefixtures("bare_environment")
+def test_a_cancelled_job_and_a_killed_campaign_lose_no_run_and_repeat_none(slurm, home, caplog):
     file = write(
         home,
         """
@@ -104,7 +109,7 @@ def test_a_cancelled_job_and_a_killed_campaign_lose_no_run_and_repeat_none(
         """.replace("%s", str(home)),
         study="layouts = 1\ncpu = 'zen3'",
     )
-    with subprocess.Popen([PAGELAB, "campaign", file, "-o", home / "out"]) as first:
+    with subprocess.Popen([PAGELAB, "campaign", file, "-o", home / "out"], env=os.environ) as first:
         try:
             wait_until(lambda: starts(home) == 5 or first.poll() is not None, "the fifth start")
             with pytest.raises(library.PagelabError, match="another pagelab is working"):
@@ -172,20 +177,52 @@ def test_a_partition_that_cannot_time_runs_is_refused(slurm, home, partition, pr
     assert starts(home) == 0
 
 
-def test_a_local_job_that_is_killed_is_tried_again(home):
+def test_a_silent_controller_is_not_taken_for_an_empty_queue(slurm, home, monkeypatch):
+    file = write(home, "programs.'é'.command = 'true'\nslurm.begin = 'now+60'")
+    # Its second answer is the only one that lacks the job.
+    (home / "squeue").write_text(
+        f"""#!/bin/sh
+        echo >> "$0.calls"
+        [ $(wc -l < "$0.calls") = 2 ] && echo "squeue: error: timed out" >&2 && exit 1
+        exec {shutil.which("squeue")} "$@"
+        """
+    )
+    (home / "squeue").chmod(0o755)
+
+    def interrupt_later(_):
+        if len((home / "squeue.calls").read_text()) > 3:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", f"{home}:{os.environ['PATH']}")
+        patch.setattr(time, "sleep", interrupt_later)
+        with pytest.raises(KeyboardInterrupt):
+            library.campaign(file, home / "out")
+    assert len(queued_jobs()) == submitted(home) == 1
+    cancel_all()
+
+
+@pytest.mark.usefixtures("bare_environment")
+def test_a_local_job_that_is_killed_is_tried_again(home, monkeypatch, capfd):
     # Its parent is the job.
     program = """command = ["sh", "program.sh", 4, "kill -9 $PPID; exit"]"""
     file = write(home, f"[programs.p]\n{program}\nenvironment.OMP_NUM_THREADS = 2")
-    results, done = pagelab_json("campaign", file, "-o", home / "out", env=bare_environment())
-    assert "p/study was lost (killed by signal 9); trying again" in done.stderr
+    arguments = ["campaign", str(file), "-o", str(home / "out"), "--json", str(home / "c.json")]
+    monkeypatch.setattr(sys, "argv", ["pagelab", *arguments])
+    monkeypatch.setattr(logging.getLogger("pagelab"), "handlers", [])
+    with pytest.raises(SystemExit) as ended:
+        cli.dispatch()
+    printed = capfd.readouterr()
+    assert ended.value.code == 0, printed.err
+    assert "p/study was lost (killed by signal 9); trying again" in printed.err
     (runs,) = journals(home)
     assert keys(runs) == twice("baselines", BASELINES)
     assert starts(home) == len(runs) + 2 + 1
 
-    (program,) = results["programs"]
+    (program,) = json.loads((home / "c.json").read_text())["programs"]
     native = pd.read_csv(home / "out" / program["study"] / "native.csv")["runtime"].median()
     assert program["runtime"] == pytest.approx(native, abs=1e-5)
-    assert f"{program['verdict']['over_today']['speedup']['value']:.2f}×" in done.stdout
+    assert f"{program['verdict']['over_today']['speedup']['value']:.2f}×" in printed.out
     assert environment_of(home / "out" / program["study"]) == {"OMP_NUM_THREADS": "2"}
 
 
@@ -270,3 +307,8 @@ def test_a_directory_with_other_files_is_left_alone(home):
     with pytest.raises(library.PagelabError, match="not part of a campaign"):
         library.campaign(write(home, "programs.p.command = 'true'"), home)
     assert (home / "report.html").read_text() == "mine"
+
+
+def test_a_folder_whose_name_is_not_text_is_refused(home):
+    with pytest.raises(library.PagelabError, match="not printable"):
+        library.campaign(write(home, "programs.p.command = 'true'"), home / os.fsdecode(b"\xff"))

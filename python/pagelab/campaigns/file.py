@@ -7,13 +7,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from pagelab.errors import PagelabError, file_errors
+from pagelab.errors import PagelabError
 from pagelab.sim.results import Value
 from pagelab.stored import first_problem
 from pagelab.tables import read_text
-from pagelab.units import MIB
 
-_LARGEST_FILE = 4 * MIB
 #: Names become files, Slurm's job names and cells of tables.
 NAME = re.compile(r"[^\W_][\w.+-]{0,59}")
 
@@ -94,9 +92,6 @@ class CampaignFile(_Table):
 
 
 def read_campaign_file(path: Path) -> CampaignFile:
-    with file_errors("read", path):
-        if path.stat().st_size > _LARGEST_FILE:
-            raise PagelabError(f"{path} is over {_LARGEST_FILE // MIB} MiB, so it is no campaign")
     try:
         # Text copied from a web page has no-break spaces, which TOML forbids and no editor shows.
         tables = tomllib.loads(read_text(path).replace("\u00a0", " "))

@@ -177,7 +177,9 @@ class SlurmExecutor:
         except (FailedJobError, FailedSubmissionError) as error:
             refusal = f"Slurm refused {name} ({_gist(str(error))})"
             if not self._queue:
-                raise PagelabError(f"{refusal}; mend [slurm] in the campaign's file") from error
+                raise PagelabError(
+                    f"{refusal}; mend [slurm], or wait for your other jobs"
+                ) from error
             # Most clusters limit each user's jobs.
             self._say_once(f"{refusal}; trying again while other jobs are queued.")
             return False

@@ -15,6 +15,7 @@ from pagelab.campaigns.plan import Plan, read_plan
 from pagelab.campaigns.results import Campaign, ProgramResult, SimulatedOnCpu
 from pagelab.campaigns.scheduling import Executor, Scheduler
 from pagelab.campaigns.slurm import SlurmExecutor, SlurmOptions
+from pagelab.errors import PagelabError
 from pagelab.files import StrPath, write_text
 from pagelab.runner.directory import StudyDirectory
 from pagelab.runner.output import file_digest
@@ -39,6 +40,9 @@ def campaign(file: StrPath, directory: StrPath, *, slurm: bool | None = None) ->
     By default they run on Slurm if the file has a `[slurm]` table. A job that fails does not stop
     the others; it is among the result's `failures`.
     """
+    for path in (Path(file).absolute().parent.resolve(), Path(directory).resolve()):
+        if not str(path).isprintable():  # Jobs and their outcomes are JSON.
+            raise PagelabError(f"{str(path)!r} is not printable text; rename that folder")
     plan, folder = read_plan(Path(file), STUDY_OPTIONS), CampaignDirectory(Path(directory))
     executor: Executor = LocalExecutor(folder, campaign_jobs.__name__)
     if slurm or (slurm is None and plan.slurm):
