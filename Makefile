@@ -63,6 +63,7 @@ bench: setup
 	$(BIN)/python benchmarks/workloads.py
 	$(BIN)/python benchmarks/advice.py
 	$(BIN)/python benchmarks/big_run.py
+	$(BIN)/python benchmarks/big_boot.py
 
 clean:
 	rm -rf .venv build target python/*.egg-info python/pagelab/*.so python/pagelab/_launcher python/pagelab/_pager
