@@ -11,6 +11,8 @@ _SIZE = re.compile(r"(\d[\d,._'’\s]*?|\.\d+)(e\+?\d{1,2})?\s*(?:([kmgt])i?)?(?
 _GROUPED = re.compile(r"([1-9]\d{0,2}([,._'’\s])(?:\d{2,3}\2)*\d{3})(?!\2)(?:[.,]0+)?")
 _DURATION = re.compile(r"(\d*\.?\d+(?:e[+-]?\d{1,2})?)\s*(([nuµμm])?s(?:ec)?)?")
 _DECIMAL = re.compile(r"\d*[.,]?\d*")
+#: Of a size or a time. Longer text would make the expressions slow, and the numbers unprintable.
+_MOST_CHARACTERS = 64
 
 
 def parse_size(text: str) -> int:
@@ -18,7 +20,7 @@ def parse_size(text: str) -> int:
     plain = text.strip().lower()
     if re.fullmatch(r"0x_?[0-9a-f][0-9a-f_]{0,20}", plain):
         return int(plain.replace("_", ""), 16)
-    if match := _SIZE.fullmatch(plain.removeprefix("+")):
+    if len(plain) <= _MOST_CHARACTERS and (match := _SIZE.fullmatch(plain.removeprefix("+"))):
         digits, exponent, unit = match[1], match[2] or "", match[3]
         scale = 1024 ** " kmgt".index(unit or " ")
         readings = []
@@ -42,7 +44,8 @@ def as_size(size: int | str) -> int:
 
 def parse_duration(text: str) -> float:
     """Reads seconds from `2s`, `1.5 ms`, `100us` or `0`."""
-    match = _DURATION.fullmatch(text.strip().lower())
+    plain = text.strip().lower()
+    match = _DURATION.fullmatch(plain) if len(plain) <= _MOST_CHARACTERS else None
     if not match or not (match[2] or float(match[1]) == 0):
         raise PagelabError(f"{text!r} is not a time; write a number and a unit, as in 1ms or 50us")
     return float(match[1]) * {"n": 1e-9, "m": 1e-3, None: 1.0}.get(match[3], 1e-6)

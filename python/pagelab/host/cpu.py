@@ -232,7 +232,7 @@ def _read_preset(path: Path) -> Cpu:
     text = read_text(path).replace("\u00a0", " ")
     try:
         return Cpu.model_validate({"name": path.stem} | tomllib.loads(text))
-    except tomllib.TOMLDecodeError as error:
-        raise PagelabError(f"{path} is not valid TOML: {error}") from error
     except ValidationError as error:
         raise PagelabError(f"{path}: {first_problem(error)}") from error
+    except (ValueError, RecursionError) as error:
+        raise PagelabError(f"{path} is not valid TOML: {error}") from error

@@ -25,7 +25,7 @@ _RANGE_COLUMNS = {
 }
 
 #: The start of a row in either CSV form.
-_ROW = rf"""(?i)^[\s,;|"']*({"|".join(POOLS)})[\s,;|"']+[-−–(]?\d"""
+_ROW = rf"""(?i)^(?:[^\S\n]|[,;|"'])*({"|".join(POOLS)})[\s,;|"']+[-−–(]?\d"""
 
 _Cells = dict[str, str]
 
@@ -54,7 +54,7 @@ def read_layouts(path: StrPath) -> list[Layout]:
         return _read_flags(file, text)
     # A unit stays with its number, and a list in its cell, whatever separates the cells.
     text = re.sub(r"(?<=\d)[ \xa0](?=[kmgt]i?b?\b|b\b)", "", text, flags=re.IGNORECASE)
-    text = re.sub(r"\[[^]\n]*\]", lambda found: _compact_list(found[0]), text)
+    text = re.sub(r"\[[^][\n]*\]", lambda found: _compact_list(found[0]), text)
     is_listing = re.search(_ROW + r".*\[", text, re.MULTILINE)
     if is_listing or all(word in column_key(text) for word in ("pooltype", "poolsize")):
         names = ["pool_type", "pool_size", *(n for pair in _RANGE_COLUMNS.values() for n in pair)]
@@ -95,7 +95,7 @@ def _read_rows(
     columns: Sequence[str],
     add: Callable[[_Cells, list[Window], dict[Pool, int]], None],
 ) -> Layout:
-    implied = columns if re.match(_ROW, text) else None
+    implied = columns if re.match(_ROW, text.lstrip(",;|\"' \t\n\xa0")) else None
     table = parse_table(file, text, spellings, columns, DELIMITERS + " ", implied)
     if table.repeats_its_header:
         _log.warning("%s repeats its header; all its rows are read as one layout.", file)
@@ -135,7 +135,7 @@ def _compact_list(text: str) -> str:
 
 
 def _list_items(text: str) -> list[str]:
-    return re.findall(r"[^][,;&'\s]+", re.sub(r"\s*[-–]\s*", "-", text))
+    return re.findall(r"[^][,;&'\s]+", re.sub(r" ?[-–] ?", "-", " ".join(text.split())))
 
 
 def _add_range_row(cells: _Cells, windows: list[Window], sizes: dict[Pool, int]) -> None:

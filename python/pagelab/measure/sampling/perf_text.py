@@ -15,8 +15,8 @@ _MEM_ROW = re.compile(
 )
 _TIME = re.compile(r"\s\d+\.\d{6,9}:(?=\s)")
 _LOST = re.compile(r"PERF_RECORD_LOST lost (\d{1,20})")
-_EVENT = re.compile(r"(\S+):(?=\s|$)")
-_NUMBER = re.compile(r"\s*(?<!\S)([0-9a-f]{1,16})(?!\S)")
+_EVENT = re.compile(r"(?<!\S)(\S+):(?=\s|$)")
+_NUMBER = re.compile(r"(?<!\s)\s*(?<!\S)([0-9a-f]{1,16})(?!\S)")
 _PERIOD = re.compile(r"[ \d]{9}\d(?= *$)")
 _ONLY_IDS = re.compile(r"[-\d/\[\] ]*")
 _CODE = re.compile(
@@ -25,6 +25,8 @@ _CODE = re.compile(
 _AFTER_MODULE = re.compile(r"(?<=\)) +(?:[0-9a-f]+|\d+[KMG]|N/A)(?: +(?:\d+[KMG]|N/A))* *$")
 #: perf pads addresses to this width, which tells them from names such as `add`.
 _ADDRESS_WIDTH = 16
+#: Wider than any of perf's padding. The expressions would take quadratic time over it.
+_VAST_GAP = " " * 1000
 
 
 class _Sample(NamedTuple):
@@ -90,6 +92,8 @@ def _script_samples(lines: list[str]) -> Iterator[_Sample | None]:
 
 def _script_sample(line: str, frame: str | None) -> _Sample | None:
     """The fields are optional, but have one order: time, period, event, addr, data_src, ip."""
+    if _VAST_GAP in line or _VAST_GAP in (frame or ""):
+        return None
     time = _TIME.search(line)
     rest = line[time.end() :] if time else line
     event = _EVENT.search(rest)
