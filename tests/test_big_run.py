@@ -151,10 +151,11 @@ def test_real_clocks_leave_out_nothing(run, c_program):
 
 
 @pytest.mark.parametrize("drift", ["0", "20us", "2ms"])
-def test_threads_clocks_stay_within_the_drift_bound(run, c_program, drift):
-    seen = json.loads(run(c_program("paged_clocks"), "threads", drift=drift)[1])
-    assert seen["reversals"] == 0
-    assert seen["drift"] <= parse_duration(drift)
+def test_threads_clocks_agree_and_leave_out_the_pagers_time(run, c_program, drift):
+    result, output = run(c_program("paged_clocks"), "threads", drift=drift)
+    seen = json.loads(output)
+    assert seen["reversals"] == seen["drift"] == 0
+    assert seen["real"] - seen["shown"] > 0.5 * result.pager.pager_time - parse_duration(drift)
 
 
 def test_no_wait_ends_early_by_the_programs_clock(run, c_program):

@@ -49,7 +49,11 @@ extern "C" fn run() -> ! {
     let _ = serve(&channel, &faults);
     loop {
         // SAFETY: the process ends here, since its memory is lost.
-        let _ = unsafe { call(libc::SYS_kill, [process_id(), libc::SIGKILL as u64]) };
+        unsafe {
+            let _ = call(libc::SYS_kill, [process_id(), libc::SIGKILL as u64]);
+            // The first process of a PID namespace ignores its own signal.
+            let _ = call(libc::SYS_exit_group, [128 + libc::SIGKILL as u64]);
+        }
     }
 }
 

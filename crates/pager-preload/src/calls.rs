@@ -8,7 +8,7 @@ use pagelab_resident::kernel::{Kernel, outcome};
 use pagelab_resident::{Call, file};
 
 use crate::link::{self, Turn, with_turn};
-use crate::{clocks, exec, fork, heap};
+use crate::{clocks, exec, fork, heap, identity, lending, pinning};
 
 pub struct Pager;
 
@@ -27,16 +27,21 @@ impl Server for Pager {
             libc::SYS_mlock | libc::SYS_mlock2 | libc::SYS_mlockall => 0,
             libc::SYS_fork | libc::SYS_clone | libc::SYS_clone3 => fork::by_system_call(call),
             libc::SYS_execve | libc::SYS_execveat => {
-                with_turn(|turn| turn.ask(Request::MEASURE, []));
+                measure();
                 exec::report_if_unfollowed(call);
                 exec::with_library(call)
             }
             libc::SYS_exit if !is_last_thread() => call.pass_on(),
             libc::SYS_exit | libc::SYS_exit_group => {
-                with_turn(|turn| turn.ask(Request::MEASURE, []));
+                measure();
                 Call::new(libc::SYS_exit_group, [first]).pass_on()
             }
-            _ => clocks::serve(call),
+            libc::SYS_unshare => identity::note_unshare(first, call.pass_on()),
+            libc::SYS_futex | libc::SYS_clock_gettime => clocks::serve(call),
+            _ => {
+                lending::note(call);
+                pinning::serve(call)
+            }
         }
     }
 
@@ -49,6 +54,12 @@ impl Server for Pager {
             unsafe { *libc::__errno_location() = errno };
             -1
         })
+    }
+}
+
+fn measure() {
+    if link::is_owner() {
+        with_turn(|turn| turn.ask(Request::MEASURE, []));
     }
 }
 

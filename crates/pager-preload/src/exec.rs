@@ -6,11 +6,11 @@ use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
 
 use pagelab_frontend::{FrontEnd, PRELOAD_VARIABLE, ProgramFile, classify, preload_entries};
-use pagelab_pager_protocol::{LIBRARY_NAME, Request};
+use pagelab_pager_protocol::LIBRARY_NAME;
 use pagelab_resident::file::File;
 use pagelab_resident::{Call, Strings};
 
-use crate::link::with_turn;
+use crate::link;
 
 /// The new environment is built on the stack: what a vfork child maps stays in its parent, and
 /// `posix_spawn`'s child has 32 KiB.
@@ -43,12 +43,8 @@ pub fn report_if_unfollowed(exec: &Call) {
     if matches!(File::open_program(path).and_then(classify), None | Some(FrontEnd::Preload)) {
         return;
     }
-    let mut words = [0u64; 6];
     let name = path.to_bytes().rsplit(|byte| *byte == b'/').next().unwrap_or_default();
-    for (word, bytes) in words.iter_mut().zip(name.chunks(8)) {
-        *word = bytes.iter().rfold(0, |word, byte| word << 8 | u64::from(*byte));
-    }
-    with_turn(|turn| turn.ask(Request::UNFOLLOWED, words));
+    link::notices().report_unfollowed(name);
 }
 
 pub fn with_library(exec: &Call) -> i64 {

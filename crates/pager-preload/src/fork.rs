@@ -3,7 +3,7 @@
 //! The pager copies its records, and changes nothing until the fork is done. The parent opens the
 //! child's channel, so the pager also learns of a child that dies at once.
 
-use pagelab_pager_protocol::{Answer, Hello, Request};
+use pagelab_pager_protocol::{Answer, Hello, Notice, Request};
 use pagelab_resident::{Call, die, thread_pointer};
 
 use crate::link::{self, with_turn};
@@ -31,7 +31,10 @@ pub fn by_system_call(call: &Call) -> i64 {
 /// `ids` are the addresses to which the kernel is to write the child's ID.
 pub fn fork(ids: [u64; 2], fork: &dyn Fn() -> i64) -> Result<i64, i32> {
     with_turn(|turn| {
-        let channel = link::connect().map_err(|_| libc::EAGAIN)?;
+        let channel = link::connect().map_err(|_| {
+            link::give_notice(Notice::RefusedFork);
+            libc::EAGAIN
+        })?;
         // A coroutine's stack, or a thread's of the program's own making, may be paged.
         let (stack, thread) = (&raw const channel as u64, thread_pointer());
         let held = [

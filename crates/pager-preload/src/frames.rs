@@ -4,6 +4,7 @@ use pagelab_pager_protocol::{CHUNK, FRAMES, Faults, MOST_FRAMES, Outcome, PageSe
 use pagelab_pool::Span;
 use rustix::io::{Errno, Result};
 
+use crate::lending;
 use crate::take::{Buffer, Page, Taker, map_destination};
 
 pub struct Frames<'a> {
@@ -48,6 +49,10 @@ impl<'a> Frames<'a> {
                 self.reset()?;
             }
             return taker.take(Span::new(chunk + moved, span.end), buffer, outcome);
+        }
+        // Asked only now, when nobody can borrow the frame any more.
+        if lending::is_possible() {
+            return self.reset();
         }
         for offset in outcome.nonzero.offsets() {
             // SAFETY: as above.

@@ -11,14 +11,17 @@ mod agent;
 mod arch;
 mod calls;
 mod clocks;
-mod direct_io;
 mod exec;
 mod fork;
 mod frames;
 mod heap;
+mod identity;
+mod lending;
 mod link;
 mod originals;
+mod pinning;
 mod take;
+mod thread_exit;
 
 use core::ffi::{c_char, c_int};
 
@@ -48,6 +51,7 @@ unsafe extern "C" fn start(_: c_int, _: *const *const c_char, environment: *cons
     if let Err(cause) = link::start(library).and_then(|()| install(&libc)) {
         die(cause);
     }
+    pinning::buffer_inherited_files();
 }
 
 fn install(libc: &Libc) -> patch::Outcome {

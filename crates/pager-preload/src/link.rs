@@ -5,12 +5,13 @@ use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use pagelab_pager_protocol::channel::Channel;
 use pagelab_pager_protocol::{
-    Access, Answer, CLOCK, Faults, Hello, LIBRARY_NAME, Mailbox, Ready, Request, SHARED, Welcome,
+    Access, Answer, CLOCK, Faults, Hello, LIBRARY_NAME, Mailbox, NOTICES, Notice, Notices, Ready,
+    Request, SHARED, Welcome,
 };
 use pagelab_pool::{MapCall, READ_WRITE, Span, System};
-use pagelab_resident::Call;
-use pagelab_resident::kernel::Kernel;
+use pagelab_resident::kernel::{Kernel, process_id};
 use pagelab_resident::lock::Lock;
+use pagelab_resident::{Call, die};
 use rustix::fd::{AsFd, AsRawFd, OwnedFd};
 
 use crate::{agent, clocks, exec};
@@ -18,11 +19,13 @@ use crate::{agent, clocks, exec};
 pub type Outcome<T = ()> = Result<T, &'static str>;
 
 const NO_PAGER: &str = "the pager is gone, is another user's, or is in another network namespace";
+const ORPHANED: &str = "a vfork child cannot map memory or fork once its parent has ended";
 pub const NO_ROOM: &str = "there is no room for the pager's own mappings; raise `ulimit -v`";
 
 /// Whoever holds it may use the mailbox.
 static TURN: Lock<()> = Lock::new(());
 static IS_ATTACHED: AtomicBool = AtomicBool::new(false);
+static OWNER: AtomicU64 = AtomicU64::new(0);
 static USES_MOVE: AtomicBool = AtomicBool::new(false);
 static SMALLEST_MAPPING: AtomicU64 = AtomicU64::new(0);
 
@@ -31,13 +34,37 @@ pub struct Turn(());
 
 impl Turn {
     pub fn ask<const N: usize>(&self, number: i64, args: [u64; N]) -> Answer {
-        // SAFETY: `attach` has mapped the mailbox there, for good.
-        let mailbox = unsafe { &*(SHARED.start as *const Mailbox) };
-        mailbox.ask(&Request { number, args: Call::new(number, args).args })
+        let request = Request { number, args: Call::new(number, args).args };
+        mailbox().ask(&request).unwrap_or_else(|| die(ORPHANED))
     }
 }
 
+fn mailbox() -> &'static Mailbox {
+    // SAFETY: `attach` maps the mailbox there, for good, before anything asks for it.
+    unsafe { &*(SHARED.start as *const Mailbox) }
+}
+
+/// Only for the agent, or once the process is attached.
+pub fn notices() -> &'static Notices {
+    // SAFETY: `attach` has mapped them there, for good.
+    unsafe { &*(NOTICES as *const Notices) }
+}
+
+pub fn give_notice(notice: Notice) {
+    if is_attached() {
+        notices().give(notice);
+    }
+}
+
+/// False in a vfork child, whose parent may end at any moment, even while it has the turn.
+pub fn is_owner() -> bool {
+    OWNER.load(Relaxed) == process_id()
+}
+
 pub fn with_turn<R>(action: impl FnOnce(&Turn) -> R) -> R {
+    if is_attached() && mailbox().is_closed() {
+        die(ORPHANED);
+    }
     TURN.with(|()| action(&Turn(())))
 }
 
@@ -91,6 +118,7 @@ pub fn attach(channel: Channel, turn: &Turn) -> Outcome {
     let agent = agent::start(channel, faults)?;
     // The answer comes once the pager has taken over what a child inherited.
     turn.ask(Request::MEASURE, []);
+    OWNER.store(process_id(), Relaxed);
     IS_ATTACHED.store(true, Relaxed);
     if welcome.has_clocks {
         clocks::start(agent);

@@ -14,6 +14,8 @@ pub struct RunClock {
     state: AtomicU64,
     /// The latest time that anyone has read.
     latest: AtomicU64,
+    /// The latest time that any thread's clock has shown.
+    pub shown: AtomicU64,
     /// How far a thread's clock may be ahead of this one.
     pub drift: AtomicU64,
     /// What each clock added to `CLOCK_MONOTONIC` when the run began.

@@ -10,11 +10,13 @@ pub mod channel;
 mod clock;
 mod faults;
 mod mailbox;
+mod notices;
 mod steps;
 
 pub use clock::{CLOCKS, Reading, RunClock};
 pub use faults::{Access, Faults, Mode};
 pub use mailbox::{Answer, Mailbox, Request};
+pub use notices::{Notice, Notices};
 use pagelab_pool::{PAGE, Span};
 pub use steps::{MOST_STEPS, Outcome, PageSet, Step};
 
@@ -42,6 +44,8 @@ pub const SHARED: Span = Span::at(SCRATCH.end + CHUNK, PAGE + MOST_FRAMES * CHUN
 pub const BUFFER: Span = Span::new(SHARED.start + PAGE, SHARED.end);
 /// The [`RunClock`], which all processes share.
 pub const CLOCK: Span = Span::at(SHARED.end, PAGE);
+/// The run's [`Notices`], in the same page.
+pub const NOTICES: u64 = CLOCK.start + PAGE / 2;
 /// The start of the emulated `brk` heap.
 pub const HEAP: u64 = BASE + (1 << 30);
 

@@ -22,8 +22,8 @@ impl Request {
     pub const FORKED: i64 = -3;
     /// Measure the process now, as it starts or before it ends.
     pub const MEASURE: i64 = -4;
-    /// The next program will run without the pager. The arguments hold its name.
-    pub const UNFOLLOWED: i64 = -5;
+    /// Do not evict these bytes while they are mapped: their start and length.
+    pub const KEEP: i64 = -5;
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,24 +40,37 @@ pub enum Answer {
 pub struct Mailbox {
     asked: AtomicU32,
     answered: AtomicU32,
+    is_closed: AtomicU32,
     /// The request's number, and then the answer's kind.
     head: AtomicU64,
     body: [AtomicU64; 6],
 }
 
 impl Mailbox {
-    /// For one thread at a time.
-    pub fn ask(&self, request: &Request) -> Answer {
+    /// For one thread at a time. There is no answer once the mailbox is closed.
+    pub fn ask(&self, request: &Request) -> Option<Answer> {
         self.head.store(request.number as u64, Relaxed);
         self.body.iter().zip(request.args).for_each(|(to, value)| to.store(value, Relaxed));
-        let before = self.answered.load(Relaxed);
-        self.ring();
-        wait_for_change(&self.answered, before);
-        match self.head.load(Relaxed) {
+        let before = self.answered.load(Acquire);
+        if !self.is_closed() {
+            self.ring();
+            wait_for_change(&self.answered, before);
+        }
+        (!self.is_closed()).then(|| match self.head.load(Relaxed) {
             0 => Answer::Done(self.body[0].load(Relaxed) as i64),
             1 => Answer::Unconcerned,
             _ => Answer::MapElsewhere,
-        }
+        })
+    }
+
+    /// The process has ended, though a vfork child may still have its memory.
+    pub fn close(&self) {
+        self.is_closed.store(1, Relaxed);
+        advance(&self.answered);
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed.load(Relaxed) != 0
     }
 
     pub fn ring(&self) {

@@ -9,10 +9,11 @@ use pagelab_pager_protocol::{BUFFER, Faults, MOST_STEPS, Mailbox, Outcome, SCRAT
 use pagelab_pool::{PAGE, Span};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{Shutdown, shutdown};
 
 use crate::budget::Member;
 use crate::clock::Clock;
-use crate::events::{self, Event};
+use crate::events::{self, Event, Fault};
 use crate::shared::SharedMemory;
 use crate::stop::{Context, Result, Stop};
 
@@ -31,7 +32,7 @@ enum Expected<'a> {
 pub struct Agent {
     pub faults: Faults,
     /// Faults that have been read, and not yet served.
-    pub waiting: VecDeque<u64>,
+    pub waiting: VecDeque<Fault>,
     /// What the latest call unmapped or dropped.
     pub removals: Vec<Span>,
     pub member: Arc<Member>,
@@ -131,6 +132,25 @@ impl Agent {
         self.wait_expecting(Expected::Fork)
     }
 
+    /// There will be no more orders or answers. An agent that still lives ends its process.
+    pub fn dismiss(&self) {
+        let _ = shutdown(&self.channel.0, Shutdown::Both);
+        self.mailbox().close();
+    }
+
+    /// Whether any thread or process still has the address space.
+    pub fn is_memory_in_use(&self) -> bool {
+        // Nothing is mapped there, so this only ever fails.
+        self.faults.map_zeros(Span::at(SCRATCH.end, PAGE)) != Err(Errno::SRCH)
+    }
+
+    /// For after `dismiss`.
+    pub fn wait_for_faults(&mut self, milliseconds: i64) -> Result {
+        let timeout = Timespec { tv_sec: 0, tv_nsec: milliseconds * 1_000_000 };
+        self.poll([&self.faults.0], Some(&timeout))?;
+        self.read_events(Expected::Nothing).map(drop)
+    }
+
     fn wait_expecting(&mut self, expected: Expected) -> Result<Option<OwnedFd>> {
         let [has_ended, has_events, has_rung] =
             self.poll([&self.channel.0, &self.faults.0, &self.member.bell], None)?;
@@ -147,7 +167,7 @@ impl Agent {
         let mut child = None;
         for event in events::read(&self.faults)? {
             match (event, expected) {
-                (Event::Fault(address), _) => self.waiting.push_back(address),
+                (Event::Fault(fault), _) => self.waiting.push_back(fault),
                 (Event::Fork(faults), Expected::Fork) if child.is_none() => child = Some(faults),
                 (Event::Remap { to, .. }, Expected::Eviction) if to == SCRATCH.start => {}
                 (Event::Remap { from, .. }, Expected::ChangesTo(spans))

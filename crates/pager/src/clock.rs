@@ -1,10 +1,11 @@
 //! Stops the run's clock while anyone waits for the pager.
 
+use std::ffi::OsStr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 
-use pagelab_pager_protocol::{CLOCK, RunClock};
+use pagelab_pager_protocol::{CLOCK, NOTICES, Notices, RunClock};
 
 use crate::shared::SharedMemory;
 use crate::stop::Result;
@@ -28,8 +29,9 @@ fn now() -> u64 {
 }
 
 impl Clock {
-    pub fn new(drift_seconds: f64) -> Result<Self> {
-        let clock = Self { memory: SharedMemory::new(CLOCK.len())?, holders: Mutex::new(0) };
+    /// Its file bears the run's name, by which the run's processes can be found.
+    pub fn new(name: &OsStr, drift_seconds: f64) -> Result<Self> {
+        let clock = Self { memory: SharedMemory::new(name, CLOCK.len())?, holders: Mutex::new(0) };
         clock.shared().drift.store((drift_seconds * 1e9) as u64, Relaxed);
         for (origin, id) in clock.shared().origins.iter().zip(0..) {
             // Clocks that differ only in precision, or in waking the machine, must agree.
@@ -49,6 +51,11 @@ impl Clock {
     fn shared(&self) -> &RunClock {
         // SAFETY: the memory is a page, and the type is atomics that may hold any bits.
         unsafe { &*self.memory.start().cast() }
+    }
+
+    pub fn notices(&self) -> &Notices {
+        // SAFETY: as above, in the page's second half.
+        unsafe { &*self.memory.start().add((NOTICES - CLOCK.start) as usize).cast() }
     }
 
     pub fn file(&self) -> BorrowedFd<'_> {

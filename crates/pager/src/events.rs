@@ -13,10 +13,18 @@ use crate::stop::{Context, Result, Stop};
 
 const FORKS: u64 = 1 << 1;
 const REMAPS_REMOVALS_AND_UNMAPS: u64 = 1 << 2 | 1 << 3 | 1 << 6;
+const THREAD_IDS: u64 = 1 << 8;
 const MOVE: u64 = 1 << 16;
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Fault {
+    pub page: u64,
+    /// Its ID in its own namespace.
+    pub thread: u32,
+}
+
 pub enum Event {
-    Fault(u64),
+    Fault(Fault),
     /// With the child's userfaultfd.
     Fork(OwnedFd),
     Remap {
@@ -45,7 +53,10 @@ impl Features {
 
     pub fn enable(self, faults: &Faults) -> Result {
         let forks = if self.reports_forks { FORKS } else { 0 };
-        faults.enable(REMAPS_REMOVALS_AND_UNMAPS | forks).map(drop).context("use userfaultfd")
+        faults
+            .enable(REMAPS_REMOVALS_AND_UNMAPS | THREAD_IDS | forks)
+            .map(drop)
+            .context("use userfaultfd")
     }
 }
 
@@ -93,7 +104,7 @@ pub fn read(faults: &Faults) -> Result<Vec<Event>> {
         other => other.context("read page faults")?,
     };
     let event = |&[kind, first, second, third]: &[u64; 4]| match kind as u8 {
-        0x12 => Event::Fault(second),
+        0x12 => Event::Fault(Fault { page: second - second % PAGE, thread: third as u32 }),
         // SAFETY: the read has just opened this descriptor.
         0x13 => Event::Fork(unsafe { OwnedFd::from_raw_fd(first as i32) }),
         0x14 => Event::Remap { from: Span::at(first, third), to: second },

@@ -1,9 +1,13 @@
 //! What the kernel says of a process, and of the machine.
 
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
+use pagelab_pager_protocol::CLOCK;
 use pagelab_pool::Span;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
@@ -21,6 +25,8 @@ pub struct Footprint {
     pub peak: u64,
     /// The resident memory that no file backs.
     pub anonymous: u64,
+    /// What devices or io_uring hold for long.
+    pub pinned: u64,
 }
 
 fn figure(text: &str, name: &str) -> Option<u64> {
@@ -28,14 +34,14 @@ fn figure(text: &str, name: &str) -> Option<u64> {
     Some(line.trim().strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
 }
 
-/// `process` is a name in /proc.
-pub fn footprint(process: impl std::fmt::Display) -> Footprint {
-    let status = fs::read(format!("/proc/{process}/status")).unwrap_or_default();
+/// `task` is a folder in /proc.
+pub fn footprint(task: &Path) -> Footprint {
+    let status = fs::read(task.join("status")).unwrap_or_default();
     let status = String::from_utf8_lossy(&status);
-    let [resident, peak, tables, private, shared] =
-        ["VmRSS:", "VmHWM:", "VmPTE:", "RssAnon:", "RssShmem:"]
+    let [resident, peak, tables, private, shared, pinned] =
+        ["VmRSS:", "VmHWM:", "VmPTE:", "RssAnon:", "RssShmem:", "VmPin:"]
             .map(|name| figure(&status, name).unwrap_or(0));
-    Footprint { now: resident + tables, peak: peak + tables, anonymous: private + shared }
+    Footprint { now: resident + tables, peak: peak + tables, anonymous: private + shared, pinned }
 }
 
 pub fn require_free_memory() -> Result {
@@ -50,16 +56,49 @@ pub fn require_free_memory() -> Result {
     }
 }
 
+fn process_ids() -> impl Iterator<Item = Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
+}
+
+/// Those that map the clock of the run of this name. A vfork child does, and is known no other way.
+pub fn processes_of_run(name: &OsStr) -> Vec<Process> {
+    let file = OsString::from_iter(["/memfd:".as_ref(), name, " (deleted)".as_ref()]);
+    let has_clock = |id: &Pid| {
+        let link = format!("/proc/{id}/map_files/{:x}-{:x}", CLOCK.start, CLOCK.end);
+        fs::read_link(link).is_ok_and(|it| it.as_os_str() == file)
+    };
+    let opened = process_ids().filter(has_clock).filter_map(|id| Process::open(id).ok());
+    // The ID may have passed to another process meanwhile.
+    opened.filter(|process| has_clock(&process.id)).collect()
+}
+
 pub struct Process {
     pub id: Pid,
     handle: OwnedFd,
     pagemap: Option<File>,
+    agent: OnceLock<PathBuf>,
 }
 
 impl Process {
     pub fn open(id: Pid) -> Result<Self> {
         let handle = pidfd_open(id, PidfdFlags::empty()).context("follow a process")?;
-        Ok(Self { id, handle, pagemap: File::open(format!("/proc/{id}/pagemap")).ok() })
+        let pagemap = File::open(format!("/proc/{id}/pagemap")).ok();
+        Ok(Self { id, handle, pagemap, agent: OnceLock::new() })
+    }
+
+    /// The agent's folder in /proc, once it has started: the main thread may end before the rest.
+    pub fn task(&self) -> PathBuf {
+        let main = PathBuf::from(format!("/proc/{}", self.id));
+        let find = || {
+            let mut tasks = fs::read_dir(main.join("task")).ok()?.flatten().map(|it| it.path());
+            let is_agent = |task: &PathBuf| {
+                fs::read(task.join("comm")).is_ok_and(|name| name == b"pagelab-agent\n")
+            };
+            let found = tasks.find(is_agent)?;
+            Some(self.agent.get_or_init(|| found))
+        };
+        self.agent.get().or_else(find).cloned().unwrap_or(main)
     }
 
     pub fn kill(&self) {
@@ -70,10 +109,11 @@ impl Process {
     pub fn kill_new_child(&self) {
         std::thread::sleep(Duration::from_millis(200));
         let parent = format!("\nPPid:\t{}\n", self.id);
-        for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-            let status = fs::read_to_string(entry.path().join("status")).unwrap_or_default();
-            let id = entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?));
-            if let Some(Ok(child)) = id.filter(|_| status.contains(&parent)).map(Self::open) {
+        for id in process_ids() {
+            let status = fs::read_to_string(format!("/proc/{id}/status")).unwrap_or_default();
+            if status.contains(&parent)
+                && let Ok(child) = Self::open(id)
+            {
                 child.kill();
             }
         }
@@ -90,9 +130,22 @@ impl Process {
 
     /// By a signal or a debugger.
     pub fn is_stopped(&self) -> bool {
-        let stat = fs::read(format!("/proc/{}/stat", self.id)).unwrap_or_default();
+        let stat = fs::read(self.task().join("stat")).unwrap_or_default();
         let after_name = stat.rsplit(|byte| *byte == b')').next().unwrap_or_default();
         matches!(after_name, [_, b'T' | b't', ..])
+    }
+
+    /// Some kernels leave these out of a privileged process's pinned memory.
+    pub fn has_io_uring_buffers(&self) -> bool {
+        let files = fs::read_dir(format!("/proc/{}/fd", self.id)).into_iter().flatten().flatten();
+        let is_ring = |file: &fs::DirEntry| {
+            fs::read_link(file.path()).is_ok_and(|it| it == Path::new("anon_inode:[io_uring]"))
+        };
+        files.filter(is_ring).any(|ring| {
+            let path = format!("/proc/{}/fdinfo/{}", self.id, ring.file_name().display());
+            let facts = fs::read_to_string(path).unwrap_or_default();
+            facts.lines().filter_map(|it| it.strip_prefix("UserBufs:")).any(|it| it.trim() != "0")
+        })
     }
 
     /// Whether huge pages map all of `span`. Every kernel with `UFFDIO_MOVE` can tell.

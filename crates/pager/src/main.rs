@@ -11,6 +11,7 @@ mod clock;
 mod events;
 mod host;
 mod queue;
+mod refaults;
 mod run;
 mod session;
 mod shared;
@@ -80,8 +81,7 @@ fn prepare_process() {
 }
 
 fn start(settings: Settings) -> Result<&'static Run> {
-    let name = settings.directory.file_name().unwrap_or_default();
-    let listener = channel::listen(name.as_bytes()).context("open its socket")?;
+    let listener = channel::listen(settings.name().as_bytes()).context("open its socket")?;
     let run: &Run = Box::leak(Box::new(Run::new(settings)?));
     std::panic::set_hook(Box::new(|panic| {
         eprintln!("pagelab: the pager met an internal error: {panic}");

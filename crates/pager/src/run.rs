@@ -1,19 +1,20 @@
 //! What all the processes of a run have in common.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Instant;
 
-use pagelab_pager_protocol::Access;
+use pagelab_pager_protocol::{Access, Notice};
 use serde::Deserialize;
 
 use crate::budget::{Budget, Member};
 use crate::clock::Clock;
 use crate::events::Features;
-use crate::host;
+use crate::host::{self, Process};
 use crate::space::Inheritance;
 use crate::statistics::Statistics;
 use crate::stop::{Context, Result, Stop};
@@ -39,6 +40,21 @@ pub struct Settings {
     pub smallest_mapping: u64,
 }
 
+impl Settings {
+    /// No other run has it.
+    pub fn name(&self) -> &OsStr {
+        self.directory.file_name().unwrap_or_default()
+    }
+}
+
+const PINNED: &str = "the program pinned memory for io_uring or a device, whose writes the pager \
+    would lose without UFFDIO_MOVE; use Linux 6.8 or later, without --no-move";
+const REFUSALS: [(Notice, &str); 3] = [
+    (Notice::RefusedFork, "fork"),
+    (Notice::RefusedIoUring, "io_uring"),
+    (Notice::RefusedUserNamespace, "user_namespace"),
+];
+
 pub struct Run {
     pub settings: Settings,
     pub access: Access,
@@ -63,7 +79,7 @@ impl Run {
             access,
             features,
             budget: Budget::new(settings.cap),
-            clock: Clock::new(settings.drift)?,
+            clock: Clock::new(settings.name(), settings.drift)?,
             store: store::open(&settings)?,
             nursery: Mutex::default(),
             statistics: Mutex::default(),
@@ -99,15 +115,19 @@ impl Run {
         self.budget.books().members.clone()
     }
 
-    fn kill_all(&self) -> Vec<Arc<Member>> {
+    /// Returns the members, and the others that share their memory.
+    fn kill_all(&self) -> (Vec<Arc<Member>>, Vec<Process>) {
         self.is_ending.store(true, SeqCst);
         let members = self.members();
         members.iter().for_each(|member| member.process.kill());
-        members
+        let others = host::processes_of_run(self.settings.name());
+        others.iter().for_each(Process::kill);
+        (members, others)
     }
 
     pub fn end(&self) {
-        self.kill_all().iter().for_each(|member| member.process.wait_for_end());
+        let (members, others) = self.kill_all();
+        members.iter().map(|member| &member.process).chain(&others).for_each(Process::wait_for_end);
     }
 
     pub fn tally(&self) -> MutexGuard<'_, Statistics> {
@@ -123,9 +143,14 @@ impl Run {
     /// Samples the host memory in use.
     pub fn measure(&self) {
         let resident = || self.budget.books().usage.resident;
-        let (own, resident_before) = (host::footprint("self"), resident());
-        let each = self.members().into_iter().map(|member| host::footprint(member.process.id));
+        let (own, resident_before) = (host::footprint("/proc/self".as_ref()), resident());
+        let each = self.members().into_iter().map(|member| host::footprint(&member.process.task()));
         let each: Vec<_> = each.collect();
+        let is_pinning_unsafe = self.settings.system_calls && !self.features.has_move;
+        let has_buffers = || self.members().iter().any(|it| it.process.has_io_uring_buffers());
+        if is_pinning_unsafe && (each.iter().any(|it| it.pinned > 0) || has_buffers()) {
+            self.note(Err(Stop::Failed(PINNED.into())));
+        }
         let now = own.now + each.iter().map(|it| it.now).sum::<u64>();
         // The kernel remembers each one's own peak, which may fall between two samples.
         let peak = each.iter().map(|it| it.peak).fold(own.peak.max(now), u64::max);
@@ -145,6 +170,13 @@ impl Run {
         statistics.pager_time = self.clock.seconds_held();
         statistics.elapsed = self.started.elapsed().as_secs_f64();
         statistics.uses_move = self.features.has_move;
+        let notices = self.clock.notices();
+        let name = notices.unfollowed();
+        let name = String::from_utf8_lossy(bytemuck::bytes_of(&name));
+        let name = name.trim_end_matches('\0');
+        statistics.unfollowed = (!name.is_empty()).then(|| name.into());
+        statistics.refused =
+            REFUSALS.into_iter().filter(|it| notices.has(it.0)).map(|it| it.1).collect();
         statistics
     }
 }

@@ -24,7 +24,7 @@ const GREETING: &str = "greet a process";
 
 pub fn serve(run: &'static Run, channel: Channel) -> Result {
     let inheritance = hear_hello(run, &channel)?;
-    let shared = Arc::new(SharedMemory::new(SHARED.len())?);
+    let shared = Arc::new(SharedMemory::new("pagelab-pager".as_ref(), SHARED.len())?);
     let (faults, process) = welcome(run, &channel, &shared, inheritance.as_ref())?;
     let member = Arc::new(Member::new(process)?);
     let agent = Agent::new(faults, channel, shared.clone(), member.clone(), &run.clock);
@@ -48,6 +48,7 @@ pub fn serve(run: &'static Run, channel: Channel) -> Result {
     run.note(space.serve());
     has_ended.store(true, SeqCst);
     mailbox(&shared).ring();
+    run.note(space.serve_orphans());
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! Memory that the pager shares with the program.
 
+use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 
 use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
@@ -15,9 +16,9 @@ pub struct SharedMemory {
 }
 
 impl SharedMemory {
-    pub fn new(len: u64) -> Result<Self> {
+    pub fn new(name: &OsStr, len: u64) -> Result<Self> {
         const ACTION: &str = "share memory with the program (is `ulimit -f` or `-v` low?)";
-        let file = memfd_create("pagelab-pager", MemfdFlags::CLOEXEC).context(ACTION)?;
+        let file = memfd_create(name, MemfdFlags::CLOEXEC).context(ACTION)?;
         ftruncate(&file, len).context(ACTION)?;
         let (len, prot) = (len as usize, ProtFlags::READ | ProtFlags::WRITE);
         // SAFETY: the kernel chooses an unused address.

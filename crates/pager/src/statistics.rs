@@ -14,6 +14,7 @@ pub struct Statistics {
     peak_resident: u64,
     zero: u64,
     nonzero: u64,
+    peak_nonzero: u64,
     stored: u64,
     peak_stored: u64,
     spilled: u64,
@@ -30,6 +31,7 @@ pub struct Statistics {
     pub processes: usize,
     pub peak_processes: usize,
     pub unfollowed: Option<String>,
+    pub refused: Vec<&'static str>,
     pub uses_move: bool,
     #[serde(skip)]
     most_held: u64,
@@ -43,17 +45,18 @@ impl Statistics {
         (self.stored, self.spilled) = (holdings.memory + usage.index, holdings.spilled);
         self.peak_touched = self.peak_touched.max(self.touched);
         self.peak_resident = self.peak_resident.max(self.resident);
+        self.peak_nonzero = self.peak_nonzero.max(holdings.original);
         self.peak_stored = self.peak_stored.max(self.stored);
         self.peak_spilled = self.peak_spilled.max(self.spilled);
 
-        // The store's own count, in which a page that a fork has shared appears once.
-        let held = self.zero + holdings.original;
+        // A block that a fork has shared counts once, whether it is zeros or a blob.
+        let held = usage.own_zeros + holdings.blocks;
         if held > 0 && held >= self.most_held {
             let ratio = |part: u64, whole: u64| (whole > 0).then(|| part as f64 / whole as f64);
             self.most_held = held;
             self.compression_ratio = ratio(held, self.stored + self.spilled);
             self.nonzero_compression_ratio = ratio(holdings.original, holdings.compressed);
-            self.zero_share = ratio(self.zero, held);
+            self.zero_share = ratio(held - holdings.original, held);
         }
     }
 }

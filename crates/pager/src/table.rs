@@ -39,6 +39,8 @@ pub struct Usage {
     pub resident: u64,
     /// Evicted pages that are not zeros.
     pub nonzero: u64,
+    /// Evicted blocks of zeros, without those that a parent counts.
+    pub own_zeros: u64,
     /// The table's own memory.
     pub index: u64,
 }
@@ -49,6 +51,7 @@ impl Usage {
             touched: operation(self.touched, other.touched),
             resident: operation(self.resident, other.resident),
             nonzero: operation(self.nonzero, other.nonzero),
+            own_zeros: operation(self.own_zeros, other.own_zeros),
             index: operation(self.index, other.index),
         }
     }
@@ -87,22 +90,32 @@ impl State {
         }
     }
 
-    fn usage(&self) -> Usage {
+    fn usage(&self, is_inherited: bool) -> Usage {
         let (touched, resident, nonzero) = match self {
             Self::Untouched => (0, 0, 0),
             Self::Resident(_) => (BLOCK, BLOCK, 0),
             Self::Evicted(blob) => (BLOCK, 0, blob.as_ref().map_or(0, Blob::original_len)),
         };
-        Usage { touched, resident, nonzero, index: self.blob().map_or(0, size_of_val) as u64 }
+        let own_zeros =
+            if matches!(self, Self::Evicted(None)) && !is_inherited { BLOCK } else { 0 };
+        Usage {
+            touched,
+            resident,
+            nonzero,
+            own_zeros,
+            index: self.blob().map_or(0, size_of_val) as u64,
+        }
     }
 }
 
-/// The masks have a bit for each block, so 2 MiB of zeros cost half a bit a page.
+/// The masks have a bit for each block, so 2 MiB of zeros cost less than a bit a page.
 #[derive(Clone, Default)]
 struct Chunk {
     touched: u32,
     resident: u32,
     stored: u32,
+    /// From a parent, and not brought in since.
+    inherited: u32,
     /// The space's count of evicted blocks when this chunk last lost one.
     evicted_at: u32,
     /// One for each bit of `stored`.
@@ -143,6 +156,9 @@ impl Chunk {
         assign(&mut self.touched, !matches!(state, State::Untouched));
         assign(&mut self.resident, matches!(state, State::Resident(_)));
         assign(&mut self.stored, state.blob().is_some());
+        if !matches!(state, State::Evicted(_)) {
+            self.inherited &= !bit;
+        }
     }
 }
 
@@ -157,6 +173,13 @@ impl Table {
     pub fn usage(&self) -> Usage {
         let index = (self.groups.len() * size_of::<Group>()) as u64;
         self.usage + Usage { index, ..Usage::default() }
+    }
+
+    /// Makes this copy a child's.
+    pub fn mark_inherited(&mut self) {
+        let chunks = self.groups.values_mut().flat_map(|group| group.iter_mut());
+        chunks.for_each(|chunk| chunk.inherited = chunk.touched);
+        self.usage.own_zeros = 0;
     }
 
     fn chunk(&self, address: u64) -> Option<&Chunk> {
@@ -187,9 +210,9 @@ impl Table {
         let new_group = || Box::new(std::array::from_fn(|_| Chunk::default()));
         let group = self.groups.entry(block / GROUP).or_insert_with(new_group);
         let chunk = &mut group[(block % GROUP / CHUNK) as usize];
-        let before = chunk.get(bit(block));
+        let (before, is_inherited) = (chunk.get(bit(block)), chunk.inherited & bit(block) != 0);
         chunk.set(bit(block), &state);
-        self.usage = self.usage + state.usage() - before.usage();
+        self.usage = self.usage + state.usage(is_inherited) - before.usage(is_inherited);
         if matches!(state, State::Evicted(_)) {
             self.evictions = self.evictions.wrapping_add(1);
             chunk.evicted_at = self.evictions;

@@ -14,14 +14,17 @@ from sysconfig import get_config_var
 from pagelab.big.room import fitted_to_host
 from pagelab.big.settings import PagerSettings
 from pagelab.big.statistics import PagerStatistics
+from pagelab.big.survivors import kill_survivors
 from pagelab.errors import PagelabError
 from pagelab.files import scratch_directory
+from pagelab.threads import in_background
 
 _PACKAGE = Path(__file__).parent.parent
 _SERVER = _PACKAGE / "_pager"
 _LIBRARY = _PACKAGE / f"_pager_preload{get_config_var('EXT_SUFFIX')}"
 #: The library finds itself in LD_PRELOAD by this name, and the pager by its directory's.
 _LINK = "pagelab-pager.so"
+_SECONDS_BETWEEN_CHECKS = 0.2
 
 
 class Pager:
@@ -52,6 +55,13 @@ class Pager:
             raise PagelabError(self.failure or "the pager could not start")
         return self._latest
 
+    def clean_up_if_it_dies(self, done: threading.Event) -> None:
+        """Looks once more when `done` is set."""
+        while not done.wait(_SECONDS_BETWEEN_CHECKS) and self.process.poll() is None:
+            pass
+        if self.process.poll():
+            kill_survivors(self._directory.name)
+
 
 @contextmanager
 def running_pager(settings: PagerSettings) -> Iterator[Pager]:
@@ -79,7 +89,7 @@ def running_pager(settings: PagerSettings) -> Iterator[Pager]:
         )
         pager = Pager(process, directory)
         try:
-            with process:
+            with in_background(pager.clean_up_if_it_dies), process:
                 pager.statistics()
                 try:
                     yield pager

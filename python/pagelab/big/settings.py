@@ -25,7 +25,7 @@ class PagerSettings:
     spill_limit: int | None = None
     #: Whether the program's clocks leave out pager time.
     clocks: bool = True
-    #: Seconds by which two threads' clocks may differ.
+    #: Seconds by which a thread that computes may get ahead of one that waits for the pager.
     drift: float = DEFAULT_DRIFT
     #: False takes the path of kernels without UFFDIO_MOVE.
     move: bool = True

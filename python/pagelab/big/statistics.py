@@ -8,20 +8,24 @@ class PagerStatistics:
     """Measured bytes and seconds, over all processes. A peak is the most at any time so far."""
 
     elapsed: float
-    #: Paged memory in use, resident or not. It includes what the pager brought in around a fault.
+    #: Paged memory in use, resident or not, in whole blocks of 64 KiB. It includes what the pager
+    #: brought in around a fault, so it is an upper bound on what the program touched.
     touched: int
     peak_touched: int
     resident: int
     peak_resident: int
-    #: Evicted pages that held only zeros, and the other evicted pages, before compression.
+    #: Evicted pages that held only zeros, written or not, and the others, before compression.
     zero: int
     nonzero: int
+    #: Nonzero pages in the store, before compression. One that a fork has shared counts once.
+    peak_nonzero: int
     #: Host memory of the compressed pages and their index.
     stored: int
     peak_stored: int
     spilled: int
     peak_spilled: int
     #: Evicted bytes for each byte stored or spilled, when most was evicted; None if nothing was.
+    #: Like `touched`, it counts pages that were never written. What a fork shares counts once.
     compression_ratio: float | None
     #: The same without the zero pages and the index: what the compressor achieved.
     nonzero_compression_ratio: float | None
@@ -41,6 +45,8 @@ class PagerStatistics:
     peak_processes: int
     #: The first program that one of them started and the pager cannot follow.
     unfollowed: str | None
+    #: Calls that failed because of the pager: "fork", "io_uring" or "user_namespace".
+    refused: list[str]
     uses_move: bool
 
     @property

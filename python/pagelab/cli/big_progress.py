@@ -27,20 +27,24 @@ def say_summary(last: PagerStatistics) -> None:
     say(
         f"touched {describe_size(last.peak_touched)}{among} with "
         f"{describe_size(last.peak_resident)} resident, in "
-        f"{describe_size(last.peak_host_memory)} of host memory (measured peaks)"
+        f"{describe_size(last.peak_host_memory)} of host memory (measured peaks; "
+        "a touch counts as 64 KiB or more)"
     )
     if last.compression_ratio is None:
         say("nothing was evicted")
     else:
+        rest = ""
+        if ratio := last.nonzero_compression_ratio:
+            rest = f", and the other {describe_size(last.peak_nonzero)} compressed {_times(ratio)}"
         say(
             f"compression {_times(last.compression_ratio)}: {last.zero_share:.1%} of evicted pages "
-            f"were zeros; {describe_size(last.peak_stored)} stored, "
+            f"were zeros or never written{rest}; {describe_size(last.peak_stored)} stored, "
             f"{describe_size(last.peak_spilled)} spilled"
         )
     if last.slowdown:
         say(
             f"slowdown {_times(last.slowdown)}: {last.pager_time:.2f} s of {last.elapsed:.2f} s "
-            f"went to the pager, in {last.faults:,} faults"
+            f"went to the pager, in {last.faults:,} faults (no comparison with a native run)"
         )
 
 

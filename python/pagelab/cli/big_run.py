@@ -12,7 +12,7 @@ def big_run(
     command: options.Program,
     cap: big_options.Cap,
     drift: Annotated[
-        str, Option(metavar="TIME", help="The most by which two threads' clocks may differ.")
+        str, Option(metavar="TIME", help="How far a thread may get ahead of one being paged.")
     ] = "1ms",
     real_clocks: Annotated[
         bool, Option("--real-clocks", help="Leave the pager's time in the program's clocks.")

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import signal
 import stat
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +28,18 @@ from pagelab.units import MIB, describe_size, parse_duration
 #: Any program has some stacks and static data, and the pager keeps a few frames in each.
 _USUAL_UNPAGED = 64 * MIB
 _USE_A_GUEST = "run it in a guest, with `pagelab big boot --program`"
+_REFUSALS = {
+    "fork": "a fork failed because the child could not have reached the pager: the process had no "
+    "descriptor left, or was in another network namespace",
+    "io_uring": "the program was refused io_uring, which is safe only with UFFDIO_MOVE; use Linux "
+    "6.8 or later, without --no-move",
+    "user_namespace": "the program could not unshare its user namespace, since the pager keeps a "
+    f"thread in each process; {_USE_A_GUEST}",
+}
+_DUMPING_SIGNALS = {
+    signal.Signals[f"SIG{name}"]
+    for name in ["ABRT", "BUS", "FPE", "ILL", "QUIT", "SEGV", "SYS", "TRAP", "XCPU", "XFSZ"]
+}
 
 
 def big_run(
@@ -43,9 +56,9 @@ def big_run(
 ) -> BigRun:
     """Runs a command with at most `cap` of its heap resident, and the rest compressed.
 
-    The program gets our streams and signals. Its clocks leave out the pager's time, and its
-    threads' clocks differ by at most `drift` (seconds, or text such as "1ms"). A program that
-    fails raises nothing: see `status`.
+    The program gets our streams and signals. Its clocks leave out the pager's time, and never
+    go back. A thread gets at most `drift` (seconds, or text such as "1ms") ahead of one that waits
+    for the pager. A program that fails raises nothing: see `status`.
     """
     arguments = as_arguments(command)
     settings = replace(
@@ -85,7 +98,8 @@ def _caveats(last: PagerStatistics, settings: PagerSettings, status: int) -> lis
     if last.peak_resident > settings.cap:
         caveats.append(
             f"{describe_size(last.peak_resident)} was resident, more than the cap; a stopped "
-            "process, or pages that a device is using, cannot be evicted"
+            "process, pages that a device is using, robust mutexes and the tops of the "
+            "program's own thread stacks cannot be evicted"
         )
     if last.processes:
         caveats.append(
@@ -97,6 +111,9 @@ def _caveats(last: PagerStatistics, settings: PagerSettings, status: int) -> lis
             f"{last.unfollowed} ran without the pager, its cap and its clocks, being a Go program "
             f"or not linked to glibc dynamically; {_USE_A_GUEST}"
         )
+    caveats += [_REFUSALS[call] for call in last.refused]
+    if -status in _DUMPING_SIGNALS and last.evicted and resource.getrlimit(resource.RLIMIT_CORE)[0]:
+        caveats.append("a core dump shows zeros in place of the pages that were evicted")
     if status and (limits := describe_mapping_limits(*_own_limits())):
         caveats.append(f"if the program ran out of memory, lift the {' and the '.join(limits)}")
     return caveats

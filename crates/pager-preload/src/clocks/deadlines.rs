@@ -39,6 +39,7 @@ macro_rules! with_deadline {
 
 with_deadline! {
     cnd_timedwait(condition, mutex)
+    mq_timedsend(queue, message, len, priority)
     mtx_timedlock(mutex)
     pthread_clockjoin_np(thread, result, clock)
     pthread_cond_clockwait(condition, mutex, clock)
@@ -52,6 +53,24 @@ with_deadline! {
     pthread_timedjoin_np(thread, result)
     sem_clockwait(semaphore, clock)
     sem_timedwait(semaphore)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mq_timedreceive(
+    queue: u64,
+    message: u64,
+    len: u64,
+    priority: u64,
+    deadline: Option<&timespec>,
+) -> isize {
+    let deadline = deadline.map(in_real_time);
+    // SAFETY: the program vouches for its arguments. A message's length fits an `int`.
+    unsafe {
+        original!(mq_timedreceive(
+            queue => u64, message => u64, len => u64, priority => u64,
+            pointer(&deadline) => *const timespec
+        )) as isize
+    }
 }
 
 macro_rules! with_timer {

@@ -5,9 +5,12 @@
 //! drift bound when it looks, it is held back until the run's clock has caught up, and that wait is
 //! hidden too. This is the dynamic TSC synchronisation of "0sim: Preparing System Software for a
 //! World with Terabyte-scale Memories", applied when a clock is read.
+//!
+//! No reading is earlier than one before it, by any thread or process of the run: a thread that is
+//! behind jumps ahead.
 
 use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use pagelab_pager_protocol::{Reading, RunClock};
 use pagelab_resident::Call;
@@ -64,8 +67,9 @@ pub fn now(run: &RunClock) -> u64 {
     }
     own.real.store(reading.real, Relaxed);
     own.epoch.store(epoch(reading), Relaxed);
-    // After a wait the run's clock may be past `time`, and other threads may have seen that.
+    // After a wait the run's clock may be past `time`.
     let time = time.max(reading.time.saturating_sub(drift));
+    let time = run.shown.fetch_max(time, SeqCst).max(time);
     own.time.fetch_max(time, Relaxed).max(time)
 }
 

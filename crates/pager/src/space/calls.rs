@@ -7,6 +7,15 @@ use super::{Area, Space};
 use crate::stop::Result;
 use crate::table::{BLOCK, State, round_down};
 
+const IDENTITY_CALLS: [i64; 6] = [
+    libc::SYS_setuid,
+    libc::SYS_setgid,
+    libc::SYS_setreuid,
+    libc::SYS_setregid,
+    libc::SYS_setresuid,
+    libc::SYS_setresgid,
+];
+
 impl Space {
     pub(super) fn answer(&mut self, request: &Request) -> Result {
         if request.number == Request::FORK {
@@ -14,6 +23,7 @@ impl Space {
         }
         let hold = self.run.clock.hold();
         let answer = self.make_call(request)?;
+        self.bring_back_displaced()?;
         self.memory.queue.prune(&self.memory.table);
         self.settle();
         drop(hold);
@@ -29,10 +39,14 @@ impl Space {
                 self.run.measure();
                 return Ok(Answer::Done(0));
             }
-            (Request::UNFOLLOWED, _) => {
-                let name = String::from_utf8_lossy(bytemuck::bytes_of(&request.args));
-                self.run.tally().unfollowed.get_or_insert(name.trim_end_matches('\0').into());
+            (Request::KEEP, _) => {
+                self.memory.keep(Span::new(start, start.saturating_add(len)));
                 return Ok(Answer::Done(0));
+            }
+            (number, _) if IDENTITY_CALLS.contains(&number) => {
+                // The agent needs no groups, and a list of them might lie in evicted memory.
+                self.agent.call(libc::SYS_setgroups, &[], &[])?;
+                return self.agent.call(number, &request.args, &[]).map(Answer::Done);
             }
             (Request::ADOPT, Some(span)) => return self.adopt(span).map(Answer::Done),
             (libc::SYS_mremap, _) => return self.remap(request.args),
@@ -46,9 +60,7 @@ impl Space {
             libc::SYS_mmap if fourth as i32 & libc::MAP_ANONYMOUS == 0 => Ok(Answer::MapElsewhere),
             libc::SYS_mmap | libc::SYS_munmap => {
                 let result = self.agent.call(request.number, &request.args, &[span])?;
-                if result >= 0 {
-                    self.forget(span)?;
-                }
+                if result >= 0 { self.forget(span) } else { self.forget_removals() }?;
                 Ok(Answer::Done(result))
             }
             _ => Ok(Answer::Unconcerned),
@@ -56,6 +68,7 @@ impl Space {
     }
 
     fn adopt(&mut self, span: Span) -> Result<i64> {
+        self.forget(span)?;
         if let Err(error) = self.agent.faults.register(span, Mode::Missing) {
             return Ok((-error.raw_os_error()).into());
         }
@@ -115,11 +128,26 @@ impl Space {
         self.agent.call(libc::SYS_madvise, &[span.start, span.len(), advice as u64], &[span])
     }
 
+    /// After a call that failed. The kernel also reports removals that it has then undone.
+    pub(super) fn forget_removals(&mut self) -> Result {
+        for span in std::mem::take(&mut self.agent.removals) {
+            for part in self.memory.paged_parts(span) {
+                // This does nothing, and fails only where nothing is mapped.
+                let probe = [part.start, part.len(), libc::MS_ASYNC as u64];
+                if self.agent.call(libc::SYS_msync, &probe, &[])? < 0 {
+                    self.forget(part)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// The span is no longer paged.
     pub(super) fn forget(&mut self, span: Span) -> Result {
         if !self.memory.is_any_paged(span) {
             return Ok(());
         }
+        self.memory.stop_keeping(span);
         self.memory.areas.remove(span.start..span.end);
         self.discard(span)
     }

@@ -52,7 +52,8 @@ impl Space {
             while evicted + victims.len() as u64 * BLOCK < wanted
                 && let Some(span) = self.memory.queue.pop()
             {
-                victims.extend(blocks(span).filter(|block| self.memory.table.is_resident(*block)));
+                let resident = blocks(span).filter(|block| self.memory.table.is_resident(*block));
+                victims.extend(resident.filter(|block| !self.memory.is_kept(*block)));
             }
             if victims.is_empty() {
                 break;
@@ -72,6 +73,7 @@ impl Space {
             victims.extend(table.is_resident(block).then_some(block));
             rest.start = block + BLOCK;
         }
+        self.displaced.extend(victims.iter().filter(|block| self.memory.is_kept(**block)));
         self.evict_blocks(&victims)?;
         Ok(!victims.iter().any(|block| self.memory.table.is_resident(*block)))
     }
@@ -115,6 +117,7 @@ impl Space {
         );
         // Each order starts at the buffer's start, so the pages of all but a lone one are set aside.
         let (is_lone, mut aside) = (steps.len() <= MOST_STEPS, Vec::<u64>::new());
+        self.leaving.extend(runs);
         for order in steps.chunks(MOST_STEPS) {
             let outcomes =
                 self.agent.order(&Vec::from_iter(order.iter().map(|(_, step)| *step)))?;
@@ -138,6 +141,7 @@ impl Space {
                 self.put_back(block, taken.pages)?;
             }
         }
+        self.leaving.clear();
         self.run.tally().evicted += runs.iter().map(|run| run.len()).sum::<u64>();
         self.free_tables(with_tables)
     }

@@ -56,8 +56,10 @@ impl Space {
         getrandom(&mut ticket, GetRandomFlags::empty()).context("make a ticket")?;
         let ticket = u64::from_ne_bytes(ticket) | 1;
         let (sender, faults) = channel();
-        let inheritance = Inheritance { run: self.run, memory: self.memory.clone(), faults };
-        self.run.settle(None, Usage::default(), self.memory.table.usage());
+        let mut memory = self.memory.clone();
+        memory.table.mark_inherited();
+        self.run.settle(None, Usage::default(), memory.table.usage());
+        let inheritance = Inheritance { run: self.run, memory, faults };
         self.settle();
         self.run.nursery.lock().unwrap().insert(ticket, inheritance);
         self.guard_against_unseen_forks(EVERYWHERE, libc::MADV_DOFORK)?;

@@ -1,9 +1,12 @@
 //! Brings blocks in.
 
+use std::collections::BTreeSet;
+
 use pagelab_pager_protocol::{CHUNK, PageSet, Step};
 use pagelab_pool::{PAGE, Span};
 
 use super::Space;
+use crate::events::Fault;
 use crate::queue::{Class, runs};
 use crate::stop::Result;
 use crate::store::Blob;
@@ -15,12 +18,15 @@ static ZEROS: [u8; BLOCK as usize] = [0; _];
 
 impl Space {
     /// Returns a span around `page` in which nobody need wait any longer.
-    pub(super) fn serve_fault(&mut self, page: u64) -> Result<Span> {
+    pub(super) fn serve_fault(&mut self, Fault { page, thread }: Fault) -> Result<Span> {
         let (block, alone) = (round_down(page, BLOCK), Span::at(page, PAGE));
         let Some((area, _)) = self.memory.areas.get_key_value(&page) else { return Ok(alone) };
         let area = Span::new(round_down(area.start, BLOCK), area.end.next_multiple_of(BLOCK));
         if self.memory.table.is_resident(block) {
             return self.fill_with_zeros(page);
+        }
+        if let Some(pages) = self.refaults.note(thread, page) {
+            return self.load_together(&pages, block).map(|()| Span::at(block, BLOCK));
         }
         let distance = self.memory.table.evicted_since(block);
         let widest = self.widest_window();
@@ -43,8 +49,24 @@ impl Space {
         Ok(window)
     }
 
+    /// Brings in the `wanted` block, and those of `pages` that are still in use.
+    fn load_together(&mut self, pages: &[u64], wanted: u64) -> Result {
+        let mut blocks = BTreeSet::from_iter(pages.iter().map(|page| round_down(*page, BLOCK)));
+        blocks
+            .retain(|it| *it == wanted || !matches!(self.memory.table.get(*it), State::Untouched));
+        // Also for those that are resident, since making room may evict them.
+        self.make_room(blocks.len() as u64 * BLOCK)?;
+        for block in blocks.into_iter().map(|block| Span::at(block, BLOCK)) {
+            if !self.memory.table.is_resident(block.start) {
+                self.copy_blocks(block)?;
+                self.admit(block, Class::Reused);
+            }
+        }
+        Ok(())
+    }
+
     /// The page was dropped or mapped after its block came in, or is there by now.
-    fn fill_with_zeros(&mut self, page: u64) -> Result<Span> {
+    pub(super) fn fill_with_zeros(&mut self, page: u64) -> Result<Span> {
         let rest = Span::new(page, round_down(page, BLOCK) + BLOCK);
         let part = self.memory.paged_parts(rest)[0];
         // One call, which stops at the first page that is there.
@@ -110,7 +132,7 @@ impl Space {
         }
         // A fault leaves a page table, into which a frame would be split.
         let faulted = chunks.iter().map(|it| it.start).filter(|chunk| {
-            let mut others = self.agent.waiting.iter().map(|it| round_down(*it, CHUNK));
+            let mut others = self.agent.waiting.iter().map(|it| round_down(it.page, CHUNK));
             *chunk == faulting_chunk || others.any(|other| other == *chunk)
         });
         let mut steps = Vec::from_iter(faulted.map(|chunk| Step::FreeTable { chunk }));

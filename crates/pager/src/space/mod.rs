@@ -4,23 +4,27 @@
 mod calls;
 mod evict;
 mod fork;
+mod keep;
 mod load;
+mod orphans;
 mod remap;
 
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
 use pagelab_pager_protocol::{CHUNK, MOST_FRAMES};
-use pagelab_pool::{PAGE, Span};
+use pagelab_pool::Span;
 use rangemap::RangeMap;
 
 pub use self::fork::Inheritance;
 use crate::agent::Agent;
 use crate::queue::Queue;
+use crate::refaults::Refaults;
 use crate::run::Run;
 use crate::stop::{Context, Result};
 use crate::store::Packer;
 use crate::streams::Streams;
-use crate::table::{BLOCK, Table, Usage, round_down};
+use crate::table::{BLOCK, Table, Usage};
 
 /// What a child gets of a paged range.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -35,6 +39,8 @@ struct Memory {
     areas: RangeMap<u64, Area>,
     table: Table,
     queue: Queue,
+    /// Pages whose blocks are not evicted.
+    kept: BTreeSet<u64>,
 }
 
 impl Memory {
@@ -64,6 +70,11 @@ pub struct Space {
     memory: Memory,
     packer: Packer,
     streams: Streams,
+    refaults: Refaults,
+    /// What the agent is taking away, and the store does not have yet.
+    leaving: Vec<Span>,
+    /// Kept blocks that the call in hand has had to evict.
+    displaced: Vec<u64>,
     /// The usage that the budget knows of.
     settled: Usage,
     /// How often in a row the kernel has not given, or has split, a huge frame.
@@ -82,6 +93,9 @@ impl Space {
             memory,
             packer: Packer::new(run.store),
             streams: Streams::default(),
+            refaults: Refaults::default(),
+            leaving: Vec::new(),
+            displaced: Vec::new(),
             settled,
             frame_failures: 0,
             block: vec![0; BLOCK as usize],
@@ -99,17 +113,17 @@ impl Space {
                 let has_shed = self.evict(owed)?;
                 self.agent.member.cannot_shed.store(!has_shed, Relaxed);
             }
-            let Some(address) = self.agent.waiting.pop_front() else {
+            let Some(fault) = self.agent.waiting.pop_front() else {
                 if self.agent.mailbox().request().is_none() {
                     self.agent.wait()?;
                 }
                 continue;
             };
             let hold = self.run.clock.hold();
-            let filled = self.serve_fault(round_down(address, PAGE))?;
+            let filled = self.serve_fault(fault)?;
             self.settle();
             self.run.tally().faults += 1;
-            self.agent.waiting.retain(|other| !(filled.start..filled.end).contains(other));
+            self.agent.waiting.retain(|other| !(filled.start..filled.end).contains(&other.page));
             drop(hold);
             self.agent.faults.wake(filled).context("wake a thread")?;
         }

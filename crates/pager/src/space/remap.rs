@@ -104,10 +104,7 @@ impl Space {
         let result = self.agent.call(libc::SYS_mremap, &args, &[old, new])?;
         if result < 0 {
             // The kernel may have unmapped the target, or the old end, before it failed.
-            for span in self.agent.removals.clone() {
-                self.forget(span)?;
-            }
-            return Ok(result);
+            return self.forget_removals().map(|()| result);
         }
 
         self.forget(new)?;

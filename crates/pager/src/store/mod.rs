@@ -27,6 +27,8 @@ static STORE: OnceLock<Store> = OnceLock::new();
 /// In bytes, of all blobs.
 #[derive(Clone, Copy, Default)]
 pub struct Holdings {
+    /// The blocks that they stand for, and the nonzero pages in those.
+    pub blocks: u64,
     pub original: u64,
     pub compressed: u64,
     pub memory: u64,
@@ -72,6 +74,7 @@ impl Header {
         const OVERHEAD: usize = size_of::<Header>().next_multiple_of(8) + 24;
         let is_spilled = self.sector != IN_MEMORY;
         Holdings {
+            blocks: BLOCK,
             original: u64::from(self.pages.count_ones()) * PAGE,
             compressed: self.len() as u64,
             memory: (OVERHEAD + if is_spilled { 0 } else { self.len() }).next_multiple_of(16)
@@ -108,6 +111,7 @@ impl Store {
 
     fn count(&self, change: Holdings, operation: fn(u64, u64) -> u64) {
         let all = &mut *self.holdings.lock().unwrap();
+        all.blocks = operation(all.blocks, change.blocks);
         all.original = operation(all.original, change.original);
         all.compressed = operation(all.compressed, change.compressed);
         all.memory = operation(all.memory, change.memory);

@@ -1,0 +1,47 @@
+//! What any process may tell the whole run. It takes no lock, so a vfork child may do it too.
+
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+const NAME_WORDS: usize = 6;
+
+#[derive(Clone, Copy)]
+pub enum Notice {
+    /// A socket may send straight from paged memory. Sockets pass between processes.
+    ZeroCopySocket,
+    /// These three are calls that failed because of the pager.
+    RefusedFork,
+    RefusedIoUring,
+    RefusedUserNamespace,
+}
+
+#[repr(C)]
+pub struct Notices {
+    given: AtomicU32,
+    unfollowed: [AtomicU64; NAME_WORDS],
+}
+
+impl Notices {
+    pub fn give(&self, notice: Notice) {
+        self.given.fetch_or(1 << notice as u32, SeqCst);
+    }
+
+    pub fn has(&self, notice: Notice) -> bool {
+        self.given.load(SeqCst) & 1 << notice as u32 != 0
+    }
+
+    /// A program is to run without the pager. Only the first one's name is kept.
+    pub fn report_unfollowed(&self, name: &[u8]) {
+        let word = |bytes: &[u8]| bytes.iter().rfold(0, |word, byte| word << 8 | u64::from(*byte));
+        for (to, bytes) in self.unfollowed.iter().zip(name.chunks(8)) {
+            if to.compare_exchange(0, word(bytes), Relaxed, Relaxed).is_err() {
+                return;
+            }
+        }
+    }
+
+    /// That name, padded with zeros.
+    pub fn unfollowed(&self) -> [u64; NAME_WORDS] {
+        self.unfollowed.each_ref().map(|word| word.load(Relaxed))
+    }
+}

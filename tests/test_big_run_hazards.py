@@ -1,0 +1,170 @@
+"""`big run`: what uses paged memory behind the pager's back, and figures that could mislead."""
+
+import os
+import re
+import resource
+import select
+import subprocess
+
+import pytest
+
+import pagelab as library
+from pagelab import PagelabError
+from pagelab.big.paging import PagerSettings, paged
+from pagelab.cli.big_progress import say_summary
+from support import MIB
+
+pytestmark = pytest.mark.usefixtures("paging")
+
+
+@pytest.fixture(scope="module")
+def hazards(c_program):
+    return c_program("paged_hazards")
+
+
+@pytest.fixture
+def run(hazards, capfd):
+    """Returns the result of a case that must find its memory intact."""
+
+    def run(case, number=0, cap="4M", **options):
+        result = library.big_run([hazards, case, str(number)], cap=cap, **options)
+        output, errors = capfd.readouterr()
+        assert (result.status, output) == (0, "intact\n"), errors
+        return result
+
+    return run
+
+
+def _require(command, what):
+    if subprocess.run(command, capture_output=True, check=False).returncode:
+        pytest.skip(f"{what} is not permitted here")
+
+
+def _is_closed_soon(pipe):
+    """It is, once every process that had the other end has ended."""
+    return select.select([pipe], [], [], 30)[0] and pipe.read1() == b""
+
+
+@pytest.mark.parametrize("by_number", [0, 1])
+def test_a_frame_that_a_pipe_holds_is_not_used_again(run, by_number):
+    run("lent_to_a_pipe", by_number, cap="16M")
+
+
+def test_a_failed_fixed_mapping_neither_loses_nor_revives_data(run):
+    run("failed_replacement")
+
+
+@pytest.mark.parametrize("case", ["robust_mutex", "own_stack_ends"])
+def test_the_kernels_writes_at_a_threads_end_arrive(run, case):
+    assert run(case).pager.peak_resident <= 4 * MIB
+
+
+def test_more_threads_than_blocks_all_make_progress(run):
+    assert run("crowd").pager.peak_resident <= 4 * MIB
+
+
+def test_a_stopped_process_whose_main_thread_has_ended_holds_nobody_up(run):
+    run("stopped_without_main_thread")
+
+
+def test_the_clock_does_not_go_back_across_exec(run):
+    run("clock_across_exec", drift="100ms")
+
+
+def test_message_queues_wait_until_their_deadlines(run):
+    run("message_deadlines")
+
+
+def test_the_agent_gives_up_root_with_the_program(run):
+    if os.geteuid():
+        pytest.skip("changing user needs root")
+    run("every_thread_gives_up_root")
+
+
+def test_a_vfork_child_keeps_the_memory_of_a_parent_that_has_ended(hazards):
+    with paged([hazards, "orphan"], PagerSettings.of("4M"), stdout=subprocess.PIPE) as program:
+        assert program.process.stdout.read() == b"intact\n"
+
+
+def test_such_a_child_ends_with_the_run(hazards):
+    reader, writer = os.pipe()
+    with paged([hazards, "orphan", "1"], PagerSettings.of("4M"), stdout=writer) as program:
+        os.close(writer)
+        assert program.process.wait(30) == 0
+    with os.fdopen(reader, "rb") as pipe:
+        assert _is_closed_soon(pipe)
+
+
+@pytest.mark.parametrize("survivor", ["stopped", "first of a namespace"])
+def test_a_killed_pager_leaves_no_process_that_cannot_kill_itself(survivor):
+    # The line comes only once the child has stopped.
+    stopped = "sh -c 'kill -STOP $$' & until grep -q ') T' /proc/$!/stat; do :; done; echo; wait"
+    command = ["sh", "-c", stopped]
+    if survivor != "stopped":
+        _require(["unshare", "-pf", "true"], "a PID namespace")
+        command = ["unshare", "-pf", "sh", "-c", "echo; read line"]
+
+    def kill_the_pager():
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with paged(command, PagerSettings.of("4M"), **pipes) as program:
+            program.process.stdout.readline()
+            program.pager.process.kill()
+            has_ended.append(_is_closed_soon(program.process.stdout))
+
+    has_ended = []
+    with pytest.raises(PagelabError, match="the pager died"):
+        kill_the_pager()
+    assert has_ended == [True]
+
+
+def test_without_move_no_file_stays_direct(hazards, tmp_path):
+    try:
+        file = os.open(tmp_path / "direct", os.O_CREAT | os.O_RDWR | os.O_DIRECT)
+    except OSError:
+        pytest.skip("this disk has no direct I/O")
+    command, settings = [hazards, "direct_files", str(file)], PagerSettings.of("4M", move=False)
+    with paged(command, settings, cwd=tmp_path, pass_fds=[file]) as program:
+        os.close(file)
+        assert program.process.wait(30) == 0
+
+
+def test_without_move_io_uring_is_refused_or_stops_the_run(hazards):
+    _require([hazards, "pinned_buffer"], "io_uring")
+    [caveat] = library.big_run([hazards, "pinned_buffer"], cap="4M", move=False).caveats
+    assert "refused io_uring" in caveat
+    with pytest.raises(PagelabError, match=r"pinned memory.*without --no-move"):
+        library.big_run([hazards, "pinned_buffer", "1"], cap="4M", move=False)
+
+
+@pytest.mark.parametrize(("flags", "cause"), [("-U", "user namespace"), ("-nf", "a fork failed")])
+def test_a_call_that_fails_because_of_the_pager_is_explained(flags, cause):
+    _require(["unshare", flags, "true"], "this namespace")
+    [caveat] = library.big_run(["unshare", flags, "true"], cap="4M").caveats
+    assert cause in caveat
+
+
+def test_a_core_dump_comes_with_a_warning(monkeypatch):
+    real = resource.getrlimit
+    monkeypatch.setattr(
+        resource, "getrlimit", lambda kind: (1, 1) if kind == resource.RLIMIT_CORE else real(kind)
+    )
+    script = "ulimit -c 0; dd if=/dev/zero of=/dev/null bs=8M count=1; kill -ABRT $$"
+    [caveat] = library.big_run(["sh", "-c", script], cap="4M").caveats
+    assert "core dump" in caveat
+
+
+def test_the_summary_of_sparse_noise_says_that_it_did_not_compress(run, capfd):
+    """4 MiB of noise lie in 64 MiB of blocks."""
+    pager = run("sparse_noise").pager
+    assert 3.5 * MIB < pager.peak_nonzero < 4.2 * MIB
+    say_summary(pager)
+    summary = capfd.readouterr().err
+    assert "a touch counts as 64 KiB or more" in summary
+    assert re.search(r"never written, and the other [34]\.\d MiB compressed 1\.0\d×", summary)
+
+
+def test_children_do_not_raise_the_compression_ratio(run):
+    for children in 0, 5:
+        pager = run("shared_by_children", children).pager
+        assert pager.peak_processes == 1 + children
+        assert pager.compression_ratio == pytest.approx(40 / 8, rel=0.15)
