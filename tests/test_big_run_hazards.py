@@ -45,9 +45,9 @@ def _is_closed_soon(pipe):
     return select.select([pipe], [], [], 30)[0] and pipe.read1() == b""
 
 
-@pytest.mark.parametrize("by_number", [0, 1])
-def test_a_frame_that_a_pipe_holds_is_not_used_again(run, by_number):
-    run("lent_to_a_pipe", by_number, cap="16M")
+@pytest.mark.parametrize(("holder", "by_number"), [("pipe", 0), ("pipe", 1), ("socket", 0)])
+def test_a_frame_that_the_kernel_holds_is_not_used_again(run, holder, by_number):
+    run(f"lent_to_a_{holder}", by_number, cap="16M")
 
 
 def test_a_failed_fixed_mapping_neither_loses_nor_revives_data(run):
@@ -55,7 +55,9 @@ def test_a_failed_fixed_mapping_neither_loses_nor_revives_data(run):
 
 
 @pytest.mark.parametrize("case", ["robust_mutex", "own_stack_ends"])
-def test_the_kernels_writes_at_a_threads_end_arrive(run, case):
+def test_the_kernels_writes_at_a_threads_end_arrive(run, case, monkeypatch):
+    # Or the kernel brings a thread's record back whenever it schedules that thread.
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.pthread.rseq=0")
     assert run(case).pager.peak_resident <= 4 * MIB
 
 
@@ -68,7 +70,7 @@ def test_a_stopped_process_whose_main_thread_has_ended_holds_nobody_up(run):
 
 
 def test_the_clock_does_not_go_back_across_exec(run):
-    run("clock_across_exec", drift="100ms")
+    run("clock_across_exec", drift="1s")
 
 
 def test_message_queues_wait_until_their_deadlines(run):

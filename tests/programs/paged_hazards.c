@@ -7,6 +7,7 @@
 #include <glob.h>
 #include <linux/io_uring.h>
 #include <mqueue.h>
+#include <netinet/in.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -76,6 +77,21 @@ static void lent_to_a_pipe(void)
     long len = number ? syscall(SYS_vmsplice, ends[1], &part, 1, 0) : vmsplice(ends[1], &part, 1, 0);
     evict_all();
     REQUIRE(len > 0 && read(ends[0], copy, len) == len && holds(copy, len, MARK));
+}
+
+/* The receiver has little room, so most of the data waits in the sender's pages. */
+static void lent_to_a_socket(void)
+{
+    static char copy[BLOCK];
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    socklen_t size = sizeof address;
+    int listener = socket(AF_INET, SOCK_STREAM, 0), sender = socket(AF_INET, SOCK_STREAM, 0);
+    REQUIRE(!setsockopt(listener, SOL_SOCKET, SO_RCVBUF, &(int){PAGE}, sizeof(int)));
+    REQUIRE(!bind(listener, &address, size) && !listen(listener, 1) && !getsockname(listener, &address, &size));
+    REQUIRE(!setsockopt(sender, SOL_SOCKET, SO_ZEROCOPY, &(int){1}, sizeof(int)) && !connect(sender, &address, size));
+    long len = send(sender, fill(16 * MIB, MARK) + 12 * MIB, BLOCK, MSG_ZEROCOPY | MSG_DONTWAIT);
+    evict_all();
+    REQUIRE(len > 0 && recv(accept(listener, NULL, NULL), copy, len, MSG_WAITALL) == len && holds(copy, len, MARK));
 }
 
 /* Whether the old mapping survives depends on the kernel, and on when the call fails. */
@@ -225,7 +241,7 @@ static void clock_across_exec(void)
     if (number)
         return REQUIRE(now() >= number);
     start(keep_evicting, NULL);
-    for (long end = now() + 60 * MILLISECOND; now() < end;) {
+    for (long end = now() + 300 * MILLISECOND; now() < end;) {
     }
     char time[32];
     sprintf(time, "%ld", now());
@@ -293,7 +309,7 @@ int main(int argc, char **argv)
                  CASE(direct_files),      CASE(pinned_buffer),      CASE(crowd),
                  CASE(robust_mutex),      CASE(own_stack_ends),     CASE(stopped_without_main_thread),
                  CASE(clock_across_exec), CASE(message_deadlines),  CASE(every_thread_gives_up_root),
-                 CASE(sparse_noise),      CASE(shared_by_children)};
+                 CASE(sparse_noise),      CASE(shared_by_children), CASE(lent_to_a_socket)};
     program = argv[0], number = argc > 2 ? atol(argv[2]) : 0;
     alarm(60);
     for (size_t index = 0; index < sizeof cases / sizeof *cases; index++)
