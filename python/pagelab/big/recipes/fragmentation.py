@@ -10,7 +10,7 @@ from pagelab.layouts.layout import PAGE_2M, PAGE_4K
 from pagelab.sim.memory import read_buddyinfo
 from pagelab.units import GIB, format_size
 
-#: The mix's length grows with memory; this gives a hundred or two snapshots.
+#: The mix's length grows with memory; this gives about a hundred snapshots.
 _MICROSECONDS_A_GIB = 25_000
 #: Twice the resolution of /proc/uptime.
 _LEAST_MICROSECONDS = 20_000
