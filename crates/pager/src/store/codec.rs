@@ -64,9 +64,11 @@ impl Codec {
     }
 }
 
+/// The first line stays out of the steps, or its large values would show again in the second.
 fn subtract_twice(words: &mut [u64]) {
-    let (mut lasts, mut steps) = ([0u64; STRIDE], [0u64; STRIDE]);
-    for line in words.chunks_exact_mut(STRIDE) {
+    let Some((first, later)) = words.split_first_chunk_mut::<STRIDE>() else { return };
+    let (mut lasts, mut steps) = (*first, [0u64; STRIDE]);
+    for line in later.chunks_exact_mut(STRIDE) {
         for ((word, last), step) in line.iter_mut().zip(&mut lasts).zip(&mut steps) {
             let new_step = word.wrapping_sub(*last);
             (*last, *word, *step) = (*word, new_step.wrapping_sub(*step), new_step);
@@ -75,8 +77,9 @@ fn subtract_twice(words: &mut [u64]) {
 }
 
 fn add_twice(words: &mut [u64]) {
-    let (mut lasts, mut steps) = ([0u64; STRIDE], [0u64; STRIDE]);
-    for line in words.chunks_exact_mut(STRIDE) {
+    let Some((first, later)) = words.split_first_chunk_mut::<STRIDE>() else { return };
+    let (mut lasts, mut steps) = (*first, [0u64; STRIDE]);
+    for line in later.chunks_exact_mut(STRIDE) {
         for ((word, last), step) in line.iter_mut().zip(&mut lasts).zip(&mut steps) {
             *step = step.wrapping_add(*word);
             *last = last.wrapping_add(*step);
