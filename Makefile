@@ -60,6 +60,7 @@ bench: setup
 	$(BIN)/python benchmarks/calls.py
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/probe.py
+	$(BIN)/python benchmarks/models.py
 	$(BIN)/python benchmarks/workloads.py
 	$(BIN)/python benchmarks/advice.py
 	$(BIN)/python benchmarks/big_run.py
