@@ -4,12 +4,17 @@ use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read};
 use std::path::Path;
 
+use liblzma::bufread::XzDecoder;
+use liblzma::stream::{CONCATENATED, Stream};
+
 use crate::{Error, archive};
 
 const MAGIC_LEN: u64 = 10;
 const PACKED_BUFFER: usize = 64 << 10;
 /// The most that `zstd --long` uses. The decoder's default refuses such files.
 const ZSTD_WINDOW_BITS: u32 = 31;
+/// Above the largest dictionary that `xz` makes; a header can ask for twice this.
+const XZ_MEMORY: u64 = 2 << 30;
 
 /// The file's content, and its container's name if it has one.
 pub fn open(path: &Path) -> Result<(Box<dyn Read>, Option<&'static str>), Error> {
@@ -22,7 +27,10 @@ pub fn open(path: &Path) -> Result<(Box<dyn Read>, Option<&'static str>), Error>
     let content: Box<dyn Read> = match name {
         None => Box::new(whole(file)),
         Some("gz") => Box::new(flate2::bufread::MultiGzDecoder::new(whole(file))),
-        Some("xz") => Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(whole(file))),
+        Some("xz") => {
+            let stream = Stream::new_stream_decoder(XZ_MEMORY, CONCATENATED);
+            Box::new(XzDecoder::new_stream(whole(file), stream.map_err(io::Error::from)?))
+        }
         Some("bz2") => Box::new(bzip2::bufread::MultiBzDecoder::new(whole(file))),
         Some("zstd") => {
             let mut decoder = zstd::Decoder::with_buffer(whole(file))?;

@@ -8,6 +8,25 @@ use rustc_hash::FxHashMap;
 use crate::regions::TouchedPages;
 use crate::{Error, Format, Imported, Options, Region};
 
+// These take memory, and a small compressed file can name any number of them.
+const MOST_PROCESSES: usize = 1 << 14;
+const MOST_LIVING_THREADS: usize = 1 << 15;
+const MOST_PAGE_ENTRIES: usize = 1 << 23;
+/// They must also fit in a trace's closing frame.
+const MOST_REGIONS: usize = 1 << 20;
+/// With more processes than this, only the running one keeps an unfinished block.
+const MOST_WAITING_BLOCKS: usize = 64;
+
+fn require_at_most(most: usize, found: usize, what: &str) -> Result<(), Error> {
+    if found > most {
+        return Err(Error::unsupported(format!(
+            "it has more than {most} {what}, which is the limit; check its format, or give a part \
+             of it"
+        )));
+    }
+    Ok(())
+}
+
 /// Why a reader returns before the end of its input.
 pub enum Stop {
     Enough,
@@ -28,12 +47,20 @@ struct Space {
     /// The trace's id of each living thread. Ours is its position, from 1, reused as the tracer's is.
     threads: Vec<Option<u64>>,
     running: Option<u64>,
+    /// Its part of the feed's `page_entries`.
+    page_entries: usize,
 }
 
 impl Space {
     fn new(options: &Options, number: usize) -> Self {
         let builder = Builder::new(options.detail, number as u32);
-        Self { builder, pages: TouchedPages::default(), threads: Vec::new(), running: None }
+        Self {
+            builder,
+            pages: TouchedPages::default(),
+            threads: Vec::new(),
+            running: None,
+            page_entries: 0,
+        }
     }
 }
 
@@ -43,6 +70,7 @@ pub struct Feed<'a> {
     spaces: Vec<Space>,
     space_of_process: FxHashMap<u64, usize>,
     current: usize,
+    page_entries: usize,
     totals: Totals,
     caveats: Vec<String>,
 }
@@ -55,6 +83,7 @@ impl<'a> Feed<'a> {
             spaces: vec![Space::new(options, 0)],
             space_of_process: FxHashMap::default(),
             current: 0,
+            page_entries: 0,
             totals: Totals::default(),
             caveats: Vec::new(),
         }
@@ -86,16 +115,21 @@ impl<'a> Feed<'a> {
         let unused = self.space_of_process.len();
         let number = *self.space_of_process.entry(process).or_insert(unused);
         if number == self.spaces.len() {
+            require_at_most(MOST_PROCESSES, number + 1, "processes")?;
             self.spaces.push(Space::new(&self.options, number));
         }
         if (number, self.spaces[number].running) == (self.current, Some(thread)) {
             return Ok(());
+        }
+        if number != self.current && self.spaces.len() > MOST_WAITING_BLOCKS {
+            self.send(self.current, false)?;
         }
         self.current = number;
         let Space { builder, threads, running, .. } = &mut self.spaces[number];
         if running.replace(thread) != Some(thread) {
             let find = |wanted| threads.iter().position(|id| *id == wanted);
             let at = find(Some(thread)).or_else(|| find(None)).unwrap_or(threads.len());
+            require_at_most(MOST_LIVING_THREADS, at + 1, "threads at once in a process")?;
             threads.resize(threads.len().max(at + 1), None);
             threads[at] = Some(thread);
             builder.notice(Notice::Thread { id: at as u64 + 1, stack_start: 0, stack_end: 0 });
@@ -111,7 +145,7 @@ impl<'a> Feed<'a> {
         running.take_if(|id| *id == thread);
         builder.notice(Notice::ThreadEnd { id: at as u64 + 1 });
         // A process that has ended should not keep a block in memory.
-        if threads.iter().all(Option::is_none) {
+        if builder.is_full() || threads.iter().all(Option::is_none) {
             self.send(number, false)?;
         }
         Ok(())
@@ -130,6 +164,7 @@ impl<'a> Feed<'a> {
             let pages = std::mem::take(&mut self.spaces[number].pages);
             regions.extend(pages.into_regions(number as u32));
         }
+        require_at_most(MOST_REGIONS, regions.len(), "separate regions of memory")?;
         self.note_what_lacks(&regions);
         let Totals { instructions, loads, stores } = self.totals;
         Ok(Imported {
@@ -175,6 +210,9 @@ impl<'a> Feed<'a> {
         let space = &mut self.spaces[number];
         let block = space.builder.take(is_last);
         space.pages.note_block(&block, self.options.detail);
+        let before = std::mem::replace(&mut space.page_entries, space.pages.entries());
+        self.page_entries += space.page_entries - before;
+        require_at_most(MOST_PAGE_ENTRIES, self.page_entries, "touched 2 MiB and pages of code")?;
         Ok((self.sink)(block)?)
     }
 }

@@ -47,6 +47,11 @@ impl TouchedPages {
         }
     }
 
+    /// What its memory grows with: the touched 2 MiB, and the pages of code.
+    pub fn entries(&self) -> usize {
+        self.bitmaps.len() + self.code.len()
+    }
+
     pub fn into_regions(self, address_space: u32) -> Vec<Region> {
         let mut groups: Vec<_> = self.bitmap_of_group.into_iter().collect();
         groups.sort_unstable();

@@ -382,3 +382,31 @@ fn narrow_champsim_addresses_are_pointed_out() {
         assert_eq!(has_caveat(&imported, "32 bits"), is_narrow);
     }
 }
+
+#[test]
+fn what_would_fill_the_memory_is_refused() {
+    let processes: Vec<_> =
+        (1..20_000).flat_map(|id| [(22, 4, id), (24, 4, id), (0, 8, 64)]).collect();
+    assert!(refusal(drmemtrace(&processes), None).contains("16384 processes"));
+    let threads: Vec<_> =
+        (1..40_000).flat_map(|id| [(22, 4, id), (24, 4, 1), (0, 8, 64)]).collect();
+    assert!(refusal(drmemtrace(&threads), None).contains("32768 threads"));
+    let scattered: Vec<_> = (0..=1 << 20).map(|step| (0, 8, step << 22)).collect();
+    let records = [&[(22, 4, 1), (24, 4, 1)], &scattered[..]].concat();
+    assert!(refusal(drmemtrace(&records), None).contains("1048576 separate regions"));
+}
+
+#[test]
+fn threads_that_end_together_do_not_overfill_a_block() {
+    let starts = (1..10_000).flat_map(|id| [(22, 4, id), (24, 4, 1), (0, 8, 64)]);
+    let records: Vec<_> = starts.chain((1..10_000).map(|id| (23, 4, id))).collect();
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(&drmemtrace(&records)).unwrap();
+    let mut notices = Vec::new();
+    import(file.path(), &DETECT, &mut |block| {
+        notices.push(block.notices.len());
+        Ok(())
+    })
+    .unwrap();
+    assert!(notices.iter().sum::<usize>() > 19_000 && notices.iter().all(|it| *it < 1 << 13));
+}

@@ -5,6 +5,9 @@ use crate::{AccessKind, Codes, Notice};
 const SLOT_BITS: u32 = 12;
 /// The size of the table of recent granules, which starts empty in each block.
 pub const SLOTS: usize = 1 << SLOT_BITS;
+/// The room in `Block` of `tracer/stream.h`, which is twice what makes a block full.
+pub(crate) const MOST_NOTICES: u64 = 1 << 13;
+pub(crate) const MOST_CODES: u64 = 1 << 19;
 
 /// In 32-bit steps, so that the tracer can work on eight accesses at once.
 #[inline(always)]

@@ -1,5 +1,6 @@
 //! Turns a block into bytes that zstd compresses well, and back.
 
+use crate::block::{MOST_CODES, MOST_NOTICES};
 use crate::{Block, Code, Codes, Notice};
 
 /// A block's commonest codes take one byte, their rank. This byte stands for any other.
@@ -75,6 +76,10 @@ pub(crate) fn decode(mut bytes: &[u8]) -> Option<Block> {
     let mut next = || take_varint(&mut bytes);
     let (address_space, is_last) = (u32::try_from(next()?).ok()?, next()? != 0);
     let (notice_count, fresh_count, code_count) = (next()?, next()?, next()?);
+    // A few kilobytes of zstd could otherwise become half a gigabyte.
+    if notice_count > MOST_NOTICES || fresh_count.max(code_count) > MOST_CODES {
+        return None;
+    }
     let (mut notices, mut position) = (Vec::new(), 0usize);
     for _ in 0..notice_count {
         position = position.checked_add(next()? as usize)?;
@@ -134,6 +139,18 @@ mod tests {
                 }
             }
             builder.take(is_last)
+        }
+    }
+
+    #[test]
+    fn a_block_larger_than_any_writers_is_refused() {
+        for excess in [0, 1] {
+            let (mut many_codes, mut many_notices) = (Block::default(), Block::default());
+            many_codes.codes.resize(MOST_CODES as usize + excess, Code(0));
+            many_notices.notices.resize(MOST_NOTICES as usize + excess, (0, Notice::End));
+            for block in [many_codes, many_notices] {
+                assert_eq!(decode(&encode(&block)).is_some(), excess == 0);
+            }
         }
     }
 

@@ -8,11 +8,10 @@ use std::os::unix::net::UnixStream;
 
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
+use crate::block::{MOST_CODES, MOST_NOTICES};
 use crate::{Block, Codes, Notice};
 
 /// The layout of `Block` in `tracer/stream.h`.
-const MOST_NOTICES: u64 = 1 << 13;
-const MOST_CODES: u64 = 1 << 19;
 const NOTICES_AT: u64 = 3 * 8;
 const FRESH_AT: u64 = NOTICES_AT + MOST_NOTICES * 6 * 8;
 const CODES_AT: u64 = FRESH_AT + MOST_CODES * 8;
