@@ -1,4 +1,4 @@
-"""Reads delimited text as editors and spreadsheets save it."""
+"""Reads delimited text as editors and spreadsheets save it, and writes CSV for them."""
 
 import codecs
 import csv
@@ -7,9 +7,13 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pagelab.errors import PagelabError
-from pagelab.files import read_input
+from pagelab.files import read_input, write_text
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 DELIMITERS = ",;\t|"
 #: What a formula that failed leaves in its cell, such as `#N/A`, `#DIV/0!` or `#¡VALOR!`.
@@ -17,6 +21,8 @@ SPREADSHEET_ERROR = re.compile(r"#(N/[ABD]|NV|[¡¿]?[A-ZÀ-Þ][A-ZÀ-Þ/0]+[!?]
 #: Nothing, or Markdown's rule or fence.
 _FILLER = re.compile(r"|:?-{3,}:?|```\w*")
 _MOST_TITLE_LINES = 50
+#: Where a formula would start. In many locales a spreadsheet starts a cell after each semicolon.
+_BEFORE_A_FORMULA = re.compile(r'(?:^|(?<=;))(?=[\s"]*[-+=@])')
 
 #: A line's number and its fields.
 _Record = tuple[int, list[str]]
@@ -143,6 +149,20 @@ def _table(path: Path | str, header: _Header) -> Table:
     return Table(
         delimiter, known, rows, len(rows) < len(below), ignored, len(columns), commented_out
     )
+
+
+def write_table(path: Path, table: "pd.DataFrame") -> None:
+    """As CSV. Text that a spreadsheet would run gets an apostrophe, and numbers stay numbers."""
+    safe = table.copy()
+    for name, texts in table.select_dtypes(exclude=["number", "bool"]).items():
+        safe[name] = texts.map(_inert)
+    write_text(path, safe.rename(columns=_inert).to_csv(index=False))
+
+
+def _inert(cell: object) -> object:
+    if not isinstance(cell, str):
+        return cell
+    return _BEFORE_A_FORMULA.sub("'", re.sub(r"[\t\r\n]", " ", cell))
 
 
 def read_text(path: Path) -> str:

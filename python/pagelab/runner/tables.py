@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from pagelab.files import write_text
 from pagelab.measure.placement import placement_mismatch
 from pagelab.models.samples import INPUTS
 from pagelab.models.table import read_samples
 from pagelab.runner.directory import StudyDirectory
 from pagelab.runner.records import ALL_1G, NATIVE, RunRecord, SimulationFile
+from pagelab.tables import write_table
 
 _TIMES = ["runtime", "runtime_unit", "user_time", "system_time"]
 _WHEN = ["phase", "repeat", "finished"]
@@ -81,7 +81,7 @@ class SampleTables:
         if len(swept := self.threads()):
             tables[directory.threads_table] = swept
         for path, table in tables.items():
-            write_text(path, table.to_csv(index=False))
+            write_table(path, table)
 
 
 def scarce_counts(table: pd.DataFrame) -> list[str]:

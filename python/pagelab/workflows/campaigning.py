@@ -21,6 +21,7 @@ from pagelab.runner.directory import StudyDirectory
 from pagelab.runner.output import file_digest
 from pagelab.runner.records import NATIVE, StudyFile
 from pagelab.runner.summary import Study
+from pagelab.tables import write_table
 from pagelab.workflows import campaign_jobs
 from pagelab.workflows.studying import study
 
@@ -151,6 +152,6 @@ def _write(results: Campaign, folder: CampaignDirectory, title: str) -> None:
     from pagelab.report.campaign import render_campaign
 
     results.save(folder.summary)
-    write_text(folder.studies_table, results.studies().to_csv(index=False))
-    write_text(folder.designs_table, results.designs().to_csv(index=False))
+    write_table(folder.studies_table, results.studies())
+    write_table(folder.designs_table, results.designs())
     write_text(folder.report, render_campaign(results, title))

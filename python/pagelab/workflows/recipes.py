@@ -16,6 +16,7 @@ from pagelab.errors import PagelabError, file_errors
 from pagelab.files import StrPath, write_text
 from pagelab.measure.program import find_program
 from pagelab.report.recipes import draw, render_recipe
+from pagelab.tables import write_table
 from pagelab.units import as_size, describe_size, format_size
 from pagelab.workflows.guests import big_boot, pager_settings, prepare_directory
 
@@ -129,7 +130,7 @@ def write_results(
     result.save(folder / "recipe.json")
     drawings = {plot.name: draw(plot) for plot in findings.plots}
     for plot in findings.plots:
-        write_text(folder / f"{plot.name}.csv", plot.data.to_csv(index=False))
+        write_table(folder / f"{plot.name}.csv", plot.data)
         write_text(folder / f"{plot.name}.svg", drawings[plot.name])
     write_text(folder / "report.html", render_recipe(result, drawings))
     for warning in result.warnings:
