@@ -65,3 +65,32 @@ def test_only_a_filled_cell_in_the_far_corner_is_refused(tmp_path, is_filled):
             pagelab.fit(tmp_path / "book.xlsx")
     else:
         assert len(pagelab.fit(tmp_path / "book.xlsx").frame()) == 4
+
+
+@pytest.mark.parametrize("read", READERS[:4])
+@pytest.mark.parametrize("filler", ["[", "9", " ", "\n"])
+def test_a_long_run_of_one_character_is_refused(tmp_path, read, filler):
+    (tmp_path / "input.toml").write_text(f"name = {filler * 20_000}x\n")
+    with pytest.raises(pagelab.PagelabError):
+        read(tmp_path / "input.toml")
+
+
+@pytest.mark.parametrize("number", ["1e308", "1e-320"])
+def test_a_sample_that_would_overflow_a_model_is_refused(tmp_path, number):
+    (tmp_path / "runs.csv").write_text(f"R,C\n10,1\n12,2\n15,{number}\n")
+    with pytest.raises(pagelab.PagelabError, match="line 4: walk_cycles cannot be"):
+        pagelab.fit(tmp_path / "runs.csv")
+
+
+@pytest.mark.parametrize("number", ["NaN", "1e999"])
+def test_stored_numbers_are_finite(tmp_path, number):
+    (tmp_path / "model.json").write_text(f'{{"noise": {number}}}')
+    with pytest.raises(pagelab.PagelabError, match="not a finite number"):
+        pagelab.load_fit(tmp_path / "model.json")
+
+
+@pytest.mark.parametrize("row", ["{},,cycles,1000000,50.00,,", "7,,cycles,{},50.00,,"])
+def test_a_count_that_would_overflow_is_refused(tmp_path, row):
+    (tmp_path / "perf.out").write_text(row.format("9" * 400))
+    with pytest.raises(pagelab.PagelabError, match="line 1 that cannot be read"):
+        pagelab.stat_files(tmp_path / "perf.out")

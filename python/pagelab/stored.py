@@ -1,6 +1,7 @@
 """JSON documents that users keep, each of which names its format and version."""
 
 import json
+import math
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -24,7 +25,7 @@ class Document(BaseModel):
     def load(cls, path: StrPath) -> Self:
         data = read_input(Path(path))
         try:
-            fields = json.loads(data)
+            fields = json.loads(data, parse_float=_finite, parse_constant=_finite)
         except (ValueError, RecursionError) as error:
             raise PagelabError(f"{path} is not a {cls.FORMAT} file: {error}") from error
         if not isinstance(fields, dict) or fields.pop("format", None) != cls.FORMAT:
@@ -38,6 +39,12 @@ class Document(BaseModel):
             return cls.model_validate(fields)
         except ValidationError as error:
             raise PagelabError(f"{path} is damaged: {first_problem(error)}") from error
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:20]} is not a finite number")
+    return number
 
 
 def first_problem(error: ValidationError) -> str:

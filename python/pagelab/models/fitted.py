@@ -67,6 +67,8 @@ class Models(BaseModel):
             raise ValueError(f"the default, {self.default}, is not among the models")
         if any(self.baselines.get(key) not in self.points for key in ("4k", "2m")):
             raise ValueError("a baseline is not among the points")
+        if len({frozenset(point) for point in self.points.values()}) > 1:
+            raise ValueError("the points do not all have the same columns")
         return self
 
     def frame(self) -> pd.DataFrame:

@@ -56,6 +56,8 @@ EVENT_RECIPES = {
     "energy": [Recipe({f"energy_{it}": 1 for it in zones.split()}) for zones in _ZONES],
 }
 _EVENTS = {it for recipes in EVENT_RECIPES.values() for recipe in recipes for it in recipe.terms}
+#: Longer text is no heading, and would make the expressions slow.
+_LONGEST_HEADING = 300
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ class Meaning:
 
 def meaning_of(heading: str) -> Meaning | None:
     heading = unicodedata.normalize("NFKC", heading).strip()
+    if len(heading) > _LONGEST_HEADING:
+        return None
     # Without a unit, `time` may as well be the time of day.
     if (name := _NAMES.get(key := column_key(heading))) and key != "time":
         return Meaning(name, unit=_IMPLIED_UNITS.get(key))

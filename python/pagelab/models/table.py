@@ -1,6 +1,5 @@
 """Reads a samples table: a row a run."""
 
-import math
 import re
 import unicodedata
 from contextlib import suppress
@@ -21,6 +20,8 @@ _SUMMARY_ROW = re.compile(
     r"(?i)((grand |sub)?totals?|sum|average|avg|(geo)?mean|median|std|std?[. ]*dev\.?):?"
 )
 _MOST_NAMES = 8
+#: Far beyond any count or time. The cube of a much larger number would overflow.
+_MOST = 1e30
 
 
 def read_samples(
@@ -52,7 +53,8 @@ def read_samples(
     for name in frame.columns.intersection(NUMBER_COLUMNS):
         values = frame[name]
         too_low = values <= 0 if name in ("runtime", "clock_hz") else values < 0
-        if len(wrong := values[too_low | (values == math.inf)]):
+        is_absurd = (values > _MOST) | ((values > 0) & (values < 1 / _MOST))
+        if len(wrong := values[too_low | is_absurd]):
             raise PagelabError(
                 f"{origin}, {frame.index.name} {wrong.index[0]}: {name} cannot be {wrong.iloc[0]:g}"
             )

@@ -97,13 +97,19 @@ class StudyDirectory:
         runs = []
         for number, line in enumerate(self._whole_lines().splitlines(), start=1):
             try:
-                runs.append(RunRecord.model_validate_json(line))
+                run = RunRecord.model_validate_json(line)
             except ValidationError as error:
-                raise PagelabError(
-                    f"{self.journal}, line {number} is damaged ({first_problem(error)}); "
-                    "delete that line and the run will be repeated"
-                ) from error
+                raise self._damaged(number, first_problem(error)) from error
+            if name := run.impossible_field():
+                raise self._damaged(number, f"{name} is out of range")
+            runs.append(run)
         return runs
+
+    def _damaged(self, line: int, problem: str) -> PagelabError:
+        return PagelabError(
+            f"{self.journal}, line {line} is damaged ({problem}); delete that line and the run "
+            "will be repeated"
+        )
 
     def append_run(self, run: RunRecord) -> None:
         line = run.model_dump_json().encode() + b"\n"

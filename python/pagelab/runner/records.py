@@ -23,6 +23,8 @@ ALL_1G = "all-1g"
 BASELINES = (NATIVE, ALL_4K, ALL_2M)
 #: How the names of adaptive layouts begin.
 ADAPTIVE = "adaptive-"
+#: Bounds on the numbers of a run, far beyond any real ones.
+_LEAST_COST, _MOST = 1e-15, 2**63 - 1
 
 Phase = Literal["baselines", "layouts", "threads"]
 
@@ -143,6 +145,15 @@ class RunRecord(BaseModel):
     lower_is_better: bool = False
     #: Set in the sweep of thread counts.
     threads: int | None = None
+
+    def impossible_field(self) -> str | None:
+        """One whose number no run could have given."""
+        for name, value in [*self, *self.counts.items()]:
+            if isinstance(value, int | float) and not self.rejected:
+                least = _LEAST_COST if name in ("runtime", "merit") else -_MOST
+                if not least <= value <= _MOST:
+                    return name
+        return None
 
     @property
     def cost(self) -> float:

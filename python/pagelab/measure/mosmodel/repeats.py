@@ -19,6 +19,7 @@ _TIMES = {
     "user-time-seconds": "user_time",
     "kernel-time-seconds": "system_time",
 }
+_TIME_ROW = re.compile(rf'(?m)^[^\w\n]*(\w[\w-]*)"? *[,;\t]\s*"?({numbers.PLAIN})[^\w\n]*$')
 _FAILURE = re.compile(r"Command (exited with non-zero status \d+|terminated by signal \d+)")
 _EMPTY = {"", "nan", "na", "n/a", "#n/a", "null", "<not counted>", "<not supported>"}
 
@@ -85,7 +86,7 @@ def _read_repeat(folder: Path, experiment: Experiment) -> Counts:
     text = read_text(times) if times.exists() else ""
     if failure := _FAILURE.search(text):
         raise PagelabError(f"{times} says that the program {failure[1]}")
-    seconds = dict(re.findall(rf"(?m)^\W*([\w-]+)\"?\s*[,;\t]\s*\"?({numbers.PLAIN})\W*$", text))
+    seconds = dict(_TIME_ROW.findall(text))
     if not text.strip():
         experiment.problems.append(f"{times} is missing or empty, so that repeat has no times")
     elif lacking := [label for label in _TIMES if label not in seconds]:

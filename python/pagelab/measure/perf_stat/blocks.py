@@ -13,10 +13,12 @@ from pagelab.measure.perf_stat.rows import Row
 from pagelab.measure.perf_stat.text_rows import continues, is_like_a_text_row, text_row
 
 _COLOUR = re.compile(r"\x1b(?:\[[\d;?]*[A-Za-z]|\(B)")
-_HEADER = re.compile(r"Performance counter stats for (.*?)(?: \((\d+) runs\))?:?\s*$")
+_HEADER = re.compile(r"Performance counter stats for (.*?)(?: \((\d{1,9}) runs\))?:?\s*$")
 _INTERVAL_HEADER = re.compile(r"#\s+time\s.*\bcounts\b")
 _FOOTER = re.compile(rf"\s*({PLAIN})(?:\s+\+-\s+{PLAIN})?\s+seconds (time elapsed|user|sys)\b")
 _LONGEST_ROW = 1000
+#: Twice the digits of any counter. Much longer numbers overflow a float.
+_VAST_NUMBER = re.compile(r"\d(?:[.,]?\d){40}")
 
 
 @dataclass
@@ -64,6 +66,9 @@ def _scan(lines: list[str], is_excerpt: bool) -> list[Block]:
         elif "Performance counter" in line and (header := _HEADER.search(line)):
             is_announced = block.is_announced and not block.rows
             blocks.append(Block(is_announced, header[1], int(header[2] or 1)))
+        elif _VAST_NUMBER.search(line):
+            if len(line) <= _LONGEST_ROW and _is_damaged(line, block):
+                block.damaged[number] = line
         elif (block.subject or is_excerpt) and (footer := _FOOTER.match(line)):
             block.footer.setdefault(footer[2], footer[1])
         elif _INTERVAL_HEADER.search(line):
