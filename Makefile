@@ -63,6 +63,7 @@ bench: setup
 	$(BIN)/python benchmarks/models.py
 	$(BIN)/python benchmarks/workloads.py
 	$(BIN)/python benchmarks/advice.py
+	$(BIN)/python benchmarks/killed_study.py
 	$(BIN)/python benchmarks/big_run.py
 	$(BIN)/python benchmarks/big_boot.py
 
