@@ -9,7 +9,7 @@ export PATH := $(PATH):$(HOME)/.cargo/bin
 BIN := .venv/bin
 NATIVE_SOURCES := Cargo.toml Cargo.lock $(shell find crates -name '*.rs' -o -name Cargo.toml)
 
-.PHONY: setup tools demo test lint format bench clean
+.PHONY: setup tools demo test lint format bench dist check-install clean
 
 # An editable install has no bytecode, and PYTHONDONTWRITEBYTECODE would have each start compile it.
 setup: .venv/installed
@@ -44,7 +44,7 @@ lint: setup
 	cargo clippy --workspace --all-targets --locked --quiet -- -D warnings
 	$(CC) -fsyntax-only -Wall -Wextra -Werror -Wno-unused-parameter -DVGA_amd64 -DVGO_linux \
 		-DVGP_amd64_linux -isystem "$$(pkg-config --variable=includedir valgrind)" tracer/*.c
-	$(CC) -fsyntax-only -Wall -Wextra -Werror tests/programs/*.c benchmarks/programs/*.c
+	$(CC) -fsyntax-only -Wall -Wextra -Werror tests/programs/*.c benchmarks/programs/*.c examples/*.c
 
 format: setup
 	$(BIN)/ruff check --fix-only --quiet .
@@ -67,5 +67,13 @@ bench: setup
 	$(BIN)/python benchmarks/big_run.py
 	$(BIN)/python benchmarks/big_boot.py
 
+# The wheel is built from the source distribution, so a file that is missing from that one shows.
+dist: setup
+	rm -rf dist
+	$(BIN)/python -m build
+
+check-install: dist
+	scripts/check-install dist/*.whl "git+file://$(CURDIR)"
+
 clean:
-	rm -rf .venv build target python/*.egg-info python/pagelab/*.so python/pagelab/_launcher python/pagelab/_pager
+	rm -rf .venv build dist target python/*.egg-info python/pagelab/*.so python/pagelab/_launcher python/pagelab/_pager
