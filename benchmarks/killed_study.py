@@ -33,7 +33,8 @@ STEPS = {
 
 
 def start(study: Path, log: Path) -> subprocess.Popen[bytes]:
-    command = [BIN / "pagelab", "study", "-o", study, *FLAGS, "--no-warm-memory", "--", *PROGRAM]
+    words = [BIN / "pagelab", "study", "-o", study, *FLAGS, "--no-warm-memory", "--", *PROGRAM]
+    command = list(map(str, words))
     with log.open("w") as file:
         return subprocess.Popen(command, stdout=file, stderr=file, process_group=0)
 
