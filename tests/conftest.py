@@ -20,7 +20,9 @@ NOBODY = 65534
 settings.register_profile("steady", deadline=None, derandomize=True, database=None)
 settings.load_profile("steady")
 
-# A shell's background job ignores SIGINT, and so would the programs that tests interrupt.
+# `nohup` and a shell's background jobs ignore these, and so would the programs that tests signal.
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
