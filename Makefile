@@ -7,6 +7,7 @@ export PYTHON
 export PATH := $(PATH):$(HOME)/.cargo/bin
 
 BIN := .venv/bin
+DIST_TARGET := "$(CURDIR)/target/dist"
 NATIVE_SOURCES := Cargo.toml Cargo.lock $(shell find crates -name '*.rs' -o -name Cargo.toml)
 
 .PHONY: setup tools demo test lint format bench dist check-install clean
@@ -68,12 +69,14 @@ bench: setup
 	$(BIN)/python benchmarks/big_boot.py
 
 # The wheel is built from the source distribution, so a file that is missing from that one shows.
+# Cargo goes by the files' times, which an archive keeps, so its directory must start empty.
 dist: setup
-	rm -rf dist
-	$(BIN)/python -m build
+	rm -rf dist $(DIST_TARGET)
+	CARGO_TARGET_DIR=$(DIST_TARGET) $(BIN)/python -m build
 
+# A clone's files are new, so our crates are compiled again, and only the others are reused.
 check-install: dist
-	scripts/check-install dist/*.whl "git+file://$(CURDIR)"
+	CARGO_TARGET_DIR=$(DIST_TARGET) scripts/check-install dist/*-abi3-*.whl "git+file://$(CURDIR)"
 
 clean:
 	rm -rf .venv build dist target python/*.egg-info python/pagelab/*.so python/pagelab/_launcher python/pagelab/_pager

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
-from sysconfig import get_config_var
 
 from pagelab.big.room import fitted_to_host
 from pagelab.big.settings import PagerSettings
@@ -17,11 +16,10 @@ from pagelab.big.statistics import PagerStatistics
 from pagelab.big.survivors import kill_survivors
 from pagelab.errors import PagelabError
 from pagelab.files import scratch_directory
+from pagelab.measure.plan import native_part
 from pagelab.threads import in_background
 
-_PACKAGE = Path(__file__).parent.parent
-_SERVER = _PACKAGE / "_pager"
-_LIBRARY = _PACKAGE / f"_pager_preload{get_config_var('EXT_SUFFIX')}"
+_SERVER = Path(__file__).parents[1] / "_pager"
 #: The library finds itself in LD_PRELOAD by this name, and the pager by its directory's.
 _LINK = "pagelab-pager.so"
 _SECONDS_BETWEEN_CHECKS = 0.2
@@ -69,11 +67,12 @@ def running_pager(settings: PagerSettings) -> Iterator[Pager]:
 
     If the pager had to stop, or was killed, that is raised in place of any error that it led to.
     """
-    if not (_SERVER.exists() and _LIBRARY.exists()):
+    library = native_part("_pager_preload")
+    if not _SERVER.exists():
         raise PagelabError("this installation lacks the pager; run `make setup`")
     request = asdict(fitted_to_host(settings))
     with scratch_directory() as directory:
-        (directory / _LINK).symlink_to(_LIBRARY)
+        (directory / _LINK).symlink_to(library)
         # A program that has become another user must be refused, not run without the pager.
         directory.chmod(0o711)
         spill = request.pop("spill_directory")

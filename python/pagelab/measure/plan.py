@@ -60,7 +60,7 @@ class Plan:
         # which no one else can list, keeps others out.
         self._path = scratch / secrets.token_hex(8)
         self.log = self._path.with_suffix(".log")
-        self._library, self._image = _native_part("_preload"), _native_part("_image")
+        self._library, self._image = native_part("_preload"), native_part("_image")
         self._launcher = _require_built(self._library.with_name("_launcher"))
         with file_errors("write", scratch):
             if re.search(r"[\s:]", str(self._library)):  # LD_PRELOAD cannot quote these.
@@ -135,7 +135,8 @@ def _extend(variables: dict[str, str], name: str, entry: str, first: bool) -> No
     variables[name] = ":".join(filter(None, parts if first else reversed(parts)))
 
 
-def _native_part(name: str) -> Path:
+def native_part(name: str) -> Path:
+    """A shared library of ours. Its suffix depends on how pagelab was built."""
     spec = importlib.util.find_spec(f"pagelab.{name}")
     return _require_built(Path(spec.origin if spec and spec.origin else name))
 
