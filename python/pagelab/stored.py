@@ -12,6 +12,8 @@ from pagelab.files import StrPath, read_input, write_text
 
 
 class Document(BaseModel):
+    """`docs/formats.md` has the rules for changing one."""
+
     FORMAT: ClassVar[str]
     VERSION: ClassVar[int] = 1
 
@@ -30,15 +32,22 @@ class Document(BaseModel):
             raise PagelabError(f"{path} is not a {cls.FORMAT} file: {error}") from error
         if not isinstance(fields, dict) or fields.pop("format", None) != cls.FORMAT:
             raise PagelabError(f"{path} is not a {cls.FORMAT} file")
-        if (version := fields.pop("version", None)) != cls.VERSION:
-            raise PagelabError(
-                f"{path} has format version {version}, and this pagelab reads version "
-                f"{cls.VERSION}; upgrade pagelab"
-            )
+        require_known_version(path, fields.pop("version", None), cls.VERSION)
         try:
             return cls.model_validate(fields)
         except ValidationError as error:
             raise PagelabError(f"{path} is damaged: {first_problem(error)}") from error
+
+
+def require_known_version(path: StrPath, version: object, newest: int) -> None:
+    """Comes before any other check, to which a newer file would look damaged."""
+    if type(version) is not int or version < 1:
+        raise PagelabError(f"{path}: the version must be a whole number, such as {newest}")
+    if version > newest:
+        raise PagelabError(
+            f"{path} has format version {version}, and this pagelab reads version {newest}; "
+            "upgrade pagelab"
+        )
 
 
 def _finite(text: str) -> float:

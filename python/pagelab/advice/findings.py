@@ -83,7 +83,10 @@ class Findings:
     @cached_property
     def edition(self) -> str:
         """Changes with the trace or the CPU, so that what was derived from them can be kept."""
-        basis = self.simulation and self.simulation.model_dump_json(include={"cpu", "trace"})
+        # Without defaults, so that a field that a later release adds does not change it.
+        basis = self.simulation and self.simulation.model_dump_json(
+            include={"cpu", "trace"}, exclude_defaults=True
+        )
         return hashlib.sha256((basis or "").encode()).hexdigest()[:16]
 
     def layout_of(self, regions: Sequence[Region]) -> Layout:

@@ -3,15 +3,17 @@
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from pagelab.errors import PagelabError
 from pagelab.sim.results import Value
-from pagelab.stored import first_problem
+from pagelab.stored import first_problem, require_known_version
 from pagelab.tables import read_text
 
+#: Of the file's format.
+VERSION = 1
 #: Names become files, Slurm's job names and cells of tables.
 NAME = re.compile(r"[^\W_][\w.+-]{0,59}")
 
@@ -79,7 +81,7 @@ class SlurmTable(BaseModel):
 
 
 class CampaignFile(_Table):
-    version: Literal[1] = 1
+    version: int = 1
     programs: dict[Name, ProgramTable] = Field(min_length=1)
     study: dict[str, Any] = {}
     cpus: Texts = []
@@ -97,6 +99,7 @@ def read_campaign_file(path: Path) -> CampaignFile:
         tables = tomllib.loads(read_text(path).replace("\u00a0", " "))
     except (ValueError, RecursionError) as error:
         raise PagelabError(f"{path} is not valid TOML: {error}") from error
+    require_known_version(path, tables.get("version", 1), VERSION)
     try:
         return CampaignFile.model_validate(tables)
     except ValidationError as error:
@@ -113,8 +116,6 @@ def _explain(error: ValidationError) -> str:
             "move it above the first [table]" if is_astray else f"choose from {', '.join(keys)}"
         )
         return f"{'.'.join(map(str, place))} is not a key there; {remedy}"
-    if problems[0]["loc"] == ("version",):
-        return "this pagelab reads version 1 of the format; upgrade pagelab"
     if problems[0]["loc"] == ("programs",):
         return "give each program a table [programs.NAME] with its command"
     if problems[0]["loc"] == ("layouts",):

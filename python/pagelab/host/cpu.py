@@ -14,10 +14,12 @@ from pagelab.host.events import Events
 from pagelab.host.machine import Processor, this_processor
 from pagelab.host.probe_analysis import Findings
 from pagelab.host.probe_cache import host_findings
-from pagelab.stored import first_problem
+from pagelab.stored import first_problem, require_known_version
 from pagelab.tables import read_text
 from pagelab.units import GIB, KIB, MIB, format_size, parse_size
 
+#: Of the file's format.
+VERSION = 1
 _PRESETS = Path(__file__).with_name("presets")
 _CPU_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 _STAND_INS = {"AuthenticAMD": "zen4", "GenuineIntel": "sapphirerapids"}
@@ -231,7 +233,9 @@ def _read_preset(path: Path) -> Cpu:
     # Text copied from a web page has no-break spaces, which TOML forbids and no editor shows.
     text = read_text(path).replace("\u00a0", " ")
     try:
-        return Cpu.model_validate({"name": path.stem} | tomllib.loads(text))
+        keys = tomllib.loads(text)
+        require_known_version(path, keys.pop("version", 1), VERSION)
+        return Cpu.model_validate({"name": path.stem} | keys)
     except ValidationError as error:
         raise PagelabError(f"{path}: {first_problem(error)}") from error
     except (ValueError, RecursionError) as error:

@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from pagelab.errors import PagelabError, file_errors
-from pagelab.runner.records import RunRecord
+from pagelab.runner.records import RunRecord, StudyFile
 from pagelab.stored import first_problem
 from pagelab.units import KIB
 
@@ -94,6 +94,8 @@ class StudyDirectory:
         return data[: data.rfind(b"\n") + 1]
 
     def read_runs(self) -> list[RunRecord]:
+        if self.study_file.exists():
+            StudyFile.load(self.study_file)  # Its version is also the journal's.
         runs = []
         for number, line in enumerate(self._whole_lines().splitlines(), start=1):
             try:

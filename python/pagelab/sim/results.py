@@ -1,10 +1,11 @@
 """What a simulation yields; `docs/simulator.md` defines each count."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from pagelab.layouts.layout import PAGE_2M, Pool
+from pagelab.stored import Document
 from pagelab.units import format_size
 
 if TYPE_CHECKING:
@@ -146,7 +147,9 @@ class CurvePoint(BaseModel):
     miss_rate: float
 
 
-class Simulation(BaseModel):
+class Simulation(Document):
+    FORMAT: ClassVar[str] = "pagelab-simulation"
+
     source: Literal["simulated"] = "simulated"
     #: The trace's path, or the program's command line.
     subject: str
@@ -156,12 +159,9 @@ class Simulation(BaseModel):
     #: Those that the counts cover.
     instructions: int
     results: list[DesignResult]
-    curves: list[CurvePoint] = []
+    curves: list[CurvePoint] = Field(default_factory=list)
     predicted_from: PredictionBasis | None = None
     caveats: list[str]
-
-    def to_dict(self) -> dict[str, object]:
-        return self.model_dump(mode="json")
 
     def frame(self) -> "pd.DataFrame":
         """A row for each design, with columns such as `walks`, `memory.faults` and `swept.KEY`."""

@@ -1,6 +1,6 @@
 """What `stat` yields; `docs/stat.md` defines each metric."""
 
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 from pydantic import BaseModel
 
@@ -9,6 +9,7 @@ from pagelab.measure.readings import FunctionMisses
 from pagelab.models.mmu.figures import Figures, Known, Origin, Unknown
 from pagelab.models.mmu.formulas import WalkCosts
 from pagelab.models.mmu.metrics import Scope
+from pagelab.stored import Document
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,7 +78,9 @@ class SampledMisses(BaseModel):
     regions: list[RegionMisses]
 
 
-class Stat(BaseModel):
+class Stat(Document):
+    FORMAT: ClassVar[str] = "pagelab-stat"
+
     #: The command line, the process, or the files.
     subject: str
     #: None for files, unless it was given.
@@ -90,9 +93,6 @@ class Stat(BaseModel):
     #: From a recording that was given, which belongs to no configuration.
     recording: SampledMisses | None = None
     caveats: list[str]
-
-    def to_dict(self) -> dict[str, object]:
-        return self.model_dump(mode="json")
 
     def frame(self) -> "pd.DataFrame":
         """A row for each run, and a column for each metric."""
