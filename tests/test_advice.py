@@ -142,7 +142,7 @@ class TestTheCurve:
     def test_it_follows_the_law_and_bends_where_the_hot_memory_ends(self, hot_study, tmp_path):
         advice = advise(copy_with_law(hot_study, tmp_path / "study"))
         expected, layout = advice.layout.expected, library.read_layout(advice.layout.file)
-        everything = library.build_layout(library.Layout(), "all")
+        everything = library.build_layout(huge="all")
         small, ours, huge = true_runtimes(hot_study, [library.Layout(), layout, everything])
         assert expected.speedup.low < small / ours < expected.speedup.high < 1.02 * small / ours
         assert expected.gain_share == pytest.approx((small - ours) / (small - huge), abs=0.01)
@@ -208,9 +208,7 @@ class TestTheCurve:
             advise(study, budget="20M")
         advice = advise(study)
         assert (advice.curve.source, len(advice.curve.points)) == ("measured", 2)
-        assert library.Layout(advice.layout.windows) == library.build_layout(
-            library.Layout(), "all"
-        )
+        assert library.Layout(advice.layout.windows) == library.build_layout(huge="all")
 
 
 @pytest.mark.usefixtures("no_charts")

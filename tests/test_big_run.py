@@ -26,7 +26,7 @@ def run(capfd):
     def run(*command, cap="4M", **options):
         result = library.big_run(list(map(str, command)), cap=cap, **options)
         output, errors = capfd.readouterr()
-        assert result.status == 0, errors
+        assert result.exit_status == 0, errors
         return result, output
 
     return run
@@ -181,7 +181,7 @@ def test_the_command_passes_on_streams_and_status_and_sums_up(tmp_path):
     assert re.search(r"touched 2\d\.\d MiB.* with [78]\.\d MiB resident", done.stderr)
     assert re.search(r"compression [\d,.]+×.*\n.*slowdown [\d,.]+×", done.stderr)
     result = json.loads((tmp_path / "run.json").read_text())
-    assert (result["status"], result["pager"]["source"]) == (7, "measured")
+    assert (result["exit_status"], result["pager"]["source"]) == (7, "measured")
 
 
 def test_what_escapes_the_pager_is_a_caveat(run, c_program):

@@ -162,7 +162,7 @@ def test_without_privilege_nothing_starts(unprivileged):
         ({"cap": "1000T"}, "too little for a cap of 1000.0 TiB; lower --cap"),
         ({"store_limit": "1000T"}, "lower --cap or --store-limit"),
         ({"spill_limit": -1}, "cannot be negative"),
-        ({"spill_directory": "/nonexistent"}, "cannot spill to /nonexistent: it is not a dir"),
+        ({"spill_dir": "/nonexistent"}, "cannot spill to /nonexistent: it is not a dir"),
         ({"drift": "5"}, "write a number and a unit"),
         ({"drift": float("nan")}, "between 0 and an hour"),
     ],

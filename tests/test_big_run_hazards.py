@@ -29,7 +29,7 @@ def run(hazards, capfd):
     def run(case, number=0, cap="4M", **options):
         result = library.big_run([hazards, case, str(number)], cap=cap, **options)
         output, errors = capfd.readouterr()
-        assert (result.status, output) == (0, "intact\n"), errors
+        assert (result.exit_status, output) == (0, "intact\n"), errors
         return result
 
     return run

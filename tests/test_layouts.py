@@ -16,7 +16,9 @@ from support import GIB, MIB, error_of, published
 
 HEADER = "type,pageSize,startOffset,endOffset\n"
 CLEAN = HEADER + "brk,-1,0,67108864\nbrk,2097152,0,4194304\nmmap,1073741824,0,1073741824\n"
-EXPECTED = Layout([Window("brk", 0, 4 * MIB), Window("mmap", 0, GIB, GIB)], {"brk": 64 * MIB})
+EXPECTED = Layout(
+    [Window("brk", 0, 4 * MIB), Window("mmap", 0, GIB, GIB)], pool_sizes={"brk": 64 * MIB}
+)
 
 
 @pytest.mark.parametrize(
@@ -152,7 +154,7 @@ def test_mosallocs_own_files_load():
 RANGE_HEADER = "pool_type,pool_size,ragions_list_2mb,offset_2mb,ragions_list_1gb,offset_1gb\n"
 SHIFTED = Layout(
     [Window("brk", 8192, 8192 + 6 * MIB), Window("mmap", GIB, 2 * GIB, GIB)],
-    {"brk": 64 * MIB, "mmap": 4 * GIB},
+    pool_sizes={"brk": 64 * MIB, "mmap": 4 * GIB},
 )
 FORMS = {
     "main": HEADER + "brk,-1,0,64MB\nmmap,-1,0,4GB\nbrk,2MB,8192,6299648\nmmap,1GB,1GB,2GB\n",
@@ -263,8 +265,8 @@ def test_every_published_layout_loads():
 def test_labels_and_blank_lines_part_layouts(tmp_path, text):
     (tmp_path / "flags").write_text(text)
     assert read_layouts(tmp_path / "flags") == [
-        Layout([Window("mmap", 0, 4 * MIB)], {"mmap": GIB}),
-        Layout([Window("brk", 0, 8 * MIB)], {"brk": 2 * GIB}),
+        Layout([Window("mmap", 0, 4 * MIB)], pool_sizes={"mmap": GIB}),
+        Layout([Window("brk", 0, 8 * MIB)], pool_sizes={"brk": 2 * GIB}),
     ]
 
 

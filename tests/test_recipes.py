@@ -47,7 +47,7 @@ def run_together(kernel, folder):
     programs = [program for guest in guests.values() for program in guest.programs]
     options = {"kernel": kernel, "programs": programs, "output": folder, "capture": True}
     run = pagelab.big_boot(script, memory=MEMORY, cap="64M", append=f"{QUICK} psi=1", **options)
-    assert run.status == 0, run.stderr
+    assert run.exit_status == 0, run.stderr
     return run
 
 

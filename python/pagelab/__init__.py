@@ -41,7 +41,7 @@ if TYPE_CHECKING:
         simulate,
         simulate_command,
         trace,
-        write_comparison,
+        write_sim_report,
     )
     from pagelab.workflows.stat.command import stat
     from pagelab.workflows.stat.files import stat_files, write_stat_report
@@ -99,8 +99,8 @@ __all__ = [
     "study",
     "trace",
     "workload_command",
-    "write_comparison",
     "write_layout",
+    "write_sim_report",
     "write_stat_report",
 ]
 
@@ -140,7 +140,7 @@ _HOMES = {
         "simulate",
         "simulate_command",
         "trace",
-        "write_comparison",
+        "write_sim_report",
     ],
     "workflows.stat.command": ["stat"],
     "workflows.stat.files": ["stat_files", "write_stat_report"],

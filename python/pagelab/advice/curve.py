@@ -268,4 +268,4 @@ class MeasuredCurve:
         )
         if most_pages is not None and most_pages < self.all.huge_pages:
             return Choice(curve, empty, self._none)
-        return Choice(curve, build_layout(empty, "all"), self.all)
+        return Choice(curve, build_layout(empty, huge="all"), self.all)

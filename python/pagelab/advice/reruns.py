@@ -95,7 +95,7 @@ def time_layout(
     """Times a layout, the baselines and `others`, which are commands that run without pagelab."""
     runs: list[RunRecord] = []
     with _trials(findings) as trials:
-        layouts = {ALL_4K: trials.layout(), ALL_2M: build_layout(trials.layout(), "all")}
+        layouts = {ALL_4K: trials.layout(), ALL_2M: build_layout(trials.layout(), huge="all")}
         layouts[ADVISED] = layout
         names = [NATIVE, *layouts, *others]
         schedule = Schedule("baselines", names, Stability(repeats, _PRECISION), 0, [])

@@ -8,7 +8,7 @@ from pagelab.big.statistics import PagerStatistics
 @dataclass(frozen=True)
 class BigRun:
     #: The exit status, or minus the signal that ended the program.
-    status: int
+    exit_status: int
     #: Measured seconds on the host's clock, the pager's time included.
     runtime: float
     pager: PagerStatistics
@@ -17,7 +17,7 @@ class BigRun:
 
     def to_dict(self) -> dict[str, object]:
         return {
-            "status": self.status,
+            "exit_status": self.exit_status,
             "runtime": self.runtime,
             "source": "measured",
             "pager": self.pager.to_dict(),

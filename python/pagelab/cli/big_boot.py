@@ -84,14 +84,14 @@ def big_boot(
             gdb=gdb,
             paused=paused,
             store_limit=store_limit,
-            spill_directory=spill_dir,
+            spill_dir=spill_dir,
             spill_limit=spill_limit,
             move=not no_move,
             on_progress=show,
         )
     _summarise(run)
     emit(run.to_dict(), json)
-    exit_like(run.status)
+    exit_like(run.exit_status)
 
 
 def cap_or_none(cap: str) -> str | None:

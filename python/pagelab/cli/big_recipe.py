@@ -42,7 +42,7 @@ def big_recipe(
             kernel=kernel,
             append=append,
             store_limit=store_limit,
-            spill_directory=spill_dir,
+            spill_dir=spill_dir,
             spill_limit=spill_limit,
             move=not no_move,
             on_progress=show,

@@ -33,7 +33,7 @@ def big_run(
             drift=drift,
             real_clocks=real_clocks,
             store_limit=store_limit,
-            spill_directory=spill_dir,
+            spill_dir=spill_dir,
             spill_limit=spill_limit,
             move=not no_move,
             on_progress=None if quiet else show,
@@ -43,4 +43,4 @@ def big_run(
     for caveat in run.caveats:
         warn(caveat)
     emit(run.to_dict(), json)
-    exit_like(run.status)
+    exit_like(run.exit_status)

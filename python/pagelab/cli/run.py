@@ -45,7 +45,8 @@ def run(
     require_writable(json)
     rule = None
     if above is not None:
-        rule = SizeRule(parse_size(above), max_pages, parse_size(page_size or "2M"))
+        size = parse_size(page_size or "2M")
+        rule = SizeRule(parse_size(above), max_pages=max_pages, page_size=size)
     elif max_pages is not None or page_size is not None:
         raise PagelabError("--max-pages and --page-size need --above SIZE")
     result = pagelab.run(

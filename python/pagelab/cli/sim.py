@@ -118,4 +118,4 @@ def sim(
         warn(caveat)
     emit(simulation.to_dict(), json, sim_tables.describe_simulation(simulation))
     if report:
-        pagelab.write_comparison(simulation, report)
+        pagelab.write_sim_report(simulation, report)

@@ -107,7 +107,7 @@ def _read_rows(
     if any(re.search(r"\w[-–]\d", cell) for row in table.rows for cell in row.cells.values()):
         _log.info("%s: as in Mosalloc, a range of pages leaves out its end; 0-3 is 3 pages.", file)
     with _errors_at(file):
-        return Layout(windows, sizes)
+        return Layout(windows, pool_sizes=sizes)
 
 
 def _require(cells: _Cells, *names: str) -> None:

@@ -70,6 +70,7 @@ class Layout:
     def __init__(
         self,
         windows: Iterable[Window] = (),
+        *,
         pool_sizes: Mapping[Pool, int] | None = None,
         bases: Mapping[Pool, int] | None = None,
     ) -> None:
@@ -112,7 +113,7 @@ class Layout:
         return MappingProxyType(self._origins)
 
     def with_windows(self, windows: Iterable[Window]) -> "Layout":
-        return Layout(windows, self._pool_sizes, self._origins)
+        return Layout(windows, pool_sizes=self._pool_sizes, bases=self._origins)
 
     def pool_size(self, pool: Pool) -> int:
         return self._pool_sizes.get(pool, POOL_CAPACITY)
@@ -164,8 +165,8 @@ class Layout:
         return hash(self._windows)
 
     def __repr__(self) -> str:
-        bases = f", {self._origins!r}" if self._origins else ""
-        return f"Layout({list(self._windows)!r}, {self._pool_sizes!r}{bases})"
+        bases = f", bases={self._origins!r}" if self._origins else ""
+        return f"Layout({list(self._windows)!r}, pool_sizes={self._pool_sizes!r}{bases})"
 
 
 def parse_pool(text: str) -> Pool:

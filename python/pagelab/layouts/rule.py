@@ -1,6 +1,6 @@
 """Huge pages by the size of an allocation, in place of its address."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from pagelab.errors import PagelabError
 from pagelab.layouts.layout import PAGE_1G, PAGE_2M, POOL_CAPACITY
@@ -11,6 +11,7 @@ class SizeRule:
     """Allocations of more than `above` bytes start with up to `max_pages` huge pages each."""
 
     above: int
+    _: KW_ONLY
     max_pages: int | None = None
     page_size: int = PAGE_2M
 

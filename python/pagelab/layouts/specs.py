@@ -15,6 +15,7 @@ _SPEC = re.compile(r"(all|brk|mmap|file|bss)(?::([^:-]+)-([^:-]*))?(?::([^:-]+))
 
 def build_layout(
     layout: Layout | StrPath | None = None,
+    *,
     huge: str | Iterable[str] = (),
     bases: Mapping[Pool, int] | None = None,
 ) -> Layout:
@@ -26,7 +27,9 @@ def build_layout(
     if not isinstance(layout, Layout):
         layout = Layout() if layout is None else read_layout(layout)
     if bases:
-        layout = Layout(layout.windows, layout.pool_sizes, {**layout.bases, **bases})
+        layout = Layout(
+            layout.windows, pool_sizes=layout.pool_sizes, bases={**layout.bases, **bases}
+        )
     for spec in [huge] if isinstance(huge, str) else huge:
         try:
             layout = layout.with_windows(_apply(spec.strip().lower(), layout))

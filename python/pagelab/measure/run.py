@@ -24,8 +24,6 @@ class RunResult:
     #: Its times leave out what gathering the proof took.
     exit: Exit
     proof: Proof
-    placement: list[Span]
-    processes: list[Process]
     #: Why the kernel killed a process, if a lack of memory or of hugetlb pages may explain it.
     killed_because: str | None
 
@@ -54,13 +52,21 @@ class RunResult:
         }
 
 
+@dataclass(frozen=True)
+class ObservedRun(RunResult):
+    """With the evidence that only pagelab itself reads."""
+
+    placement: list[Span]
+    processes: list[Process]
+
+
 def run_on_layout(
     arguments: list[str],
     layout: Layout,
     conditions: Conditions,
     unattended: Unattended | None = None,
     launcher: Launcher = launch,
-) -> RunResult:
+) -> ObservedRun:
     require_supported_platform()
     backings = choose_backings(page_needs(layout, conditions.rule), conditions.backing)
     kills = limits.out_of_memory_kills()
@@ -85,7 +91,9 @@ def run_on_layout(
             killed_because += " (one byte takes a whole huge page, so a sparse heap grows)"
     elif ended.status in (-signal.SIGBUS, 128 + signal.SIGBUS):
         killed_because = _explain_bus_error([it for it in backings if backings[it] == "hugetlb"])
-    return RunResult(ended, evidence.proof, evidence.placement, evidence.processes, killed_because)
+    return ObservedRun(
+        ended, evidence.proof, killed_because, evidence.placement, evidence.processes
+    )
 
 
 def _strict_error(proof: Proof) -> PagelabError:

@@ -14,7 +14,7 @@ from pagelab.measure.counters import Pass
 from pagelab.measure.launch import Command, Exit, Unattended
 from pagelab.measure.plan import Conditions
 from pagelab.measure.program import user_environment
-from pagelab.measure.run import RunResult, run_on_layout
+from pagelab.measure.run import ObservedRun, run_on_layout
 from pagelab.runner.output import Output, file_digest
 from pagelab.runner.records import ALL_4K, Phase, RunRecord
 from pagelab.runner.rig import Rig, Take
@@ -30,7 +30,7 @@ class Attempt:
     #: For a server, the times are those of its client's run.
     exit: Exit
     #: None for a run without pagelab.
-    result: RunResult | None
+    result: ObservedRun | None
     #: Why it is not a sample.
     rejected: str | None
 

@@ -110,7 +110,7 @@ def _simulate(folder: CampaignDirectory, job: SimulationJob) -> Outcome:
         )
     if unpredicted_because:
         simulation.caveats.append(f"There are no predicted runtimes: {unpredicted_because}.")
-    pagelab.write_comparison(simulation, folder.comparison(job))
+    pagelab.write_sim_report(simulation, folder.comparison(job))
     return Outcome(job=job, simulation=simulation)
 
 

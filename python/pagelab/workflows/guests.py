@@ -38,7 +38,7 @@ def big_boot(
     gdb: int | None = None,
     paused: bool = False,
     store_limit: int | str | None = None,
-    spill_directory: StrPath | None = None,
+    spill_dir: StrPath | None = None,
     spill_limit: int | str | None = None,
     move: bool = True,
     capture: bool = False,
@@ -48,14 +48,14 @@ def big_boot(
 
     With `cap=None` there is no pager, and the guest must fit in memory. The script prints to our
     streams unless `capture` is set, and what it leaves in /out is copied to `output`. A script
-    that fails raises nothing: see `status`.
+    that fails raises nothing: see `exit_status`.
     """
     if isinstance(programs, str) or isinstance(files, str):
         raise PagelabError("give programs and files as lists, such as ['memcached']")
     if script is None and not os.isatty(0):
         raise PagelabError("a shell in the guest needs a terminal; give a script")
     machine = Machine(as_size(memory), cpus, timed, append, qemu_cpu, gdb, paused)
-    pager = pager_settings(cap, store_limit, spill_directory, spill_limit, move)
+    pager = pager_settings(cap, store_limit, spill_dir, spill_limit, move)
     find_qemu()
     text = shell_script() if script is None else os.fsencode(script)
     carried = [os.fspath(it) for it in programs], [Path(it) for it in files]
@@ -73,11 +73,11 @@ def big_boot(
 def pager_settings(
     cap: int | str | None,
     store_limit: int | str | None = None,
-    spill_directory: StrPath | None = None,
+    spill_dir: StrPath | None = None,
     spill_limit: int | str | None = None,
     move: bool = True,
 ) -> PagerSettings | None:
-    limits = store_limit, spill_directory, spill_limit
+    limits = store_limit, spill_dir, spill_limit
     return None if cap is None else PagerSettings.of(cap, *limits, move)
 
 

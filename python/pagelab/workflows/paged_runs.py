@@ -49,7 +49,7 @@ def big_run(
     drift: float | str = DEFAULT_DRIFT,
     real_clocks: bool = False,
     store_limit: int | str | None = None,
-    spill_directory: StrPath | None = None,
+    spill_dir: StrPath | None = None,
     spill_limit: int | str | None = None,
     move: bool = True,
     on_progress: OnProgress | None = None,
@@ -58,11 +58,11 @@ def big_run(
 
     The program gets our streams and signals. Its clocks leave out the pager's time, and never
     go back. A thread gets at most `drift` (seconds, or text such as "1ms") ahead of one that waits
-    for the pager. A program that fails raises nothing: see `status`.
+    for the pager. A program that fails raises nothing: see `exit_status`.
     """
     arguments = as_arguments(command)
     settings = replace(
-        PagerSettings.of(cap, store_limit, spill_directory, spill_limit, move),
+        PagerSettings.of(cap, store_limit, spill_dir, spill_limit, move),
         clocks=not real_clocks,
         drift=parse_duration(drift) if isinstance(drift, str) else drift,
     )

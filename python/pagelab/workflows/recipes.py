@@ -32,7 +32,7 @@ def big_recipe(
     kernel: StrPath | None = None,
     append: str = "",
     store_limit: int | str | None = None,
-    spill_directory: StrPath | None = None,
+    spill_dir: StrPath | None = None,
     spill_limit: int | str | None = None,
     move: bool = True,
     on_progress: OnProgress | None = None,
@@ -40,7 +40,7 @@ def big_recipe(
     """Runs the recipe's guests in turn, and writes its results to a new or empty `directory`."""
     recipe, folder = load_recipe(name), Path(directory)
     size = Machine(recipe.default_memory if memory is None else as_size(memory)).memory
-    pager = pager_settings(cap, store_limit, spill_directory, spill_limit, move)
+    pager = pager_settings(cap, store_limit, spill_dir, spill_limit, move)
     if recipe.needs_eviction and (pager is None or pager.cap > size // 2):
         raise PagelabError(
             f"{name} is about evicted pages; give a --cap of at most half of the "
@@ -69,16 +69,16 @@ def big_recipe(
             append=append,
             console=home / "console.txt",
             store_limit=store_limit,
-            spill_directory=spill_directory,
+            spill_dir=spill_dir,
             spill_limit=spill_limit,
             move=move,
             capture=True,
             on_progress=on_progress,
         )
-        if run.status:
+        if run.exit_status:
             said = (run.stderr or b"").decode(errors="replace").strip().splitlines()[-3:]
             raise PagelabError(
-                f"{home}/script.sh failed with status {run.status} in a guest of "
+                f"{home}/script.sh failed with status {run.exit_status} in a guest of "
                 f"{describe_size(guest.memory)}: {'; '.join(said) or 'it printed nothing'}; "
                 f"the kernel's messages are in {home}/console.txt"
             )

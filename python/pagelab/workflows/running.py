@@ -11,11 +11,11 @@ from pagelab.layouts.specs import build_layout
 from pagelab.measure.backing import BackingChoice, page_needs, pages_at_hand
 from pagelab.measure.plan import Conditions
 from pagelab.measure.program import Arguments, as_arguments, find_program, front_end
-from pagelab.measure.run import RunResult, run_on_layout
+from pagelab.measure.run import ObservedRun, RunResult, run_on_layout
 
 
 @dataclass(frozen=True)
-class PinnedRunResult(RunResult):
+class PinnedRunResult(ObservedRun):
     cores: list[int]
     node: int | None
     #: Each with its remedy.
@@ -50,7 +50,7 @@ def run(
     (`0-3,8`, `auto`, `auto:N`) or a NUMA `node`, it is pinned, and `caveats` says what may have
     disturbed it.
     """
-    arguments, placed = as_arguments(command), build_layout(layout, huge, bases)
+    arguments, placed = as_arguments(command), build_layout(layout, huge=huge, bases=bases)
     if rule and placed.windows:
         raise PagelabError("--above chooses huge pages by itself; leave out the layout's windows")
     conditions = Conditions(backing, strict, target, rule)

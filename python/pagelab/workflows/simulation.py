@@ -127,11 +127,11 @@ def simulate_command(
     return request.predict(simulation, printable(arguments))
 
 
-def write_comparison(simulation: Simulation, output: StrPath) -> None:
+def write_sim_report(simulation: Simulation, path: StrPath) -> None:
     """Writes a simulation's report: one HTML file that needs no network."""
     from pagelab.report.comparison import render_comparison
 
-    write_text(Path(output), render_comparison(simulation))
+    write_text(Path(path), render_comparison(simulation))
 
 
 def _pools(layout: Layout | StrPath | None, pools: bool, target: str | None) -> Layout | None:

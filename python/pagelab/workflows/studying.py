@@ -130,7 +130,7 @@ def study(
         warm_memory,
         rig=rig,
     )
-    baselines = {ALL_4K: trials.layout(), ALL_2M: build_layout(trials.layout(), "all")}
+    baselines = {ALL_4K: trials.layout(), ALL_2M: build_layout(trials.layout(), huge="all")}
     sources = Sources.choose(profile, trace, rig, preset, trials.layout())
     will_trace = not (quick or earlier or sources.untraced_because)
     if will_trace and (restart or not folder.trace.exists()):

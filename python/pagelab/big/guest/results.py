@@ -10,7 +10,7 @@ class GuestRun:
     """Cycles are simulated: an instruction or an idle nanosecond each, and None if untimed."""
 
     #: The script's exit status; 128 + N if signal N ended it.
-    status: int
+    exit_status: int
     #: What the script printed, if it was captured.
     stdout: bytes | None
     stderr: bytes | None

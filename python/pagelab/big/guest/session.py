@@ -143,7 +143,7 @@ class _Session:
         machine, receiver = self._machine, self._receiver
         captured = {kind: stream.getvalue() for kind, stream in receiver.captured.items()}
         return GuestRun(
-            status=receiver.ended["status"],
+            exit_status=receiver.ended["status"],
             stdout=captured.get(Kind.STDOUT),
             stderr=captured.get(Kind.STDERR),
             files=receiver.files,

@@ -84,8 +84,8 @@ def _short_names(paths: list[str]) -> dict[str, str]:
     return names if len(set(names.values())) == len(names) else {path: path for path in paths}
 
 
-def write_stat_report(stat: Stat, output: StrPath) -> None:
+def write_stat_report(stat: Stat, path: StrPath) -> None:
     """Writes one HTML file that needs no network."""
     from pagelab.report.stat.html import render_stat
 
-    write_text(Path(output), render_stat(stat))
+    write_text(Path(path), render_stat(stat))
