@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import shutil
 import struct
 import subprocess
@@ -235,6 +236,17 @@ def test_perf_script_may_leave_fields_out(record, program, tmp_path, fields):
     assert own_regions(recording).items() >= PAGES_BY_REGION.items()
     assert [it.module for it in recording.functions(1)] == ([program] if "dso" in fields else [])
     assert any("names no event" in it for it in recording.caveats) == ("event" not in fields)
+
+
+@pytest.mark.parametrize("fields", ["time,addr", "pid,tid,time,addr", "time,period,event,addr,ip"])
+def test_perf_script_reads_the_same_when_numbers_outgrow_their_padding(record, tmp_path, fields):
+    text = output_of(["perf", "script", "-i", record("-d"), "-F", fields])
+    for seconds, pid in [(7, 12), (9_999, 32_767), (10_000, 4_194_303), (31_536_000, 12)]:
+        changed = re.sub(r"(?m)(?:^|(?<=\d ))[ \d]*\d(?=\.\d{6}:)", f"{seconds:5}", text)
+        changed = re.sub(r"(?m)^ *\d+/\d+ ", f"{pid:5}/{pid:<5} ", changed)
+        assert f"{seconds}." in changed
+        recording = read_recording(saved(tmp_path, changed, f"after-{seconds}"))
+        assert own_regions(recording).items() >= PAGES_BY_REGION.items()
 
 
 def test_a_piped_recording_reads_whole_or_not_at_all(cpu, program, tmp_path):

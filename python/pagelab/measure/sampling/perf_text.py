@@ -13,7 +13,7 @@ _MEM_ROW = re.compile(
     r"\s*-?\d+(?P<separator>\W)\s*-?\d+\W0x(?P<ip>[0-9a-f]+)\W0x(?P<address>[0-9a-f]+)\W"
     r".*?\d\W0x(?P<source>[0-9a-f]+)\W(?P<module>[^:]*):(?P<function>.*)"
 )
-_TIME = re.compile(r"\s\d+\.\d{6,9}:(?=\s)")
+_TIME = re.compile(r"(?<!\S)\d+\.\d{6,9}:(?=\s)")
 _LOST = re.compile(r"PERF_RECORD_LOST lost (\d{1,20})")
 _EVENT = re.compile(r"(?<!\S)(\S+):(?=\s|$)")
 _NUMBER = re.compile(r"(?<!\s)\s*(?<!\S)([0-9a-f]{1,16})(?!\S)")
