@@ -68,6 +68,7 @@ class Fill:
     #: By the host's clock.
     seconds: float
     read_back: int
+    read_seconds: float
     pager: dict[str, Any]
 
 
@@ -94,11 +95,22 @@ def fill_memcached(
         seconds = time.perf_counter() - start
         server.send(b"stats\r\n")
         _require(b"STAT curr_items %d\r\n" % count in list(iter(line, b"END\r\n")), "items went")
-        for key in (keys := range(0, count, read_every)):
-            server.send(b"get %d\r\n" % key)
-            expected = [b"VALUE %d %d %d\r\n" % (key, 7 * key, len(ZEROS)), value, b"END\r\n"]
-            _require([line(), server.stream.read(len(value)), line()] == expected, f"bad {key}")
-    return Fill(count * len(ZEROS), seconds, len(keys) * len(ZEROS), server.pager)
+        start, keys = time.perf_counter(), range(0, count, read_every)
+        _read_back(server, keys)
+        read_seconds = time.perf_counter() - start
+    return Fill(count * len(ZEROS), seconds, len(keys) * len(ZEROS), read_seconds, server.pager)
+
+
+def _read_back(server: Server, keys: range) -> None:
+    line, value = server.stream.readline, ZEROS + b"\r\n"
+    received = bytearray(len(value))
+    for first in range(0, len(keys), _BATCH):
+        batch = keys[first : first + _BATCH]
+        server.send(b"".join(b"get %d\r\n" % key for key in batch))
+        for key in batch:
+            expected = [b"VALUE %d %d %d\r\n" % (key, 7 * key, len(ZEROS)), len(value), b"END\r\n"]
+            replies = [line(), server.stream.readinto(received), line()]
+            _require(replies == expected and received == value, f"bad {key}")
 
 
 def _ask_redis(server: Server, *words: bytes) -> bytes:
