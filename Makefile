@@ -10,7 +10,7 @@ BIN := .venv/bin
 DIST_TARGET := "$(CURDIR)/target/dist"
 NATIVE_SOURCES := Cargo.toml Cargo.lock $(shell find crates -name '*.rs' -o -name Cargo.toml)
 
-.PHONY: setup tools demo test lint format bench dist check-install clean
+.PHONY: setup tools demo test lint format bench reproduce dist check-install clean
 
 # An editable install has no bytecode, and PYTHONDONTWRITEBYTECODE would have each start compile it.
 setup: .venv/installed
@@ -67,6 +67,11 @@ bench: setup
 	$(BIN)/python benchmarks/killed_study.py
 	$(BIN)/python benchmarks/big_run.py
 	$(BIN)/python benchmarks/big_boot.py
+
+# FLAGS=--help lists the options.
+reproduce: setup
+	@scripts/install-packages test
+	PYTHONPATH=benchmarks $(BIN)/python -m reproduce $(FLAGS)
 
 # The wheel is built from the source distribution, so a file that is missing from that one shows.
 # Cargo goes by the files' times, which an archive keeps, so its directory must start empty.

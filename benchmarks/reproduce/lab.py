@@ -1,0 +1,78 @@
+"""The studies, traces and simulations that the experiments share, kept in the current folder."""
+
+import logging
+import os
+import subprocess
+import sys
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pagelab
+from pagelab.files import write_text
+from pagelab.host.machine import this_machine
+from reproduce.programs import Program, timed_programs
+
+_log = logging.getLogger(__name__)
+_REPEATS = 3
+
+
+class Lab:
+    def __init__(self, small: bool, may_reserve: bool) -> None:
+        self.small, self.may_reserve = small, may_reserve
+        # The same work in every run, whatever the user's locale.
+        os.environ.update(LC_ALL="C", PYTHONHASHSEED="0")
+
+    def heading(self) -> str:
+        machine = this_machine()
+        kind = "a virtual machine" if machine.processor.hypervisor else "bare metal"
+        trial = " This was a trial with `--small`, whose figures mean nothing." * self.small
+        return (
+            f"# Results\n\n{machine.processor.name}, {machine.cpus} CPUs, {kind}, Linux "
+            f"{machine.kernel}.{trial}\n"
+        )
+
+    @cached_property
+    def programs(self) -> list[Program]:
+        return timed_programs(self.small)
+
+    @cached_property
+    def studies(self) -> dict[str, pagelab.Study]:
+        return {program.name: self.study(program) for program in self.programs}
+
+    def directory(self, name: str) -> Path:
+        return Path("studies", name)
+
+    def study(self, program: Program, name: str | None = None, **options: Any) -> pagelab.Study:
+        _log.info("Studying %s.", name or program.name)
+        return pagelab.study(
+            program.command,
+            self.directory(name or program.name),
+            layouts=program.layouts,
+            repeats=2 if self.small else _REPEATS,
+            # The designs need a trace, also where there are counters.
+            profile="trace",
+            **program.options,
+            **options,
+        )
+
+    def trace(self, program: Program) -> Path:
+        """For a program that has no study."""
+        path = Path("traces", f"{program.name}.trace")
+        if not path.exists():
+            _log.info("Tracing %s.", program.name)
+            path.parent.mkdir(exist_ok=True)
+            # The command, since the function would mix the program's output with our tables.
+            command = [sys.executable, "-m", "pagelab", "trace", "-o", str(path), "--"]
+            if subprocess.run([*command, *program.command], stdout=subprocess.DEVNULL).returncode:
+                path.unlink(missing_ok=True)
+                raise pagelab.PagelabError(f"{program.name} could not be traced")
+        return path
+
+    def simulate(self, name: str, trace: Path, **options: Any) -> pagelab.Simulation:
+        path = Path("simulations", f"{name}.json")
+        if not path.exists():
+            _log.info("Simulating %s.", name)
+            path.parent.mkdir(exist_ok=True)
+            write_text(path, pagelab.simulate(trace, **options).model_dump_json())
+        return pagelab.Simulation.model_validate_json(path.read_text())
