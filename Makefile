@@ -4,13 +4,15 @@
 PYTHON ?= $(shell for python in /usr/bin/python3 python3 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 export PYTHON
+# Cargo would look in these for a job server that it has not been given.
+unexport MAKEFLAGS MFLAGS
 export PATH := $(PATH):$(HOME)/.cargo/bin
 
 BIN := .venv/bin
 DIST_TARGET := "$(CURDIR)/target/dist"
 NATIVE_SOURCES := Cargo.toml Cargo.lock $(shell find crates -name '*.rs' -o -name Cargo.toml)
 
-.PHONY: setup tools demo test lint format bench reproduce dist check-install clean
+.PHONY: setup tools demo test test-rust test-tools lint format bench reproduce dist check-install clean
 
 # An editable install has no bytecode, and PYTHONDONTWRITEBYTECODE would have each start compile it.
 setup: .venv/installed
@@ -31,10 +33,16 @@ tools:
 demo: setup
 	$(BIN)/pagelab study -o demo --restart --repeats 5 -- $(BIN)/pagelab-workload gups --size 256M
 
-test: setup
-	@scripts/install-packages test
-	cargo test --workspace --exclude pagelab-python --locked --quiet
+# From nothing, the two builds fill each other's stretches on one core.
+test:
+	@$(MAKE) --no-print-directory --jobs 2 setup test-rust
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test-rust: test-tools
+	cargo test --workspace --exclude pagelab-python --locked --quiet
+
+test-tools: tools
+	@scripts/install-packages test
 
 lint: setup
 	$(BIN)/ruff check .
@@ -52,8 +60,7 @@ format: setup
 	$(BIN)/ruff format .
 	cargo fmt --all
 
-bench: setup
-	@scripts/install-packages test
+bench: setup test-tools
 	$(BIN)/python benchmarks/simulator.py
 	$(BIN)/python benchmarks/simulator_speed.py
 	$(BIN)/python benchmarks/simulator_scale.py
@@ -69,8 +76,7 @@ bench: setup
 	$(BIN)/python benchmarks/big_boot.py
 
 # FLAGS=--help lists the options.
-reproduce: setup
-	@scripts/install-packages test
+reproduce: setup test-tools
 	PYTHONPATH=benchmarks $(BIN)/python -m reproduce $(FLAGS)
 
 # The wheel is built from the source distribution, so a file that is missing from that one shows.
