@@ -5,10 +5,12 @@ import re
 import resource
 import select
 import subprocess
+from functools import partial
 
 import pytest
 
 import pagelab as library
+from paged_cases import require_success, run_case
 from pagelab import PagelabError
 from pagelab.big.paging import PagerSettings, paged
 from pagelab.cli.big_progress import say_summary
@@ -24,30 +26,12 @@ def hazards(c_program):
 
 @pytest.fixture
 def run(hazards, capfd):
-    """Returns the result of a case that must find its memory intact."""
-
-    def run(case, number=0, cap="4M", **options):
-        result = library.big_run([hazards, case, str(number)], cap=cap, **options)
-        output, errors = capfd.readouterr()
-        assert (result.exit_status, output) == (0, "intact\n"), errors
-        return result
-
-    return run
-
-
-def _require(command, what):
-    if subprocess.run(command, capture_output=True, check=False).returncode:
-        pytest.skip(f"{what} is not permitted here")
+    return partial(run_case, hazards, capfd)
 
 
 def _is_closed_soon(pipe):
     """It is, once every process that had the other end has ended."""
     return select.select([pipe], [], [], 30)[0] and pipe.read1() == b""
-
-
-@pytest.mark.parametrize(("holder", "by_number"), [("pipe", 0), ("pipe", 1), ("socket", 0)])
-def test_a_frame_that_the_kernel_holds_is_not_used_again(run, holder, by_number):
-    run(f"lent_to_a_{holder}", by_number, cap="16M")
 
 
 def test_a_failed_fixed_mapping_neither_loses_nor_revives_data(run):
@@ -103,7 +87,7 @@ def test_a_killed_pager_leaves_no_process_that_cannot_kill_itself(survivor):
     stopped = "sh -c 'kill -STOP $$' & until grep -q ') T' /proc/$!/stat; do :; done; echo; wait"
     command = ["sh", "-c", stopped]
     if survivor != "stopped":
-        _require(["unshare", "-pf", "true"], "a PID namespace")
+        require_success(["unshare", "-pf", "true"], "a PID namespace")
         command = ["unshare", "-pf", "sh", "-c", "echo; read line"]
 
     def kill_the_pager():
@@ -119,28 +103,9 @@ def test_a_killed_pager_leaves_no_process_that_cannot_kill_itself(survivor):
     assert has_ended == [True]
 
 
-def test_without_move_no_file_stays_direct(hazards, tmp_path):
-    try:
-        file = os.open(tmp_path / "direct", os.O_CREAT | os.O_RDWR | os.O_DIRECT)
-    except OSError:
-        pytest.skip("this disk has no direct I/O")
-    command, settings = [hazards, "direct_files", str(file)], PagerSettings.of("4M", move=False)
-    with paged(command, settings, cwd=tmp_path, pass_fds=[file]) as program:
-        os.close(file)
-        assert program.process.wait(30) == 0
-
-
-def test_without_move_io_uring_is_refused_or_stops_the_run(hazards):
-    _require([hazards, "pinned_buffer"], "io_uring")
-    [caveat] = library.big_run([hazards, "pinned_buffer"], cap="4M", move=False).caveats
-    assert "refused io_uring" in caveat
-    with pytest.raises(PagelabError, match=r"pinned memory.*without --no-move"):
-        library.big_run([hazards, "pinned_buffer", "1"], cap="4M", move=False)
-
-
 @pytest.mark.parametrize(("flags", "cause"), [("-U", "user namespace"), ("-nf", "a fork failed")])
 def test_a_call_that_fails_because_of_the_pager_is_explained(flags, cause):
-    _require(["unshare", flags, "true"], "this namespace")
+    require_success(["unshare", flags, "true"], "this namespace")
     [caveat] = library.big_run(["unshare", flags, "true"], cap="4M").caveats
     assert cause in caveat
 
@@ -162,7 +127,14 @@ def test_the_summary_of_sparse_noise_says_that_it_did_not_compress(run, capfd):
     say_summary(pager)
     summary = capfd.readouterr().err
     assert "a touch counts as 64 KiB or more" in summary
-    assert re.search(r"never written, and the other [34]\.\d MiB compressed 1\.0\d×", summary)
+    assert re.search(r"never written; up to [34]\.\d MiB of others compressed 1\.0\d×", summary)
+
+
+def test_the_ratio_of_nonzero_pages_is_that_of_the_pages_counted(run):
+    pager = run("zeros_then_noise").pager
+    assert pager.zero_share > 0.8
+    assert pager.peak_nonzero > 11 * MIB
+    assert pager.nonzero_compression_ratio == pytest.approx(1, abs=0.02)
 
 
 def test_children_do_not_raise_the_compression_ratio(run):

@@ -1,63 +1,19 @@
 /* Ways in which the kernel, or another process, uses paged memory behind the pager's back.
    Usage: paged_hazards CASE [NUMBER] */
 
-#define _GNU_SOURCE
-#include <errno.h>
-#include <fcntl.h>
+#include "paged_cases.h"
+
 #include <glob.h>
-#include <linux/io_uring.h>
 #include <mqueue.h>
-#include <netinet/in.h>
-#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
 #include <sys/random.h>
-#include <sys/syscall.h>
-#include <sys/uio.h>
-#include <sys/wait.h>
 #include <time.h>
-#include <unistd.h>
 
-enum { PAGE = 4096, BLOCK = 16 * PAGE, MIB = 1 << 20, OPEN = PROT_READ | PROT_WRITE };
-enum { PRIVATE = MAP_PRIVATE | MAP_ANONYMOUS, MARK = 0x41, MILLISECOND = 1000000, SECOND = 1000000000 };
+enum { MILLISECOND = 1000000, SECOND = 1000000000 };
 
-#define REQUIRE(condition) ((condition) ? (void)0 : (perror(#condition), _exit(1)))
-
-static char *program, *memory;
-static long number;
+static char *memory;
 static atomic_int stage;
-
-/* It starts at a huge page's boundary. */
-static char *map(long len)
-{
-    char *start = mmap(NULL, len + 2 * MIB, OPEN, PRIVATE, -1, 0);
-    REQUIRE(start != MAP_FAILED);
-    return start + (-(long)start & (2 * MIB - 1));
-}
-
-static char *fill(long len, int byte) { return memset(map(len), byte, len); }
-
-static int holds(const char *start, long len, char byte) { return *start == byte && !memcmp(start, start + 1, len - 1); }
-
-/* A sweep evicts its own pages first, so this one is repeated. */
-static void evict_all(void)
-{
-    volatile char *other = map(32 * MIB);
-    for (int round = 0; round < 2; round++)
-        for (long at = 0; at < 32 * MIB; at += PAGE)
-            other[at] = 0x77;
-}
-
-static pthread_t start(void *(*work)(void *), void *argument)
-{
-    pthread_t thread;
-    REQUIRE(!pthread_create(&thread, NULL, work, argument));
-    return thread;
-}
 
 static long now(void)
 {
@@ -67,32 +23,6 @@ static long now(void)
 }
 
 static struct timespec as_time(long time) { return (struct timespec){time / SECOND, time % SECOND}; }
-
-static void lent_to_a_pipe(void)
-{
-    static char copy[BLOCK];
-    struct iovec part = {fill(16 * MIB, MARK) + 12 * MIB, BLOCK};
-    int ends[2];
-    REQUIRE(!pipe(ends));
-    long len = number ? syscall(SYS_vmsplice, ends[1], &part, 1, 0) : vmsplice(ends[1], &part, 1, 0);
-    evict_all();
-    REQUIRE(len > 0 && read(ends[0], copy, len) == len && holds(copy, len, MARK));
-}
-
-/* The receiver has little room, so most of the data waits in the sender's pages. */
-static void lent_to_a_socket(void)
-{
-    static char copy[BLOCK];
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-    socklen_t size = sizeof address;
-    int listener = socket(AF_INET, SOCK_STREAM, 0), sender = socket(AF_INET, SOCK_STREAM, 0);
-    REQUIRE(!setsockopt(listener, SOL_SOCKET, SO_RCVBUF, &(int){PAGE}, sizeof(int)));
-    REQUIRE(!bind(listener, &address, size) && !listen(listener, 1) && !getsockname(listener, &address, &size));
-    REQUIRE(!setsockopt(sender, SOL_SOCKET, SO_ZEROCOPY, &(int){1}, sizeof(int)) && !connect(sender, &address, size));
-    long len = send(sender, fill(16 * MIB, MARK) + 12 * MIB, BLOCK, MSG_ZEROCOPY | MSG_DONTWAIT);
-    evict_all();
-    REQUIRE(len > 0 && recv(accept(listener, NULL, NULL), copy, len, MSG_WAITALL) == len && holds(copy, len, MARK));
-}
 
 /* Whether the old mapping survives depends on the kernel, and on when the call fails. */
 static void failed_replacement(void)
@@ -129,27 +59,6 @@ static void orphan(void)
     for (start(spawn_and_outlive, NULL); !stage;)
         usleep(1000);
     _exit(0);
-}
-
-static void direct_files(void)
-{
-    long files[] = {number, syscall(SYS_openat, AT_FDCWD, "direct", O_RDONLY | O_DIRECT), open("direct", O_RDONLY)};
-    REQUIRE(!syscall(SYS_fcntl, files[2], F_SETFL, O_DIRECT));
-    for (int index = 0; index < 3; index++)
-        REQUIRE(fcntl(files[index], F_GETFD) >= 0 && !(fcntl(files[index], F_GETFL) & O_DIRECT));
-}
-
-/* With a number, it bypasses libc, as liburing does. */
-static void pinned_buffer(void)
-{
-    struct io_uring_params parameters = {0};
-    long ring = SYS_io_uring_setup;
-    if (number)
-        __asm__ volatile("syscall" : "+a"(ring) : "D"(4), "S"(&parameters) : "rcx", "r11", "memory");
-    else
-        ring = syscall(SYS_io_uring_setup, 4, &parameters);
-    struct iovec buffer = {fill(PAGE, MARK), PAGE};
-    REQUIRE(ring >= 0 && !syscall(SYS_io_uring_register, ring, IORING_REGISTER_BUFFERS, &buffer, 1));
 }
 
 static void *copy_across_blocks(void *barrier)
@@ -299,21 +208,17 @@ static void shared_by_children(void)
     }
 }
 
-int main(int argc, char **argv)
+/* Zeros are most of what is evicted, but the noise comes after they have gone. */
+static void zeros_then_noise(void)
 {
-#define CASE(name) {#name, name}
-    const struct {
-        const char *name;
-        void (*run)(void);
-    } cases[] = {CASE(lent_to_a_pipe),    CASE(failed_replacement), CASE(orphan),
-                 CASE(direct_files),      CASE(pinned_buffer),      CASE(crowd),
-                 CASE(robust_mutex),      CASE(own_stack_ends),     CASE(stopped_without_main_thread),
-                 CASE(clock_across_exec), CASE(message_deadlines),  CASE(every_thread_gives_up_root),
-                 CASE(sparse_noise),      CASE(shared_by_children), CASE(lent_to_a_socket)};
-    program = argv[0], number = argc > 2 ? atol(argv[2]) : 0;
-    alarm(60);
-    for (size_t index = 0; index < sizeof cases / sizeof *cases; index++)
-        if (argc > 1 && !strcmp(argv[1], cases[index].name))
-            return cases[index].run(), puts("intact") < 0;
-    return 2;
+    memory = memset(map(64 * MIB), MARK, 8 * MIB);
+    memset(memory + 8 * MIB, 0, 56 * MIB);
+    REQUIRE(!munmap(memory, 64 * MIB));
+    memory = map(16 * MIB);
+    for (long at = 0; at < 16 * MIB; at += PAGE)
+        REQUIRE(getrandom(memory + at, PAGE, 0) == PAGE);
 }
+
+MAIN(CASE(failed_replacement), CASE(orphan), CASE(crowd), CASE(robust_mutex), CASE(own_stack_ends),
+     CASE(stopped_without_main_thread), CASE(clock_across_exec), CASE(message_deadlines),
+     CASE(every_thread_gives_up_root), CASE(sparse_noise), CASE(shared_by_children), CASE(zeros_then_noise))

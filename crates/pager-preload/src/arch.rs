@@ -2,6 +2,8 @@
 
 use core::arch::{asm, global_asm};
 
+/// What seccomp calls this instruction set.
+pub const AUDIT_ARCH: u32 = 0xc000_003e;
 pub const THREAD_WORDS: usize = 8;
 
 // Stable Rust has no thread-local variables without std.

@@ -8,7 +8,7 @@ use pagelab_resident::kernel::{Kernel, outcome};
 use pagelab_resident::{Call, file};
 
 use crate::link::{self, Turn, with_turn};
-use crate::{clocks, exec, fork, heap, identity, lending, pinning};
+use crate::{clocks, direct_io, exec, fork, heap, identity, protection};
 
 pub struct Pager;
 
@@ -23,6 +23,7 @@ impl Server for Pager {
             libc::SYS_munmap | libc::SYS_mremap => with_turn(|turn| delegate(call, turn)),
             libc::SYS_madvise if !is_mere_hint(third as i32) => with_turn(|it| delegate(call, it)),
             libc::SYS_brk if link::smallest_mapping() == 0 => heap::move_break(first) as i64,
+            libc::SYS_mprotect | libc::SYS_pkey_mprotect => protection::change(call),
             // A lock would bring everything in, and could not keep it there.
             libc::SYS_mlock | libc::SYS_mlock2 | libc::SYS_mlockall => 0,
             libc::SYS_fork | libc::SYS_clone | libc::SYS_clone3 => fork::by_system_call(call),
@@ -38,10 +39,7 @@ impl Server for Pager {
             }
             libc::SYS_unshare => identity::note_unshare(first, call.pass_on()),
             libc::SYS_futex | libc::SYS_clock_gettime => clocks::serve(call),
-            _ => {
-                lending::note(call);
-                pinning::serve(call)
-            }
+            _ => direct_io::serve(*call, Call::pass_on),
         }
     }
 

@@ -1,10 +1,11 @@
 //! Recycles huge frames, so that a sweep neither allocates nor clears memory.
+//!
+//! The pager takes them all back before anything else may come to hold one.
 
 use pagelab_pager_protocol::{CHUNK, FRAMES, Faults, MOST_FRAMES, Outcome, PageSet};
 use pagelab_pool::Span;
 use rustix::io::{Errno, Result};
 
-use crate::lending;
 use crate::take::{Buffer, Page, Taker, map_destination};
 
 pub struct Frames<'a> {
@@ -49,10 +50,6 @@ impl<'a> Frames<'a> {
                 self.reset()?;
             }
             return taker.take(Span::new(chunk + moved, span.end), buffer, outcome);
-        }
-        // Asked only now, when nobody can borrow the frame any more.
-        if lending::is_possible() {
-            return self.reset();
         }
         for offset in outcome.nonzero.offsets() {
             // SAFETY: as above.

@@ -11,15 +11,16 @@ mod agent;
 mod arch;
 mod calls;
 mod clocks;
+mod direct_io;
 mod exec;
+mod filter;
 mod fork;
 mod frames;
 mod heap;
 mod identity;
-mod lending;
 mod link;
 mod originals;
-mod pinning;
+mod protection;
 mod take;
 mod thread_exit;
 
@@ -51,11 +52,13 @@ unsafe extern "C" fn start(_: c_int, _: *const *const c_char, environment: *cons
     if let Err(cause) = link::start(library).and_then(|()| install(&libc)) {
         die(cause);
     }
-    pinning::buffer_inherited_files();
+    direct_io::vet_inherited_files();
 }
 
 fn install(libc: &Libc) -> patch::Outcome {
     let hooks = [
+        (c"mprotect", wrapper::<Pager, { libc::SYS_mprotect }> as *const ()),
+        (c"pkey_mprotect", wrapper::<Pager, { libc::SYS_pkey_mprotect }> as *const ()),
         (c"mlock", wrapper::<Pager, { libc::SYS_mlock }> as *const ()),
         (c"mlock2", wrapper::<Pager, { libc::SYS_mlock2 }> as *const ()),
         (c"mlockall", wrapper::<Pager, { libc::SYS_mlockall }> as *const ()),

@@ -14,7 +14,7 @@ use pagelab_resident::lock::Lock;
 use pagelab_resident::{Call, die};
 use rustix::fd::{AsFd, AsRawFd, OwnedFd};
 
-use crate::{agent, clocks, exec};
+use crate::{agent, clocks, exec, filter};
 
 pub type Outcome<T = ()> = Result<T, &'static str>;
 
@@ -27,6 +27,7 @@ static TURN: Lock<()> = Lock::new(());
 static IS_ATTACHED: AtomicBool = AtomicBool::new(false);
 static OWNER: AtomicU64 = AtomicU64::new(0);
 static USES_MOVE: AtomicBool = AtomicBool::new(false);
+static PAGES_SYSTEM_CALLS: AtomicBool = AtomicBool::new(false);
 static SMALLEST_MAPPING: AtomicU64 = AtomicU64::new(0);
 
 /// The right to ask the pager. No signal handler runs on the thread that has it.
@@ -44,7 +45,7 @@ fn mailbox() -> &'static Mailbox {
     unsafe { &*(SHARED.start as *const Mailbox) }
 }
 
-/// Only for the agent, or once the process is attached.
+/// Only once `attach` has mapped the clock.
 pub fn notices() -> &'static Notices {
     // SAFETY: `attach` has mapped them there, for good.
     unsafe { &*(NOTICES as *const Notices) }
@@ -76,6 +77,11 @@ pub fn uses_move() -> bool {
     USES_MOVE.load(Relaxed)
 }
 
+/// False in an emulator, whose system calls never see the guest's memory.
+pub fn pages_system_calls() -> bool {
+    PAGES_SYSTEM_CALLS.load(Relaxed)
+}
+
 pub fn smallest_mapping() -> u64 {
     SMALLEST_MAPPING.load(Relaxed)
 }
@@ -99,6 +105,7 @@ pub fn attach(channel: Channel, turn: &Turn) -> Outcome {
         access: Access::Full,
         uses_move: false,
         has_clocks: false,
+        has_filter: false,
     }];
     // SAFETY: the pager answers a hello with a welcome.
     let (_, enclosures) = unsafe { channel.receive(&mut welcome) }.map_err(|_| NO_PAGER)?;
@@ -108,13 +115,19 @@ pub fn attach(channel: Channel, turn: &Turn) -> Outcome {
     map_file(SHARED, shared)?;
     map_file(CLOCK, clock)?;
     let faults = inherited.map(Faults).map_or_else(|| Faults::open(welcome.access), Ok);
-    let sent = match &faults {
-        Ok(faults) => channel.send(&[Ready { errno: 0 }], &[faults.0.as_fd()]),
-        Err(error) => channel.send(&[Ready { errno: error.raw_os_error() }], &[]),
+    let needs_filter = welcome.access == Access::Full && !is_attached();
+    let listener = if needs_filter { filter::install(&welcome)? } else { None };
+    let sent = match (&faults, listener) {
+        (Ok(faults), None) => channel.send(&[Ready { errno: 0 }], &[faults.0.as_fd()]),
+        (Ok(faults), Some(it)) => {
+            channel.send(&[Ready { errno: 0 }], &[faults.0.as_fd(), it.as_fd()])
+        }
+        (Err(error), _) => channel.send(&[Ready { errno: error.raw_os_error() }], &[]),
     };
     let faults = sent.and(faults).map_err(|_| "it cannot have a userfaultfd")?;
     SMALLEST_MAPPING.store(welcome.smallest_mapping, Relaxed);
     USES_MOVE.store(welcome.uses_move, Relaxed);
+    PAGES_SYSTEM_CALLS.store(welcome.access == Access::Full, Relaxed);
     let agent = agent::start(channel, faults)?;
     // The answer comes once the pager has taken over what a child inherited.
     turn.ask(Request::MEASURE, []);

@@ -1,14 +1,16 @@
 //! Takes pages away from the program in one atomic act, and only then reads them.
 //!
 //! `UFFDIO_MOVE` is the cheaper way, and refuses a page that a device is using. `mremap` with
-//! `MREMAP_DONTUNMAP` serves older kernels, and pages of any protection.
+//! `MREMAP_DONTUNMAP` serves older kernels. It also takes pages of any other protection than the
+//! usual, which can then be given that, and moved.
 
 use pagelab_pager_protocol::{BUFFER, CHUNK, CHUNK_PAGES, Faults, LANDING, Mode, Outcome, SCRATCH};
-use pagelab_pool::{PAGE, RemapCall, Span, System};
+use pagelab_pool::{PAGE, READ_WRITE, RemapCall, Span, System};
 use pagelab_resident::kernel::{Kernel, call};
 use rustix::io::{Errno, Result};
 
 use crate::link;
+use crate::protection::{self, Protection};
 
 pub type Page = [u64; PAGE as usize / 8];
 
@@ -75,23 +77,55 @@ impl<'a> Taker<'a> {
                 within_one_mapping(rest, Errno::INVAL, |part| land(own, part))
             });
             match moved {
-                Ok(part) => {
-                    // SAFETY: the pages lie in our own memory now.
-                    unsafe { buffer.gather(part, LANDING.start, outcome) };
-                    let landed = Span::at(LANDING.start, part.len());
-                    Kernel.madvise(landed, libc::MADV_DONTNEED).map_err(errno)?;
-                }
+                Ok(part) => gather_landed(part, buffer, outcome)?,
                 Err(Errno::INVAL) => {
                     let part = within_one_mapping(rest, Errno::FAULT, |part| self.remap(part))?;
-                    open_scratch(part.len())?;
-                    // SAFETY: as above.
-                    unsafe { buffer.gather(part, SCRATCH.start, outcome) };
-                    Kernel.munmap(SCRATCH).map_err(errno)?;
+                    let taken = self.empty_scratch(part, buffer, outcome);
+                    Kernel.munmap(SCRATCH).map_err(errno).and(taken)?;
                 }
                 Err(other) => return Err(other),
             }
         }
         Ok(())
+    }
+
+    /// The pages of `span` lie in the scratch range.
+    fn empty_scratch(&self, span: Span, buffer: &mut Buffer, outcome: &mut Outcome) -> Result<()> {
+        let scratch = Span::at(SCRATCH.start, span.len());
+        let access = if self.own.is_some() { READ_WRITE } else { libc::PROT_READ };
+        Protection { access, key: 0 }.apply(scratch).map_err(errno)?;
+        let Some(own) = self.own else {
+            // SAFETY: the pages lie in our own memory now.
+            unsafe { buffer.gather(span, scratch.start, outcome) };
+            return Ok(());
+        };
+        // SAFETY: this touches no memory. Pages locked behind libc's back would not move.
+        let _ = unsafe { call(libc::SYS_munlock, [scratch.start, scratch.len()]) };
+        while outcome.reached < span.end {
+            let rest = Span::new(scratch.start + outcome.reached - span.start, scratch.end);
+            match land(own, rest) {
+                Ok(part) => gather_landed(Span::at(outcome.reached, part.len()), buffer, outcome)?,
+                Err(Errno::BUSY) => {
+                    outcome.given_back = rest.len();
+                    return self.give_back(rest, outcome.reached).and(Err(Errno::BUSY));
+                }
+                Err(other) => return Err(other),
+            }
+        }
+        Ok(())
+    }
+
+    /// The same frames return, since a device is using the first.
+    fn give_back(&self, scratch: Span, to: u64) -> Result<()> {
+        let (address, len) = (scratch.start, scratch.len());
+        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+        let replace = |protection: Protection| {
+            protection.apply(scratch).map_err(errno)?;
+            self.faults.register(scratch, Mode::Missing)?;
+            let remap = RemapCall { address, old_len: len, new_len: len, flags, new_address: to };
+            Kernel.mremap(remap).map(drop).map_err(errno)
+        };
+        protection::replacing(to, replace).unwrap_or(Err(Errno::NOENT))
     }
 
     /// `mremap` takes a whole chunk's table along, and leaves no moment at which the chunk is
@@ -112,12 +146,11 @@ impl<'a> Taker<'a> {
     }
 }
 
-fn open_scratch(len: u64) -> Result<()> {
-    // SAFETY: the mapping is our own. Key 0 replaces any protection key of the program's.
-    unsafe { call(libc::SYS_pkey_mprotect, [SCRATCH.start, len, libc::PROT_READ as u64, 0]) }
-        .map(drop)
-        .or_else(|_| Kernel.mprotect(Span::at(SCRATCH.start, len), libc::PROT_READ))
-        .map_err(errno)
+/// The pages of `span` lie in the landing.
+fn gather_landed(span: Span, buffer: &mut Buffer, outcome: &mut Outcome) -> Result<()> {
+    // SAFETY: that is our own memory.
+    unsafe { buffer.gather(span, LANDING.start, outcome) };
+    Kernel.madvise(Span::at(LANDING.start, span.len()), libc::MADV_DONTNEED).map_err(errno)
 }
 
 /// Tries ever shorter starts of `span`, while the kernel answers that it crosses mappings.
@@ -140,7 +173,7 @@ fn within_one_mapping(
 fn land(own: &Faults, span: Span) -> Result<Span> {
     let mut is_unshared = false;
     loop {
-        // SAFETY: the span is paged, so whoever touches it next waits for the pager.
+        // SAFETY: the span is our own or paged, so whoever touches it next waits for the pager.
         match unsafe { own.move_pages(span, LANDING.start) } {
             Err(Errno::AGAIN) => {}
             Err(Errno::BUSY) if !is_unshared => is_unshared = unshare(span).map(|()| true)?,

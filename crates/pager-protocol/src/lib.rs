@@ -66,9 +66,12 @@ pub struct Welcome {
     pub access: Access,
     pub uses_move: bool,
     pub has_clocks: bool,
+    /// Whether a process of the run has installed the seccomp filter.
+    pub has_filter: bool,
 }
 
-/// The last message before the agent starts. It carries the process's userfaultfd.
+/// The last message before the agent starts. It carries the process's userfaultfd, and perhaps
+/// the listener of a new seccomp filter.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Ready {

@@ -7,11 +7,16 @@ const NAME_WORDS: usize = 6;
 
 #[derive(Clone, Copy)]
 pub enum Notice {
-    /// A socket may send straight from paged memory. Sockets pass between processes.
-    ZeroCopySocket,
-    /// These three are calls that failed because of the pager.
+    /// The kernel may hold pages of some process. Rings and files pass between processes.
+    Loan,
+    /// The pager will not hear of loans, since it could not have a seccomp listener.
+    RefusedListener,
+    /// The rest are calls that failed because of the pager.
+    RefusedDevice,
+    RefusedDirectIo,
     RefusedFork,
     RefusedIoUring,
+    RefusedRemoteWrite,
     RefusedUserNamespace,
 }
 

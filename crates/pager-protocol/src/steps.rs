@@ -52,5 +52,7 @@ pub struct Outcome {
     pub result: i64,
     /// The address up to which pages were taken.
     pub reached: u64,
+    /// The bytes from there on that were taken too, and mapped in their place again.
+    pub given_back: u64,
     pub nonzero: PageSet,
 }

@@ -33,7 +33,7 @@ pub struct Agent {
     pub faults: Faults,
     /// Faults that have been read, and not yet served.
     pub waiting: VecDeque<Fault>,
-    /// What the latest call unmapped or dropped.
+    /// What the latest call or order unmapped or dropped.
     pub removals: Vec<Span>,
     pub member: Arc<Member>,
     channel: Channel,
@@ -79,7 +79,16 @@ impl Agent {
 
     /// The caller must hold the clock.
     pub fn order(&mut self, steps: &[Step]) -> Result<Vec<Outcome>> {
-        self.order_expecting(steps, Expected::Eviction)
+        self.removals.clear();
+        let outcomes = self.order_expecting(steps, Expected::Eviction)?;
+        let was_given_back = |span: &Span| {
+            let mut given = outcomes.iter().map(|it| Span::at(it.reached, it.given_back));
+            SCRATCH.contains(*span) || given.any(|it| it.contains(*span))
+        };
+        match self.removals.iter().find(|span| !was_given_back(span)) {
+            Some(span) => Err(self.bypassed(Event::Removal(*span))),
+            None => Ok(outcomes),
+        }
     }
 
     /// Makes a system call in the process, which may change the paged memory in `spans`.
@@ -169,7 +178,9 @@ impl Agent {
             match (event, expected) {
                 (Event::Fault(fault), _) => self.waiting.push_back(fault),
                 (Event::Fork(faults), Expected::Fork) if child.is_none() => child = Some(faults),
-                (Event::Remap { to, .. }, Expected::Eviction) if to == SCRATCH.start => {}
+                (Event::Remap { from, to }, Expected::Eviction)
+                    if to == SCRATCH.start || SCRATCH.contains(from) => {}
+                (Event::Removal(span), Expected::Eviction) => self.removals.push(span),
                 (Event::Remap { from, .. }, Expected::ChangesTo(spans))
                     if from.is_empty() || spans.iter().any(|it| it.overlaps(from)) => {}
                 (Event::Removal(span), Expected::ChangesTo(spans))

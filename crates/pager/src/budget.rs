@@ -26,12 +26,21 @@ pub struct Member {
     pub owed: AtomicU64,
     /// It has been stopped, or devices use all its pages.
     pub cannot_shed: AtomicBool,
+    /// Until it has given them up for good.
+    pub may_have_frames: AtomicBool,
 }
 
 impl Member {
     pub fn new(process: Process) -> Result<Self> {
         let bell = eventfd(0, EventfdFlags::NONBLOCK).context("serve one more process")?;
-        Ok(Self { process, bell, claim: 0.into(), owed: 0.into(), cannot_shed: false.into() })
+        Ok(Self {
+            process,
+            bell,
+            claim: 0.into(),
+            owed: 0.into(),
+            cannot_shed: false.into(),
+            may_have_frames: true.into(),
+        })
     }
 
     pub fn ring(&self) {

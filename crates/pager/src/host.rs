@@ -25,7 +25,7 @@ pub struct Footprint {
     pub peak: u64,
     /// The resident memory that no file backs.
     pub anonymous: u64,
-    /// What devices or io_uring hold for long.
+    /// What devices hold for long.
     pub pinned: u64,
 }
 
@@ -133,19 +133,6 @@ impl Process {
         let stat = fs::read(self.task().join("stat")).unwrap_or_default();
         let after_name = stat.rsplit(|byte| *byte == b')').next().unwrap_or_default();
         matches!(after_name, [_, b'T' | b't', ..])
-    }
-
-    /// Some kernels leave these out of a privileged process's pinned memory.
-    pub fn has_io_uring_buffers(&self) -> bool {
-        let files = fs::read_dir(format!("/proc/{}/fd", self.id)).into_iter().flatten().flatten();
-        let is_ring = |file: &fs::DirEntry| {
-            fs::read_link(file.path()).is_ok_and(|it| it == Path::new("anon_inode:[io_uring]"))
-        };
-        files.filter(is_ring).any(|ring| {
-            let path = format!("/proc/{}/fdinfo/{}", self.id, ring.file_name().display());
-            let facts = fs::read_to_string(path).unwrap_or_default();
-            facts.lines().filter_map(|it| it.strip_prefix("UserBufs:")).any(|it| it.trim() != "0")
-        })
     }
 
     /// Whether huge pages map all of `span`. Every kernel with `UFFDIO_MOVE` can tell.

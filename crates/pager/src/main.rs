@@ -10,6 +10,7 @@ mod budget;
 mod clock;
 mod events;
 mod host;
+mod loans;
 mod queue;
 mod refaults;
 mod run;

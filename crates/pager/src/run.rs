@@ -47,11 +47,15 @@ impl Settings {
     }
 }
 
-const PINNED: &str = "the program pinned memory for io_uring or a device, whose writes the pager \
+const PINNED: &str = "the program pinned memory for a device, whose writes the pager \
     would lose without UFFDIO_MOVE; use Linux 6.8 or later, without --no-move";
-const REFUSALS: [(Notice, &str); 3] = [
+const REFUSALS: [(Notice, &str); 7] = [
+    (Notice::RefusedDevice, "device"),
+    (Notice::RefusedDirectIo, "direct_io"),
     (Notice::RefusedFork, "fork"),
     (Notice::RefusedIoUring, "io_uring"),
+    (Notice::RefusedListener, "listener"),
+    (Notice::RefusedRemoteWrite, "remote_write"),
     (Notice::RefusedUserNamespace, "user_namespace"),
 ];
 
@@ -64,6 +68,7 @@ pub struct Run {
     pub store: &'static Store,
     /// What children will find, by ticket.
     pub nursery: Mutex<HashMap<u64, Inheritance>>,
+    pub has_filter: AtomicBool,
     statistics: Mutex<Statistics>,
     failure: OnceLock<String>,
     is_ending: AtomicBool,
@@ -82,6 +87,7 @@ impl Run {
             clock: Clock::new(settings.name(), settings.drift)?,
             store: store::open(&settings)?,
             nursery: Mutex::default(),
+            has_filter: false.into(),
             statistics: Mutex::default(),
             failure: OnceLock::new(),
             is_ending: false.into(),
@@ -111,7 +117,15 @@ impl Run {
         self.is_ending.load(SeqCst)
     }
 
-    fn members(&self) -> Vec<Arc<Member>> {
+    /// Whether huge frames are safe; see [`crate::loans`].
+    pub fn allows_frames(&self) -> bool {
+        let notices = self.clock.notices();
+        self.features.has_move
+            && !notices.has(Notice::Loan)
+            && !notices.has(Notice::RefusedListener)
+    }
+
+    pub fn members(&self) -> Vec<Arc<Member>> {
         self.budget.books().members.clone()
     }
 
@@ -147,8 +161,8 @@ impl Run {
         let each = self.members().into_iter().map(|member| host::footprint(&member.process.task()));
         let each: Vec<_> = each.collect();
         let is_pinning_unsafe = self.settings.system_calls && !self.features.has_move;
-        let has_buffers = || self.members().iter().any(|it| it.process.has_io_uring_buffers());
-        if is_pinning_unsafe && (each.iter().any(|it| it.pinned > 0) || has_buffers()) {
+        // The filter cannot stop a driver that is given its buffers by `write`.
+        if is_pinning_unsafe && each.iter().any(|it| it.pinned > 0) {
             self.note(Err(Stop::Failed(PINNED.into())));
         }
         let now = own.now + each.iter().map(|it| it.now).sum::<u64>();

@@ -15,6 +15,7 @@ use crate::agent::{Agent, mailbox};
 use crate::budget::Member;
 use crate::events::refusal;
 use crate::host::Process;
+use crate::loans;
 use crate::run::Run;
 use crate::shared::SharedMemory;
 use crate::space::{Inheritance, Space};
@@ -65,7 +66,7 @@ fn hear_hello(run: &Run, channel: &Channel) -> Result<Option<Inheritance>> {
 }
 
 fn welcome(
-    run: &Run,
+    run: &'static Run,
     channel: &Channel,
     shared: &SharedMemory,
     inheritance: Option<&Inheritance>,
@@ -75,6 +76,7 @@ fn welcome(
         access: run.access,
         uses_move: run.features.has_move,
         has_clocks: run.settings.clocks,
+        has_filter: run.has_filter.load(SeqCst),
     };
     let inherited = inheritance.and_then(Inheritance::faults);
     let files =
@@ -87,9 +89,13 @@ fn welcome(
     if ready[0].errno != 0 {
         return Err(refusal(Errno::from_raw_os_error(ready[0].errno), run.access));
     }
-    let ([Some(faults), ..], Some(sender)) = (enclosures.files, enclosures.sender) else {
+    let ([Some(faults), listener, _], Some(sender)) = (enclosures.files, enclosures.sender) else {
         return Err(Errno::MFILE).context(GREETING);
     };
+    if let Some(listener) = listener {
+        run.spawn(move || loans::serve(run, &listener));
+    }
+    run.has_filter.store(true, SeqCst);
     let faults = Faults(faults);
     if inherited.is_none() {
         run.features.enable(&faults)?;

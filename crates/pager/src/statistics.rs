@@ -45,17 +45,19 @@ impl Statistics {
         (self.stored, self.spilled) = (holdings.memory + usage.index, holdings.spilled);
         self.peak_touched = self.peak_touched.max(self.touched);
         self.peak_resident = self.peak_resident.max(self.resident);
-        self.peak_nonzero = self.peak_nonzero.max(holdings.original);
         self.peak_stored = self.peak_stored.max(self.stored);
         self.peak_spilled = self.peak_spilled.max(self.spilled);
 
+        let ratio = |part: u64, whole: u64| (whole > 0).then(|| part as f64 / whole as f64);
+        if holdings.original >= self.peak_nonzero {
+            self.peak_nonzero = holdings.original;
+            self.nonzero_compression_ratio = ratio(holdings.original, holdings.compressed);
+        }
         // A block that a fork has shared counts once, whether it is zeros or a blob.
         let held = usage.own_zeros + holdings.blocks;
         if held > 0 && held >= self.most_held {
-            let ratio = |part: u64, whole: u64| (whole > 0).then(|| part as f64 / whole as f64);
             self.most_held = held;
             self.compression_ratio = ratio(held, self.stored + self.spilled);
-            self.nonzero_compression_ratio = ratio(holdings.original, holdings.compressed);
             self.zero_share = ratio(held - holdings.original, held);
         }
     }

@@ -19,6 +19,8 @@ class PagerStatistics:
     nonzero: int
     #: Nonzero pages in the store, before compression. One that a fork has shared counts once.
     peak_nonzero: int
+    #: What the compressor made of those.
+    nonzero_compression_ratio: float | None
     #: Host memory of the compressed pages and their index.
     stored: int
     peak_stored: int
@@ -27,8 +29,6 @@ class PagerStatistics:
     #: Evicted bytes for each byte stored or spilled, when most was evicted; None if nothing was.
     #: Like `touched`, it counts pages that were never written. What a fork shares counts once.
     compression_ratio: float | None
-    #: The same without the zero pages and the index: what the compressor achieved.
-    nonzero_compression_ratio: float | None
     #: The share of zero pages among those evicted, at that same time.
     zero_share: float | None
     faults: int
@@ -45,7 +45,8 @@ class PagerStatistics:
     peak_processes: int
     #: The first program that one of them started and the pager cannot follow.
     unfollowed: str | None
-    #: Calls that failed because of the pager: "fork", "io_uring" or "user_namespace".
+    #: Calls that failed because of the pager: "device", "direct_io", "fork", "io_uring",
+    #: "remote_write" or "user_namespace"; and "listener" if the pager's own seccomp call did.
     refused: list[str]
     uses_move: bool
 

@@ -35,7 +35,9 @@ def say_summary(last: PagerStatistics) -> None:
     else:
         rest = ""
         if ratio := last.nonzero_compression_ratio:
-            rest = f", and the other {describe_size(last.peak_nonzero)} compressed {_times(ratio)}"
+            rest = (
+                f"; up to {describe_size(last.peak_nonzero)} of others compressed {_times(ratio)}"
+            )
         say(
             f"compression {_times(last.compression_ratio)}: {last.zero_share:.1%} of evicted pages "
             f"were zeros or never written{rest}; {describe_size(last.peak_stored)} stored, "

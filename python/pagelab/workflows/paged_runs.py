@@ -28,11 +28,22 @@ from pagelab.units import MIB, describe_size, parse_duration
 #: Any program has some stacks and static data, and the pager keeps a few frames in each.
 _USUAL_UNPAGED = 64 * MIB
 _USE_A_GUEST = "run it in a guest, with `pagelab big boot --program`"
+_PINNING_CALLS = {
+    "device": "a device's ioctl or socket",
+    "direct_io": "O_DIRECT",
+    "io_uring": "io_uring",
+    "remote_write": "process_vm_writev",
+}
 _REFUSALS = {
     "fork": "a fork failed because the child could not have reached the pager: the process had no "
     "descriptor left, or was in another network namespace",
-    "io_uring": "the program was refused io_uring, which is safe only with UFFDIO_MOVE; use Linux "
-    "6.8 or later, without --no-move",
+    **{
+        call: f"the program was refused {words}, which is safe only with UFFDIO_MOVE; use Linux "
+        "6.8 or later, without --no-move"
+        for call, words in _PINNING_CALLS.items()
+    },
+    "listener": "the pager could not have a seccomp listener, as in some containers, so it swept "
+    "without huge frames; without UFFDIO_MOVE, calls that may pin memory failed with ENOSYS",
     "user_namespace": "the program could not unshare its user namespace, since the pager keeps a "
     f"thread in each process; {_USE_A_GUEST}",
 }

@@ -1,6 +1,7 @@
 //! Sends blocks to the store.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering::SeqCst;
 
 use pagelab_pager_protocol::{BUFFER, CHUNK, MOST_STEPS, Outcome, Step};
 use pagelab_pool::{PAGE, Span};
@@ -63,6 +64,17 @@ impl Space {
             evicted = resident - self.memory.table.usage().resident;
         }
         Ok(evicted > 0)
+    }
+
+    /// Which pages still belong to huge frames cannot be told, so all go.
+    pub(super) fn give_up_frames(&mut self) -> Result {
+        if std::mem::take(&mut self.memory.has_had_frames) {
+            let _hold = self.run.clock.hold();
+            self.evict(self.memory.table.usage().resident)?;
+            self.agent.order(&[Step::ResetFrames])?;
+        }
+        self.agent.member.may_have_frames.store(false, SeqCst);
+        Ok(())
     }
 
     /// Evicts all that touches `span`. Returns whether it could.

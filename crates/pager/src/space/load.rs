@@ -126,10 +126,11 @@ impl Space {
     fn put_frames(&mut self, parts: &[Span], faulting_chunk: u64) -> Result<Vec<Span>> {
         let is_whole = |part: &Span| part.len() == CHUNK && self.memory.is_all_paged(*part);
         let chunks = Vec::from_iter(parts.iter().copied().filter(is_whole));
-        let has_frames = self.run.features.has_move && self.frame_failures < MOST_FRAME_FAILURES;
+        let has_frames = self.run.allows_frames() && self.frame_failures < MOST_FRAME_FAILURES;
         if chunks.is_empty() || !has_frames {
             return Ok(Vec::new());
         }
+        self.memory.has_had_frames = true;
         // A fault leaves a page table, into which a frame would be split.
         let faulted = chunks.iter().map(|it| it.start).filter(|chunk| {
             let mut others = self.agent.waiting.iter().map(|it| round_down(it.page, CHUNK));

@@ -10,7 +10,7 @@ mod orphans;
 mod remap;
 
 use std::collections::BTreeSet;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use pagelab_pager_protocol::{CHUNK, MOST_FRAMES};
 use pagelab_pool::Span;
@@ -41,6 +41,7 @@ struct Memory {
     queue: Queue,
     /// Pages whose blocks are not evicted.
     kept: BTreeSet<u64>,
+    has_had_frames: bool,
 }
 
 impl Memory {
@@ -105,6 +106,9 @@ impl Space {
 
     pub fn serve(&mut self) -> Result {
         loop {
+            if !self.run.allows_frames() && self.agent.member.may_have_frames.load(SeqCst) {
+                self.give_up_frames()?;
+            }
             if let Some(request) = self.agent.mailbox().request() {
                 self.answer(&request)?;
             }
