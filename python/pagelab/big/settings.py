@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypedDict
 
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath
@@ -9,6 +10,15 @@ from pagelab.units import MIB, as_size, describe_size, format_size
 
 SMALLEST_CAP = 4 * MIB
 DEFAULT_DRIFT = 0.001
+
+
+class PagerOptions(TypedDict):
+    """The keywords that `big_run`, `big_boot` and `big_recipe` share."""
+
+    store_limit: int | str | None
+    spill_dir: StrPath | None
+    spill_limit: int | str | None
+    move: bool
 
 
 @dataclass(frozen=True)

@@ -83,10 +83,7 @@ def big_boot(
             console=console,
             gdb=gdb,
             paused=paused,
-            store_limit=store_limit,
-            spill_dir=spill_dir,
-            spill_limit=spill_limit,
-            move=not no_move,
+            **big_options.keywords(store_limit, spill_dir, spill_limit, no_move),
             on_progress=show,
         )
     _summarise(run)

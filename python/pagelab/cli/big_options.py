@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
+from pagelab.big.settings import PagerOptions
+
 Cap = Annotated[
     str, Option(metavar="SIZE", help="The most memory to keep resident and uncompressed.")
 ]
@@ -28,3 +30,14 @@ SpillLimit = Annotated[
 NoMove = Annotated[
     bool, Option("--no-move", help="Copy pages, as on a kernel without UFFDIO_MOVE.")
 ]
+
+
+def keywords(
+    store_limit: str | None, spill_dir: Path | None, spill_limit: str | None, no_move: bool
+) -> PagerOptions:
+    return PagerOptions(
+        store_limit=store_limit,
+        spill_dir=spill_dir,
+        spill_limit=spill_limit,
+        move=not no_move,
+    )

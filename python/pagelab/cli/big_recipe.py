@@ -41,10 +41,7 @@ def big_recipe(
             cap=cap_or_none(cap),
             kernel=kernel,
             append=append,
-            store_limit=store_limit,
-            spill_dir=spill_dir,
-            spill_limit=spill_limit,
-            move=not no_move,
+            **big_options.keywords(store_limit, spill_dir, spill_limit, no_move),
             on_progress=show,
         )
     emit(result.to_dict(), json, format_table(*summary_table(result)))

@@ -32,10 +32,7 @@ def big_run(
             cap=cap,
             drift=drift,
             real_clocks=real_clocks,
-            store_limit=store_limit,
-            spill_dir=spill_dir,
-            spill_limit=spill_limit,
-            move=not no_move,
+            **big_options.keywords(store_limit, spill_dir, spill_limit, no_move),
             on_progress=None if quiet else show,
         )
     if not quiet:

@@ -35,7 +35,8 @@ def why_no_kernel_faults() -> str | None:
     except OSError:
         return (
             "this user may not handle the faults of system calls, which `big run` must; "
-            "run `sudo sysctl vm.unprivileged_userfaultfd=1`, or run as root (CAP_SYS_PTRACE)"
+            "run `sudo sysctl vm.unprivileged_userfaultfd=1`, get read and write access to "
+            "/dev/userfaultfd (Linux 6.1), or run as root (CAP_SYS_PTRACE)"
         )
     return None
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from pagelab.big.guest.archive import Archive
 from pagelab.big.guest.initramfs import build_initramfs
 from pagelab.big.guest.kernel import find_kernel
 from pagelab.big.guest.machine import DEFAULT_CPU, Machine, find_qemu
@@ -57,9 +58,9 @@ def big_boot(
     machine = Machine(as_size(memory), cpus, timed, append, qemu_cpu, gdb, paused)
     pager = pager_settings(cap, store_limit, spill_dir, spill_limit, move)
     find_qemu()
-    text = shell_script() if script is None else os.fsencode(script)
-    carried = [os.fspath(it) for it in programs], [Path(it) for it in files]
-    initramfs = build_initramfs(text, *carried, supervisor=Path(workload_command()[0]))
+    initramfs = guest_files(
+        shell_script() if script is None else os.fsencode(script), programs, files
+    )
     image = find_kernel(_as_path(kernel))
     if output is not None:
         prepare_directory(Path(output))
@@ -68,6 +69,13 @@ def big_boot(
     if run.files and output is None:
         _log.warning("the files in the guest's /out were dropped; keep them with -o DIR")
     return run
+
+
+def guest_files(
+    script: bytes, programs: Sequence[StrPath], files: Sequence[StrPath] = ()
+) -> Archive:
+    carried = [os.fspath(it) for it in programs], [Path(it) for it in files]
+    return build_initramfs(script, *carried, supervisor=Path(workload_command()[0]))
 
 
 def pager_settings(

@@ -2,12 +2,13 @@
 
 import importlib
 import logging
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
 from pagelab.big.guest.kernel import find_kernel
 from pagelab.big.guest.machine import Machine, find_qemu
-from pagelab.big.guest.session import require_host_memory
+from pagelab.big.guest.session import Streams, require_host_memory, run_guest
 from pagelab.big.recipes import NAMES
 from pagelab.big.recipes.recipe import Guest, Outcome, Recipe
 from pagelab.big.recipes.results import RecipeResult
@@ -18,7 +19,7 @@ from pagelab.measure.program import find_program
 from pagelab.report.recipes import draw, render_recipe
 from pagelab.tables import write_table
 from pagelab.units import as_size, describe_size, format_size
-from pagelab.workflows.guests import big_boot, pager_settings, prepare_directory
+from pagelab.workflows.guests import guest_files, pager_settings, prepare_directory
 
 _log = logging.getLogger("pagelab")
 
@@ -58,23 +59,10 @@ def big_recipe(
         home = folder / guest.name
         prepare_directory(home)
         write_text(home / "script.sh", guest.script)
-        run = big_boot(
-            guest.script,
-            memory=guest.memory,
-            cap=cap if guest.paged else None,
-            kernel=image,
-            programs=guest.programs,
-            output=home,
-            timed=guest.timed,
-            append=append,
-            console=home / "console.txt",
-            store_limit=store_limit,
-            spill_dir=spill_dir,
-            spill_limit=spill_limit,
-            move=move,
-            capture=True,
-            on_progress=on_progress,
-        )
+        machine = Machine(guest.memory, timed=guest.timed, append=append)
+        initramfs = guest_files(os.fsencode(guest.script), guest.programs)
+        streams = Streams(home, home / "console.txt", capture=True, on_progress=on_progress)
+        run = run_guest(machine, image, initramfs, pager if guest.paged else None, streams)
         if run.exit_status:
             said = (run.stderr or b"").decode(errors="replace").strip().splitlines()[-3:]
             raise PagelabError(

@@ -22,7 +22,7 @@ from pagelab.big.paging import PagerSettings
 from pagelab.big.watching import OnProgress
 from pagelab.errors import PagelabError, file_errors
 from pagelab.files import require_space
-from pagelab.host.limits import memory_figure
+from pagelab.host.limits import available_memory
 from pagelab.units import GIB, MIB, describe_size
 
 _log = logging.getLogger("pagelab")
@@ -69,7 +69,7 @@ def _require_room(machine: Machine, initramfs: Archive, pager: PagerSettings | N
 
 
 def require_host_memory(memory: int) -> None:
-    if memory > (available := memory_figure("MemAvailable")):
+    if memory > (available := available_memory()):
         raise PagelabError(
             f"without the pager, the guest must fit in the {describe_size(available)} that is "
             "available here; give it less --memory"
