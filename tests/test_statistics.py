@@ -138,6 +138,18 @@ def test_the_cost_of_the_pools_is_not_blamed_on_page_size():
     assert "0.70× today's speed" in verdict.gap_sentence
 
 
+@pytest.mark.parametrize("native_factor", [1, 0.3])
+@pytest.mark.parametrize(("noise", "opening"), [(0.01, "Putting"), (0.2, "These runs cannot tell")])
+def test_only_a_narrow_interval_is_called_no_difference(native_factor, noise, opening):
+    runs = baselines(1.0, 0.5, noise)
+    for run in runs:
+        run.runtime *= native_factor if run.layout == "native" else 1
+    verdict = reach_verdict(runs)
+    assert bool(verdict.gap_sentence) == (native_factor != 1)
+    assert verdict.sentence.startswith(opening)
+    assert ("no difference" in verdict.sentence) == (verdict.sensitive is False)
+
+
 def test_a_run_that_is_deleted_is_repeated_in_its_own_round():
     runs = play([], None, BASELINES)
     deleted = runs.pop(1)

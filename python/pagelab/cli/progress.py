@@ -36,7 +36,7 @@ class ProgressDisplay:
             say(f"{text}.")
             return
         time_left = describe_duration(progress.most_seconds_left)
-        text += f", at most {progress.most_runs_left} and {time_left} left"
+        text += f", at most {progress.most_runs_left} more in {time_left}"
         if sys.stderr.isatty():
             self._draw_bar(text, progress.runs_done, progress.runs_done + progress.most_runs_left)
         elif time.monotonic() >= self._next_line:

@@ -14,7 +14,7 @@ SENSITIVITY_THRESHOLD = 0.05
 _NOTABLE_GAP = 1.01
 #: Seconds. No minor fault costs this much, even if a hypervisor takes one too.
 _DEAREST_FAULT = 100e-6
-_NOISE_MAY_HIDE = ", though noise this large could hide a real change; more --repeats would tell"
+_NOISE_MAY_HIDE = " Noise this large could hide a real change; try more --repeats."
 
 
 class Comparison(BaseModel):
@@ -86,11 +86,7 @@ def reach_verdict(runs: Sequence[RunRecord]) -> Verdict | None:
         )
     elif has_gap and not size_matters:
         outcome = "no difference"
-        sentence = (
-            "Page size makes no difference beyond noise to this program: under pagelab, "
-            f"2 MiB pages give {_speed(over_4k.speedup)} the speed of 4K pages "
-            f"({describe_interval(over_4k.speedup)}){by_merit}."
-        )
+        sentence = _within_noise(over_4k.speedup, "the speed of 4K pages under pagelab", by_merit)
     elif speedup.is_above(1) or speedup.is_below(1):
         outcome = "faster" if speedup.value > 1 else "slower"
         # A client that runs for a set time gets more work done, so CPU times do not compare.
@@ -102,11 +98,7 @@ def reach_verdict(runs: Sequence[RunRecord]) -> Verdict | None:
         )
     else:
         outcome = "no difference"
-        hidden = "" if _is_sensitive(speedup) is False else _NOISE_MAY_HIDE
-        sentence = (
-            "Putting this program's heap on 2 MiB pages makes no difference beyond noise: "
-            f"{_speed(speedup)} today's speed ({describe_interval(speedup)}){by_merit}{hidden}."
-        )
+        sentence = _within_noise(speedup, "today's speed", by_merit)
     sensitive = _is_sensitive(over_4k.speedup)
     finding = {
         True: "The program is sensitive to page size",
@@ -132,6 +124,14 @@ def reach_verdict(runs: Sequence[RunRecord]) -> Verdict | None:
             f"{SENSITIVITY_THRESHOLD:.0%}."
         ),
     )
+
+
+def _within_noise(speedup: Estimate, baseline: str, by_merit: str) -> str:
+    """Only a narrow interval around 1 shows that there is no difference."""
+    found = f"{_speed(speedup)} {baseline} ({describe_interval(speedup)}){by_merit}."
+    if _is_sensitive(speedup) is False:
+        return f"Putting its heap on 2 MiB pages makes no difference beyond noise: {found}"
+    return f"These runs cannot tell whether 2 MiB pages help: they gave {found}{_NOISE_MAY_HIDE}"
 
 
 def _is_sensitive(speedup: Estimate) -> bool | None:
