@@ -7,13 +7,12 @@ import shutil
 import socket
 import subprocess
 import tempfile
-import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
 
-from support import output_of
+from support import output_of, wait_until
 
 _CONFIGURATION = """
 ClusterName=tests
@@ -41,14 +40,6 @@ NodeName=node NodeHostname={host} NodeAddr={address} CPUs=4 RealMemory=1000
 PartitionName=main Nodes=node Default=YES
 PartitionName=crowded Nodes=node OverSubscribe=FORCE
 """
-
-
-def wait_until(condition, what, seconds=150):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.1)
-    return result
 
 
 def _loopback_host():

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+import time
 from contextlib import chdir, contextmanager, nullcontext, redirect_stderr
 from pathlib import Path
 
@@ -160,3 +161,11 @@ def published(name):
     if not folder:
         pytest.skip("PAGELAB_TEST_DATA does not name the folder of published sample files")
     return Path(folder, name)
+
+
+def wait_until(condition, what, seconds=150):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.05)
+    return result

@@ -19,8 +19,8 @@ from pagelab import cli
 from pagelab.campaigns.directory import CampaignDirectory
 from pagelab.campaigns.local import LocalExecutor
 from pagelab.workflows.campaign_jobs import do_job
-from slurm_cluster import cancel_all, queued_jobs, running_slurm, wait_until
-from support import PAGELAB, WORKLOAD, output_of
+from slurm_cluster import cancel_all, queued_jobs, running_slurm
+from support import PAGELAB, WORKLOAD, output_of, wait_until
 
 pytestmark = pytest.mark.usefixtures("thp")
 

@@ -23,7 +23,7 @@ from pagelab.measure.counters import (
     why_no_pmu,
 )
 from pagelab.measure.counters.access import why_no_hardware
-from pagelab.measure.counters.tasks import threads_under
+from pagelab.measure.processes import threads_under
 from pagelab.measure.readings import Reading
 from stand_in_pmu import stand_in_cpu
 from support import MIB, output_of

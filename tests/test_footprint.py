@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,9 +11,9 @@ from pagelab.measure.footprint import (
     footprint_of_children,
     footprint_of_process,
     look_at,
-    process_tree,
 )
-from support import MIB, python
+from pagelab.measure.processes import glance_under
+from support import MIB, python, wait_until
 
 HOLD = """
     def touched(size, advice):
@@ -35,13 +34,6 @@ def holding(source):
     with subprocess.Popen(python(HOLD, source), stdin=-1, stdout=-1) as process:
         assert process.stdout.readline()
         yield process
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 @pytest.mark.usefixtures("thp")
@@ -69,7 +61,7 @@ def test_memory_that_a_fork_shares_counts_once():
             os.wait()
     """
     with holding(source) as process:
-        tree = process_tree(process.pid)
+        tree = glance_under(process.pid)
         sample = look_at(tree)
     assert len(tree) == 2
     assert 96 * MIB <= sample.anonymous <= 96 * MIB + SLACK
@@ -85,7 +77,10 @@ def test_a_childs_working_set_is_what_it_keeps_using():
     """
     with holding("ready()"), footprint_of_children() as footprint, holding(source):
         seen = len(footprint.samples)
-        until(lambda: sum(it.referenced is not None for it in footprint.samples[seen:]) >= 3)
+        wait_until(
+            lambda: sum(it.referenced is not None for it in footprint.samples[seen:]) >= 3,
+            "three windows",
+        )
         last = [it for it in footprint.samples if it.referenced is not None][-1]
     # The process that was there before is not in it.
     assert 128 * MIB <= footprint.peak.anonymous <= 128 * MIB + SLACK
@@ -96,7 +91,9 @@ def test_a_childs_working_set_is_what_it_keeps_using():
 def test_another_process_keeps_its_referenced_bits():
     with holding("memory = touched(32, mmap.MADV_NOHUGEPAGE); ready()") as process:
         with footprint_of_process(process.pid) as footprint:
-            until(lambda: footprint.samples and footprint.samples[-1].time > 0.3)
+            wait_until(
+                lambda: footprint.samples and footprint.samples[-1].time > 0.3, "a late sample"
+            )
         assert look_at([process.pid]).referenced >= 32 * MIB
     assert {it.referenced for it in footprint.samples} == {None}
 

@@ -7,7 +7,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 import uuid
 from contextlib import suppress
 from pathlib import Path
@@ -20,7 +19,7 @@ from pagelab.host.isolation import Pinning
 from pagelab.runner.records import RunRecord, Subject
 from pagelab.runner.service import Service
 from pagelab.runner.warnings import about_runs
-from support import PAGELAB, pagelab, study_here
+from support import PAGELAB, pagelab, study_here, wait_until
 
 pytestmark = pytest.mark.usefixtures("thp")
 
@@ -79,13 +78,6 @@ def processes_with(word):
             if word.encode() in (entry / "cmdline").read_bytes():
                 found.append(int(entry.name))
     return found
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def test_redis_is_studied_under_its_benchmark_and_leaves_nothing_behind(tmp_path):
@@ -161,10 +153,10 @@ def test_no_server_outlives_an_interrupted_study(tmp_path, name, ending):
     waiting = f"touch {began}; while kill -0 $PAGELAB_SERVER; do sleep 0.05; done # {name}"
     command = [PAGELAB, "study", "-o", tmp_path / "study", "--cpu=skylake", "--client", waiting]
     with subprocess.Popen([*command, "--", *server(name, "stubborn")]) as study:
-        wait_until(began.exists)
+        wait_until(began.exists, "the client")
         assert len(processes_with(name)) >= 4
         study.send_signal(ending)
-    wait_until(lambda: not processes_with(name))
+    wait_until(lambda: not processes_with(name), "the server to end")
 
 
 @pytest.mark.parametrize(

@@ -27,3 +27,12 @@ def file_errors(action: str, path: Path | str) -> Iterator[None]:
             raise disk_full(path) from error
         cause = os.strerror(error.errno) if error.errno else str(error)
         raise PagelabError(f"cannot {action} {path}: {cause}") from error
+
+
+@contextmanager
+def errors_at(place: object) -> Iterator[None]:
+    """Puts the place, such as a file's line or an option, before the message of an error."""
+    try:
+        yield
+    except PagelabError as error:
+        raise PagelabError(f"{place}: {error}") from error

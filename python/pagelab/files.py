@@ -1,10 +1,12 @@
 """Reading files within a limit, and writing them so that a crash leaves the old contents."""
 
+import fcntl
+import hashlib
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -89,3 +91,28 @@ def require_space(directory: Path) -> None:
     """Raises if the disk is full, which would explain a failure better than its own message."""
     if shutil.disk_usage(directory).free < 64 * KIB:
         raise disk_full(directory)
+
+
+def file_digest(path: Path) -> str:
+    with file_errors("read", path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+@contextmanager
+def locked(path: Path, before_waiting: Callable[[], None] | None = None) -> Iterator[None]:
+    """Keeps other pagelabs out of a file's directory. Only with `before_waiting` does it wait."""
+    with file_errors("write", path):
+        file = path.open("a")
+    with file:
+        with file_errors("lock", path):
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if before_waiting is None:
+                    raise PagelabError(
+                        f"another pagelab is working in {path.parent}; wait for it or choose "
+                        "another -o"
+                    ) from None
+                before_waiting()
+                fcntl.flock(file, fcntl.LOCK_EX)
+        yield

@@ -1,13 +1,14 @@
-"""Reads delimited text as editors and spreadsheets save it, and writes CSV for them."""
+"""Reads text, TOML and tables as editors and spreadsheets save it, and writes CSV for them."""
 
 import codecs
 import csv
 import io
 import re
+import tomllib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pagelab.errors import PagelabError
 from pagelab.files import read_input, write_text
@@ -168,6 +169,14 @@ def _inert(cell: object) -> object:
 def read_text(path: Path) -> str:
     """With `\\n` for every kind of line end."""
     return io.StringIO(_decode(path), None).read()
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        # Text copied from a web page has no-break spaces, which TOML forbids and no editor shows.
+        return tomllib.loads(read_text(path).replace("\u00a0", " "))
+    except (ValueError, RecursionError) as error:
+        raise PagelabError(f"{path} is not valid TOML: {error}") from error
 
 
 def _decode(path: Path) -> str:

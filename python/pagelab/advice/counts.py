@@ -97,12 +97,7 @@ class LayoutCounter:
         """
         findings, names = self._findings, self._simulation.layouts.keys() - {ALL_1G}
         runs = [run for run in findings.runs if run.layout in names]
-        doubts = [
-            "its huge pages were split after a fork"
-            if run.split_by_forks
-            else findings.mismatch(run.placement)
-            for run in runs
-        ]
+        doubts = list(map(self._simulation.why_undescribed, runs))
         described = [run for run, doubt in zip(runs, doubts, strict=True) if not doubt]
         sampled = {run.layout for run in described}
         if 2 * len(sampled) <= len({run.layout for run in runs}):

@@ -10,16 +10,24 @@ from typing import Self
 
 from pagelab.advice.results import Outcome
 from pagelab.errors import PagelabError
-from pagelab.layouts.generators import Region
-from pagelab.layouts.layout import ANONYMOUS_POOLS, PAGE_2M, Layout, Window
-from pagelab.measure.placement import Span, placement_mismatch
+from pagelab.layouts.generators import Region, layout_of
+from pagelab.layouts.layout import Layout
+from pagelab.measure.placement import Span
 from pagelab.models.threads import ThreadLaw, fit_thread_law
 from pagelab.runner.directory import StudyDirectory
 from pagelab.runner.intervals import Estimate
-from pagelab.runner.records import ALL_2M, ALL_4K, RunRecord, SimulationFile, StudyFile
+from pagelab.runner.records import (
+    ALL_2M,
+    ALL_4K,
+    RunRecord,
+    SimulationFile,
+    StudyFile,
+    touched_regions,
+    walks_by_region,
+)
 from pagelab.runner.scaling import Scaling
 from pagelab.runner.summary import Study
-from pagelab.runner.verdict import SENSITIVITY_THRESHOLD, Verdict, reach_verdict
+from pagelab.runner.verdict import SENSITIVITY_THRESHOLD, Verdict, describe_interval, reach_verdict
 
 #: A gain below this is not worth a change.
 NOTABLE_SPEEDUP = 1.01
@@ -39,17 +47,15 @@ class Findings:
     @classmethod
     def read(cls, directory: Path) -> Self:
         folder = StudyDirectory(directory.absolute())
-        if not folder.study_file.is_file():
-            raise PagelabError(f"{directory} holds no study; start one with `pagelab study -o DIR`")
+        StudyDirectory(directory).require_study()
         runs = [it for it in folder.read_runs() if not it.rejected and it.phase != "threads"]
         if reach_verdict(runs) is None or not folder.summary.exists():
             raise PagelabError(
                 f"the study in {directory} has no results yet; start it again to continue, or "
                 "take the runs so far with `pagelab report`"
             )
-        simulation = SimulationFile.load(folder.simulation) if folder.simulation.exists() else None
         study, summary = StudyFile.load(folder.study_file), Study.load(folder.summary)
-        return cls(folder, study, summary, simulation, runs)
+        return cls(folder, study, summary, folder.read_simulation(), runs)
 
     def median(self, layout: str, quantity: str) -> float | None:
         values = [getattr(run, quantity) for run in self.runs if run.layout == layout]
@@ -59,22 +65,11 @@ class Findings:
     @cached_property
     def walks(self) -> dict[Region, int]:
         """On 4K pages, in each region that a layout can make huge."""
-        walks = {
-            (pool, region.offset): region.walks
-            for region in (self.simulation.profile if self.simulation else [])
-            for pool in ANONYMOUS_POOLS
-            if region.area == pool and region.offset is not None
-        }
+        walks = walks_by_region(self.simulation.profile if self.simulation else [])
         if not (self.simulation and self.simulation.sampled_from):
             return walks
         # Samples miss cold memory, whose faults may still be worth saving.
-        return {
-            (pool, offset): 0
-            for run in self.runs
-            for pool, spans in run.touched.items()
-            for start, end in spans
-            for offset in range(start, end, PAGE_2M)
-        } | walks
+        return dict.fromkeys(sorted(touched_regions(self.runs)), 0) | walks
 
     @property
     def all_walks(self) -> int:
@@ -90,15 +85,11 @@ class Findings:
         return hashlib.sha256((basis or "").encode()).hexdigest()[:16]
 
     def layout_of(self, regions: Sequence[Region]) -> Layout:
-        windows = (Window(pool, offset, offset + PAGE_2M) for pool, offset in regions)
-        return Layout(windows, bases=self.study.subject.bases)
+        return Layout(layout_of(regions).windows, bases=self.study.subject.bases)
 
     def mismatch(self, placement: Sequence[Span]) -> str | None:
         """Why the trace does not describe a run, if there is a trace and it does not."""
-        if not self.simulation or not self.simulation.trace:
-            return None
-        traced = self.simulation.trace.placement
-        return placement_mismatch(traced, self.simulation.traced_regions, placement)
+        return self.simulation.mismatch(placement) if self.simulation else None
 
     def verdict(self, more_runs: Sequence[RunRecord] = ()) -> Verdict:
         # Later rounds must not be paired with the study's.
@@ -114,7 +105,7 @@ class Findings:
         speedup = verdict.over_4k.speedup
         measured = f"all-2M runs at {speedup.value:.2f}× the speed of all-4K"
         if speedup.low is not None:
-            measured += f" (95% interval {speedup.low:.2f}–{speedup.high:.2f}×)"
+            measured += f" ({describe_interval(speedup)})"
         # Noise passes for a gain in one study of forty, and hides the lack of one in many more.
         if self.has_no_mmu_cost and not verdict.sensitive:
             return "does not help", (

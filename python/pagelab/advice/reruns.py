@@ -25,8 +25,6 @@ from pagelab.stored import Document
 
 _log = logging.getLogger(__name__)
 _PRECISION = 0.03
-#: A traced run that takes this many native runs, and at least this many seconds, has hung.
-_PATIENCE, _LEAST_PATIENCE = 1000, 600
 
 #: Is given the runs done, and the most runs and seconds left.
 OnRun = Callable[[int, int, float], None]
@@ -67,12 +65,11 @@ def find_allocations(findings: Findings) -> Allocations:
     with _trials(findings) as trials:
         _log.info("Running the program under Valgrind, to see what allocates its hot memory.")
         trials.run_prepare()
-        patience = max(_LEAST_PATIENCE, _PATIENCE * max(findings.runtime, findings.cpu_time))
         take = trials.take()
         found = record_allocations(
             trials.arguments,
             trials.layout(),
-            replace(trials.streams("allocations"), timeout=patience),
+            trials.traced_streams("allocations", max(findings.runtime, findings.cpu_time)),
             trials.conditions.target,
             take.launch_traced,
             is_marked=trials.rig.service is not None,
@@ -112,7 +109,7 @@ def time_layout(
                     raise PagelabError(
                         f"{name} gave no sample in {MOST_REJECTIONS} tries: {run.rejected}"
                     )
-                left = schedule.most_runs_left() if schedule.next_run() else 0
+                left = schedule.most_runs_left()
                 on_run(schedule.runs_done(), left, left * findings.runtime)
     return runs
 

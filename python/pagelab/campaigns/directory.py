@@ -1,6 +1,5 @@
 """A campaign's directory. It holds all of the campaign's state, so any start can continue it."""
 
-import fcntl
 import hashlib
 import logging
 import os
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from pagelab.campaigns.jobs import Job, Outcome, SimulationJob, job_name
 from pagelab.errors import PagelabError, file_errors
+from pagelab.files import locked
 from pagelab.host.machine import Machine
 from pagelab.runner.directory import StudyDirectory
 
@@ -46,15 +46,18 @@ class CampaignDirectory:
                         f"{path} exists and is not part of a campaign; choose another -o"
                     )
             self.path.mkdir(parents=True, exist_ok=True)
-        with _locked(self._marker, waits=False):
+        with locked(self._marker):
             yield
 
     @contextmanager
     def doing(self, job: Job) -> Iterator[None]:
         """A job that was given up for lost may still be running; its successor waits for it."""
+        home = self.programs / job.subject
         with file_errors("write", self.programs):
-            (self.programs / job.subject).mkdir(parents=True, exist_ok=True)
-        with _locked(self.programs / job.subject / f".{job.step}.lock", waits=True):
+            home.mkdir(parents=True, exist_ok=True)
+        with locked(
+            home / f".{job.step}.lock", lambda: _log.info("Waiting for another job in %s.", home)
+        ):
             yield
 
     def study_on(self, subject: str, machine: Machine) -> StudyDirectory:
@@ -90,22 +93,3 @@ class CampaignDirectory:
     def forget_failure(self, job: Job) -> None:
         with file_errors("write", self.outcome_file(job)):
             self.outcome_file(job).unlink(missing_ok=True)
-
-
-@contextmanager
-def _locked(path: Path, waits: bool) -> Iterator[None]:
-    with file_errors("write", path):
-        file = path.open("a")
-    with file:
-        with file_errors("lock", path):
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                if not waits:
-                    raise PagelabError(
-                        f"another pagelab is working in {path.parent}; wait for it or choose "
-                        "another -o"
-                    ) from None
-                _log.info("Waiting for another job in %s.", path.parent)
-                fcntl.flock(file, fcntl.LOCK_EX)
-        yield

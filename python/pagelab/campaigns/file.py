@@ -1,7 +1,6 @@
 """The form of a campaign's TOML file."""
 
 import re
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pagelab.errors import PagelabError
 from pagelab.sim.results import Value
 from pagelab.stored import first_problem, require_known_version
-from pagelab.tables import read_text
+from pagelab.tables import read_toml
 
 #: Of the file's format.
 VERSION = 1
@@ -94,11 +93,7 @@ class CampaignFile(_Table):
 
 
 def read_campaign_file(path: Path) -> CampaignFile:
-    try:
-        # Text copied from a web page has no-break spaces, which TOML forbids and no editor shows.
-        tables = tomllib.loads(read_text(path).replace("\u00a0", " "))
-    except (ValueError, RecursionError) as error:
-        raise PagelabError(f"{path} is not valid TOML: {error}") from error
+    tables = read_toml(path)
     require_known_version(path, tables.get("version", 1), VERSION)
     try:
         return CampaignFile.model_validate(tables)

@@ -22,11 +22,11 @@ from pagelab.campaigns.file import (
 )
 from pagelab.campaigns.jobs import SimulationPlan, StudyJob
 from pagelab.campaigns.slurm import SlurmOptions
-from pagelab.errors import PagelabError
+from pagelab.errors import PagelabError, errors_at
+from pagelab.files import file_digest
 from pagelab.host.cpu import load_cpu, preset_names
 from pagelab.layouts.layout import Layout
 from pagelab.layouts.specs import build_layout
-from pagelab.runner.output import file_digest
 from pagelab.sim.variants import choose_variants
 
 MOST_JOBS = 10_000
@@ -46,7 +46,7 @@ class Plan:
 def read_plan(path: Path, study_options: Mapping[str, Any]) -> Plan:
     """`study_options` are the types of the keywords that a study takes."""
     file, home = read_campaign_file(path), path.absolute().parent.resolve()
-    try:
+    with errors_at(path):
         with chdir(home):
             simulations = _simulations(file)
         count = sum(len(it.inputs or [None]) for it in file.programs.values())
@@ -56,8 +56,6 @@ def read_plan(path: Path, study_options: Mapping[str, Any]) -> Plan:
         _require_distinct([it.subject for it in studies], "studies", "rename a program or an input")
         slurm = None if file.slurm is None else SlurmOptions.of(file.slurm)
         return Plan(studies, simulations, file.retries, slurm)
-    except PagelabError as error:
-        raise PagelabError(f"{path}: {error}") from error
 
 
 def build_layouts(layouts: Mapping[str, str | list[str]]) -> dict[str, Layout]:
@@ -146,10 +144,8 @@ def _studies(
             # With a PMU, a study would otherwise do without.
             if options.get("profile", "auto") == "auto":
                 options["profile"] = "trace"
-        try:
+        with errors_at(place):
             yield from _for_each_input(name, program, options, home)
-        except PagelabError as error:
-            raise PagelabError(f"{place}: {error}") from error
 
 
 @cache

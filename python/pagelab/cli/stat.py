@@ -7,6 +7,7 @@ import pagelab
 from pagelab.cli import options
 from pagelab.cli.output import emit, require_writable, stdout_kept_for, warn
 from pagelab.errors import PagelabError
+from pagelab.text import printable
 
 _OUR_STDIN = Path("/proc/self/fd/0")
 
@@ -78,7 +79,6 @@ def stat(
 ) -> None:
     """Find what address translation costs: a program, a running process, or saved counts."""
     from pagelab.cli.stat_text import describe_stat
-    from pagelab.report.stat.tables import printable
 
     require_writable(json)
     if str(report) == "-":

@@ -5,7 +5,8 @@ from bisect import bisect_left
 from collections.abc import Iterator
 
 from pagelab.models.mmu.results import Configuration, Stat
-from pagelab.report.stat.tables import Table, absences, printable, scope_note, tables_of
+from pagelab.report.stat.tables import Table, absences, scope_note, tables_of
+from pagelab.text import printable
 from pagelab.units import describe_size
 
 _WIDTH, _NAME_WIDTH, _CELL_WIDTH, _LONGEST_LABEL = 100, 44, 14, 20

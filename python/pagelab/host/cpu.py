@@ -1,7 +1,6 @@
 """CPU presets: the TLBs, walk caches and data caches that the simulator models."""
 
 import math
-import tomllib
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -15,7 +14,7 @@ from pagelab.host.machine import Processor, this_processor
 from pagelab.host.probe_analysis import Findings
 from pagelab.host.probe_cache import host_findings
 from pagelab.stored import first_problem, require_known_version
-from pagelab.tables import read_text
+from pagelab.tables import read_toml
 from pagelab.units import GIB, KIB, MIB, format_size, parse_size
 
 #: Of the file's format.
@@ -141,14 +140,20 @@ def load_cpu(cpu: StrPath | Cpu = "host") -> Cpu:
 def resumed_cpu(choice: StrPath | Cpu, earlier: Cpu | None) -> Cpu:
     """Like `load_cpu`, but `host` stays what it was `earlier`, whatever a later probe has found."""
     is_host = not isinstance(choice, Cpu) and str(choice).lower() == "host"
-    return (
-        earlier if is_host and earlier and earlier.name.startswith("host (") else load_cpu(choice)
-    )
+    return earlier if is_host and earlier and is_host_preset(earlier) else load_cpu(choice)
+
+
+def is_host_preset(cpu: Cpu) -> bool:
+    return cpu.name.startswith("host (")
+
+
+def describes(cpu: Cpu, processor: Processor) -> bool:
+    return cpu.match is not None and cpu.match.fits(processor)
 
 
 def matching_preset(processor: Processor) -> Cpu | None:
     presets = (_read_preset(path) for path in sorted(_PRESETS.glob("*.toml")))
-    return next((cpu for cpu in presets if cpu.match and cpu.match.fits(processor)), None)
+    return next((cpu for cpu in presets if describes(cpu, processor)), None)
 
 
 def cpu_for(processor: Processor, findings: Findings | None = None) -> Cpu:
@@ -175,10 +180,10 @@ def cpu_for(processor: Processor, findings: Findings | None = None) -> Cpu:
 
 def entries_for_4k(level: list[TlbArray]) -> int:
     """Those that can hold a load's 4K page."""
-    return sum(array.entries for array in level if _holds_4k_loads(array))
+    return sum(array.entries for array in level if holds_4k_loads(array))
 
 
-def _holds_4k_loads(array: TlbArray) -> bool:
+def holds_4k_loads(array: TlbArray) -> bool:
     return 4 * KIB in array.sizes and array.serves != "stores"
 
 
@@ -206,13 +211,13 @@ def _stand_in(processor: Processor, findings: Findings) -> Cpu:
 def _resized(level: list[TlbArray], entries: int | None) -> list[TlbArray]:
     if entries is None:
         return level
-    each = entries // sum(map(_holds_4k_loads, level))
+    each = entries // sum(map(holds_4k_loads, level))
 
     def resize(array: TlbArray) -> TlbArray:
         ways = each if array.ways == array.entries else math.gcd(array.ways, each)
         return array.model_copy(update={"entries": each, "ways": ways})
 
-    return [resize(array) if _holds_4k_loads(array) else array for array in level]
+    return [resize(array) if holds_4k_loads(array) else array for array in level]
 
 
 def _host_cache(level: int, typical: Cache) -> Cache:
@@ -230,13 +235,9 @@ def _host_cache(level: int, typical: Cache) -> Cache:
 
 
 def _read_preset(path: Path) -> Cpu:
-    # Text copied from a web page has no-break spaces, which TOML forbids and no editor shows.
-    text = read_text(path).replace("\u00a0", " ")
+    keys = read_toml(path)
+    require_known_version(path, keys.pop("version", 1), VERSION)
     try:
-        keys = tomllib.loads(text)
-        require_known_version(path, keys.pop("version", 1), VERSION)
         return Cpu.model_validate({"name": path.stem} | keys)
     except ValidationError as error:
         raise PagelabError(f"{path}: {first_problem(error)}") from error
-    except (ValueError, RecursionError) as error:
-        raise PagelabError(f"{path} is not valid TOML: {error}") from error

@@ -20,6 +20,11 @@ def host_reclaims_free_memory() -> bool:
     return _HYPER_V_BALLOON.exists() or any(bits[_REPORTING_FEATURE] == "1" for bits in features)
 
 
+def warm_memory_for(peak: int) -> None:
+    """For a program that has had this many bytes resident, and may take some more."""
+    warm_free_memory(peak + peak // 8)
+
+
 def warm_free_memory(size: int) -> None:
     """Touches and frees memory. The kernel hands out next what was freed last."""
     # More than is free would evict the program's input from the page cache.

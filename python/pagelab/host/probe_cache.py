@@ -1,13 +1,13 @@
 """Keeps the probe's findings, so that the `host` preset is quick to load and stays the same."""
 
 import hashlib
-import os
 import platform
 from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 
 from pagelab.errors import PagelabError
+from pagelab.files import cache_directory
 from pagelab.host.hugepages import why_no_thp
 from pagelab.host.machine import this_processor
 from pagelab.host.probe import measure_curves
@@ -73,8 +73,7 @@ def _path() -> Path:
     """Machines may share a home directory, and a probe without huge pages finds out less."""
     machine = repr((platform.node(), this_processor(), why_no_thp() is None))
     digest = hashlib.sha256(machine.encode()).hexdigest()[:16]
-    home = os.environ.get("XDG_CACHE_HOME") or Path(os.environ.get("HOME", "/"), ".cache")
-    return Path(home).absolute() / "pagelab" / f"probe-{digest}.json"
+    return cache_directory() / f"probe-{digest}.json"
 
 
 def _boot() -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from pagelab.errors import PagelabError
+from pagelab.errors import PagelabError, errors_at
 from pagelab.layouts.layout import PAGE_1G, PAGE_2M, Layout, Pool, Window
 from pagelab.units import parse_size
 
@@ -40,12 +40,10 @@ def group_flags(text: str) -> dict[int, dict[str, str]]:
     is_continued = False
     for number, raw in enumerate(text.splitlines(), start=1):
         line = raw.strip().removesuffix("\\")
-        try:
+        with errors_at(f"line {number}"):
             label, values = _split_flags(line, is_title_allowed=not layouts)
             if is_continued and current and (repeated := current.keys() & values.keys()):
                 raise PagelabError(f"-{repeated.pop()} is given twice")
-        except PagelabError as error:
-            raise PagelabError(f"line {number}: {error}") from error
         if not is_continued and (label or not values or (current or {}).keys() & values.keys()):
             current = None
         if values:
@@ -77,10 +75,8 @@ def layout_of_flags(values: Mapping[str, str]) -> Layout:
     """A pool without a size grows as needed, and an offset that is not given is 0."""
     sizes = {}
     for flag, value in values.items():
-        try:
+        with errors_at(f"-{flag}"):
             sizes[flag] = parse_size(value)
-        except PagelabError as error:
-            raise PagelabError(f"-{flag}: {error}") from error
     windows = []
     for pool, word in _POOL_WORDS.items():
         for page_size, size in _SIZE_WORDS.items():

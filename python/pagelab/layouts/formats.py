@@ -2,11 +2,10 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from pagelab.errors import PagelabError
+from pagelab.errors import PagelabError, errors_at
 from pagelab.files import StrPath, write_text
 from pagelab.layouts.flags import group_flags, has_flags, layout_of_flags
 from pagelab.layouts.layout import PAGE_1G, PAGE_2M, POOLS, Layout, Pool, Window, parse_pool
@@ -68,14 +67,6 @@ def read_layouts(path: StrPath) -> list[Layout]:
     return [_read_rows(file, text, spellings, _COLUMNS, _add_row)]
 
 
-@contextmanager
-def _errors_at(place: object) -> Iterator[None]:
-    try:
-        yield
-    except PagelabError as error:
-        raise PagelabError(f"{place}: {error}") from error
-
-
 def _read_flags(file: Path, text: str) -> list[Layout]:
     try:
         lines = group_flags(text)
@@ -83,7 +74,7 @@ def _read_flags(file: Path, text: str) -> list[Layout]:
         raise PagelabError(f"{file}, {error}") from error
     layouts = []
     for number, values in lines.items():
-        with _errors_at(f"{file}, line {number}"):
+        with errors_at(f"{file}, line {number}"):
             layouts.append(layout_of_flags(values))
     return layouts
 
@@ -102,11 +93,11 @@ def _read_rows(
     windows: list[Window] = []
     sizes: dict[Pool, int] = {}
     for row in table.rows:
-        with _errors_at(f"{file}, line {row.line}"):
+        with errors_at(f"{file}, line {row.line}"):
             add(row.cells, windows, sizes)
     if any(re.search(r"\w[-–]\d", cell) for row in table.rows for cell in row.cells.values()):
         _log.info("%s: as in Mosalloc, a range of pages leaves out its end; 0-3 is 3 pages.", file)
-    with _errors_at(file):
+    with errors_at(file):
         return Layout(windows, pool_sizes=sizes)
 
 

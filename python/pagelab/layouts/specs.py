@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from pagelab.errors import PagelabError
+from pagelab.errors import PagelabError, errors_at
 from pagelab.files import StrPath
 from pagelab.layouts.formats import read_layout
 from pagelab.layouts.layout import ANONYMOUS_POOLS, PAGE_2M, Layout, Pool, Window, parse_pool
@@ -31,10 +31,8 @@ def build_layout(
             layout.windows, pool_sizes=layout.pool_sizes, bases={**layout.bases, **bases}
         )
     for spec in [huge] if isinstance(huge, str) else huge:
-        try:
+        with errors_at(f"--huge {spec}"):
             layout = layout.with_windows(_apply(spec.strip().lower(), layout))
-        except PagelabError as error:
-            raise PagelabError(f"--huge {spec}: {error}") from error
     return layout
 
 

@@ -1,6 +1,5 @@
 """The energy that the whole machine's packages and memory use, from RAPL."""
 
-import os
 import re
 import threading
 import time
@@ -172,8 +171,7 @@ def _open_zones(cleanup: ExitStack) -> tuple[_Source, list[_Zone]]:
 def _powercap_zones() -> list[_Zone]:
     """Packages hold `core` and `uncore`, `psys` holds packages, and the MMIO zones repeat them."""
     folders: dict[str, Path] = {}
-    sysfs = Path(os.environ.get("PAGELAB_SYSFS") or "/sys")
-    for folder in sorted(sysfs.glob("class/powercap/intel-rapl:*")):
+    for folder in sorted(topology.sysfs().glob("class/powercap/intel-rapl:*")):
         name = (folder / "name").read_text().strip()
         if folder.name.count(":") > 1:
             parent = folder.with_name(folder.name.rpartition(":")[0])

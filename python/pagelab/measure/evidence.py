@@ -1,6 +1,7 @@
 """Sums the records of a run's processes into its proof."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pagelab.host.limits import describe_mapping_limits
@@ -39,6 +40,13 @@ class Evidence:
     #: The CPU seconds that looking took, and the seconds that certainly delayed the command's end.
     looking_cpu_time: float
     delay: float
+
+
+def largest_bss(processes: Iterable[Process]) -> Span | None:
+    """The addresses of the largest pool of static data, if any program had one."""
+    spans = [it.pools["bss"] for it in processes if "bss" in it.pools]
+    start, end = max(spans, key=lambda span: span[1] - span[0], default=(0, 0))
+    return (start, end) if start < end else None
 
 
 def read_evidence(plan: Plan, command_pid: int) -> Evidence:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from pagelab.measure.processes import children_of, glance_under
 from pagelab.threads import in_background
 from pagelab.units import KIB
 
@@ -132,37 +133,14 @@ def _following(find: Callable[[], list[int]], is_ours: bool) -> Iterator[Footpri
         yield footprint
 
 
-def _children_of(pid: int) -> list[int]:
-    children: list[int] = []
-    if Path("/proc/thread-self/children").exists():
-        with suppress(OSError):
-            for task in Path(f"/proc/{pid}/task").iterdir():
-                with suppress(OSError):
-                    children += map(int, (task / "children").read_text().split())
-        return children
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError, IndexError):
-            if int((process / "stat").read_bytes().rpartition(b")")[2].split()[1]) == pid:
-                children.append(int(process.name))
-    return children
-
-
-def process_tree(pid: int) -> list[int]:
-    """pagelab is left out if it is among the descendants."""
-    tree = [pid]
-    for parent in tree:
-        tree += (child for child in _children_of(parent) if child != os.getpid())
-    return tree
-
-
 @contextmanager
 def footprint_of_children() -> Iterator[Footprint]:
     """Follows the processes that start inside the block. It clears their referenced bits."""
-    earlier = set(_children_of(os.getpid()))
+    earlier = set(children_of(os.getpid()))
 
     def find() -> list[int]:
-        started = set(_children_of(os.getpid())) - earlier
-        return [pid for child in started for pid in process_tree(child)]
+        started = set(children_of(os.getpid())) - earlier
+        return [pid for child in started for pid in glance_under(child)]
 
     with _following(find, is_ours=True) as footprint:
         yield footprint
@@ -171,5 +149,5 @@ def footprint_of_children() -> Iterator[Footprint]:
 @contextmanager
 def footprint_of_process(pid: int) -> Iterator[Footprint]:
     """Follows a running process and its descendants, and only reads."""
-    with _following(lambda: process_tree(pid), is_ours=False) as footprint:
+    with _following(lambda: glance_under(pid), is_ours=False) as footprint:
         yield footprint

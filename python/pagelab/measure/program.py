@@ -41,6 +41,16 @@ def front_end(program: Path) -> str:
     return way
 
 
+def require_runnable(arguments: Sequence[str]) -> None:
+    """Fails before any work is done, where the first run would."""
+    front_end(find_program(arguments[0]))
+
+
+def require_rereadable(stdin: StrPath | None) -> None:
+    if stdin is not None and not Path(stdin).is_file():
+        raise PagelabError(f"--stdin {stdin} is not a file; every run must be able to read it anew")
+
+
 def user_environment() -> dict[str, str]:
     environment = dict(os.environ)
     # In the C locale Python sets LC_CTYPE for itself, which would change how `sort` reads text.

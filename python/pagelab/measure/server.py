@@ -8,26 +8,15 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from pagelab.errors import PagelabError
 from pagelab.measure.launch import Command, Exit, Unattended, cannot_start, open_streams
-from pagelab.measure.processes import processes_under, task_status
+from pagelab.measure.processes import Usage, processes_under, usage_under
 from pagelab.measure.program import find_program
 from pagelab.units import KIB
 
-_TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 _TCP_LISTENING, _UNIX_LISTENING = "0A", "00010000"
-
-
-@dataclass(frozen=True)
-class Usage:
-    """Since the start. The times are in seconds, to a clock tick."""
-
-    user_time: float
-    system_time: float
-    faults: int
 
 
 class Server:
@@ -64,16 +53,7 @@ class Server:
         return any(f"socket:[{inode}]" in opened for inode in _listening_inodes())
 
     def usage(self) -> Usage:
-        faults = user = system = 0
-        for pid in processes_under(self.root):
-            # minflt, cminflt, majflt, cmajflt, utime, stime, cutime and cstime.
-            counts = [int(field) for field in task_status(pid)[7:15]] or [0] * 8
-            if pid == self.root:
-                counts[0] = counts[2] = counts[4] = counts[5] = 0
-            faults += sum(counts[:4])
-            user += counts[4] + counts[6]
-            system += counts[5] + counts[7]
-        return Usage(user / _TICKS_A_SECOND, system / _TICKS_A_SECOND, faults)
+        return usage_under(self.root, with_its_own=False)
 
     def terminate(self) -> None:
         for pid in self._processes():

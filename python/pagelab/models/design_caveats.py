@@ -6,6 +6,7 @@ from pagelab.models.fitted import Fit
 from pagelab.models.samples import INPUTS
 from pagelab.models.scaling import Scaling, model_counts
 from pagelab.sim.results import DesignResult, Prediction
+from pagelab.text import list_some
 
 #: A scale is far from 1 beyond this factor, unless the counts are too small to cost any time.
 _FAR_SCALE, _FEW_EVENTS = 1.25, 1000
@@ -117,7 +118,7 @@ def doubts_about_designs(
     for sentence, applies in doubts.items():
         pairs = zip(results, predictions, strict=True)
         if names := [result.design for result, it in pairs if applies(result, it)]:
-            yield sentence.format(_listed(names))
+            yield sentence.format(list_some(names, _MOST_NAMES))
 
 
 def _fetch_cycles(result: DesignResult) -> int:
@@ -131,8 +132,3 @@ def _adds_kernel_work(result: DesignResult, baseline: DesignResult) -> bool:
         or result.shootdowns > baseline.shootdowns
         or any(count > events.get(name, 0) for name, count in result.memory.events.items())
     )
-
-
-def _listed(names: list[str]) -> str:
-    rest = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(names[:_MOST_NAMES]) + rest

@@ -11,7 +11,7 @@ from pagelab.errors import PagelabError
 from pagelab.models.extrapolation import is_extrapolated
 from pagelab.models.formula import Floats, Formula
 from pagelab.models.intervals import places, remoteness, unfollowed_bend
-from pagelab.models.samples import INPUTS, Noise
+from pagelab.models.samples import INPUTS, LETTERS, Noise
 from pagelab.stored import Document
 
 _log = logging.getLogger(__name__)
@@ -165,7 +165,6 @@ def spread_columns(formula: Formula, points: pd.DataFrame) -> list[str]:
 
 def ignored_inputs(model: FittedModel, points: pd.DataFrame) -> str | None:
     """The names of the samples' inputs, if the model uses none of them."""
-    counts = {"l2_hits": "H", "walks": "M", "walk_cycles": "C"}
-    inputs = {name: letter for name, letter in counts.items() if name in points}
+    inputs = {name: letter for name, letter in LETTERS.items() if name in points}
     inputs = inputs or {"faults": "faults"}
     return None if inputs.keys() & set(model.formula.columns()) else " or ".join(inputs.values())

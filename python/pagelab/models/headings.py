@@ -64,7 +64,6 @@ _LONGEST_HEADING = 300
 class Meaning:
     #: One of pagelab's columns, `elapsed`, or an event with its mode, such as `cycles:u`.
     name: str
-    is_event: bool = False
     #: For a runtime, if the heading states it.
     unit: str | None = None
     #: For another column, what converts it to pagelab's unit.
@@ -81,7 +80,7 @@ def meaning_of(heading: str) -> Meaning | None:
     if re.match(r"\w", heading):
         event = parse_name(re.sub(r"(?<=\w) (?=\w)", "_", heading))
         if event.event in _EVENTS and event.mode != ":other":
-            return Meaning(event.event + event.mode, is_event=True)
+            return Meaning(event.event + event.mode)
     parts = _WITH_UNIT.fullmatch(heading)
     if not parts or not (name := _NAMES.get(column_key(parts[1]))):
         return None

@@ -9,9 +9,10 @@ import pandas as pd
 from pydantic import BaseModel
 
 from pagelab.errors import PagelabError
+from pagelab.host.events import TLB_QUANTITIES
 
-#: H, M and C.
-INPUTS = ("l2_hits", "walks", "walk_cycles")
+INPUTS = TLB_QUANTITIES
+LETTERS = dict(zip(INPUTS, "HMC", strict=True))
 FAULTS_ALONE = ("faults",)
 
 # In order of preference.

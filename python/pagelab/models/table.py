@@ -15,6 +15,7 @@ from pagelab.models.columns import choose_columns
 from pagelab.models.headings import NUMBER_COLUMNS, TEXT_COLUMNS, meaning_of
 from pagelab.models.workbook import is_workbook, read_sheets
 from pagelab.tables import SPREADSHEET_ERROR, Row, Table, column_key, find_table, read_text
+from pagelab.text import list_some
 
 _SUMMARY_ROW = re.compile(
     r"(?i)((grand |sub)?totals?|sum|average|avg|(geo)?mean|median|std|std?[. ]*dev\.?):?"
@@ -62,7 +63,7 @@ def read_samples(
 
 
 def _listed(names: list[str]) -> str:
-    return ", ".join(names[:_MOST_NAMES]) + ", ..." * (len(names) > _MOST_NAMES)
+    return list_some(names, _MOST_NAMES)
 
 
 def _no_header(origin: Path | str, need_runtime: bool) -> str:

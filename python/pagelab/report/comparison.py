@@ -7,6 +7,7 @@ from pagelab.report.drawing import Chart
 from pagelab.report.page import render_page
 from pagelab.report.sweeps import find_sweeps
 from pagelab.sim.results import DesignResult, Simulation
+from pagelab.text import printable
 
 #: What "Tailored Page Sizes" compares its designs with.
 _PAPER_BASELINE = "reservation"
@@ -45,9 +46,8 @@ def render_comparison(simulation: Simulation) -> str:
 
 
 def _printable(value: object) -> object:
-    """Spells out control characters, which abort vl-convert, and bytes that were not UTF-8."""
     if isinstance(value, str):
-        return "".join(it if it.isprintable() else ascii(it)[1:-1] for it in value)
+        return printable(value)
     if isinstance(value, dict):
         return {_printable(key): _printable(each) for key, each in value.items()}
     return list(map(_printable, value)) if isinstance(value, list) else value

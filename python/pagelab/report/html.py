@@ -3,6 +3,7 @@
 import shlex
 from collections import Counter
 
+from pagelab.models.samples import LETTERS
 from pagelab.report import figures, sentences
 from pagelab.report.drawing import Chart
 from pagelab.report.page import render_page
@@ -46,6 +47,7 @@ def render_report(study: Study) -> str:
         main_input=figures.main_input(study.fit) if study.fit else None,
         simulated=simulated,
         fits_simulated=study.fit and any(name in study.fit.frame() for name in inputs),
+        letters=LETTERS,
         input_names=figures.INPUT_NAMES,
         baseline_names=figures.BASELINE_NAMES,
         area_names=figures.AREA_NAMES,

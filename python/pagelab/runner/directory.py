@@ -1,6 +1,5 @@
 """A study's directory. The journal is the record of its runs; the tables derive from it."""
 
-import fcntl
 import os
 import shutil
 from collections.abc import Iterator
@@ -10,7 +9,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from pagelab.errors import PagelabError, file_errors
-from pagelab.runner.records import RunRecord, StudyFile
+from pagelab.files import locked
+from pagelab.runner.records import RunRecord, SimulationFile, StudyFile
 from pagelab.stored import first_problem
 from pagelab.units import KIB
 
@@ -54,14 +54,7 @@ class StudyDirectory:
                 )
         with file_errors("write", self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-            marker = self._marker.open("a")
-        with marker:
-            try:
-                fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise PagelabError(
-                    f"another pagelab is working in {self.path}; wait for it or choose another -o"
-                ) from None
+        with locked(self._marker):
             try:
                 yield
             finally:
@@ -92,6 +85,16 @@ class StudyDirectory:
         with file_errors("read", self.journal):
             data = self.journal.read_bytes() if self.journal.exists() else b""
         return data[: data.rfind(b"\n") + 1]
+
+    def require_study(self) -> None:
+        with file_errors("read", self.path):
+            if not self.study_file.is_file():
+                raise PagelabError(
+                    f"{self.path} holds no study; start one with `pagelab study -o DIR`"
+                )
+
+    def read_simulation(self) -> SimulationFile | None:
+        return SimulationFile.load(self.simulation) if self.simulation.exists() else None
 
     def read_runs(self) -> list[RunRecord]:
         if self.study_file.exists():

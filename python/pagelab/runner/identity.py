@@ -6,15 +6,15 @@ from collections.abc import Container
 from pathlib import Path
 
 from pagelab.errors import PagelabError
+from pagelab.files import file_digest
 from pagelab.host.machine import this_machine
 from pagelab.measure.plan import Conditions
 from pagelab.measure.program import find_program, user_environment
-from pagelab.runner.output import file_digest
 from pagelab.runner.records import StudyFile, Subject
 from pagelab.runner.rig import Rig
 from pagelab.runner.service import Service
 from pagelab.runner.trial import Trials
-from pagelab.sim.recording import printable
+from pagelab.text import as_text, as_texts
 
 REMEDY = "choose another directory with -o, or discard that study with --restart"
 _FACT_NAMES = {"counted": "set of counted events", "threads": "largest count of --threads"}
@@ -24,22 +24,22 @@ _TELLING_VARIABLES = re.compile(
 
 
 def describe_subject(trials: Trials) -> Subject:
-    here, stdin, prepare = printable(
+    here, stdin, prepare = as_texts(
         [str(Path.cwd()), str(trials.stdin or ""), trials.prepare or ""]
     )
     return Subject(
-        command=printable(trials.arguments),
+        command=as_texts(trials.arguments),
         working_directory=here,
         stdin=stdin or None,
         prepare=prepare or None,
         environment={
-            name: printable([value])[0]
+            name: as_text(value)
             for name, value in sorted(user_environment().items())
             if _TELLING_VARIABLES.fullmatch(name)
         },
         backing=trials.conditions.backing,
         strict=trials.conditions.strict,
-        target=printable([trials.conditions.target or ""])[0] or None,
+        target=as_text(trials.conditions.target or "") or None,
         bases=dict(trials.bases),
         warm_memory=trials.warm_memory,
         machine=this_machine(),
@@ -71,7 +71,7 @@ def warm_up_and_digest(trials: Trials) -> dict[str, str]:
     """Digests the files on the command line that a first run leaves alone; the rest are outputs."""
     names = [str(find_program(trials.arguments[0])), *trials.arguments[1:], str(trials.stdin or "")]
     names += [name.partition("=")[2] for name in names]  # As in --input=FILE.
-    before = {name: _stamp(name) for name in names if printable([name]) == [name]}
+    before = {name: _stamp(name) for name in names if as_text(name) == name}
     trials.warm_up()
     unchanged = [name for name, stamp in before.items() if stamp and stamp == _stamp(name)]
     return {name: file_digest(Path(name)) for name in unchanged}

@@ -1,5 +1,6 @@
 """What a study stores about itself and about each run."""
 
+from collections.abc import Iterable, Sequence
 from typing import ClassVar, Literal
 
 from pydantic import BaseModel, Field
@@ -7,9 +8,10 @@ from pydantic import BaseModel, Field
 from pagelab.host.cpu import Cpu
 from pagelab.host.isolation import Pinning
 from pagelab.host.machine import Machine
-from pagelab.layouts.layout import Pool, Window
+from pagelab.layouts.generators import Region
+from pagelab.layouts.layout import ANONYMOUS_POOLS, PAGE_2M, Pool, Window
 from pagelab.measure.backing import BackingChoice
-from pagelab.measure.placement import Span
+from pagelab.measure.placement import Span, placement_mismatch
 from pagelab.runner.service import Service
 from pagelab.sim.recording import TraceInfo
 from pagelab.sim.results import DesignResult, RegionMisses
@@ -108,6 +110,18 @@ class SimulationFile(Document):
         start, end = self.trace.served or (0, self.trace.instructions)
         return end - start
 
+    def mismatch(self, placement: Sequence[Span]) -> str | None:
+        """How a run's mappings differ from the trace's, if there is a trace and they do."""
+        if self.trace is None:
+            return None
+        return placement_mismatch(self.trace.placement, self.traced_regions, placement)
+
+    def why_undescribed(self, run: "RunRecord") -> str | None:
+        """Why the counts of a run's layout are not those of the run."""
+        if run.split_by_forks:
+            return "its huge pages were split after a fork"
+        return self.mismatch(run.placement)
+
 
 class RunRecord(BaseModel):
     """One line of the journal. Times are measured, in seconds."""
@@ -161,3 +175,23 @@ class RunRecord(BaseModel):
         if self.merit is None:
             return self.runtime
         return self.merit if self.lower_is_better else 1 / self.merit
+
+
+def touched_regions(runs: Iterable[RunRecord]) -> set[Region]:
+    return {
+        (pool, offset)
+        for run in runs
+        for pool, spans in run.touched.items()
+        for start, end in spans
+        for offset in range(start, end, PAGE_2M)
+    }
+
+
+def walks_by_region(profile: list[RegionMisses]) -> dict[Region, int]:
+    """In the regions that a layout can make huge."""
+    return {
+        (pool, region.offset): region.walks
+        for region in profile
+        for pool in ANONYMOUS_POOLS
+        if region.area == pool and region.offset is not None
+    }

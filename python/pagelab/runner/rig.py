@@ -11,9 +11,9 @@ from pagelab.host.isolation import Pinning, Watch, choose_pinning, other_cores, 
 from pagelab.measure.counters import CounterPlan, Pass, counting_children, counting_process
 from pagelab.measure.energy import metering
 from pagelab.measure.launch import Command, Exit, Unattended, launch
+from pagelab.measure.output import Output
 from pagelab.measure.readings import Reading
 from pagelab.measure.sampling import Recording, sampling_children, sampling_process
-from pagelab.runner.output import Output
 from pagelab.runner.service import Service
 from pagelab.runner.serving import Serving
 

@@ -90,7 +90,8 @@ class Schedule:
         return sum(map(len, self._runtimes.values()))
 
     def most_runs_left(self) -> int:
-        names = {*self._pending(), *self._baselines} if self._unsettled else self._pending()
+        pending = self._pending()
+        names = {*pending, *self._baselines} if self._unsettled else pending
         return sum(
             max(0, self._stability.most_repeats - len(self._runtimes[name])) for name in names
         )

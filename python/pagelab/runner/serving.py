@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from pagelab.errors import file_errors
 from pagelab.host.isolation import Pinning, pinned
 from pagelab.measure.launch import Command, Exit, Unattended
+from pagelab.measure.output import Output
 from pagelab.measure.server import Server, started
-from pagelab.runner.output import Output
 from pagelab.runner.service import Service
 
 #: Without a time limit, the seconds that a server may take to get ready, and to stop.
@@ -102,14 +102,8 @@ class Serving:
         with around(server.root):
             before = server.usage()
             client = self._run("client", self.service.client, server, streams)
-            after = server.usage()
-        self.window = replace(
-            client,
-            pid=server.pid,
-            user_time=after.user_time - before.user_time,
-            system_time=after.system_time - before.system_time,
-            faults=after.faults - before.faults,
-        )
+            used = server.usage().since(before)
+        self.window = replace(client, pid=server.pid, **used._asdict())
         if self.service.merit:
             files = self.output.streams("client")
             with file_errors("read", files.stdout):

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from pagelab.measure.placement import placement_mismatch
 from pagelab.models.samples import INPUTS
 from pagelab.models.table import read_samples
 from pagelab.runner.directory import StudyDirectory
@@ -57,12 +56,8 @@ class SampleTables:
         """The counts, or why there are none."""
         if self._simulation is None or run.layout not in self._simulation.counts:
             return "the program has not been traced"
-        assert self._simulation.trace
-        if run.split_by_forks:
-            return "its huge pages were split after a fork"
-        traced = self._simulation.trace.placement
-        mismatch = placement_mismatch(traced, self._simulation.traced_regions, run.placement)
-        return mismatch or self._simulation.counts[run.layout].model_dump(include=set(INPUTS))
+        reason = self._simulation.why_undescribed(run)
+        return reason or self._simulation.counts[run.layout].model_dump(include=set(INPUTS))
 
     def runs(self) -> pd.DataFrame:
         rows = [row for row in self._rows if row["layout"] != NATIVE and not row["threads"]]

@@ -6,19 +6,22 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from pagelab.errors import PagelabError
+from pagelab.files import file_digest
 from pagelab.host.cpu import Cpu
 from pagelab.host.isolation import pinned
-from pagelab.host.memory import warm_free_memory
+from pagelab.host.memory import warm_memory_for
 from pagelab.layouts.layout import ANONYMOUS_POOLS, Layout, Pool, Window
 from pagelab.measure.counters import Pass
 from pagelab.measure.launch import Command, Exit, Unattended
+from pagelab.measure.output import Output
 from pagelab.measure.plan import Conditions
 from pagelab.measure.program import user_environment
 from pagelab.measure.run import ObservedRun, run_on_layout
-from pagelab.runner.output import Output, file_digest
 from pagelab.runner.records import ALL_4K, Phase, RunRecord
 from pagelab.runner.rig import Rig, Take
 
+#: A traced run that takes this many native runs, and at least this many seconds, has hung.
+_TRACING_PATIENCE, _LEAST_TRACING_PATIENCE = 1000, 600
 _UNSEEN_SERVER = (
     "; it must exit when it is stopped, not die of the signal, so give a --stop command"
 )
@@ -55,6 +58,10 @@ class Trials:
 
     def streams(self, name: str) -> Unattended:
         return Output(self.output).streams(name, self.stdin, self.timeout)
+
+    def traced_streams(self, name: str, native_seconds: float) -> Unattended:
+        patience = max(_LEAST_TRACING_PATIENCE, _TRACING_PATIENCE * native_seconds)
+        return Output(self.output).streams(name, self.stdin, patience)
 
     def run_prepare(self) -> None:
         output = Output(self.output)
@@ -110,7 +117,7 @@ class Trials:
         self.run_prepare()
         if self.warm_memory and self.peak_memory:
             with pinned(self.rig.pinning):
-                warm_free_memory(self.peak_memory + self.peak_memory // 8)
+                warm_memory_for(self.peak_memory)
         streams, result = self.streams("latest"), None
         if layout is None:
             ended = take.launch(Command(self.arguments, user_environment()), streams)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from pagelab.host.cpu import Cpu
 from pagelab.layouts.layout import ANONYMOUS_POOLS
-from pagelab.models.samples import INPUTS
+from pagelab.models.samples import INPUTS, LETTERS
 from pagelab.runner.records import ALL_4K, NATIVE, RunRecord, SimulationFile, StudyFile, Subject
 from pagelab.runner.tables import scarce_counts
 
@@ -29,7 +29,6 @@ _OPPOSED = -0.7
 _LEAST_SERVED_INSTRUCTIONS = 10_000_000
 #: A disturbance is mentioned once it has met this share of the samples.
 _NOTABLE_SHARE_OF_RUNS = 0.1
-_LETTERS = dict(zip(INPUTS, "HMC", strict=True))
 
 
 def check_output(samples: Sequence[RunRecord]) -> tuple[bool | None, list[str]]:
@@ -217,7 +216,7 @@ def _about_lacking_counts(lacking: pd.DataFrame, table: pd.DataFrame, counted: l
 
 
 def _letters(names: Sequence[str]) -> str:
-    return " and ".join(_LETTERS[name] for name in names)
+    return " and ".join(LETTERS[name] for name in names)
 
 
 def _about_hypervisor(cpu: Cpu) -> str:

@@ -17,11 +17,12 @@ from pagelab import _native
 from pagelab.errors import file_errors
 from pagelab.files import require_space, scratch_directory
 from pagelab.layouts.layout import Layout
-from pagelab.measure.evidence import read_evidence
+from pagelab.measure.evidence import largest_bss, read_evidence
 from pagelab.measure.launch import Unattended
 from pagelab.measure.placement import Span
 from pagelab.measure.plan import Conditions, Plan
-from pagelab.sim.recording import Tool, TracedLauncher, Untraceable, printable, require_traceable
+from pagelab.sim.recording import Tool, TracedLauncher, Untraceable, require_traceable
+from pagelab.text import as_text
 
 SiteKind = Literal["block", "mapping", "allocator", "static", "unknown"]
 #: The sites beyond these, which have the fewest misses, are lumped together as unknown.
@@ -103,12 +104,11 @@ def record_allocations(
         evidence = read_evidence(plan, ended.pid)
     if not recorded:
         raise Untraceable("under Valgrind the program was killed before it could report")
-    statics = [each.pools["bss"] for each in evidence.processes]
-    start, end = max(statics, key=lambda span: span[1] - span[0], default=(0, 0))
+    bss = largest_bss(evidence.processes)
     return Allocations(
         sites=_symbolised(recorded),
         placement=evidence.placement,
-        bss=start if end > start else None,
+        bss=bss[0] if bss else None,
     )
 
 
@@ -154,7 +154,7 @@ def _symbolised(recorded: list[_Recorded]) -> list[Site]:
         Site.model_validate(
             {
                 "kind": site.kind,
-                "variable": printable([site.variable])[0] or None,
+                "variable": as_text(site.variable) or None,
                 "stack": stack(site),
                 "misses": site.misses,
             }
@@ -167,6 +167,6 @@ def _look_up(module: str, addresses: list[int]) -> dict[int, list[Frame]]:
     """The frames at each address: several where calls were inlined, the innermost first."""
     found = json.loads(_native.source_lines(Path(module), addresses))
     return {
-        address: [Frame(module=printable([module])[0], address=address, **it) for it in calls]
+        address: [Frame(module=as_text(module), address=address, **it) for it in calls]
         for address, calls in zip(addresses, found, strict=True)
     }

@@ -11,21 +11,22 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pagelab.files import require_space, scratch_directory
-from pagelab.host.cpu import Cpu, TlbArray
+from pagelab.host.cpu import Cpu, TlbArray, holds_4k_loads
 from pagelab.layouts.layout import PAGE_4K
 from pagelab.measure.launch import Command, Unattended, launch
-from pagelab.measure.program import find_program, front_end, user_environment
+from pagelab.measure.program import (
+    require_runnable,
+    user_environment,
+)
 from pagelab.measure.readings import FunctionMisses
 from pagelab.measure.sampling.recording import UNKNOWN, Function, rank_functions
 from pagelab.sim.recording import Untraceable
-from pagelab.sim.valgrind import find_valgrind
+from pagelab.sim.valgrind import FLAGS_OF_ANY_TOOL, find_valgrind
 
 _log = logging.getLogger(__name__)
 
 _FLAGS = (
-    "--tool=callgrind --cache-sim=yes --quiet --command-line-only=yes --trace-children=yes "
-    "--vgdb=no --fair-sched=try --max-threads=2048 --run-libc-freeres=no --run-cxx-freeres=no "
-    "--px-default=allregs-at-each-insn --px-file-backed=allregs-at-each-insn "
+    "--tool=callgrind --cache-sim=yes "
     "--compress-strings=no --compress-pos=no --dump-line=no --separate-recs=1 --show-below-main=yes"
 )
 #: Counts are written out and zeroed before these, or the child would repeat its parent's.
@@ -44,7 +45,7 @@ def simulated_functions(
 def walks_by_function(
     arguments: list[str], cpu: Cpu, streams: Unattended | None = None
 ) -> Counter[Function]:
-    front_end(find_program(arguments[0]))
+    require_runnable(arguments)
     tlbs = {
         # Fetches matter only where they compete for the L2 TLB.
         "I1": (None if cpu.l2_itlb else _geometry(cpu.l1_itlb)) or _ENDLESS,
@@ -52,7 +53,7 @@ def walks_by_function(
         "LL": _geometry(cpu.l2_tlb) or _NONE,
     }
     with scratch_directory() as scratch:
-        command = [str(find_valgrind().launcher), *_FLAGS.split()]
+        command = [str(find_valgrind().launcher), *_FLAGS.split(), *FLAGS_OF_ANY_TOOL]
         command += [
             f"--{it}={size * PAGE_4K},{ways},{PAGE_4K}" for it, (size, ways) in tlbs.items()
         ]
@@ -73,7 +74,7 @@ def walks_by_function(
 
 def _geometry(arrays: Iterable[TlbArray]) -> tuple[int, int] | None:
     """One level's 4K entries and ways, in a number of sets that is a power of two."""
-    held = [it for it in arrays if PAGE_4K in it.sizes and it.serves != "stores"]
+    held = list(filter(holds_4k_loads, arrays))
     entries = sum(array.entries for array in held)
     if entries < 2:
         return None

@@ -10,8 +10,9 @@ from pathlib import Path
 from pagelab import _native
 from pagelab.errors import PagelabError, file_errors
 from pagelab.files import replacing, scratch_directory
-from pagelab.sim.recording import TraceInfo, printable, read_trace_info, require_detail
+from pagelab.sim.recording import TraceInfo, read_trace_info, require_detail
 from pagelab.sim.results import Detail
+from pagelab.text import as_text
 
 _MAGIC = b"PGLTRACE"
 _REGION = ("address_space", "start", "end", "is_code")
@@ -45,7 +46,7 @@ def convert_trace(
             raise PagelabError(f"cannot read {source}: {error}") from error
         found["regions"] = [itemgetter(*_REGION)(region) for region in found["regions"]]
         found["imported_from"] = found.pop("format")
-        info = TraceInfo(command=printable([str(source)]), detail=detail, **found)
+        info = TraceInfo(command=[as_text(source)], detail=detail, **found)
         writer.close(info.model_dump_json())
     return info
 

@@ -1,7 +1,6 @@
 """Records a trace of a program, and reads back what a trace says of itself."""
 
 import json
-import os
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
@@ -14,33 +13,27 @@ from pagelab.errors import PagelabError, file_errors
 from pagelab.files import replacing, require_space, scratch_directory
 from pagelab.host.machine import require_supported_platform
 from pagelab.layouts.layout import PLACED_POOLS, Layout, Pool
-from pagelab.measure.evidence import read_evidence
+from pagelab.measure.evidence import largest_bss, read_evidence
 from pagelab.measure.launch import Command, Exit, Unattended, launch
 from pagelab.measure.placement import Span
 from pagelab.measure.plan import Conditions, Plan
-from pagelab.measure.program import find_program, front_end, user_environment
+from pagelab.measure.program import (
+    require_runnable,
+    user_environment,
+)
 from pagelab.sim.results import Detail
-from pagelab.sim.valgrind import find_valgrind
+from pagelab.sim.valgrind import FLAGS_OF_ANY_TOOL, find_valgrind
 from pagelab.stored import first_problem
+from pagelab.text import as_texts
 from pagelab.units import GIB, format_size
 
 #: Valgrind keeps the addresses below this to itself and to the program's own mappings.
 _VALGRIND_SPACE = 256 * GIB
 _VALGRIND_FLAGS = [
     "--tool=pagelab",
-    "--quiet",
-    "--command-line-only=yes",
-    "--trace-children=yes",
-    "--vgdb=no",
-    "--fair-sched=try",
-    "--max-threads=2048",
-    "--run-libc-freeres=no",
-    "--run-cxx-freeres=no",
+    *FLAGS_OF_ANY_TOOL,
     # Following jumps translates much code twice, and counts instructions that a branch skips.
     "--vex-guest-chase=no",
-    # Otherwise Valgrind drops loads whose values are unused, which a real TLB still serves.
-    "--px-default=allregs-at-each-insn",
-    "--px-file-backed=allregs-at-each-insn",
 ]
 
 
@@ -120,11 +113,6 @@ class Tool:
         return f"{ended.failure}; Valgrind said: {remarks}" if remarks else ended.failure
 
 
-def printable(arguments: list[str]) -> list[str]:
-    """Arguments as valid text, whatever bytes they hold."""
-    return [os.fsencode(argument).decode(errors="backslashreplace") for argument in arguments]
-
-
 def record_trace(
     arguments: list[str],
     output: Path,
@@ -157,7 +145,7 @@ def require_detail(detail: str) -> None:
 def require_traceable(arguments: list[str], detail: Detail, pools: Layout | None) -> None:
     require_supported_platform()
     require_detail(detail)
-    front_end(find_program(arguments[0]))
+    require_runnable(arguments)
     if pools is not None and min(pools.bases.values(), default=_VALGRIND_SPACE) < _VALGRIND_SPACE:
         raise Untraceable(f"Valgrind has no room for a pool below {format_size(_VALGRIND_SPACE)}")
 
@@ -202,24 +190,19 @@ def run_traced(
         evidence = read_evidence(plan, ended.pid) if plan else None
         if evidence and target and not evidence.proof.placed_programs and not ended.failure:
             raise PagelabError(str(evidence.proof.miss))
-        statics = [each.pools["bss"] for each in evidence.processes] if evidence else []
         return TraceInfo(
-            command=printable(arguments),
+            command=as_texts(arguments),
             detail=detail,
             exit_status=ended.status,
             failure=failure,
             pool_bases=pool_bases(pools),
             placement=evidence.placement if evidence else [],
-            bss=max(filter(_length, statics), key=_length, default=None),
+            bss=largest_bss(evidence.processes) if evidence else None,
             placed_programs=evidence.proof.placed_programs if evidence else 0,
             unplaced_programs=evidence.proof.unplaced_programs if evidence else 0,
             served=(marks[0], marks[1]) if len(marks) == 2 else None,
             **counts,
         )
-
-
-def _length(span: Span) -> int:
-    return span[1] - span[0]
 
 
 def read_trace_info(trace: Path) -> TraceInfo:

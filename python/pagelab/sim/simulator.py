@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pagelab import _native
-from pagelab.errors import PagelabError
+from pagelab.errors import PagelabError, errors_at
 from pagelab.host.cpu import Cpu
 from pagelab.layouts.layout import PAGE_4K, Layout, Pool
 from pagelab.measure.placement import Span
@@ -103,10 +103,8 @@ class Experiment:
     def _spec(
         self, variant: Variant, detail: Detail, pool_bases: Mapping[Pool, int], bss: Span | None
     ) -> dict[str, Any]:
-        try:
+        with errors_at(variant.label):
             spec = describe_system(variant.cpu or self.cpu, variant.settings, detail)
-        except PagelabError as error:
-            raise PagelabError(f"{variant.label}: {error}") from error
         scales = [variant.scale if variant.curve == level else 1 for level in ("l1", "l2")]
         spec |= {"label": variant.label, "scales": scales, "profile": self.profile}
         spec["has_sibling"] = self.sibling is not None and not variant.is_alone

@@ -13,8 +13,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pagelab.errors import PagelabError, file_errors
-from pagelab.files import require_space
+from pagelab.files import cache_directory, require_space
 
+FLAGS_OF_ANY_TOOL = (
+    "--quiet",
+    "--command-line-only=yes",
+    "--trace-children=yes",
+    "--vgdb=no",
+    "--fair-sched=try",
+    "--max-threads=2048",
+    "--run-libc-freeres=no",
+    "--run-cxx-freeres=no",
+    # Otherwise Valgrind drops loads whose values are unused, which a real TLB still serves.
+    "--px-default=allregs-at-each-insn",
+    "--px-file-backed=allregs-at-each-insn",
+)
 _SOURCES = Path(__file__).with_name("tracer")
 _TOOL = "pagelab-amd64-linux"
 _CORE_PRELOAD = "vgpreload_core-amd64-linux.so"
@@ -59,8 +72,7 @@ class Valgrind:
         digest = hashlib.sha256(repr((self.build_command, self.archive.stat().st_mtime)).encode())
         for source in sorted(_SOURCES.glob("*.[ch]")):
             digest.update(source.read_bytes())
-        home = os.environ.get("XDG_CACHE_HOME") or Path(os.environ.get("HOME", "/"), ".cache")
-        return Path(home).absolute() / "pagelab" / f"tracer-{digest.hexdigest()[:16]}"
+        return cache_directory() / f"tracer-{digest.hexdigest()[:16]}"
 
     def _build(self, output: Path) -> None:
         command = [*self.build_command, "-o", str(output)]

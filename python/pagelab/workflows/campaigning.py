@@ -16,9 +16,8 @@ from pagelab.campaigns.results import Campaign, ProgramResult, SimulatedOnCpu
 from pagelab.campaigns.scheduling import Executor, Scheduler
 from pagelab.campaigns.slurm import SlurmExecutor, SlurmOptions
 from pagelab.errors import PagelabError
-from pagelab.files import StrPath, write_text
+from pagelab.files import StrPath, file_digest, write_text
 from pagelab.runner.directory import StudyDirectory
-from pagelab.runner.output import file_digest
 from pagelab.runner.records import NATIVE, StudyFile
 from pagelab.runner.summary import Study
 from pagelab.tables import write_table

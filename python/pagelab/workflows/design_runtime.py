@@ -7,7 +7,7 @@ from typing import Self
 
 import pandas as pd
 
-from pagelab.errors import PagelabError, file_errors
+from pagelab.errors import PagelabError
 from pagelab.files import StrPath
 from pagelab.host.cpu import Cpu
 from pagelab.models.design_caveats import (
@@ -50,11 +50,7 @@ class StudyBasis:
     @classmethod
     def open(cls, path: StrPath) -> Self:
         folder = StudyDirectory(Path(path))
-        with file_errors("read", folder.path):
-            if not folder.study_file.exists():
-                raise PagelabError(
-                    f"{path} holds no study; give the directory that `pagelab study -o DIR` wrote"
-                )
+        folder.require_study()
         subject = StudyFile.load(folder.study_file).subject
         if not (folder.simulation.exists() and folder.model.exists()):
             raise PagelabError(

@@ -13,7 +13,7 @@ from pagelab.layouts.specs import build_layout
 from pagelab.measure.backing import BackingChoice, choose_backings, hugetlb_shortfall, page_needs
 from pagelab.measure.evidence import Process
 from pagelab.measure.plan import Conditions
-from pagelab.measure.program import Arguments, as_arguments, find_program, front_end
+from pagelab.measure.program import Arguments, as_arguments, require_runnable
 from pagelab.measure.run import RunResult, run_on_layout
 
 _log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ def run_like_mosalloc(
     Mosalloc's analysis files go into the directory `analysis`.
     """
     arguments, placed = as_arguments(command), build_layout(layout)
-    front_end(find_program(arguments[0]))
+    require_runnable(arguments)
     if analysis is not None and not os.access(analysis, os.W_OK):
         raise PagelabError(f"cannot write the analysis files in {Path(analysis).absolute()}")
     needs = page_needs(placed)

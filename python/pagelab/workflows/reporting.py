@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from pagelab.errors import PagelabError, file_errors
+from pagelab.errors import file_errors
 from pagelab.files import StrPath, replacing, write_text
 from pagelab.runner.directory import StudyDirectory
-from pagelab.runner.records import SimulationFile, StudyFile
+from pagelab.runner.records import StudyFile
 from pagelab.runner.summary import Study, summarise_study
 from pagelab.runner.tables import SampleTables
 
@@ -13,8 +13,7 @@ from pagelab.runner.tables import SampleTables
 def build_report(directory: StrPath) -> Study:
     """Rebuilds a study's tables, model, summary and report from the runs that it has recorded."""
     folder = StudyDirectory(Path(directory))
-    if not folder.study_file.exists():
-        raise PagelabError(f"{directory} holds no study; start one with `pagelab study -o DIR`")
+    folder.require_study()
     with folder.claimed():
         return write_results(folder)
 
@@ -41,7 +40,7 @@ def write_results(folder: StudyDirectory) -> Study:
     from pagelab.report.html import render_report
 
     study, runs = StudyFile.load(folder.study_file), folder.read_runs()
-    simulation = load_simulation(folder)
+    simulation = folder.read_simulation()
     tables = SampleTables(runs, simulation, study.clock_hz)
     tables.write(folder)
     results = summarise_study(study, runs, simulation, tables.runs())
@@ -52,7 +51,3 @@ def write_results(folder: StudyDirectory) -> Study:
     results.save(folder.summary)
     write_text(folder.report, render_report(results))
     return results
-
-
-def load_simulation(folder: StudyDirectory) -> SimulationFile | None:
-    return SimulationFile.load(folder.simulation) if folder.simulation.exists() else None

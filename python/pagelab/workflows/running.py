@@ -10,7 +10,7 @@ from pagelab.layouts.rule import SizeRule
 from pagelab.layouts.specs import build_layout
 from pagelab.measure.backing import BackingChoice, page_needs, pages_at_hand
 from pagelab.measure.plan import Conditions
-from pagelab.measure.program import Arguments, as_arguments, find_program, front_end
+from pagelab.measure.program import Arguments, as_arguments, require_runnable
 from pagelab.measure.run import ObservedRun, RunResult, run_on_layout
 
 
@@ -54,7 +54,7 @@ def run(
     if rule and placed.windows:
         raise PagelabError("--above chooses huge pages by itself; leave out the layout's windows")
     conditions = Conditions(backing, strict, target, rule)
-    front_end(find_program(arguments[0]))
+    require_runnable(arguments)
 
     def run_once() -> RunResult:
         with pages_at_hand(page_needs(placed, rule), backing, reserve) as chosen:

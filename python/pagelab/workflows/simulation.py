@@ -18,7 +18,6 @@ from pagelab.sim.importing import TraceFile, convert_trace, open_trace
 from pagelab.sim.recording import (
     TraceInfo,
     pool_bases,
-    printable,
     record_trace,
     require_traceable,
     run_traced,
@@ -27,6 +26,7 @@ from pagelab.sim.results import Detail, Simulation, Value
 from pagelab.sim.simulator import Experiment, TraceWindow
 from pagelab.sim.values import parse_count
 from pagelab.sim.variants import DesignChoice, Variant, choose_variants, curve_variants
+from pagelab.text import as_text, as_texts
 
 if TYPE_CHECKING:
     from pagelab.workflows.design_runtime import StudyBasis
@@ -97,7 +97,7 @@ def simulate(
         open_trace(Path(trace), format, detail, request.experiment.window.end) as stored,
         request.with_sibling(stored.info.detail) as experiment,
     ):
-        subject = printable([str(trace)])[0]
+        subject = as_text(trace)
         return request.predict(experiment.replay(stored, subject), stored.info.command)
 
 
@@ -114,7 +114,7 @@ def simulate_command(
     layouts = [it.basis for it in request.experiment.variants if isinstance(it.basis, Layout)]
     placed = _pools(next(iter(layouts), None), pools, target)
     require_traceable(arguments, detail, placed)
-    subject = shlex.join(printable(arguments))
+    subject = shlex.join(as_texts(arguments))
     with request.with_sibling(detail) as experiment:
         if any(window.pool == "bss" for layout in layouts for window in layout.windows):
             # Where the bss lies is known only once the program has ended.
@@ -124,7 +124,7 @@ def simulate_command(
         else:
             run = partial(run_traced, arguments, detail=detail, pools=placed, target=target)
             simulation = experiment.follow(run, detail, pool_bases(placed), subject)
-    return request.predict(simulation, printable(arguments))
+    return request.predict(simulation, as_texts(arguments))
 
 
 def write_sim_report(simulation: Simulation, path: StrPath) -> None:

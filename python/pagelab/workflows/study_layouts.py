@@ -5,19 +5,26 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pagelab.errors import PagelabError
+from pagelab.files import file_digest
 from pagelab.host.cpu import Cpu
 from pagelab.layouts.adaptive import GapFiller
 from pagelab.layouts.generators import Region, generate_layouts, on_1g_pages
-from pagelab.layouts.layout import PAGE_2M, Layout
-from pagelab.measure.placement import placement_mismatch
+from pagelab.layouts.layout import Layout
 from pagelab.models.validation import held_out_error
-from pagelab.runner.output import file_digest
-from pagelab.runner.records import ADAPTIVE, ALL_1G, ALL_4K, BASELINES, SimulationFile
+from pagelab.runner.records import (
+    ADAPTIVE,
+    ALL_1G,
+    ALL_4K,
+    BASELINES,
+    SimulationFile,
+    touched_regions,
+    walks_by_region,
+)
 from pagelab.runner.tables import SampleTables, model_samples
 from pagelab.sim.recording import Untraceable
 from pagelab.sim.results import DesignResult
 from pagelab.sim.simulator import replay_layouts
-from pagelab.workflows.study_profile import Sources, sample_profile, trace_program, walks_by_region
+from pagelab.workflows.study_profile import Sources, sample_profile, trace_program
 from pagelab.workflows.study_steps import StudyInProgress
 
 _log = logging.getLogger(__name__)
@@ -76,10 +83,10 @@ def begin_layouts(
     chooser = Chooser(job, simulation)
     walks = chooser.walks()
     if sources.recording:
-        simulation.caveats += _doubts_about_recording(walks, chooser.touched())
+        simulation.caveats += _doubts_about_recording(walks, touched_regions(job.runs))
     generated = {}
     if not (adaptive and walks):
-        regions = walks or chooser.touched()
+        regions = walks or touched_regions(job.runs)
         generated = generate_layouts(regions, count, job.seed)
         if len(generated) < count:
             _log.info(
@@ -109,27 +116,17 @@ class Chooser:
     #: The 1G layout is to be timed with the others.
     with_1g: bool = False
 
-    def touched(self) -> set[Region]:
-        return {
-            (pool, offset)
-            for run in self.job.runs
-            for pool, spans in run.touched.items()
-            for start, end in spans
-            for offset in range(start, end, PAGE_2M)
-        }
-
     def walks(self) -> dict[Region, int]:
         """By region of the pools; empty without a profile that describes the timed runs."""
         simulation = self.simulation
         walks = walks_by_region(simulation.profile)
         if simulation.sampled_from:
-            return walks and dict.fromkeys(self.touched(), 0) | walks
+            return walks and dict.fromkeys(touched_regions(self.job.runs), 0) | walks
         return walks if self._is_trace_faithful() else {}
 
     def _is_trace_faithful(self) -> bool:
-        trace, regions = self.simulation.trace, self.simulation.traced_regions
-        return trace is not None and not all(
-            placement_mismatch(trace.placement, regions, run.placement)
+        return self.simulation.trace is not None and not all(
+            self.simulation.mismatch(run.placement)
             for run in self.job.runs
             if run.layout == ALL_4K and not run.rejected
         )
@@ -168,7 +165,7 @@ class Chooser:
 
     def add_1g(self) -> Layout:
         if ALL_1G not in self.simulation.layouts:
-            regions = self.touched() | set(self.walks())
+            regions = touched_regions(self.job.runs) | set(self.walks())
             if not regions:
                 raise PagelabError("the program touches nothing in the pools; drop --validate-1g")
             if any(run.phase == "layouts" for run in self.job.runs):

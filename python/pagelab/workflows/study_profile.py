@@ -3,27 +3,27 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath
 from pagelab.host.cpu import Cpu
-from pagelab.layouts.layout import ANONYMOUS_POOLS, PAGE_2M, PLACED_POOLS, Layout, Pool
+from pagelab.layouts.layout import PAGE_2M, PLACED_POOLS, Layout, Pool
+from pagelab.measure.evidence import largest_bss
+from pagelab.measure.output import Output
 from pagelab.measure.placement import Span
 from pagelab.measure.sampling import Recording, read_recording, why_no_sampling
 from pagelab.models.samples import INPUTS
-from pagelab.runner.output import Output
 from pagelab.runner.records import NATIVE
 from pagelab.runner.rig import Rig
-from pagelab.sim.recording import TraceInfo, Untraceable, printable, read_trace_info, record_trace
+from pagelab.sim.recording import TraceInfo, Untraceable, read_trace_info, record_trace
 from pagelab.sim.results import RegionMisses
+from pagelab.text import as_text
 from pagelab.workflows.study_steps import StudyInProgress
 
 _log = logging.getLogger(__name__)
 
-#: A traced run that takes this many native runs, and at least this many seconds, has hung.
-_TRACING_PATIENCE, _LEAST_TRACING_PATIENCE = 1000, 600
 _BY_THE_PMU = "a run on 4K pages"
 
 
@@ -54,7 +54,7 @@ class Sources:
                 raise PagelabError(f"--profile sample cannot work here: {reason}")
             sampled_from = _BY_THE_PMU
         else:
-            sampled_from, recording = printable([str(profile)])[0], read_recording(profile)
+            sampled_from, recording = as_text(profile), read_recording(profile)
             _require_pools(recording, sampled_from, bases)
         unneeded = "the PMU counts H, M and C" if is_counted and sampled_from else None
         return cls(sampled_from, recording, unneeded if trace else "--no-trace was given")
@@ -91,9 +91,8 @@ def sample_profile(
         recording = attempt.take.recording
         assert recording
         assert attempt.result
-        statics = [it.pools["bss"] for it in attempt.result.processes if "bss" in it.pools]
-        if statics:
-            pools["bss"] = max(statics, key=lambda span: span[1] - span[0])
+        if bss := largest_bss(attempt.result.processes):
+            pools["bss"] = bss
     return recording, _by_region(recording, pools)
 
 
@@ -134,8 +133,7 @@ def trace_program(job: StudyInProgress) -> TraceInfo:
     _log.info("Tracing the program under Valgrind.")
     trials.run_prepare()
     longest = max(max(run.runtime, run.user_time) for run in job.runs if run.layout == NATIVE)
-    patience = max(_LEAST_TRACING_PATIENCE, _TRACING_PATIENCE * longest)
-    streams, take = replace(trials.streams("trace"), timeout=patience), trials.take()
+    streams, take = trials.traced_streams("trace", longest), trials.take()
     info = record_trace(
         trials.arguments,
         folder.trace,
@@ -162,12 +160,3 @@ def _is_usable(info: TraceInfo, rig: Rig) -> bool:
     """The marks lag a little, so a client that asks for next to nothing can count as nothing."""
     start, end = info.served or (0, 0)
     return not info.failure and (rig.service is None or start < end)
-
-
-def walks_by_region(profile: list[RegionMisses]) -> dict[tuple[Pool, int], int]:
-    return {
-        (pool, region.offset): region.walks
-        for region in profile
-        for pool in ANONYMOUS_POOLS
-        if region.area == pool and region.offset is not None
-    }

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pagelab.errors import PagelabError
-from pagelab.host.cpu import Cpu
+from pagelab.host.cpu import Cpu, describes
 from pagelab.host.isolation import Pinning, choose_pinning
 from pagelab.host.machine import this_processor
 from pagelab.measure.counters import CounterPlan, plan_counters, why_no_pmu
@@ -34,7 +34,7 @@ def choose_counters(cpu: Cpu, wanted: bool) -> tuple[CounterPlan | None, str | N
         return None, "--no-counters was given"
     if reason := why_no_pmu(cpu):
         return None, reason
-    if not (cpu.match and cpu.match.fits(this_processor())):
+    if not describes(cpu, this_processor()):
         return None, f"--cpu asks for the counts of {cpu.name}, which is not this machine's CPU"
     # A trace has only the program's own accesses, so the kernel's are left out here too.
     plan = plan_counters(cpu, [f"{name}:u" for name in INPUTS])

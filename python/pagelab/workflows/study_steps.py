@@ -30,7 +30,6 @@ from pagelab.runner.tables import SampleTables
 from pagelab.runner.trial import Trials
 from pagelab.runner.verdict import reach_verdict
 from pagelab.units import describe_duration
-from pagelab.workflows.reporting import load_simulation
 
 _log = logging.getLogger(__name__)
 
@@ -67,7 +66,7 @@ class StudyInProgress:
         self.runs = folder.read_runs()
         if self.runs:
             _log.info("Continuing the study in %s after %d runs.", folder.path, len(self.runs))
-        self.simulation = load_simulation(folder)
+        self.simulation = folder.read_simulation()
         if not self.simulation and any(run.phase == "layouts" for run in self.runs):
             raise PagelabError(
                 f"{folder.simulation}, which defines the layouts, is missing; {REMEDY}"
@@ -134,7 +133,7 @@ class StudyInProgress:
                 sequel = "giving the layout up" if schedule.has_given_up(name) else "trying again"
                 _log.warning("A run of %s is not a sample: %s; %s.", name, run.rejected, sequel)
             if self.on_progress:
-                left = schedule.most_runs_left() if schedule.next_run() else 0
+                left = schedule.most_runs_left()
                 self.on_progress(
                     Progress(phase, schedule.runs_done(), left, left * self._run_cost())
                 )

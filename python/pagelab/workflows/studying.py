@@ -17,7 +17,12 @@ from pagelab.layouts.layout import PAGE_1G, PAGE_2M, Pool
 from pagelab.layouts.specs import build_layout
 from pagelab.measure.backing import BackingChoice, page_needs, pages_at_hand
 from pagelab.measure.plan import Conditions
-from pagelab.measure.program import Arguments, as_arguments, find_program, front_end
+from pagelab.measure.program import (
+    Arguments,
+    as_arguments,
+    require_rereadable,
+    require_runnable,
+)
 from pagelab.runner.directory import StudyDirectory
 from pagelab.runner.identity import REMEDY
 from pagelab.runner.records import ALL_2M, ALL_4K, SimulationFile
@@ -26,7 +31,7 @@ from pagelab.runner.schedule import Stability
 from pagelab.runner.summary import Study
 from pagelab.runner.trial import Trials
 from pagelab.sim.valgrind import find_valgrind
-from pagelab.workflows.reporting import load_simulation, write_results
+from pagelab.workflows.reporting import write_results
 from pagelab.workflows.study_layouts import Chooser, begin_layouts
 from pagelab.workflows.study_profile import Sources
 from pagelab.workflows.study_rig import (
@@ -87,18 +92,14 @@ def study(
         layouts < 0
         or repeats < 1
         or not 0 <= precision < 1
-        or (timeout is not None and timeout <= 0)
+        or (timeout is not None and not timeout > 0)
     ):
         raise PagelabError(
             "a study needs --layouts of 0 or more, --repeats of 1 or more, a --precision "
             "from 0 to below 1, and any --timeout above 0"
         )
-    if (
-        stdin is not None
-        and not Path(stdin).is_file()
-        and (prepare is None or Path(stdin).exists())
-    ):
-        raise PagelabError(f"--stdin {stdin} is not a file; every run must be able to read it anew")
+    if prepare is None or (stdin is not None and Path(stdin).exists()):  # It may make the file.
+        require_rereadable(stdin)
     folder = StudyDirectory(Path(directory))
     input_file = None if stdin is None else Path(stdin)
     if warm_memory is None:
@@ -114,8 +115,8 @@ def study(
     )
 
     # Whatever is lacking should show before the first run, and before --restart discards anything.
-    front_end(find_program(arguments[0]))
-    earlier = None if restart else load_simulation(folder)
+    require_runnable(arguments)
+    earlier = None if restart else folder.read_simulation()
     preset = resumed_cpu(cpu, earlier.cpu if earlier else None)
     plan, uncounted_because = choose_counters(preset, counters)
     rig = build_rig(cores, node, client_cores, service, plan, max(counts, default=None))

@@ -13,14 +13,14 @@ _NODES = "devices/system/node"
 _SMALL_CAPACITY = 0.85 * 1024
 
 
-def _root() -> Path:
+def sysfs() -> Path:
     return Path(os.environ.get("PAGELAB_SYSFS") or "/sys")
 
 
 def read(name: str) -> str:
     """A file of sysfs; empty if this machine has none."""
     try:
-        return (_root() / name).read_text().strip()
+        return (sysfs() / name).read_text().strip()
     except OSError:
         return ""
 

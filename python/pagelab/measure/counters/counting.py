@@ -13,7 +13,7 @@ from pagelab.errors import PagelabError
 from pagelab.measure.counters.access import why_denied
 from pagelab.measure.counters.encoding import Event
 from pagelab.measure.counters.passes import Pass
-from pagelab.measure.counters.tasks import is_alive, threads_under
+from pagelab.measure.processes import is_alive, threads_under
 from pagelab.measure.readings import Reading
 
 _STRICT_ATTEMPTS = 4

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pagelab import _native
 from pagelab.errors import PagelabError
-from pagelab.host.cpu import Cpu, load_cpu, preset_names
+from pagelab.host.cpu import Cpu, describes, matching_preset
 from pagelab.host.events import Events
 from pagelab.host.machine import this_processor
 from pagelab.measure.counters import libpfm
@@ -120,10 +120,7 @@ def events_here(cpu: Cpu | None = None) -> Events | None:
     """The events of `cpu` if it describes this processor, else those of the preset that does."""
     processor = this_processor()
 
-    def describes(each: Cpu | None) -> bool:
-        return bool(each and each.events and each.match and each.match.fits(processor))
-
-    if cpu and describes(cpu):
+    if cpu and cpu.events and describes(cpu, processor):
         return cpu.events
-    presets = (load_cpu(name) for name in preset_names() if name != "host")
-    return next((preset.events for preset in presets if describes(preset)), None)
+    preset = matching_preset(processor)
+    return preset.events if preset else None

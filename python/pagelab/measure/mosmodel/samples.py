@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pagelab.errors import PagelabError
+from pagelab.host.events import TLB_QUANTITIES
 from pagelab.measure.mosmodel.folders import BASELINES, baselines_beside, find_experiments
 from pagelab.measure.mosmodel.repeats import Repeat, read_experiment
 
-_INPUTS = ("l2_hits", "walks", "walk_cycles")
-NUMBERS = ("runtime", "user_time", "system_time", *_INPUTS, "faults", "energy")
+NUMBERS = ("runtime", "user_time", "system_time", *TLB_QUANTITIES, "faults", "energy")
 #: Experiments whose runs are no samples, and why.
 _APART = {"memory_footprint": "only sizes the pools", "vanilla": "runs without Mosalloc"}
 # Page sizes change the kernel's instructions somewhat, and the program's not at all.
@@ -33,7 +33,9 @@ def read_mosmodel(path: Path) -> Results:
     in_cycles = 2 * sum(f"cycles{mode}" in it.counts.quantities for it in repeats) > len(repeats)
     if not in_cycles:
         results.notes.append("Most repeats lack cpu-cycles, so runtimes are elapsed seconds.")
-    usual = [it for it in _INPUTS if 2 * sum(_known(r, mode, it) for r in repeats) > len(repeats)]
+    usual = [
+        it for it in TLB_QUANTITIES if 2 * sum(_known(r, mode, it) for r in repeats) > len(repeats)
+    ]
     kept = []
     for repeat in repeats:
         row = _row(repeat, mode, in_cycles)
@@ -92,7 +94,7 @@ def _gather(path: Path, results: Results) -> list[Repeat]:
 
 
 def _known(repeat: Repeat, mode: str, *names: str) -> int:
-    wanted = names or ("cycles", *_INPUTS, "faults")
+    wanted = names or ("cycles", *TLB_QUANTITIES, "faults")
     return sum(name + mode in repeat.counts.quantities for name in wanted)
 
 
@@ -105,7 +107,7 @@ def _row(repeat: Repeat, mode: str, in_cycles: bool) -> dict[str, object]:
         "user_time": counts.user_time,
         # User-mode cycles hold no system time to take out.
         "system_time": None if mode and in_cycles else counts.system_time,
-        **{name: counts.quantities.get(name + mode) for name in (*_INPUTS, "faults")},
+        **{name: counts.quantities.get(name + mode) for name in (*TLB_QUANTITIES, "faults")},
         "energy": counts.energy,
         "counts_source": "measured",
         "origin": repeat.origin,
@@ -127,7 +129,7 @@ def _notes(repeats: list[Repeat], mode: str, inputs: list[str]) -> list[str]:
     first = repeats[0].counts
     notes = [
         f"There is no {name}: {first.missing[name + mode]}."
-        for name in _INPUTS
+        for name in TLB_QUANTITIES
         if name not in inputs and name + mode in first.missing
     ]
     readings = [it for each in repeats for it in each.counts.events.values()]

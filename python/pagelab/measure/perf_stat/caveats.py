@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pagelab.measure.perf_stat.blocks import Block
 from pagelab.measure.perf_stat.rows import Row
 from pagelab.measure.readings import Reading
+from pagelab.text import list_some
 
 _MOST_NAMED = 4
 
@@ -16,10 +17,9 @@ def multiplexing(events: Mapping[str, Reading]) -> list[str]:
     scaled = sorted((name for name in shares if shares[name] < 1), key=lambda name: shares[name])
     if not scaled:
         return []
-    named = ", ".join(f"{name} {shares[name]:.2%}" for name in scaled[:_MOST_NAMED])
-    more = f" and {len(scaled) - _MOST_NAMED} more" if scaled[_MOST_NAMED:] else ""
+    named = list_some((f"{name} {shares[name]:.2%}" for name in scaled), _MOST_NAMED)
     return [
-        f"multiplexed: perf scaled up counts that ran for part of the time ({named}{more}), so "
+        f"multiplexed: perf scaled up counts that ran for part of the time ({named}), so "
         "they are estimates; count fewer events in each run"
     ]
 

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from itertools import product
 
 from pagelab.host.cpu import Cpu
+from pagelab.host.events import TLB_QUANTITIES
 from pagelab.measure.perf_stat.hybrid import Joined, is_hybrid, join_kinds
 from pagelab.measure.perf_stat.names import parse_name
 from pagelab.measure.perf_stat.recipes import RECIPES, Recipe, recipes_for
 from pagelab.measure.readings import Counts, Reading
 
 _MODES = ("", ":u", ":k")
-_OF_LOADS_AND_STORES = ("l2_hits", "walks", "walk_cycles")
 _EXAMPLES = {"l2_hits": "stlb_hit", "walks": "walk_completed", "walk_cycles": "walk_active"}
 
 
@@ -47,7 +47,7 @@ def quantities_of(
 
 def add_parts(counts: Counts) -> None:
     """Adds loads to stores, and user mode to kernel mode, where both are known."""
-    for mode, quantity in product(_MODES, _OF_LOADS_AND_STORES):
+    for mode, quantity in product(_MODES, TLB_QUANTITIES):
         _add(counts, quantity + mode, f"load_{quantity}{mode}", f"store_{quantity}{mode}")
     for quantity in RECIPES:
         _add(counts, quantity, f"{quantity}:u", f"{quantity}:k")

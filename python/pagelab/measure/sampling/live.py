@@ -18,7 +18,7 @@ from pagelab.host.events import Events
 from pagelab.host.numa import parse_list
 from pagelab.measure.counters import encode, events_here, why_no_counters
 from pagelab.measure.counters.access import performance_cores, why_denied, why_no_hardware
-from pagelab.measure.counters.tasks import threads_under
+from pagelab.measure.processes import threads_under
 from pagelab.measure.sampling.profile import RECORD_COMMAND, Profile, skid_caveat
 from pagelab.measure.sampling.recording import Recording
 

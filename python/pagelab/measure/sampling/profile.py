@@ -10,6 +10,7 @@ from typing import Self
 from pagelab.errors import PagelabError
 from pagelab.layouts.layout import PAGE_2M, PAGE_4K
 from pagelab.measure.sampling.recording import KERNEL, UNKNOWN, Function, Recording
+from pagelab.text import list_some
 
 RECORD_COMMAND = (
     "`perf record -d -c 2003 -e mem_inst_retired.stlb_miss_loads:pp,"
@@ -162,7 +163,5 @@ def _is_walk(tlb: int) -> bool:
     return bool(tlb & _MISS) and tlb & (_L1 | _L2 | _WALKER) != _L1
 
 
-def _some(names: Iterable[str], most: int = 3) -> str:
-    listed = sorted(names)
-    more = f" and {len(listed) - most} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + more
+def _some(names: Iterable[str]) -> str:
+    return list_some(sorted(names), 3)

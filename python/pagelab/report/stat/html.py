@@ -8,7 +8,8 @@ import pandas as pd
 from pagelab.models.mmu.results import Comparison, Configuration, Stat
 from pagelab.report.drawing import BLUE, GREEN, GREY, INK, ORANGE, PINK, SKY, Chart
 from pagelab.report.page import render_page
-from pagelab.report.stat.tables import absences, printable, scope_note, tables_of
+from pagelab.report.stat.tables import absences, scope_note, tables_of
+from pagelab.text import printable
 from pagelab.units import MIB
 
 _PLOT_WIDTH = 560

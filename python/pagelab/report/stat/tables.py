@@ -7,6 +7,7 @@ from statistics import fmean
 from pagelab.measure.readings import FunctionMisses
 from pagelab.models.mmu.results import Comparison, Metrics, SampledMisses, Stat, StatRun
 from pagelab.report.stat.rows import COMPARISON, Line, sections
+from pagelab.text import printable
 from pagelab.units import optional
 
 #: A function with less would read 0.0%.
@@ -28,11 +29,6 @@ class Table:
     columns: list[str]
     rows: list[Row]
     notes: list[str] = field(default_factory=list)
-
-
-def printable(text: str) -> str:
-    """Spells out control characters, which would act on a terminal and abort vl-convert."""
-    return "".join(it if it.isprintable() else ascii(it)[1:-1] for it in text)
 
 
 def tables_of(stat: Stat) -> list[Table]:

@@ -16,12 +16,18 @@ from pagelab.host.cpu import Cpu, load_cpu
 from pagelab.measure.backing import BackingChoice, choose_backings, page_needs
 from pagelab.measure.counters import why_no_pmu
 from pagelab.measure.plan import Conditions
-from pagelab.measure.program import Arguments, as_arguments, find_program, front_end
+from pagelab.measure.program import (
+    Arguments,
+    as_arguments,
+    require_rereadable,
+    require_runnable,
+)
 from pagelab.measure.sampling import why_no_sampling
 from pagelab.models.mmu.results import Stat
-from pagelab.sim.recording import printable, require_detail
+from pagelab.sim.recording import require_detail
 from pagelab.sim.results import Detail
 from pagelab.sim.valgrind import find_valgrind
+from pagelab.text import as_texts
 from pagelab.workflows.stat import simulation
 from pagelab.workflows.stat.options import (
     counts_walk_cycles,
@@ -62,10 +68,9 @@ def stat(
     """
     require_counts(repeats, functions)
     require_detail(detail)
-    if stdin is not None and not Path(stdin).is_file():
-        raise PagelabError(f"--stdin {stdin} is not a file; every run must be able to read it anew")
+    require_rereadable(stdin)
     arguments, preset = as_arguments(command), load_cpu(cpu)
-    front_end(find_program(arguments[0]))
+    require_runnable(arguments)
     pinning, plan = isolation.choose_pinning(cores, node), plan_for(preset, events)
     recorded, caveats = read_samples(samples, functions)
     sizes = _choose_pages(pages, bool(configs), backing, caveats)
@@ -100,7 +105,7 @@ def stat(
         if profiles:
             simulation.supply_functions(runs, cases, preset, functions)
     caveats += other_cpu_caveats(preset) + describe_disturbances(used, watch.disturbances())
-    subject = shlex.join(printable(arguments))
+    subject = shlex.join(as_texts(arguments))
     result = summarise(subject, [case.series for case in cases], preset, caveats)
     result.recording = recorded
     return result

@@ -11,7 +11,7 @@ from pagelab.host.cpu import Cpu, load_cpu
 from pagelab.measure.perf_stat import merge_passes, read_perf_stat
 from pagelab.measure.sampling import read_recording
 from pagelab.models.mmu.results import Stat
-from pagelab.sim.recording import printable
+from pagelab.text import as_text, as_texts
 from pagelab.workflows.stat.options import read_samples, require_counts
 from pagelab.workflows.stat.summary import Observation, Series, summarise
 
@@ -52,7 +52,7 @@ def stat_files(
         name = given or names[os.fspath(path)]
         is_mixed = not given and len({counts.label for counts in runs}) > 1
         for counts in runs:
-            label = printable([f"{name}: {counts.label}" if is_mixed else name])[0]
+            label = as_text(f"{name}: {counts.label}" if is_mixed else name)
             first = next(iter(series), None)
             series.setdefault(label, Series(label, baseline=first))
             series[label].observations.append(Observation(counts))
@@ -67,7 +67,7 @@ def stat_files(
             )
     read = (os.fspath(it) for it in (*(path for _, path in labelled), samples) if it)
     paths = list(dict.fromkeys(read))
-    result = summarise(", ".join(printable(paths)), list(series.values()), preset, caveats)
+    result = summarise(", ".join(as_texts(paths)), list(series.values()), preset, caveats)
     result.recording = recorded
     return result
 

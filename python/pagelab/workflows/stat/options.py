@@ -6,7 +6,7 @@ from statistics import fmean
 
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath
-from pagelab.host.cpu import Cpu
+from pagelab.host.cpu import Cpu, describes, is_host_preset
 from pagelab.host.isolation import Disturbance, disturbances
 from pagelab.host.machine import this_processor
 from pagelab.measure.counters import CounterPlan, plan_counters, why_no_kernel_counts, why_no_pmu
@@ -40,7 +40,7 @@ def counts_walk_cycles(plan: CounterPlan) -> bool:
 
 
 def other_cpu_caveats(cpu: Cpu) -> list[str]:
-    if cpu.name.startswith("host (") or (cpu.match and cpu.match.fits(this_processor())):
+    if is_host_preset(cpu) or describes(cpu, this_processor()):
         return []
     return [
         f"This machine is no {cpu.name}. What is measured is its own, while the bounds' costs and "

@@ -16,11 +16,12 @@ from pagelab.host import isolation
 from pagelab.host.cpu import Cpu, load_cpu
 from pagelab.measure.counters import CounterPlan, counting_process, why_no_pmu
 from pagelab.measure.energy import metering
-from pagelab.measure.footprint import footprint_of_process, process_tree
+from pagelab.measure.footprint import footprint_of_process
+from pagelab.measure.processes import Usage, task_status, usage_under
 from pagelab.measure.readings import Counts, Reading
 from pagelab.measure.sampling import sampling_process, why_no_sampling
 from pagelab.models.mmu.results import Stat
-from pagelab.sim.recording import printable
+from pagelab.text import as_text
 from pagelab.workflows.stat.options import (
     add_energy,
     counts_walk_cycles,
@@ -34,7 +35,6 @@ from pagelab.workflows.stat.setups import prepared
 from pagelab.workflows.stat.summary import Observation, Series, summarise
 
 _log = logging.getLogger(__name__)
-_TICK = 1 / os.sysconf("SC_CLK_TCK")
 #: Passes take several turns, so that each sees every phase of the load.
 _SHORTEST_TURN, _MOST_ROUNDS = 0.2, 20
 _SAMPLED_SHARE = 0.25
@@ -84,8 +84,8 @@ def stat_process(
                 for setup, each in series.items():
                     with setups.applied(setup), footprint_of_process(pid) as each.footprint:
                         each.observations.append(_window(process, plan, duration))
-        after = process.usage()
-        seen = watch.disturbances(sum(after[:2]) - sum(before[:2]))
+        spent = process.usage().since(before)
+        seen = watch.disturbances(spent.user_time + spent.system_time)
         for setup, each in series.items() if sampled else ():
             with setups.applied(setup), sampling_process(pid, preset) as sampler:
                 process.wait(sampled)
@@ -100,13 +100,6 @@ def stat_process(
     return result
 
 
-def _status_fields(pid: int) -> list[bytes]:
-    """Those of /proc/PID/stat after the name, which may hold anything. Empty if it has gone."""
-    with suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-    return []
-
-
 @dataclass(frozen=True)
 class _Process:
     pid: int
@@ -117,9 +110,9 @@ class _Process:
     @classmethod
     def find(cls, pid: int) -> "_Process":
         with suppress(OSError):
-            if cls._is_alive(fields := _status_fields(pid)):
+            if cls._is_alive(fields := task_status(pid)):
                 name = os.fsdecode(Path(f"/proc/{pid}/comm").read_bytes()).strip()
-                return cls(pid, printable([name])[0], fields[19])
+                return cls(pid, as_text(name), fields[19])
         raise PagelabError(f"no running process has the PID {pid}; find it with `pgrep -a NAME`")
 
     @staticmethod
@@ -133,22 +126,17 @@ class _Process:
             self._require_alive()
 
     def _require_alive(self) -> None:
-        own = _status_fields(self.pid)
+        own = task_status(self.pid)
         if not self._is_alive(own) or own[19] != self.start_time:
             raise PagelabError(
                 f"PID {self.pid} ended while it was watched; give a shorter --duration, or start "
                 "it with `pagelab stat -- COMMAND`"
             )
 
-    def usage(self) -> tuple[float, float, int]:
-        """User and system seconds and faults of the tree, with children that were waited for."""
-        tree = list(filter(None, map(_status_fields, process_tree(self.pid))))
+    def usage(self) -> Usage:
+        used = usage_under(self.pid)
         self._require_alive()
-
-        def total(*positions: int) -> int:
-            return sum(int(fields[at]) for fields in tree for at in positions)
-
-        return total(11, 13) * _TICK, total(12, 14) * _TICK, total(7, 8, 9, 10)
+        return used
 
 
 def _window(process: _Process, plan: CounterPlan, duration: float) -> Observation:
@@ -167,7 +155,7 @@ def _window(process: _Process, plan: CounterPlan, duration: float) -> Observatio
     elapsed, after = time.perf_counter() - started, process.usage()
     counts = join_turns(plan, turns, elapsed) if count > 1 else plan.combine([counter.readings])
     counts.runtime = elapsed
-    user, system, faults = (late - early for early, late in zip(before, after, strict=True))
+    user, system, faults = after.since(before)
     if min(user, system, faults) >= 0:
         counts.user_time, counts.system_time, counts.quantities["faults"] = user, system, faults
     else:

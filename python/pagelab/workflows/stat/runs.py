@@ -10,13 +10,14 @@ from typing import Literal
 from pagelab.errors import PagelabError
 from pagelab.host.cpu import Cpu
 from pagelab.host.isolation import Pinning, pinned
-from pagelab.host.memory import host_reclaims_free_memory, warm_free_memory
+from pagelab.host.memory import host_reclaims_free_memory, warm_memory_for
 from pagelab.layouts.layout import Layout
 from pagelab.layouts.specs import build_layout
 from pagelab.measure.counters import CounterPlan, counting_children
 from pagelab.measure.energy import metering
 from pagelab.measure.footprint import MemorySample, footprint_of_children
 from pagelab.measure.launch import Command, Exit, Unattended, launch
+from pagelab.measure.output import Output
 from pagelab.measure.plan import Conditions
 from pagelab.measure.program import user_environment
 from pagelab.measure.run import RunResult, run_on_layout
@@ -24,7 +25,7 @@ from pagelab.measure.sampling import sampling_children
 from pagelab.models.mmu.figures import Figure, Known, Unknown
 from pagelab.models.mmu.formulas import pages_in
 from pagelab.workflows.stat.options import add_energy
-from pagelab.workflows.stat.setups import Setups, streams_in, with_last_words
+from pagelab.workflows.stat.setups import Setups
 from pagelab.workflows.stat.summary import Observation, Series
 
 Pages = Literal["native", "4K", "2M"]
@@ -66,7 +67,7 @@ class Runs:
 
     @property
     def streams(self) -> Unattended:
-        return streams_in(self.setups.scratch, "program", self.stdin)
+        return Output(self.setups.scratch).streams("program", self.stdin)
 
     def explore(self, case: Case, sampled_cpu: Cpu | None, top: int) -> None:
         """An untimed run, which fills the page cache and takes the looks that would slow others."""
@@ -92,7 +93,7 @@ class Runs:
             with self.setups.applied(case.setup), ExitStack() as stack:
                 with pinned(self.pinning):
                     if host_reclaims_free_memory():
-                        warm_free_memory(case.peak_memory + case.peak_memory // 8)
+                        warm_memory_for(case.peak_memory)
                 meter = stack.enter_context(metering())
                 stack.enter_context(pinned(self.pinning))
                 counter = stack.enter_context(counting_children(each))
@@ -129,7 +130,7 @@ class Runs:
             remedy = (result and result.killed_because) or (
                 "it must succeed on every run (--stdin gives it input, and --config a clean start)"
             )
-            failure = with_last_words(ended.failure, self.streams)
+            failure = Output(self.setups.scratch).explain(ended.failure, self.streams)
             raise PagelabError(f"the program {failure} in a run of {case.series.label}; {remedy}")
 
     def _show_output(self) -> None:

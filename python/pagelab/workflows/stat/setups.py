@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pagelab.errors import PagelabError
-from pagelab.files import require_space, scratch_directory
-from pagelab.measure.launch import Command, Unattended, launch
+from pagelab.files import scratch_directory
+from pagelab.measure.launch import Command, launch
+from pagelab.measure.output import Output
 from pagelab.measure.program import user_environment
 
 _log = logging.getLogger(__name__)
@@ -17,18 +18,6 @@ _log = logging.getLogger(__name__)
 _DUMP = "command -p env -0"
 _RECORDING_EXPORTS = f"""{_DUMP} > "$0/before"; trap '{_DUMP} > "$0/after"' EXIT; eval "$1" """
 _SHELLS_OWN = {"_", "PWD", "OLDPWD", "SHLVL"}
-
-
-def streams_in(folder: Path, name: str, stdin: Path | None = None) -> Unattended:
-    return Unattended(stdin or Path(os.devnull), folder / f"{name}.out", folder / f"{name}.err")
-
-
-def with_last_words(failure: str, streams: Unattended) -> str:
-    require_space(streams.stderr.parent)
-    with streams.stderr.open("rb") as stderr:
-        stderr.seek(max(0, streams.stderr.stat().st_size - 300))
-        lines = stderr.read().decode(errors="replace").strip().splitlines()
-    return f"{failure} (it said: {lines[-1]})" if lines else failure
 
 
 @dataclass(frozen=True)
@@ -51,11 +40,12 @@ class Setups:
 
     def run(self, script: str, name: str) -> dict[str, str | None]:
         """Returns the variables that it changed."""
-        streams = streams_in(self.scratch, "setup")
+        output = Output(self.scratch)
+        streams = output.streams("setup")
         (self.scratch / "after").unlink(missing_ok=True)
         arguments = ["sh", "-c", _RECORDING_EXPORTS, str(self.scratch), script]
         if failure := launch(Command(arguments, user_environment()), streams).failure:
-            raise PagelabError(f"{name} {with_last_words(failure, streams)}; correct it")
+            raise PagelabError(f"{name} {output.explain(failure, streams)}; correct it")
         if not (self.scratch / "after").exists():  # It ended in `exec`.
             return {}
         before, after = (_variables(self.scratch / name) for name in ("before", "after"))

@@ -1,11 +1,11 @@
 """From what was counted, simulated or imported to the result of `stat`."""
 
-import re
 from dataclasses import dataclass, field
 from statistics import median
 
 from pagelab.host.cpu import Cpu
 from pagelab.measure.footprint import Footprint
+from pagelab.measure.perf_stat.hybrid import is_hybrid
 from pagelab.measure.readings import Counts, FunctionMisses, Reading
 from pagelab.models.mmu.comparison import Side, compare
 from pagelab.models.mmu.doubts import doubts_about
@@ -13,8 +13,6 @@ from pagelab.models.mmu.figures import Figure, Known, Unknown, average, derive
 from pagelab.models.mmu.formulas import WalkCosts, ratio, walk_costs
 from pagelab.models.mmu.metrics import metrics_of, scope_of
 from pagelab.models.mmu.results import Comparison, Configuration, Flag, Stat, StatRun
-
-_HYBRID = re.compile(r"cpu_(core|atom|lowpower)/")
 
 
 @dataclass
@@ -114,7 +112,7 @@ def _run(label: str, observation: Observation, costs: WalkCosts) -> StatRun:
 
 
 def _flags(name: str, reading: Reading) -> list[Flag]:
-    flags: list[Flag] = ["hybrid"] if _HYBRID.match(name) else []
+    flags: list[Flag] = ["hybrid"] if is_hybrid(name) else []
     if reading.status != "counted":
         return [*flags, reading.status]
     return [*flags, "multiplexed"] if reading.running < 1 else flags

@@ -1,6 +1,5 @@
-"""The files that hold what a study's programs print."""
+"""The files that hold what unattended programs print."""
 
-import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +8,6 @@ from pagelab.errors import file_errors
 from pagelab.files import require_space
 from pagelab.measure.launch import Command, Exit, Unattended, launch
 from pagelab.measure.program import user_environment
-
-
-def file_digest(path: Path) -> str:
-    with file_errors("read", path), path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -37,16 +31,15 @@ class Output:
 
     def explain(self, failure: str | None, streams: Unattended) -> str | None:
         """Adds the last words of a process that failed. A full disk is an error of its own."""
-        if failure is None:
-            return None
-        require_space(self.folder)
-        last_words = _last_line(streams.stderr)
-        return f"{failure} (it said: {last_words})" if last_words else failure
+        return failure and self._with_last_words(failure, streams.stderr)
 
     def explain_server(self, failure: str, streams: Unattended) -> str:
         """Many servers log to standard output."""
+        return self._with_last_words(failure, streams.stderr, streams.stdout)
+
+    def _with_last_words(self, failure: str, *files: Path) -> str:
         require_space(self.folder)
-        last_words = _last_line(streams.stderr) or _last_line(streams.stdout)
+        last_words = next(filter(None, map(_last_line, files)), None)
         return f"{failure} (it said: {last_words})" if last_words else failure
 
 
