@@ -185,6 +185,12 @@ def test_configurations_take_turns_and_are_cleaned_up(tmp_path, monkeypatch, cap
     assert "MODE" not in os.environ
 
 
+def test_a_setups_locale_is_not_mistaken_for_the_one_that_python_sets(capfd):
+    configs = {"unicode": "export LC_CTYPE=C.UTF-8"}
+    library.stat(["printenv", "LC_CTYPE"], configs=configs, **MEASURED_ONLY)
+    assert capfd.readouterr().out == "C.UTF-8\n"
+
+
 @pytest.mark.usefixtures("thp")
 def test_page_sizes_are_compared_within_each_configuration():
     result = library.stat(GUPS, configs={"a": "", "b": ""}, pages="2mb, 4KiB", **MEASURED_ONLY)

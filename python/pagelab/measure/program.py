@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from pagelab import _native
@@ -10,6 +11,9 @@ from pagelab.errors import PagelabError
 from pagelab.files import StrPath
 
 Arguments = Sequence[StrPath]
+
+#: The names in each open block of `variables_set`.
+_chosen: list[set[str]] = []
 
 
 def as_arguments(command: Arguments) -> list[str]:
@@ -54,10 +58,37 @@ def require_rereadable(stdin: StrPath | None) -> None:
 def user_environment() -> dict[str, str]:
     environment = dict(os.environ)
     # In the C locale Python sets LC_CTYPE for itself, which would change how `sort` reads text.
-    if environment.get("LC_CTYPE") in ("C.UTF-8", "C.utf8", "UTF-8"):
+    may_be_pythons = environment.get("LC_CTYPE") in ("C.UTF-8", "C.utf8", "UTF-8")
+    if may_be_pythons and "LC_CTYPE" not in chosen_variables():
         inherited = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
         del environment["LC_CTYPE"]
         for entry in inherited:
             if entry.startswith("LC_CTYPE="):
                 environment["LC_CTYPE"] = entry.removeprefix("LC_CTYPE=")
     return environment
+
+
+@contextmanager
+def variables_set(values: Mapping[str, str | None]) -> Iterator[None]:
+    """For the programs that start in the block; None removes a variable."""
+    before = {name: os.environ.get(name) for name in values}
+    _chosen.append(set(values))
+    try:
+        _set_variables(values)
+        yield
+    finally:
+        _set_variables(before)
+        _chosen.pop()
+
+
+def chosen_variables() -> set[str]:
+    """Those that a campaign's file or a setup has named, and which therefore matter."""
+    return {name for names in _chosen for name in names}
+
+
+def _set_variables(values: Mapping[str, str | None]) -> None:
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value

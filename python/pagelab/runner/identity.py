@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from pathlib import Path
 
 from pagelab.errors import PagelabError
 from pagelab.files import file_digest
 from pagelab.host.machine import this_machine
 from pagelab.measure.plan import Conditions
-from pagelab.measure.program import find_program, user_environment
+from pagelab.measure.program import chosen_variables, find_program, user_environment
 from pagelab.runner.records import StudyFile, Subject
 from pagelab.runner.rig import Rig
 from pagelab.runner.service import Service
@@ -23,7 +23,9 @@ _TELLING_VARIABLES = re.compile(
 )
 
 
-def describe_subject(trials: Trials) -> Subject:
+def describe_subject(trials: Trials, variables: Iterable[str] = ()) -> Subject:
+    """`variables` are further ones that are known to matter."""
+    named = {*variables, *chosen_variables()}
     here, stdin, prepare = as_texts(
         [str(Path.cwd()), str(trials.stdin or ""), trials.prepare or ""]
     )
@@ -35,7 +37,7 @@ def describe_subject(trials: Trials) -> Subject:
         environment={
             name: as_text(value)
             for name, value in sorted(user_environment().items())
-            if _TELLING_VARIABLES.fullmatch(name)
+            if name in named or _TELLING_VARIABLES.fullmatch(name)
         },
         backing=trials.conditions.backing,
         strict=trials.conditions.strict,
@@ -97,7 +99,8 @@ def _facts(subject: Subject) -> dict[str, object]:
 def require_same_subject(
     study: StudyFile, trials: Trials, directory: Path, ignored: Container[str] = ()
 ) -> None:
-    earlier, current = _facts(study.subject), _facts(describe_subject(trials))
+    earlier = _facts(study.subject)
+    current = _facts(describe_subject(trials, study.subject.environment))
     for name, old in earlier.items():
         if old != current[name] and name not in ignored:
             then, now = (

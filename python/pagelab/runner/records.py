@@ -38,7 +38,7 @@ class Subject(BaseModel):
     working_directory: str
     stdin: str | None
     prepare: str | None
-    #: The variables that commonly change a program's work or its allocator.
+    #: The variables that commonly change a program's work or its allocator, and a campaign's.
     environment: dict[str, str]
     backing: BackingChoice
     strict: bool

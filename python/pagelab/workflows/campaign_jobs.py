@@ -18,6 +18,7 @@ from pagelab.campaigns.plan import build_layouts
 from pagelab.errors import PagelabError, file_errors
 from pagelab.host.cpu import Cpu, load_cpu
 from pagelab.host.machine import this_machine
+from pagelab.measure.program import variables_set
 from pagelab.runner.directory import StudyDirectory
 from pagelab.runner.identity import REMEDY
 from pagelab.runner.records import SimulationFile
@@ -49,8 +50,6 @@ def _work(directory: str, description: str) -> Outcome:
     handler.setFormatter(logging.Formatter(prefix + "%(message)s"))
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
-    if job.kind == "study":
-        os.environ.update(job.environment)
     try:
         return do_job(CampaignDirectory(Path(directory)), job)
     except KeyboardInterrupt:
@@ -83,7 +82,7 @@ def _inside(directory: str) -> Iterator[None]:
 def _study(folder: CampaignDirectory, job: StudyJob) -> Outcome:
     # On another kind of machine, a retry thus begins a study of its own.
     directory = folder.study_on(job.subject, this_machine()).path
-    with _inside(job.directory):
+    with _inside(job.directory), variables_set(job.environment):
         pagelab.study(job.command, directory, **job.options)
     return Outcome(job=job, study=str(directory.relative_to(folder.path)))
 

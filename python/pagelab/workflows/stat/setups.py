@@ -11,7 +11,7 @@ from pagelab.errors import PagelabError
 from pagelab.files import scratch_directory
 from pagelab.measure.launch import Command, launch
 from pagelab.measure.output import Output
-from pagelab.measure.program import user_environment
+from pagelab.measure.program import user_environment, variables_set
 
 _log = logging.getLogger(__name__)
 #: `command -p` finds `env` even after a setup has changed PATH.
@@ -31,12 +31,8 @@ class Setups:
         """Runs a setup. Programs that start in the block get the variables that it exported."""
         script = self.scripts[label]
         changes = self.run(script, f"the setup of {label}") if script.strip() else {}
-        before = {name: os.environ.get(name) for name in changes}
-        _set_variables(changes)
-        try:
+        with variables_set(changes):
             yield
-        finally:
-            _set_variables(before)
 
     def run(self, script: str, name: str) -> dict[str, str | None]:
         """Returns the variables that it changed."""
@@ -56,14 +52,6 @@ class Setups:
 def _variables(dump: Path) -> dict[str, str]:
     entries = (it.partition("=") for it in os.fsdecode(dump.read_bytes()).split("\0") if it)
     return {name: value for name, _, value in entries}
-
-
-def _set_variables(values: Mapping[str, str | None]) -> None:
-    for name, value in values.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
 
 
 @contextmanager
