@@ -10,8 +10,9 @@ from pagelab.campaigns.directory import CampaignDirectory, machine_name
 from pagelab.campaigns.jobs import Outcome, job_name
 from pagelab.campaigns.plan import read_plan
 from pagelab.campaigns.scheduling import Scheduler
+from pagelab.campaigns.wording import in_the_files_terms
 from pagelab.host.machine import Machine, Processor
-from pagelab.workflows.campaigning import STUDY_OPTIONS
+from pagelab.workflows.studying import STUDY_OPTIONS
 
 ONE = "\n[programs.p]\ncommand = 'true'\n"
 EXAMPLE = Path(__file__).parents[1] / "examples/campaign.toml"
@@ -106,6 +107,7 @@ def test_the_example_reads_the_same_however_it_is_saved(plan_of, encoding):
         (ONE + "environment = { 'A=' = 'b' }", "cannot name a variable"),
         ("programs.a-b.command = 'x'\nprograms.a = {command = '{input}', inputs = 'b'}", "a-b"),
         (f"programs.p = {{command = '{{input}}', inputs = {list(range(10_001))}}}", "10,000 jobs"),
+        ("layouts.hot = 'mmap:2M'\nlayouts.cold = 'heap'" + ONE, "layouts.cold: heap: write all"),
         ("cpus = 'pentium'" + ONE, "neither a file nor a CPU preset"),
         ("cpus = ['zen3', 'Zen3']" + ONE, "2 CPUs would be named zen3"),
         ("designs = 'tsp'" + ONE, "'tsp' is not a design"),
@@ -186,3 +188,24 @@ def test_lost_jobs_are_retried_within_bounds_and_finished_ones_never(
     outcomes = Scheduler(folder, later, retries).run(jobs, lambda _: [])
     assert "".join(later.started) == failed
     assert [it.failure for it in outcomes.values()] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("message", "reworded"),
+    [
+        (
+            "drop --validate-1g; --no-trace was given",
+            "drop `validate_1g`; `trace = false` was given",
+        ),
+        ("use --backing hugetlb, or --target", 'use `backing = "hugetlb"`, or `target`'),
+        ("it is missing; use --restart", "it is missing; delete p"),
+        (
+            "(it said: no --seed (yet)); raise --timeout",
+            "(it said: no --seed (yet)); raise `timeout`",
+        ),
+        ("another command (then a --seed 1; now a)", "another command (then a --seed 1; now a)"),
+        ("`a --stop` (docker run --cap-add X)", "`a --stop` (docker run --cap-add X)"),
+    ],
+)
+def test_a_studys_flags_become_keys_and_other_programs_flags_stay(message, reworded):
+    assert in_the_files_terms(message, STUDY_OPTIONS, Path("p")) == reworded

@@ -253,7 +253,7 @@ def test_samples_from_unlike_machines_are_kept_apart(home):
         first = library.campaign(file, home / "out")
     finally:
         os.sched_setaffinity(0, cpus)
-    assert list(first.failures) == ["late/study"]
+    assert first.failures == {"late/study": "the `prepare` command exited with status 1"}
     assert "late/study</code> failed" in (home / "out/report.html").read_text()
 
     (home / "broken").unlink()

@@ -59,10 +59,13 @@ def read_plan(path: Path, study_options: Mapping[str, Any]) -> Plan:
 
 
 def build_layouts(layouts: Mapping[str, str | list[str]]) -> dict[str, Layout]:
-    return {
-        name: build_layout(it) if isinstance(it, str) else build_layout(huge=it)
-        for name, it in layouts.items()
-    }
+    built = {}
+    for name, it in layouts.items():
+        try:
+            built[name] = build_layout(it) if isinstance(it, str) else build_layout(huge=it)
+        except PagelabError as error:
+            raise PagelabError(f"layouts.{name}: {str(error).removeprefix('--huge ')}") from error
+    return built
 
 
 def _require_distinct(names: list[str], what: str, remedy: str) -> None:

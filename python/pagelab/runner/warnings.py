@@ -58,10 +58,13 @@ def about_runs(subject: Subject, samples: Sequence[RunRecord]) -> Iterator[str]:
             "(stacks, and static data that is small or in libraries) keeps its page size in every "
             "layout, so this study cannot say what huge pages would do for it."
         )
-    if 2 * (disturbed := sum(bool(run.disturbances) for run in samples)) > len(samples):
+    disturbed = [run.disturbances for run in samples if run.disturbances]
+    if 2 * len(disturbed) > len(samples):
+        commonest = statistics.mode(kind for each in disturbed for kind in each)
+        latest = next(each[commonest] for each in reversed(disturbed) if commonest in each)
         yield (
-            f"Other work competed with the program in {disturbed} of {len(samples)} runs, so these "
-            "times, and the verdict, may not hold on a quiet machine; see 'Less noise is possible'."
+            f"Other work competed with the program in {len(disturbed)} of {len(samples)} runs, so "
+            f"these times, and the verdict, may not hold on a quiet machine. In one, {latest}."
         )
     if subject.warm_memory:
         yield (

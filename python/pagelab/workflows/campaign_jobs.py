@@ -15,12 +15,12 @@ import pagelab
 from pagelab.campaigns.directory import CampaignDirectory
 from pagelab.campaigns.jobs import Job, Outcome, SimulationJob, StudyJob, job_name
 from pagelab.campaigns.plan import build_layouts
+from pagelab.campaigns.wording import in_the_files_terms
 from pagelab.errors import PagelabError, file_errors
 from pagelab.host.cpu import Cpu, load_cpu
 from pagelab.host.machine import this_machine
 from pagelab.measure.program import variables_set
 from pagelab.runner.directory import StudyDirectory
-from pagelab.runner.identity import REMEDY
 from pagelab.runner.records import SimulationFile
 
 _PR_SET_PDEATHSIG = 1
@@ -65,8 +65,12 @@ def do_job(folder: CampaignDirectory, job: Job) -> Outcome:
         try:
             outcome = _study(folder, job) if job.kind == "study" else _simulate(folder, job)
         except PagelabError as error:
-            remedy = f"put that back, or delete {folder.programs / job.subject} to measure anew"
-            outcome = Outcome(job=job, failure=str(error).replace(REMEDY, remedy))
+            # Late, since it loads pandas, which a simulation may do without.
+            from pagelab.workflows.studying import STUDY_OPTIONS
+
+            keys = STUDY_OPTIONS if job.kind == "study" else ()
+            failure = in_the_files_terms(str(error), keys, folder.programs / job.subject)
+            outcome = Outcome(job=job, failure=failure)
         outcome.save(folder.outcome_file(job))
         return outcome
 

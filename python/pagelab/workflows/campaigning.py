@@ -4,7 +4,6 @@ import logging
 import os
 import shutil
 from collections.abc import Iterator, Mapping
-from inspect import signature
 from pathlib import Path
 
 from pagelab.campaigns.directory import CampaignDirectory, machine_name
@@ -15,6 +14,7 @@ from pagelab.campaigns.plan import Plan, read_plan
 from pagelab.campaigns.results import Campaign, ProgramResult, SimulatedOnCpu
 from pagelab.campaigns.scheduling import Executor, Scheduler
 from pagelab.campaigns.slurm import SlurmExecutor, SlurmOptions
+from pagelab.campaigns.wording import in_the_files_terms
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath, file_digest, write_text
 from pagelab.runner.directory import StudyDirectory
@@ -22,16 +22,9 @@ from pagelab.runner.records import NATIVE, StudyFile
 from pagelab.runner.summary import Study
 from pagelab.tables import write_table
 from pagelab.workflows import campaign_jobs
-from pagelab.workflows.studying import study
+from pagelab.workflows.studying import STUDY_OPTIONS
 
 _log = logging.getLogger(__name__)
-
-STUDY_OPTIONS = {
-    name: parameter.annotation
-    for name, parameter in signature(study).parameters.items()
-    # With `restart`, every retry would discard the runs so far.
-    if parameter.kind == parameter.KEYWORD_ONLY and name not in ("restart", "on_progress")
-}
 
 
 def campaign(file: StrPath, directory: StrPath, *, slurm: bool | None = None) -> Campaign:
@@ -109,7 +102,10 @@ def _summarise(plan: Plan, folder: CampaignDirectory, outcomes: Mapping[str, Out
                 verdict=found.verdict,
                 model=found.fit and found.fit.default,
                 cv_max_error=found.fit and found.fit.models[found.fit.default].cv_max_error,
-                warnings=found.warnings,
+                warnings=[
+                    in_the_files_terms(it, STUDY_OPTIONS, directory.path.parent)
+                    for it in found.warnings
+                ],
                 cpus={
                     each.plan.name: SimulatedOnCpu(
                         report=str(folder.comparison(each).relative_to(folder.path)),

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from inspect import signature
 from pathlib import Path
 
 from pagelab.errors import PagelabError
@@ -170,6 +171,15 @@ def study(
             job.sweep(thread_sweep(trials, arguments, counts))
         _log.info("Writing the report.")
         return write_results(folder)
+
+
+#: What a campaign's file may say of a study, with the types.
+STUDY_OPTIONS = {
+    name: parameter.annotation
+    for name, parameter in signature(study).parameters.items()
+    # With `restart`, every retry would discard the runs so far.
+    if parameter.kind == parameter.KEYWORD_ONLY and name not in ("restart", "on_progress")
+}
 
 
 @contextmanager
