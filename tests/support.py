@@ -66,13 +66,18 @@ def pagelab_json(command, *arguments, **options):
         return json.loads(Path(file.name).read_text()), done
 
 
-def study_here(*arguments, cwd=".", status=0):
-    """`pagelab study`, which must end with `status`, in this process. Returns its standard error.
+def study_here(*arguments, **options):
+    """Memory is not warmed, since a child's peak would read as ours."""
+    return pagelab_here("study", "--no-warm-memory", *arguments, **options)
+
+
+def pagelab_here(*arguments, cwd=".", status=0):
+    """A command, which must end with `status`, in this process. Returns its standard error.
 
     A new process spends seconds on loading what fits and draws, so this is for tests that are
-    about a study's results. Memory is not warmed, since a child's peak would read as ours.
+    about results.
     """
-    command = ["pagelab", "study", "--no-warm-memory", *map(str, arguments)]
+    command = ["pagelab", *map(str, arguments)]
     logger, stderr = logging.getLogger("pagelab"), io.StringIO()
     level = logger.level
     with pytest.MonkeyPatch.context() as patch, chdir(cwd), redirect_stderr(stderr):

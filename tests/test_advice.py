@@ -33,7 +33,7 @@ COPIES = []
 def _no_study_reports():
     """Their charts take longer than all else here."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("pagelab.report.html.render_report", lambda study: "")
+        patch.setattr("pagelab.report.html.render_report", lambda *_: "")
         yield
 
 

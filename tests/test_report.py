@@ -9,7 +9,7 @@ from playwright.sync_api import sync_playwright
 
 import pagelab
 from pagelab.host.machine import this_processor
-from support import study_here
+from support import pagelab_here, study_here
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +75,21 @@ def test_every_chart_is_exported_as_the_report_draws_it(browser, gups_study, tmp
         assert pdf.read_bytes().startswith(b"%PDF-")
     with pytest.raises(pagelab.PagelabError, match="cannot write"):
         pagelab.export_figures(study, files[0])
+
+
+def test_the_report_and_its_figures_share_one_drawing(gups_study, tmp_path, monkeypatch):
+    made = []
+
+    def to_svg(chart):
+        made.append(f'<svg xmlns="http://www.w3.org/2000/svg" width="{len(made) + 1}" height="9"/>')
+        return made[-1]
+
+    monkeypatch.setattr("pagelab.report.page.to_svg", to_svg)
+    monkeypatch.setattr("pagelab.runner.summary._add_models", lambda *_: None)
+    study = shutil.copytree(gups_study[0], tmp_path / "study")
+    pagelab_here("report", study, "--figures", tmp_path / "figures")
+    assert sorted(it.read_text() for it in tmp_path.glob("figures/*.svg")) == made != []
+    assert all(svg in (study / "report.html").read_text() for svg in made)
 
 
 @pytest.mark.usefixtures("thp")

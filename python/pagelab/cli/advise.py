@@ -6,9 +6,16 @@ from typer import Argument, Exit, Option
 
 import pagelab
 from pagelab.cli import options
-from pagelab.cli.output import emit, format_table, require_writable, say, stdout_kept_for, warn
+from pagelab.cli.output import (
+    emit,
+    format_table,
+    require_writable,
+    say,
+    spare_the_study,
+    stdout_kept_for,
+    warn,
+)
 from pagelab.cli.progress import ProgressDisplay
-from pagelab.errors import PagelabError
 
 if TYPE_CHECKING:
     from pagelab.advice.results import ProgramAdvice
@@ -39,14 +46,12 @@ def advise(
     json: options.Json = None,
 ) -> None:
     """Say where to spend huge pages, confirm it, and show the simplest way to deploy."""
-    # Imported late, to keep them out of the start-up of `pagelab --help`.
+    # Imported late, to keep it out of the start-up of `pagelab --help`.
     from pagelab.report.advice_text import split_table
-    from pagelab.runner.directory import StudyDirectory
 
     require_writable(json)
-    for folder in map(StudyDirectory, directories):
-        if json and json.parent.resolve() == folder.path.resolve() and folder.owns(json.name):
-            raise PagelabError(f"--json {json} would replace one of the study's own files")
+    for directory in directories:
+        spare_the_study(json, directory)
     try:
         # The solver may print to standard output.
         with ProgressDisplay() as display, stdout_kept_for(json):

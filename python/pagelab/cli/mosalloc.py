@@ -8,7 +8,7 @@ from typing import NoReturn
 from typer import Context
 
 import pagelab
-from pagelab.cli.output import require_writable
+from pagelab.cli.output import require_writable, stdout_kept_for
 from pagelab.cli.run import finish
 from pagelab.errors import PagelabError
 from pagelab.layouts.flags import FLAGS, layout_of_flags
@@ -61,11 +61,12 @@ def mosalloc(context: Context) -> None:
     if bool(flags) == bool(given.configuration_pools_file):
         raise PagelabError("give the layout either with -cpf FILE or with flags such as -bps 1GB")
     require_writable(given.json)
-    result = pagelab.run_like_mosalloc(
-        command,
-        given.configuration_pools_file or layout_of_flags(flags),
-        analysis="." if given.analyze else None,
-        reserve=not given.debug,
-        target=given.target,
-    )
+    with stdout_kept_for(given.json):
+        result = pagelab.run_like_mosalloc(
+            command,
+            given.configuration_pools_file or layout_of_flags(flags),
+            analysis="." if given.analyze else None,
+            reserve=not given.debug,
+            target=given.target,
+        )
     finish(result, given.json, quiet=True)

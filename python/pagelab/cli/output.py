@@ -48,10 +48,19 @@ def require_writable(path: Path | None) -> None:
         raise PagelabError(f"cannot write {path}: permission denied")
 
 
-def require_file(path: Path | None) -> None:
+def require_file(path: Path | None, flag: str = "-o") -> None:
     if str(path) == "-":
-        raise PagelabError("-o needs a file; only --json can go to standard output")
+        raise PagelabError(f"{flag} needs a file; only --json can go to standard output")
     require_writable(path)
+
+
+def spare_the_study(path: Path | None, study: Path | None, but: str | None = None) -> None:
+    """Refuses an output that is one of the study's files, `but` the one that holds the same."""
+    if path and study and path.name != but and path.parent.resolve() == study.resolve():
+        from pagelab.runner.directory import StudyDirectory  # Late, since it loads pydantic.
+
+        if StudyDirectory(study).owns(path.name):
+            raise PagelabError(f"{path} would replace one of the study's own files")
 
 
 @contextmanager

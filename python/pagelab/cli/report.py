@@ -4,10 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-import pagelab
 from pagelab.cli import options
 from pagelab.cli.fit import describe_fit
-from pagelab.cli.output import emit, require_writable, say, warn
+from pagelab.cli.output import emit, require_writable, say, spare_the_study, warn
 
 if TYPE_CHECKING:
     from pagelab import Study
@@ -21,10 +20,13 @@ def report(
     json: options.Json = None,
 ) -> None:
     """Rebuild a study's report from the runs that it has recorded."""
+    from pagelab.workflows.reporting import rebuild_report  # Late, since it loads pandas.
+
     require_writable(json)
-    study = pagelab.build_report(directory)
+    spare_the_study(json, directory, but="summary.json")
+    study = rebuild_report(directory, figures)
     if figures:
-        say(f"Wrote {len(pagelab.export_figures(study, figures))} figures to {figures}")
+        say(f"Wrote each chart to {figures}, as SVG and PDF.")
     show_study(study, directory, json)
 
 

@@ -5,7 +5,7 @@ from typer import Option
 
 import pagelab
 from pagelab.cli import options
-from pagelab.cli.output import emit, exit_like, require_writable, say, warn
+from pagelab.cli.output import emit, exit_like, require_writable, say, stdout_kept_for, warn
 from pagelab.errors import PagelabError
 from pagelab.layouts.layout import Window
 from pagelab.layouts.rule import SizeRule
@@ -49,19 +49,20 @@ def run(
         rule = SizeRule(parse_size(above), max_pages=max_pages, page_size=size)
     elif max_pages is not None or page_size is not None:
         raise PagelabError("--max-pages and --page-size need --above SIZE")
-    result = pagelab.run(
-        command,
-        layout=layout,
-        huge=huge or (),
-        rule=rule,
-        backing=backing,
-        reserve=reserve,
-        strict=strict,
-        target=target,
-        bases=parse_bases(base or ()),
-        cores=cores,
-        node=node,
-    )
+    with stdout_kept_for(json):
+        result = pagelab.run(
+            command,
+            layout=layout,
+            huge=huge or (),
+            rule=rule,
+            backing=backing,
+            reserve=reserve,
+            strict=strict,
+            target=target,
+            bases=parse_bases(base or ()),
+            cores=cores,
+            node=node,
+        )
     start = "" if max_pages is None else f"the first {max_pages} page(s) of "
     finish(result, json, quiet, above and f"{start}mappings above {above}")
 

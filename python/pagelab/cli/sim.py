@@ -6,7 +6,14 @@ from typer import Argument, Option
 
 import pagelab
 from pagelab.cli import options
-from pagelab.cli.output import emit, require_file, require_writable, stdout_kept_for, warn
+from pagelab.cli.output import (
+    emit,
+    require_file,
+    require_writable,
+    spare_the_study,
+    stdout_kept_for,
+    warn,
+)
 from pagelab.errors import PagelabError
 
 if TYPE_CHECKING:
@@ -75,7 +82,9 @@ def sim(
     from pagelab.sim.values import split_assignments
 
     require_writable(json)
-    require_file(report)
+    require_file(report, "--report")
+    for path in (report, json):
+        spare_the_study(path, study)
     if list_them:
         emit(sim_tables.catalogue(), json, sim_tables.describe_catalogue())
         return

@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 import pagelab
 from pagelab.cli import options
-from pagelab.cli.output import emit, require_writable, stdout_kept_for, warn
+from pagelab.cli.output import emit, require_file, require_writable, stdout_kept_for, warn
 from pagelab.errors import PagelabError
 from pagelab.text import printable
 
@@ -81,9 +81,7 @@ def stat(
     from pagelab.cli.stat_text import describe_stat
 
     require_writable(json)
-    if str(report) == "-":
-        raise PagelabError("--report needs a file; only --json can go to standard output")
-    require_writable(report)
+    require_file(report, "--report")
     ways = bool(command) + (pid is not None) + bool(saved)
     if saved and command and not pid and Path(command[0]).is_file():
         raise PagelabError(f"--from takes one file; write --from {command[0]} for the next")

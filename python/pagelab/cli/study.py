@@ -5,7 +5,7 @@ from typer import Exit, Option
 
 import pagelab
 from pagelab.cli import options
-from pagelab.cli.output import require_writable, say
+from pagelab.cli.output import require_writable, say, spare_the_study
 from pagelab.cli.progress import ProgressDisplay
 from pagelab.cli.report import show_study
 from pagelab.errors import PagelabError
@@ -122,13 +122,9 @@ def study(
     json: options.Json = None,
 ) -> None:
     """Find how a program's runtime depends on which of its memory is on huge pages."""
-    # Imported late, to keep it out of every other command's start-up.
-    from pagelab.runner.directory import StudyDirectory
-
     if json and json.parent.resolve() != output.resolve():
         require_writable(json)
-    elif json and json.name != "summary.json" and StudyDirectory(output).owns(json.name):
-        raise PagelabError(f"--json {json} would replace one of the study's own files")
+    spare_the_study(json, output, but="summary.json")
     try:
         with ProgressDisplay() as display:
             results = pagelab.study(

@@ -2,17 +2,20 @@
 
 import shlex
 from collections import Counter
+from collections.abc import Mapping
+
+from markupsafe import Markup
 
 from pagelab.models.samples import LETTERS
 from pagelab.report import figures, sentences
-from pagelab.report.drawing import Chart
-from pagelab.report.page import render_page
+from pagelab.report.page import draw_all, render_page
 from pagelab.runner.summary import Study
 
 _HOTTEST_REGIONS = 5
 
 
-def study_charts(study: Study) -> dict[str, Chart]:
+def draw_study(study: Study) -> dict[str, Markup]:
+    """Its charts by name, as SVG."""
     charts = {"baselines": figures.baseline_times(study)}
     if study.profile:
         charts["misses"] = figures.miss_profile(
@@ -23,10 +26,11 @@ def study_charts(study: Study) -> dict[str, Chart]:
         charts["errors"] = figures.model_errors(study.fit)
     if study.scaling:
         charts["scaling"] = figures.thread_scaling(study.scaling)
-    return charts
+    return draw_all(charts)
 
 
-def render_report(study: Study) -> str:
+def render_report(study: Study, drawings: Mapping[str, Markup] | None = None) -> str:
+    """`drawings` are those of `draw_study`, if the caller has them already."""
     profile = study.profile or []
     walks: Counter[str] = Counter()
     for region in profile:
@@ -39,7 +43,7 @@ def render_report(study: Study) -> str:
 
     return render_page(
         "report.html",
-        study_charts(study),
+        drawings or draw_study(study),
         study=study,
         command=shlex.join(study.subject.command),
         about_1g=sentences.describe_1g(study),

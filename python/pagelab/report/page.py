@@ -9,7 +9,14 @@ from pagelab.report.drawing import Chart, to_svg
 from pagelab.units import describe_size, format_size, optional
 
 
-def render_page(template: str, charts: Mapping[str, Chart], **values: object) -> str:
+def draw_all(charts: Mapping[str, Chart | Markup]) -> dict[str, Markup]:
+    # Vega escapes the text that it draws, the user's included.
+    return {
+        name: it if isinstance(it, Markup) else Markup(to_svg(it)) for name, it in charts.items()
+    }
+
+
+def render_page(template: str, charts: Mapping[str, Chart | Markup], **values: object) -> str:
     environment = Environment(
         loader=PackageLoader("pagelab.report"),
         autoescape=True,
@@ -18,6 +25,4 @@ def render_page(template: str, charts: Mapping[str, Chart], **values: object) ->
         lstrip_blocks=True,
     )
     environment.filters |= {"show": optional, "size": describe_size, "page_size": format_size}
-    # Vega escapes the text that it draws, the user's included.
-    drawn = {name: Markup(to_svg(chart)) for name, chart in charts.items()}
-    return environment.get_template(template).render(charts=drawn, **values)
+    return environment.get_template(template).render(charts=draw_all(charts), **values)

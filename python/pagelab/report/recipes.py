@@ -21,9 +21,7 @@ _MOST_MARKED_POINTS = 20
 
 def render_recipe(result: RecipeResult, drawings: Mapping[str, Markup]) -> str:
     header, rows = summary_table(result)
-    return render_page(
-        "recipe.html", {}, drawings=drawings, result=result, header=header, rows=rows
-    )
+    return render_page("recipe.html", drawings, result=result, header=header, rows=rows)
 
 
 def draw(plot: Plot) -> Markup:

@@ -1,5 +1,6 @@
 """`report`: everything that derives from a study's journal."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from pagelab.errors import file_errors
@@ -12,22 +13,31 @@ from pagelab.runner.tables import SampleTables
 
 def build_report(directory: StrPath) -> Study:
     """Rebuilds a study's tables, model, summary and report from the runs that it has recorded."""
-    folder = StudyDirectory(Path(directory))
+    return rebuild_report(Path(directory), figures=None)
+
+
+def rebuild_report(directory: Path, figures: Path | None) -> Study:
+    """`build_report` and `export_figures` in one, which draws each chart once."""
+    folder = StudyDirectory(directory)
     folder.require_study()
     with folder.claimed():
-        return write_results(folder)
+        return write_results(folder, figures)
 
 
 def export_figures(study: Study, directory: StrPath) -> list[Path]:
     """Writes each chart of a study's report as SVG and as PDF, and returns the files."""
-    from pagelab.report.drawing import to_pdf, to_svg
-    from pagelab.report.html import study_charts
+    from pagelab.report.html import draw_study
 
-    folder, written = Path(directory), []
+    return _write_figures(draw_study(study), Path(directory))
+
+
+def _write_figures(drawings: Mapping[str, str], folder: Path) -> list[Path]:
+    from pagelab.report.drawing import to_pdf
+
+    written = []
     with file_errors("write", folder):
         folder.mkdir(parents=True, exist_ok=True)
-    for name, chart in study_charts(study).items():
-        svg = to_svg(chart)
+    for name, svg in drawings.items():
         for suffix, data in {"svg": svg.encode(), "pdf": to_pdf(svg)}.items():
             written.append(folder / f"{name}.{suffix}")
             with replacing(written[-1]) as partial:
@@ -35,9 +45,9 @@ def export_figures(study: Study, directory: StrPath) -> list[Path]:
     return written
 
 
-def write_results(folder: StudyDirectory) -> Study:
+def write_results(folder: StudyDirectory, figures: Path | None = None) -> Study:
     # Imported late, so that a study starts, or is refused, without waiting for the charts' library.
-    from pagelab.report.html import render_report
+    from pagelab.report.html import draw_study, render_report
 
     study, runs = StudyFile.load(folder.study_file), folder.read_runs()
     simulation = folder.read_simulation()
@@ -49,5 +59,8 @@ def write_results(folder: StudyDirectory) -> Study:
     else:
         folder.model.unlink(missing_ok=True)
     results.save(folder.summary)
-    write_text(folder.report, render_report(results))
+    drawings = draw_study(results) if figures else None
+    write_text(folder.report, render_report(results, drawings))
+    if figures and drawings:
+        _write_figures(drawings, figures)
     return results
