@@ -8,8 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from pagelab import PagelabError
 from pagelab.host import hugepages, limits, numa, reservation
+from pagelab.host.isolation import Pinning
 from pagelab.measure.backing import hugetlb_shortfall
+from pagelab.runner.rig import Rig
 from support import GIB, MIB, PAGELAB, error_of, hugetlb_pages, pagelab, pagelab_json, python
 from turns import alone
 
@@ -140,6 +143,31 @@ def test_pages_are_reserved_where_the_program_will_ask_for_them(two_nodes, polic
     with reservation.reserved({2 * MIB: reservation.Need(12, is_open_ended=False)}):
         assert counts() == pages
     assert counts() == [0, 5]
+
+
+def test_a_rig_seeks_pages_beside_the_cores_of_its_program(two_nodes):
+    ours = sorted(os.sched_getaffinity(0))
+    if len(ours) < 2:
+        pytest.skip("needs two CPUs, to stand for two nodes")
+    for node, cpu in enumerate(ours[:2]):
+        (two_nodes / f"node/node{node}/cpulist").write_text(str(cpu))
+    need = {2 * MIB: reservation.Need(4, is_open_ended=False)}
+    with Rig(Pinning(cpus=[ours[1]])).pages_for(need, "hugetlb", reserve=False):
+        assert sorted(os.sched_getaffinity(0)) == ours
+    with (
+        pytest.raises(PagelabError, match=r"0 are free.*node0"),
+        Rig(Pinning(cpus=[ours[0]])).pages_for(need, "hugetlb", reserve=False),
+    ):
+        pass
+
+
+def test_a_process_sweeps_for_abandoned_ledgers_once(two_nodes):
+    reservation.undo_abandoned_reservations.cache_clear()
+    reservation.LEDGERS.mkdir()
+    for is_first in (True, False):
+        (ledger := reservation.LEDGERS / "hugetlb-left.jsonl").touch()
+        with reservation.reserved({}):
+            assert ledger.exists() != is_first
 
 
 def test_a_shortfall_names_the_node_or_the_cgroup_in_the_way(two_nodes):

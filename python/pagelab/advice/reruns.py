@@ -13,7 +13,7 @@ from pagelab.advice.results import ADVISED, Confirmation, Timed
 from pagelab.errors import PagelabError, file_errors
 from pagelab.layouts.layout import Layout
 from pagelab.layouts.specs import build_layout
-from pagelab.measure.backing import page_needs, pages_at_hand
+from pagelab.measure.backing import page_needs
 from pagelab.runner.identity import REMEDY, require_same_subject, trials_of
 from pagelab.runner.intervals import Estimate
 from pagelab.runner.records import ALL_2M, ALL_4K, BASELINES, NATIVE, RunRecord
@@ -97,7 +97,8 @@ def time_layout(
         names = [NATIVE, *layouts, *others]
         schedule = Schedule("baselines", names, Stability(repeats, _PRECISION), 0, [])
         backing = trials.conditions.backing
-        with pages_at_hand(page_needs(layouts[ALL_2M]), backing, reserve and backing != "thp"):
+        needs = page_needs(layouts[ALL_2M])
+        with trials.rig.pages_for(needs, backing, reserve and backing != "thp"):
             _log.info("Confirming the layout with real runs.")
             trials.warm_up()
             while upcoming := schedule.next_run():

@@ -40,8 +40,6 @@ _COMMANDS: dict[str, dict[str, Any]] = {
     "workload": _PARSES_FOR_ITSELF,
     "mosalloc": _PARSES_FOR_ITSELF,
 }
-#: Their workflows undo abandoned reservations, as they do for the library's callers.
-_RESERVING = {"study", "run", "mosalloc"}
 
 
 def main() -> None:
@@ -65,8 +63,7 @@ def dispatch() -> None:
     logger.setLevel(logging.INFO)
     chosen = sys.argv[1] if len(sys.argv) > 1 else None
     try:
-        if chosen not in _RESERVING:
-            undo_abandoned_reservations()
+        undo_abandoned_reservations()
         # Loading a command and building its parser take time, so only help gets them all.
         _application([chosen] if chosen in _COMMANDS else list(_COMMANDS))(prog_name="pagelab")
     except PagelabError as error:

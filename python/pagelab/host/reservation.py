@@ -15,6 +15,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 from typing import TextIO
 
@@ -77,7 +78,9 @@ def reserved(needs: Mapping[int, Need]) -> Iterator[None]:
                 _undo(path)
 
 
+@cache
 def undo_abandoned_reservations() -> None:
+    """Once in a process, so that no pool shrinks between its runs."""
     if os.access(LEDGERS, os.W_OK) and any(LEDGERS.glob("hugetlb-*")):
         with _exclusive():
             _settle_others()

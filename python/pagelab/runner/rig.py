@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pagelab.errors import PagelabError
 from pagelab.host.cpu import Cpu
 from pagelab.host.isolation import Pinning, Watch, choose_pinning, other_cores, pinned, watching
+from pagelab.host.reservation import Need
+from pagelab.measure.backing import BackingChoice, pages_at_hand
 from pagelab.measure.counters import CounterPlan, Pass, counting_children, counting_process
 from pagelab.measure.energy import metering
 from pagelab.measure.launch import Command, Exit, Unattended, launch
@@ -40,6 +42,16 @@ class Rig:
     @property
     def shares_cores(self) -> bool:
         return self.service is not None and self.client_pinning is None
+
+    @contextmanager
+    def pages_for(
+        self, needs: dict[int, Need], backing: BackingChoice, reserve: bool
+    ) -> Iterator[BackingChoice]:
+        """Pages are sought while pinned, so that they are on the program's NUMA node."""
+        with ExitStack() as held:
+            with pinned(self.pinning):
+                chosen = held.enter_context(pages_at_hand(needs, backing, reserve))
+            yield chosen
 
 
 def divide_cores(

@@ -1,8 +1,7 @@
 """`study`: baselines, one trace, layouts, timed runs, models and a report."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from inspect import signature
 from pathlib import Path
@@ -10,13 +9,12 @@ from pathlib import Path
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath
 from pagelab.host.cpu import Cpu, resumed_cpu
-from pagelab.host.isolation import pinned
 from pagelab.host.memory import host_reclaims_free_memory
 from pagelab.host.reservation import Need
 from pagelab.layouts.generators import PAPER_LAYOUT_COUNT
 from pagelab.layouts.layout import PAGE_1G, PAGE_2M, Pool
 from pagelab.layouts.specs import build_layout
-from pagelab.measure.backing import BackingChoice, page_needs, pages_at_hand
+from pagelab.measure.backing import BackingChoice, page_needs
 from pagelab.measure.plan import Conditions
 from pagelab.measure.program import (
     Arguments,
@@ -27,7 +25,6 @@ from pagelab.measure.program import (
 from pagelab.runner.directory import StudyDirectory
 from pagelab.runner.identity import REMEDY
 from pagelab.runner.records import ALL_2M, ALL_4K, SimulationFile
-from pagelab.runner.rig import Rig
 from pagelab.runner.schedule import Stability
 from pagelab.runner.summary import Study
 from pagelab.runner.trial import Trials
@@ -145,11 +142,11 @@ def study(
             "--adaptive needs a miss profile; leave out --no-trace, or give --profile"
         )
     if validate_1g:
-        with _pages_for(rig, {PAGE_1G: Need(1, is_open_ended=True)}, backing, reserve):
+        with rig.pages_for({PAGE_1G: Need(1, is_open_ended=True)}, backing, reserve):
             pass
 
     with (
-        _pages_for(rig, page_needs(baselines[ALL_2M]), backing, reserve) as source,
+        rig.pages_for(page_needs(baselines[ALL_2M]), backing, reserve) as source,
         folder.claimed(),
     ):
         trials.conditions = replace(conditions, backing=source)
@@ -182,23 +179,12 @@ STUDY_OPTIONS = {
 }
 
 
-@contextmanager
-def _pages_for(
-    rig: Rig, needs: dict[int, Need], backing: BackingChoice, reserve: bool
-) -> Iterator[BackingChoice]:
-    """Pages are sought while pinned, so that they are on the program's NUMA node."""
-    with ExitStack() as held:
-        with pinned(rig.pinning):
-            chosen = held.enter_context(pages_at_hand(needs, backing, reserve))
-        yield chosen
-
-
 def _time_layouts(chooser: Chooser, reserve: bool) -> None:
     job, needs = chooser.job, {}
     if chooser.with_1g:
         needs = page_needs(chooser.add_1g())
         needs.pop(PAGE_2M, None)  # Those are at hand already.
-    with _pages_for(job.trials.rig, needs, job.trials.conditions.backing, reserve and bool(needs)):
+    with job.trials.rig.pages_for(needs, job.trials.conditions.backing, reserve and bool(needs)):
         if chooser.simulation.adaptive:
             chooser.adapt()
         job.measure("layouts", chooser.layouts())
