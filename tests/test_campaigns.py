@@ -291,7 +291,6 @@ def test_a_campaign_follows_changes_to_its_file_and_tells_of_others(home):
 
 
 @pytest.mark.usefixtures("in_this_process")
-@pytest.mark.usefixtures("in_this_process")
 def test_runs_under_one_environment_never_stand_for_another(home, monkeypatch):
     monkeypatch.setattr("pagelab.report.page.to_svg", lambda _: "")
     monkeypatch.setattr("pagelab.report.html.render_report", lambda *_: "")
@@ -307,6 +306,7 @@ def test_runs_under_one_environment_never_stand_for_another(home, monkeypatch):
     assert "SIZE" not in os.environ
 
 
+@pytest.mark.usefixtures("in_this_process")
 def test_designs_on_the_studied_cpu_get_its_models_predictions(home, gups_study, monkeypatch):
     study, _ = gups_study
     monkeypatch.setattr(library, "study", lambda _, to, **options: shutil.copytree(study, to))

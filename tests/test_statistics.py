@@ -162,4 +162,6 @@ def test_load_that_met_most_runs_is_a_warning(disturbed, warnings):
     for run in runs[:disturbed]:
         run.disturbances = {"load": "other tasks took 80% of the time"}
     found = about_runs(Subject.model_construct(warm_memory=False), runs)
-    assert [f"in {disturbed} of 30 runs" in it for it in found] == [True] * warnings
+    # Python's callers and campaigns see the warning alone, so it must hold the cause.
+    parts = (f"in {disturbed} of 30 runs", "other tasks took 80%")
+    assert [all(part in it for part in parts) for it in found] == [True] * warnings

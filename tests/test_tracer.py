@@ -11,7 +11,7 @@ import pytest
 
 import pagelab as library
 from cachegrind import MATCHING_SIM_FLAGS, cachegrind_counts, our_counts
-from pagelab.sim import recording
+from pagelab.sim import tool
 from support import BIN, SMALL_GUPS, WORKLOAD, error_of, output_of, pagelab, pagelab_json
 
 
@@ -57,14 +57,14 @@ def test_the_instruction_tlb_agrees_with_cachegrind():
 
 def test_the_tracers_fast_paths_change_no_count(text_file, monkeypatch):
     def simulate(choice):
-        monkeypatch.setattr(recording, "_VALGRIND_FLAGS", [*flags, choice])
+        monkeypatch.setattr(tool, "_VALGRIND_FLAGS", [*flags, choice])
         command = ["gzip", "-1kf", str(text_file)]
         simulation = library.simulate_command(
             command, cpu="icelake", designs=["4k", "tps", "4k:l1.entries=2,l1.ways=1"], pools=False
         )
         return simulation.instructions, simulation.results
 
-    flags = recording._VALGRIND_FLAGS
+    flags = tool._VALGRIND_FLAGS
     simulate("--lanes=16")  # So that each later run finds an output to replace.
     assert simulate("--lanes=16") == simulate("--lanes=8") == simulate("--fast-paths=no")
 

@@ -21,7 +21,8 @@ from pagelab.measure.evidence import largest_bss, read_evidence
 from pagelab.measure.launch import Unattended
 from pagelab.measure.placement import Span
 from pagelab.measure.plan import Conditions, Plan
-from pagelab.sim.recording import Tool, TracedLauncher, Untraceable, require_traceable
+from pagelab.sim.recording import Untraceable, require_traceable
+from pagelab.sim.tool import Tool, TracedLauncher
 from pagelab.text import as_text
 
 SiteKind = Literal["block", "mapping", "allocator", "static", "unknown"]

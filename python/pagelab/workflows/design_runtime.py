@@ -1,11 +1,8 @@
 """`sim --study`: the runtime that a study's model predicts for simulated designs."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
-
-import pandas as pd
 
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath
@@ -15,7 +12,8 @@ from pagelab.models.design_caveats import (
     doubts_about_model,
     doubts_about_scales,
 )
-from pagelab.models.fitted import Fit, predict_rows
+from pagelab.models.design_times import predict_times
+from pagelab.models.fitted import Fit
 from pagelab.models.formula import CannotFit
 from pagelab.models.samples import INPUTS
 from pagelab.models.scaling import Scaling
@@ -76,7 +74,7 @@ class StudyBasis:
         `baseline` is the same trace as theirs, simulated on 4K pages on `self.cpu`.
         """
         scaling = Scaling(self.fit, baseline)
-        on_4k, *predictions = _predict_counts(self.fit, scaling.apply([baseline, *results]))
+        on_4k, *predictions = predict_times(self.fit, scaling.apply([baseline, *results]))
         caveats = [
             *doubts_about_scales(scaling),
             *doubts_about_model(self.fit),
@@ -135,35 +133,3 @@ def _require_model_of_translation(fit: Fit, simulation: SimulationFile, path: Pa
             f"the trace in {path} describes none of the study's all-4K runs, so there is nothing "
             "to scale simulated counts to; see the study's warnings, and repeat it with --restart"
         )
-
-
-def _predict_counts(fit: Fit, counts: pd.DataFrame) -> list[Prediction]:
-    kernel = fit.models[fit.default].kernel_formula
-    assert kernel is not None
-    rows = predict_rows(fit.model_copy(update={"energy": None}), counts).assign(
-        system=kernel.evaluate(counts)
-    )
-    # A fitted line can dip below zero at the fewest faults, which saves nothing.
-    dip = rows["system"].clip(upper=0.0)
-    for column in ("runtime", "low", "high", "system"):
-        rows[column] -= dip
-    rows["user"] = rows["runtime"] - rows["system"]
-    # System time can hide a user time that is not positive.
-    rows.loc[~(rows["user"] > 0), ["runtime", "low", "high", "user"]] = math.nan
-    return [
-        Prediction(
-            runtime=_known(row["runtime"]),
-            low=_known(max(row["low"], 0.0)),
-            high=_known(row["high"]),
-            extrapolated=row["extrapolated"],
-            user_time=_known(row["user"]),
-            system_time=row["system"],
-            speedup=None,
-            three_part=None,
-        )
-        for row in rows.to_dict(orient="records")
-    ]
-
-
-def _known(value: float) -> float | None:
-    return None if math.isnan(value) else value
