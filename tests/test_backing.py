@@ -155,6 +155,7 @@ def test_mappings_that_bar_huge_pages_are_measured_and_named(
     measured = [result["beside_file_bytes"] / MIB, result["divided_bytes"] / MIB]
     assert measured == pytest.approx([file_mib, divided_mib], abs=0.1)
     assert re.search("own mappings keep .*8.0 MiB.*least 1(59|60)", result["missed_layout"])
+    assert ("-Xshare:off" in result["missed_layout"]) == bool(file_mib)
 
 
 @pytest.mark.usefixtures("thp")

@@ -156,10 +156,11 @@ class Proof:
             ),
         }
         parts = (f"{describe_size(size)} {place}" for place, size in places.items() if size)
+        for_java = ", or give a JVM -Xshare:off" if self.beside_file_bytes else ""
         return (
             f"the program's own mappings keep memory on 4K pages ({', and '.join(parts)}); "
             "use a larger input, which touches at least "
-            f"{describe_size(round(blocked / (1 - REQUIRED_HUGE_SHARE)))}"
+            f"{describe_size(round(blocked / (1 - REQUIRED_HUGE_SHARE)))}{for_java}"
         )
 
     @property
