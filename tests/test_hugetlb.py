@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from pagelab import PagelabError
 from pagelab.host import hugepages, limits, numa, reservation
 from pagelab.host.isolation import Pinning
 from pagelab.measure.backing import hugetlb_shortfall
@@ -152,13 +151,10 @@ def test_a_rig_seeks_pages_beside_the_cores_of_its_program(two_nodes):
     for node, cpu in enumerate(ours[:2]):
         (two_nodes / f"node/node{node}/cpulist").write_text(str(cpu))
     need = {2 * MIB: reservation.Need(4, is_open_ended=False)}
-    with Rig(Pinning(cpus=[ours[1]])).pages_for(need, "hugetlb", reserve=False):
+    with Rig(Pinning(cpus=ours[:1])).pages_for(need, "hugetlb", reserve=True):
+        # The other node has enough free pages, which the program would not get first.
+        assert (hugepages.hugetlb_pool(2 * MIB, 0) / "nr_hugepages").read_text() == "4"
         assert sorted(os.sched_getaffinity(0)) == ours
-    with (
-        pytest.raises(PagelabError, match=r"0 are free.*node0"),
-        Rig(Pinning(cpus=[ours[0]])).pages_for(need, "hugetlb", reserve=False),
-    ):
-        pass
 
 
 def test_a_process_sweeps_for_abandoned_ledgers_once(two_nodes):
