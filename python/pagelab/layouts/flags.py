@@ -84,5 +84,5 @@ def layout_of_flags(values: Mapping[str, str]) -> Layout:
             if start != end:
                 windows.append(Window(pool, start, end, page_size))
     given = {pool: sizes.get(f"{word[0]}ps") for pool, word in _POOL_WORDS.items()}
-    sizes: dict[Pool, int] = {pool: size for pool, size in given.items() if size is not None}
-    return Layout(windows, pool_sizes=sizes)
+    pool_sizes: dict[Pool, int] = {pool: size for pool, size in given.items() if size is not None}
+    return Layout(windows, pool_sizes=pool_sizes)
