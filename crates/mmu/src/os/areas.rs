@@ -81,8 +81,15 @@ impl Areas {
 
     /// Where the next area at or after a page starts, or else its address space ends.
     pub fn next_start(&self, page: u64, space: Space) -> u64 {
-        let rest = page..space.all().end;
+        let rest = page.min(space.all().end)..space.all().end;
         self.overlapping(&rest).next().map_or(rest.end, |(pages, _)| pages.start.max(page))
+    }
+
+    /// Where the inaccessible anonymous memory that starts at a page ends, if there is any. A heap
+    /// such as a thread's arena in glibc grows by opening it.
+    pub fn end_of_closed(&self, page: u64) -> u64 {
+        let closed = Area { prot: 0, used_as: Use::Heap };
+        self.at(page).filter(|(_, area)| *area == closed).map_or(page, |(pages, _)| pages.end)
     }
 
     pub fn is_extended_by(&self, pages: &Pages, area: Area) -> bool {

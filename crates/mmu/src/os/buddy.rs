@@ -8,6 +8,8 @@ use crate::pages::{MAX_ORDER, ORDER_1G, ORDERS, Order, Orders, PAGE_BITS, Pages,
 
 /// Frames when memory is unlimited. Each order's scattered blocks have a zone of this size above.
 const ZONE: u64 = 1 << 40;
+/// Each trace's frames lie apart, or a host would serve two guests from one page table.
+const FRAMES_IN_TRACE: u64 = (1 + ORDERS as u64).next_power_of_two() * ZONE;
 
 /// Free memory at the start.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -40,6 +42,7 @@ impl FreeCounts {
 
 pub(super) struct Buddy {
     start: PhysicalMemory,
+    first_frame: u64,
     free: [BTreeSet<u64>; ORDERS],
     /// Scattered blocks that were never handed out, and so need no address yet.
     unnamed: [u64; ORDERS],
@@ -51,9 +54,11 @@ pub(super) struct Buddy {
 }
 
 impl Buddy {
-    pub fn new(start: &PhysicalMemory) -> Self {
+    pub fn new(start: &PhysicalMemory, trace: usize) -> Self {
+        let first_frame = trace as u64 * FRAMES_IN_TRACE;
         let mut buddy = Self {
             start: start.clone(),
+            first_frame,
             free: std::array::from_fn(|_| BTreeSet::new()),
             unnamed: [0; ORDERS],
             named: [0; ORDERS],
@@ -62,7 +67,8 @@ impl Buddy {
             moved: 0,
         };
         let unlimited = if buddy.is_unlimited() { ZONE } else { 0 };
-        buddy.free(0..start.contiguous.map_or(unlimited, |size| ZONE.min(size >> PAGE_BITS)));
+        let frames = start.contiguous.map_or(unlimited, |size| ZONE.min(size >> PAGE_BITS));
+        buddy.free(first_frame..first_frame + frames);
         buddy.add_blocks();
         buddy
     }
@@ -93,7 +99,7 @@ impl Buddy {
     fn name_block(&mut self, order: Order) -> u64 {
         let named = &mut self.named[usize::from(order)];
         *named += 1;
-        ZONE * (1 + u64::from(order)) + ((*named - 1) << (order + 1))
+        self.first_frame + ZONE * (1 + u64::from(order)) + ((*named - 1) << (order + 1))
     }
 
     fn take(&mut self, order: Order) -> Option<u64> {
@@ -158,11 +164,14 @@ mod tests {
 
     const FRAMES: usize = 200;
 
+    fn compacting(blocks: Vec<u64>) -> Buddy {
+        Buddy::new(&PhysicalMemory { blocks, compaction: true, ..Default::default() }, 0)
+    }
+
     #[test]
     fn compaction_takes_no_step_for_each_frame() {
         let blocks = [vec![1], vec![0; 32], vec![3]].concat();
-        let mut buddy =
-            Buddy::new(&PhysicalMemory { blocks, compaction: true, ..PhysicalMemory::default() });
+        let mut buddy = compacting(blocks);
         assert!(buddy.allocate_or_compact(34).is_some());
         assert_eq!(buddy.free_counts().frames_from(0), (1 << 33) + 1);
     }
@@ -174,7 +183,7 @@ mod tests {
             steps in prop::collection::vec((0..7u8, any::<Option<prop::sample::Index>>()), 1..300),
         ) {
             let contiguous = Some(bytes(FRAMES as u64));
-            let mut buddy = Buddy::new(&PhysicalMemory { contiguous, ..PhysicalMemory::default() });
+            let mut buddy = Buddy::new(&PhysicalMemory { contiguous, ..Default::default() }, 0);
             let (mut is_free, mut held) = ([true; FRAMES], Vec::<Pages>::new());
             for (order, to_free) in steps {
                 if let Some(index) = to_free.filter(|_| !held.is_empty()) {
@@ -202,8 +211,7 @@ mod tests {
         fn compaction_neither_makes_nor_loses_memory(
             blocks in prop::collection::vec(0..40u64, 1..6), order in 1..9u8, used in 0..30,
         ) {
-            let mut buddy =
-                Buddy::new(&PhysicalMemory { blocks, compaction: true, ..PhysicalMemory::default() });
+            let mut buddy = compacting(blocks);
             (0..used).for_each(|_| _ = buddy.allocate(0));
             let before = buddy.free_counts().frames_from(0);
             let taken = buddy.allocate_or_compact(order).map_or(0, |_| 1 << order);

@@ -97,13 +97,13 @@ pub(crate) struct Os {
 }
 
 impl Os {
-    /// Each trace of a simulation has address spaces of its own.
+    /// Each trace of a simulation has address spaces and frames of its own.
     pub fn new(paging: Paging, memory: &PhysicalMemory, trace: usize) -> Self {
         let (backing, largest) = match paging {
             Paging::Fixed(sizes) => (Backing::Fixed(Fixed::new(sizes)), 0),
             Paging::Allocated(policy) => {
                 let largest = policy.orders.largest();
-                (Backing::Allocated(Box::new(Allocated::new(policy, memory))), largest)
+                (Backing::Allocated(Box::new(Allocated::new(policy, memory, trace))), largest)
             }
         };
         let first_space = trace as u64 * SPACES_IN_TRACE;

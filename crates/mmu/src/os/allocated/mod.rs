@@ -52,8 +52,8 @@ fn end_of_overrun(pages: &Pages, books: &Books) -> u64 {
 }
 
 impl Allocated {
-    pub fn new(policy: Policy, memory: &PhysicalMemory) -> Self {
-        let buddy = Buddy::new(memory);
+    pub fn new(policy: Policy, memory: &PhysicalMemory, trace: usize) -> Self {
+        let buddy = Buddy::new(memory, trace);
         Self {
             policy,
             table: BTreeMap::new(),

@@ -112,8 +112,10 @@ impl Allocated {
         let Timing::Reserve { threshold, overruns, rounds_up } = self.policy.timing else {
             return None;
         };
+        // A rounded page would make closed memory accessible, which a reservation does not.
+        let end = if rounds_up { area.end } else { books.areas.end_of_closed(area.end) };
         let reach = match is_heap && overruns {
-            true => area.start..books.areas.next_start(area.end, Space::of(page)),
+            true => area.start..books.areas.next_start(end, Space::of(page)),
             false => area.clone(),
         };
         let most =

@@ -52,6 +52,21 @@ fn a_reservation_may_overrun_a_heap_that_then_grows_but_not_a_file() {
 }
 
 #[test]
+fn a_heap_is_promoted_whether_it_grows_by_mapping_or_by_opening() {
+    let closed = Script::with_heap(0..1024).protect(0..1024, 0);
+    let by_mapping =
+        |script: Script, page: u64| script.map(page..page + 1, ANONYMOUS).store([page]);
+    let by_opening =
+        |script: Script, page: u64| script.protect(page..page + 1, READ_WRITE).store([page]);
+    for script in [(0..512).fold(Script::default(), by_mapping), (0..512).fold(closed, by_opening)]
+    {
+        for setup in [Setup::plain("reservation"), Setup::new("colt", json!({ "huge": true }))] {
+            assert_eq!(pages(&setup.run(&script)), [(2048, 1)], "{}", setup.design);
+        }
+    }
+}
+
+#[test]
 fn eager_paging_holds_all_that_is_mapped_and_takes_no_fault() {
     let setup = Setup::new("eager", json!({ "huge": true }));
     let outcome = setup.run(&Script::with_heap(500..1030).load([500, 600, 700]));

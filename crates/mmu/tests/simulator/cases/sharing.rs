@@ -39,6 +39,20 @@ fn siblings_compete_for_entries_and_share_none() {
 }
 
 #[test]
+fn siblings_under_a_hypervisor_share_none_of_its_entries() {
+    let script = Script::with_heap(0..512).load(0..64);
+    for design in ["mosaic", "thp", "reservation", "eager", "colt", "tps"] {
+        for blocks in [&[][..], &[512, 0, 0, 4]] {
+            let setup = Setup::plain(design).with_blocks(blocks).hosted(K4, 4, 0.0);
+            let (alone, beside) = (setup.run(&script), setup.run_beside(&script, &script));
+            for data in [beside.data, beside.sibling.unwrap()] {
+                assert!(data.walk_cycles >= alone.data.walk_cycles, "{design} on {blocks:?}");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_sibling_that_ends_starts_again() {
     let (long, short) = (Script::default().load(0..1600), Script::default().load(0..160));
     assert_eq!(Setup::all_on(K4).run_beside(&long, &short).sibling.unwrap().cold_misses, 1600);

@@ -1,7 +1,7 @@
 //! What an access makes the OS do. `None` means that memory has run out.
 
 use super::os::{Os, Reservation, take_range};
-use super::process::{Page, Waiting, stretch};
+use super::process::{Area, Page, Waiting, stretch};
 use super::rules::Paging;
 use super::{Pages, block, common, covers, len};
 use crate::script::K4;
@@ -68,7 +68,12 @@ impl Os {
 
     fn map_reserved(&mut self, page: u64, area: &Pages) -> Option<Page> {
         let may_overrun = self.rules.overruns && self.own().is_heap(page);
-        let reach = area.start..if may_overrun { self.own().next_area(area.end) } else { area.end };
+        let closed = Area { prot: 0, ..Area::HEAP };
+        let mut end = area.end;
+        while !self.rules.rounds_up && self.own().areas.get(&end) == Some(&closed) {
+            end += 1;
+        }
+        let reach = area.start..if may_overrun { self.own().next_area(end) } else { area.end };
         if !self.own().waiting.contains_key(&page) {
             self.reserve(page, area, &reach)?;
         }
