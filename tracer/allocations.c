@@ -5,9 +5,9 @@
 #include "blame.h"
 #include "filter.h"
 #include "instrument.h"
+#include "ir.h"
 #include "owners.h"
 
-#include "libvex_guest_amd64.h"
 #include "pub_tool_debuginfo.h"
 #include "pub_tool_libcbase.h"
 #include "pub_tool_libcfile.h"
@@ -17,7 +17,6 @@
 #include "pub_tool_seqmatch.h"
 #include "pub_tool_threadstate.h"
 
-#define GUEST(name) ((Int)offsetof(VexGuestAMD64State, guest_##name))
 #define NEVER (~(Addr)0)
 
 /* Which arguments, counted from 1, multiply to a block's size; and which takes its address, if the
@@ -130,13 +129,6 @@ static IRDirty *helper(void *function, IRExpr **arguments, const VexGuestLayout 
     call->fxState[0] = (Effect){.fx = Ifx_Read, .offset = GUEST(RAX), .size = GUEST(RIP) + 8 - GUEST(RAX)};
     call->fxState[1] = (Effect){.fx = Ifx_Modify, .offset = layout->total_sizeB + CURSOR_SHADOW_OFFSET, .size = 8};
     return call;
-}
-
-static IRExpr *bind(IRSB *out, IRType type, IRExpr *value)
-{
-    IRTemp temporary = newIRTemp(out->tyenv, type);
-    addStmtToIRSB(out, IRStmt_WrTmp(temporary, value));
-    return IRExpr_RdTmp(temporary);
 }
 
 /* Jumps are not followed, so a function's start is a superblock's. */

@@ -9,6 +9,7 @@
 #include "instrument.h"
 
 #include "filter.h"
+#include "ir.h"
 #include "pub_tool_libcassert.h"
 #include "pub_tool_machine.h"
 
@@ -25,22 +26,9 @@ typedef struct {
     Int load_size;
 } Builder;
 
-static IRExpr *constant(ULong value)
-{
-    return IRExpr_Const(IRConst_U64(value));
-}
-
-/* The output must be flat: operands are temporaries or constants. */
-static IRExpr *bind(Builder *b, IRType type, IRExpr *value)
-{
-    IRTemp temporary = newIRTemp(b->out->tyenv, type);
-    addStmtToIRSB(b->out, IRStmt_WrTmp(temporary, value));
-    return IRExpr_RdTmp(temporary);
-}
-
 static IRExpr *apply(Builder *b, IROp operation, IRExpr *left, IRExpr *right)
 {
-    return bind(b, Ity_I64, IRExpr_Binop(operation, left, right));
+    return bind(b->out, Ity_I64, IRExpr_Binop(operation, left, right));
 }
 
 static IRExpr *shift_left(Builder *b, IRExpr *value, UChar bits)
@@ -68,7 +56,7 @@ static void append_access(Builder *b, Kind kind, IRExpr *address, Int size, IREx
     IRExpr *label = constant((size - 1) << KIND_BITS | kind);
     if (guard) {
         IRExpr *word = apply(b, Iop_Or64, shift_left(b, address, RAW_ADDRESS_SHIFT), label);
-        write_word(b, bind(b, Ity_I64, IRExpr_ITE(guard, word, constant(RAW_NOTHING))));
+        write_word(b, bind(b->out, Ity_I64, IRExpr_ITE(guard, word, constant(RAW_NOTHING))));
     } else {
         /* Two stores need no register. The second spills into the next word, which is not yet written. */
         write_word(b, label);
@@ -141,22 +129,22 @@ static void commit_for_computed_exit(Builder *b, IRExpr *target)
     release_load(b);
     IRExpr *page = apply(b, Iop_Shr64, target, IRExpr_Const(IRConst_U8(PAGE_BITS)));
     write_word(b, apply(b, Iop_Or64, shift_left(b, page, PAGE_BITS + RAW_ADDRESS_SHIFT), constant(KIND_FETCH)));
-    IRExpr *leaves = bind(b, Ity_I1, IRExpr_Binop(Iop_CmpNE64, page, constant(b->page)));
-    IRExpr *step = shift_left(b, bind(b, Ity_I64, IRExpr_Unop(Iop_1Uto64, leaves)), 3);
+    IRExpr *leaves = bind(b->out, Ity_I1, IRExpr_Binop(Iop_CmpNE64, page, constant(b->page)));
+    IRExpr *step = shift_left(b, bind(b->out, Ity_I64, IRExpr_Unop(Iop_1Uto64, leaves)), 3);
     IRExpr *cursor = apply(b, Iop_Add64, apply(b, Iop_Add64, b->cursor, step), constant(b->added));
     addStmtToIRSB(b->out, IRStmt_Put(b->cursor_place, cursor));
 }
 
 static IRExpr *get_offset(Builder *b)
 {
-    IRExpr *narrow = bind(b, Ity_I16, IRExpr_Get(b->cursor_place, Ity_I16));
-    return bind(b, Ity_I64, IRExpr_Unop(Iop_16Uto64, narrow));
+    IRExpr *narrow = bind(b->out, Ity_I16, IRExpr_Get(b->cursor_place, Ity_I16));
+    return bind(b->out, Ity_I64, IRExpr_Unop(Iop_16Uto64, narrow));
 }
 
 static void drain_if_full(Builder *b, void (*drain)(void))
 {
     IRDirty *call = unsafeIRDirty_0_N(0, "drain", VG_(fnptr_to_fnentry)(drain), mkIRExprVec_0());
-    call->guard = bind(b, Ity_I1, IRExpr_Binop(Iop_CmpLE64U, constant(8 * RAW_LIMIT), get_offset(b)));
+    call->guard = bind(b->out, Ity_I1, IRExpr_Binop(Iop_CmpLE64U, constant(8 * RAW_LIMIT), get_offset(b)));
     call->nFxState = 1;
     call->fxState[0] = (typeof(call->fxState[0])){.fx = Ifx_Modify, .offset = b->cursor_place, .size = 8};
     addStmtToIRSB(b->out, IRStmt_Dirty(call));
@@ -226,7 +214,7 @@ IRSB *instrument_superblock(IRSB *in, const VexGuestLayout *layout, void (*drain
     drain_if_full(&b, drain);
     Int drain_call = b.out->stmts_used - 1;
     b.offset = get_offset(&b);
-    b.cursor = bind(&b, Ity_I64, IRExpr_Get(b.cursor_place, Ity_I64));
+    b.cursor = bind(b.out, Ity_I64, IRExpr_Get(b.cursor_place, Ity_I64));
     for (; index < in->stmts_used; index++) {
         note_statement(&b, in->tyenv, in->stmts[index]);
         addStmtToIRSB(b.out, in->stmts[index]);

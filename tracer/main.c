@@ -8,11 +8,11 @@
 #include "encode.h"
 #include "filter.h"
 #include "instrument.h"
+#include "ir.h"
 #include "prune.h"
 #include "redirect.h"
 #include "stream.h"
 
-#include "libvex_guest_amd64.h"
 #include "pub_tool_aspacemgr.h"
 #include "pub_tool_libcbase.h"
 #include "pub_tool_libcprint.h"
@@ -175,8 +175,7 @@ static void after_syscall(ThreadId thread, UInt number, UWord *args, UInt count,
 {
     if (sr_isError(result) && sr_Err(result) == VKI_EPERM && lowers_file_limit(number, args)) {
         const UWord success = 0;
-        VG_(set_shadow_regs_area)(thread, 0, offsetof(VexGuestAMD64State, guest_RAX), sizeof success,
-                                  (const UChar *)&success);
+        VG_(set_shadow_regs_area)(thread, 0, GUEST(RAX), sizeof success, (const UChar *)&success);
     }
     if (sr_isError(result))
         return;

@@ -8,7 +8,7 @@
 
 #include <elf.h>
 
-#include "libvex_guest_amd64.h"
+#include "ir.h"
 #include "pub_tool_aspacemgr.h"
 #include "pub_tool_libcassert.h"
 #include "pub_tool_libcbase.h"
@@ -21,7 +21,6 @@
 extern SysRes VG_(am_mmap_anon_fixed_client)(Addr start, SizeT length, UInt prot);
 
 #define IMAGE_BASE (78ULL << 40)
-#define GUEST(name) ((Int)offsetof(VexGuestAMD64State, guest_##name))
 enum { SYSTEM_CALL_DOOR = 8, SYSCALL_LENGTH = 2, PASSED_ON = 0x70616765, MOST_SEGMENTS = 64 };
 
 static Addr image_entry;
@@ -100,12 +99,10 @@ void redirect_system_call(IRSB *block, const VexGuestLayout *layout)
     if (!is_redirected(site))
         return;
     /* The call may change both registers, so neither holds anything of the program's. */
-    IRTemp mark = newIRTemp(block->tyenv, Ity_I64), is_new = newIRTemp(block->tyenv, Ity_I1);
-    IRExpr *passed_on = IRExpr_Const(IRConst_U64(PASSED_ON));
-    addStmtToIRSB(block, IRStmt_WrTmp(mark, IRExpr_Get(GUEST(R11), Ity_I64)));
-    addStmtToIRSB(block, IRStmt_WrTmp(is_new, IRExpr_Binop(Iop_CmpNE64, IRExpr_RdTmp(mark), passed_on)));
-    addStmtToIRSB(block, IRStmt_Put(GUEST(R11), IRExpr_Const(IRConst_U64(0))));
-    addStmtToIRSB(block, IRStmt_Put(GUEST(RCX), IRExpr_Const(IRConst_U64(site))));
-    addStmtToIRSB(block, IRStmt_Exit(IRExpr_RdTmp(is_new), Ijk_Boring,
-                                     IRConst_U64(image_entry + SYSTEM_CALL_DOOR), layout->offset_IP));
+    IRExpr *mark = bind(block, Ity_I64, IRExpr_Get(GUEST(R11), Ity_I64));
+    IRExpr *is_new = bind(block, Ity_I1, IRExpr_Binop(Iop_CmpNE64, mark, constant(PASSED_ON)));
+    addStmtToIRSB(block, IRStmt_Put(GUEST(R11), constant(0)));
+    addStmtToIRSB(block, IRStmt_Put(GUEST(RCX), constant(site)));
+    IRConst *door = IRConst_U64(image_entry + SYSTEM_CALL_DOOR);
+    addStmtToIRSB(block, IRStmt_Exit(is_new, Ijk_Boring, door, layout->offset_IP));
 }

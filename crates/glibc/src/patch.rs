@@ -49,6 +49,8 @@ pub unsafe fn divert_call(
     }
 }
 
+/// # Safety
+/// `code` must suit its place among libc's instructions, which no thread may be executing.
 unsafe fn write(address: usize, code: &[u8]) -> Outcome {
     const DENIED: &str = "the security policy forbids changing libc's code in memory";
     let pages = Span::at(address as u64, code.len() as u64).round_out(PageSize::Base4K);

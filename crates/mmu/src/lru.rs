@@ -1,6 +1,7 @@
 //! A set-associative table with true LRU replacement.
 
 use crate::Geometry;
+use crate::hash::{bucket_of, set_of};
 
 const EMPTY: u64 = u64::MAX;
 /// Up to this many ways, scanning a set beats hashing into it.
@@ -30,16 +31,10 @@ impl Lru {
         self.sets
     }
 
-    #[inline(always)]
-    fn set_of(&self, number: u64) -> usize {
-        (if self.sets.is_power_of_two() { number & (self.sets - 1) } else { number % self.sets })
-            as usize
-    }
-
     /// Makes `tag` the most recent entry of the set for `number`; returns whether it was there.
     #[inline(always)]
     pub fn touch(&mut self, number: u64, tag: u64) -> bool {
-        let set = self.set_of(number);
+        let set = set_of(number, self.sets);
         if let Some(index) = &mut self.index {
             return index.touch(&mut self.tags, set, tag);
         }
@@ -54,12 +49,12 @@ impl Lru {
     }
 
     pub fn contains(&self, number: u64, tag: u64) -> bool {
-        self.tags[self.set_of(number) * self.ways..][..self.ways].contains(&tag)
+        self.tags[set_of(number, self.sets) * self.ways..][..self.ways].contains(&tag)
     }
 
     /// Like `touch`, but while `favoured` tags hold at most half of the set, another one makes room.
     pub fn touch_favouring(&mut self, number: u64, tag: u64, favoured: fn(u64) -> bool) -> bool {
-        let start = self.set_of(number) * self.ways;
+        let start = set_of(number, self.sets) * self.ways;
         let set = &mut self.tags[start..][..self.ways];
         let found = set.iter().position(|entry| *entry == tag);
         let is_favoured = |entry: &u64| *entry != EMPTY && favoured(*entry);
@@ -74,7 +69,7 @@ impl Lru {
 
     /// Removes the `doomed` tags from the set for `number`.
     pub fn remove(&mut self, number: u64, doomed: impl Fn(u64) -> bool) {
-        let set = self.set_of(number);
+        let set = set_of(number, self.sets);
         let end = (set + 1) * self.ways;
         for slot in (set * self.ways..end).rev() {
             if self.tags[slot] == EMPTY || !doomed(self.tags[slot]) {
@@ -128,7 +123,7 @@ impl Index {
 
     #[inline(always)]
     fn bucket(&self, tag: u64) -> usize {
-        (tag.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> self.bucket_shift) as usize
+        bucket_of(tag, self.bucket_shift)
     }
 
     #[inline(always)]

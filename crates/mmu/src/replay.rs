@@ -2,33 +2,13 @@
 
 use pagelab_trace::Detail;
 use rayon::prelude::*;
-use serde::Deserialize;
 
 use crate::engine::Engine;
 use crate::schedule::{Schedule, Step};
-use crate::{Error, Judge, Machine, PhysicalMemory, Simulation, Trace, Window};
+use crate::{Error, Simulation, Trace, Variant, Window};
 
 /// Enough work that threads seldom wait for each other, and little enough to stay cached.
 const BLOCKS_IN_PARALLEL_BATCH: usize = 12;
-
-/// A design on a machine.
-#[derive(Deserialize)]
-pub struct Variant {
-    /// Names it in errors.
-    pub label: String,
-    pub design: String,
-    pub options: serde_json::Value,
-    pub machine: Machine,
-    pub memory: PhysicalMemory,
-    /// Factors for the sizes of the L1 and L2 data TLBs, once the design has changed them.
-    pub scales: [f64; 2],
-    /// It shares one core with the sibling's trace, which it otherwise ignores.
-    pub has_sibling: bool,
-    /// Also count misses by 2 MiB region.
-    pub profile: bool,
-    #[serde(skip)]
-    pub judge: Option<Box<dyn Judge>>,
-}
 
 pub struct Replay {
     engines: Vec<(String, Engine)>,

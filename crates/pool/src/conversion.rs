@@ -88,7 +88,7 @@ impl<S: System> Pool<S> {
 
     /// Replaces hugetlb pages with a copy on ordinary memory that carries `advice`.
     pub fn copy_out_of_hugetlb(&mut self, run: Span, frames: Frames, advice: i32) -> Outcome {
-        let loosest = self.areas.entries(run).fold(READ_WRITE, |all, (_, area)| all | area.prot());
+        let loosest = self.loosest_protection(run);
         // Aligned like the pages, the copy can be on THP and move as it is.
         let slack = frames.size.bytes();
         let map = MapCall::anonymous(run.len() + slack, loosest).with_flags(libc::MAP_NORESERVE);

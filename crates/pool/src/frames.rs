@@ -151,9 +151,9 @@ impl<S: System> Pool<S> {
             if run.is_empty() {
                 // A hugetlb page has one protection, so a mixed one gets the loosest.
                 run = Span::at(rest.start, frames.size.bytes());
-                let wanted = || self.areas.pieces(run).map(|(_, area)| Area::prot_in_frame(area));
-                prot = wanted().fold(READ_WRITE, |all, one| all | one);
-                self.incidents.unenforced_protections += u64::from(wanted().any(|one| one != prot));
+                prot = self.loosest_protection(run);
+                let is_exact = self.one_protection(run) == Some(prot);
+                self.incidents.unenforced_protections += u64::from(!is_exact);
             }
             self.system.mprotect(run, prot)?;
             rest.start = run.end;
@@ -180,6 +180,11 @@ impl<S: System> Pool<S> {
                 }
             }
         }
+    }
+
+    /// Writable, and all else that any area in `span` allows.
+    pub fn loosest_protection(&self, span: Span) -> i32 {
+        self.areas.entries(span).fold(READ_WRITE, |all, (_, area)| all | area.prot())
     }
 
     fn one_protection(&self, frame: Span) -> Option<i32> {
@@ -244,9 +249,7 @@ impl<S: System> Pool<S> {
             Backing::Thp => span,
             Backing::Hugetlb => span.round_out(frames.size),
         };
-        let loosest =
-            self.areas.entries(unlocked).fold(READ_WRITE, |all, (_, area)| all | area.prot());
-        self.system.mprotect(unlocked, loosest)?;
+        self.system.mprotect(unlocked, self.loosest_protection(unlocked))?;
         self.system.zero(span);
         self.enforce(span, frames)
     }

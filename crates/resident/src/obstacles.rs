@@ -8,6 +8,7 @@ use alloc::vec::Vec;
 use pagelab_pool::{PageSize, Span, Window};
 
 use crate::file::File;
+use crate::survey::parse_span;
 
 /// Memory beyond this many pieces goes unexplained.
 const MOST_PIECES: usize = 1024;
@@ -78,8 +79,7 @@ impl SmallPages {
 /// The addresses in a line of `maps`, and whether a file lies behind them.
 fn mapping(line: &[u8]) -> Option<(Span, bool)> {
     let mut fields = line.split(|byte| *byte == b' ');
-    let (start, end) = str::from_utf8(fields.next()?).ok()?.split_once('-')?;
-    let [start, end] = [start, end].map(|hex| u64::from_str_radix(hex, 16).ok());
+    let span = parse_span(str::from_utf8(fields.next()?).ok()?)?;
     let inode = fields.nth(3)?;
-    Some((Span::new(start?, end?), inode != b"0"))
+    Some((span, inode != b"0"))
 }

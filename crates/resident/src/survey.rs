@@ -98,15 +98,15 @@ fn read_smaps(visit: &mut impl FnMut(Span, Residency)) -> Option<()> {
                 found.add(Residency { resident: bytes, huge: bytes })
             }
             "VmFlags:" => visit(span, core::mem::take(&mut found)),
-            _ => {
-                let bounds = key
-                    .split_once('-')
-                    .map(|(start, end)| [start, end].map(|hex| u64::from_str_radix(hex, 16)));
-                if let Some([Ok(start), Ok(end)]) = bounds {
-                    span = Span::new(start, end);
-                }
-            }
+            _ => span = parse_span(key).unwrap_or(span),
         }
     }
     Some(())
+}
+
+/// The first field of a line of `maps`.
+pub fn parse_span(text: &str) -> Option<Span> {
+    let (start, end) = text.split_once('-')?;
+    let [start, end] = [start, end].map(|hex| u64::from_str_radix(hex, 16).ok());
+    Some(Span::new(start?, end?))
 }

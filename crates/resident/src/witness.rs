@@ -5,10 +5,11 @@
 
 use pagelab_pool::{Engine, Inheritance, PAGE, Span};
 
+use crate::evidence::{Evidence, Look};
 use crate::kernel::{Kernel, is_single_threaded, memory_use, nanoseconds};
 use crate::log;
 use crate::process::is_sandboxed;
-use crate::record::{self, Evidence, Look, Stage};
+use crate::record::{self, Stage};
 use crate::runtime::stop;
 use crate::survey::survey;
 

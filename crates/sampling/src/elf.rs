@@ -18,14 +18,17 @@ impl Elf {
     /// With the symbols of its separate debug file, if one is installed.
     pub fn open(path: &Path) -> Option<Self> {
         let mut elf = Self::read(path)?;
-        let debug = by_build_id(Path::new("/usr/lib/debug"), &elf.build_id, ".debug");
-        elf.functions.extend(Self::read(&debug).unwrap_or_default().functions);
+        elf.functions.extend(Self::read(&elf.debug_file()).unwrap_or_default().functions);
         Some(elf)
     }
 
+    /// Where a distribution installs its separate debug file.
+    pub fn debug_file(&self) -> PathBuf {
+        by_build_id(Path::new("/usr/lib/debug"), &self.build_id, ".debug")
+    }
+
     fn read(path: &Path) -> Option<Self> {
-        // Opening a device or a pipe could block.
-        let cache = ReadCache::new(path.is_file().then(|| File::open(path).ok())??);
+        let cache = open_regular(path)?;
         let file = object::File::parse(&cache).ok()?;
         let build_id = file.build_id().ok().flatten().unwrap_or_default().to_vec();
         let segments = file.segments().filter_map(|segment| {
@@ -52,6 +55,11 @@ impl Elf {
     pub fn function_linked_at(&self, address: u64) -> Option<String> {
         self.functions.get(&address).map(|name| demangle(name))
     }
+}
+
+/// Opening a device or a pipe could block.
+pub fn open_regular(path: &Path) -> Option<ReadCache<File>> {
+    path.is_file().then(|| File::open(path).ok())?.map(ReadCache::new)
 }
 
 pub fn span(start: u64, size: u64) -> Option<std::ops::Range<u64>> {

@@ -3,15 +3,14 @@
 //! binutils' `addr2line` would do, but some versions name the wrong file for DWARF 5.
 
 use std::borrow::Cow;
-use std::fs::File;
 use std::path::Path;
 
 use addr2line::Context;
 use addr2line::gimli::{DwarfSections, EndianSlice, LittleEndian, SectionId};
-use object::{Object, ObjectSection, ReadCache};
+use object::{Object, ObjectSection};
 use serde::Serialize;
 
-use crate::elf::{Elf, by_build_id, demangle};
+use crate::elf::{Elf, demangle, open_regular};
 
 #[derive(Debug, Default, Serialize)]
 pub struct SourceLine {
@@ -25,8 +24,7 @@ type Lines<'a> = Context<EndianSlice<'a, LittleEndian>>;
 /// For each address, as linked, one line or more: the calls inlined there come first.
 pub fn source_lines(path: &Path, addresses: &[u64]) -> Vec<Vec<SourceLine>> {
     let elf = Elf::open(path).unwrap_or_default();
-    let separate = by_build_id(Path::new("/usr/lib/debug"), &elf.build_id, ".debug");
-    let sections = debug_sections(path).or_else(|| debug_sections(&separate));
+    let sections = debug_sections(path).or_else(|| debug_sections(&elf.debug_file()));
     let lines = sections.as_ref().and_then(|sections| {
         Context::from_dwarf(sections.borrow(|data| EndianSlice::new(data, LittleEndian))).ok()
     });
@@ -42,7 +40,7 @@ pub fn source_lines(path: &Path, addresses: &[u64]) -> Vec<Vec<SourceLine>> {
 }
 
 fn debug_sections(path: &Path) -> Option<DwarfSections<Vec<u8>>> {
-    let cache = ReadCache::new(path.is_file().then(|| File::open(path).ok())??);
+    let cache = open_regular(path)?;
     let file = object::File::parse(&cache).ok()?;
     file.section_by_name(SectionId::DebugLine.name())?;
     DwarfSections::load(|id| match file.section_by_name(id.name()) {

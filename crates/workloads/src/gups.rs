@@ -2,6 +2,8 @@
 
 use serde_json::{Value, json};
 
+use crate::check::ensure;
+use crate::data::reserved;
 use crate::parse_size;
 use crate::phases::{Phase, Phases};
 use crate::random::{Random, scale};
@@ -24,10 +26,7 @@ pub fn run(options: &Options, phases: &mut Phases) -> Result<Value, String> {
     if words == 0 {
         return Err("the table needs a --size of at least 8 bytes".into());
     }
-    let mut table = Vec::new();
-    table.try_reserve_exact(words as usize).map_err(|_| {
-        format!("cannot allocate a table of {} bytes; choose a smaller --size", options.size)
-    })?;
+    let mut table = reserved(words as usize)?;
     table.extend(0..words);
 
     phases.enter(Phase::Work);
@@ -45,11 +44,7 @@ pub fn run(options: &Options, phases: &mut Phases) -> Result<Value, String> {
     let (sum, checksum) = table
         .iter()
         .fold((0u64, 0u64), |(sum, sums), word| (sum.wrapping_add(*word), sums.wrapping_add(sum)));
-    if sum != expected_sum {
-        return Err(
-            "the table does not hold the updates that were made: memory was corrupted".into()
-        );
-    }
+    ensure(sum == expected_sum, "the table does not hold the updates that were made")?;
     Ok(json!({
         "workload": "gups",
         "table_bytes": words * 8,

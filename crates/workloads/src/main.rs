@@ -4,6 +4,7 @@ mod bfs;
 mod cg;
 mod chase;
 mod check;
+mod clock;
 mod data;
 mod graph;
 mod guest;

@@ -1,5 +1,7 @@
 //! Where a benchmark's CPU time goes, for `--phases`.
 
+use crate::clock::process_time;
+
 #[derive(Clone, Copy)]
 pub enum Phase {
     SetUp,
@@ -21,7 +23,8 @@ impl Phases {
 
     pub fn enter(&mut self, phase: Phase) {
         if self.wanted {
-            self.seconds[self.current as usize] += cpu_seconds() - self.seconds.iter().sum::<f64>();
+            let now = process_time().as_secs_f64();
+            self.seconds[self.current as usize] += now - self.seconds.iter().sum::<f64>();
             self.current = phase;
         }
     }
@@ -33,11 +36,4 @@ impl Phases {
             eprintln!("CPU seconds: set-up {set_up:.3}, work {work:.3}, check {check:.3}");
         }
     }
-}
-
-fn cpu_seconds() -> f64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is valid for the write.
-    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
-    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }

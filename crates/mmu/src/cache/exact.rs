@@ -1,6 +1,7 @@
 //! Set-associative caches that see every line of a line-level trace.
 
-use super::{LINE_BYTES, LINES_IN_PAGE, TableLine, scatter};
+use super::{LINE_BYTES, LINES_IN_PAGE, TableLine};
+use crate::hash::scatter;
 use crate::lru::Lru;
 use crate::{CacheSpec, Geometry, Machine};
 

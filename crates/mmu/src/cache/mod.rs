@@ -61,10 +61,3 @@ impl Caches {
         }
     }
 }
-
-/// Stands in for the kernel's choice of a physical frame.
-pub(crate) fn scatter(number: u64) -> u64 {
-    const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
-    let mixed = number.wrapping_mul(ODD);
-    (mixed ^ (mixed >> 32)).wrapping_mul(ODD) >> 24
-}

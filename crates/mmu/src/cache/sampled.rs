@@ -8,7 +8,8 @@ use std::hint::select_unpredictable;
 
 use rustc_hash::FxHashMap;
 
-use super::{LINE_BYTES, LINES_IN_PAGE, TableLine, scatter};
+use super::{LINE_BYTES, LINES_IN_PAGE, TableLine};
+use crate::hash::scatter;
 use crate::{CacheSpec, Machine};
 
 #[derive(Clone, Copy)]

@@ -4,6 +4,7 @@ mod access;
 mod core;
 mod dictionary;
 mod judge;
+mod variant;
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use self::core::{Core, Package};
 use self::dictionary::Dictionary;
 use self::judge::Docket;
 pub use self::judge::{Judge, MissBatch};
+pub use self::variant::Variant;
 use crate::cache::Caches;
 use crate::designs::{self, Design};
 use crate::os::{Change, Os};
@@ -21,7 +23,7 @@ use crate::pages::{Pages, Space, len};
 use crate::schedule::{MAIN, Phase, SIBLING, Step};
 use crate::tlb::Bindings;
 use crate::walk::HostPages;
-use crate::{Error, Machine, Outcome, RegionMisses, Variant};
+use crate::{Error, Machine, Outcome, RegionMisses};
 
 /// Up to this many pages, forgetting their slots one by one beats forgetting all.
 const MOST_PAGES_FORGOTTEN_SINGLY: u64 = 64;

@@ -9,6 +9,7 @@ use pagelab_trace::{AccessKind, Code};
 use super::bindings::UNBOUND;
 use super::routes::Routes;
 use super::{Bindings, Entry};
+use crate::hash::{bucket_of, set_of};
 use crate::pages::Pages;
 use crate::{Error, Geometry, Machine};
 
@@ -116,9 +117,8 @@ impl FirstLevel {
             return (false, None);
         };
         let (Array { first_way, sets, ways }, tag) = (&self.arrays[place.array], place.entry.0);
-        let set =
-            if sets.is_power_of_two() { place.number & (sets - 1) } else { place.number % sets };
-        let set = first_way + set as usize * ways..first_way + (set as usize + 1) * ways;
+        let set = set_of(place.number, *sets);
+        let set = first_way + set * ways..first_way + (set + 1) * ways;
         let (is_wide, hint) = (*ways > MOST_SCANNED_WAYS, self.hints[hint_of(tag)]);
         let found = if is_wide && hint.count == 0 {
             None
@@ -162,7 +162,7 @@ impl FirstLevel {
 
 #[inline(always)]
 fn hint_of(tag: u64) -> usize {
-    (tag.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - HINT_BITS)) as usize
+    bucket_of(tag, 64 - HINT_BITS)
 }
 
 #[inline(always)]

@@ -1,7 +1,8 @@
 //! The host's half of a two-dimensional walk.
 
 use super::{Table, entry_number};
-use crate::cache::{TableLine, scatter};
+use crate::cache::TableLine;
+use crate::hash::scatter;
 use crate::pages::{LEVEL, Order, order_of};
 use crate::{Host, Machine};
 

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::counters::{figure, memory};
 use super::region::{PAGE, Region, checked};
 use super::table;
+use crate::clock::thread_time;
 
 const ROWS: usize = 32;
 /// Few enough that they fit between the watermark that wakes kswapd and the one that stalls us.
@@ -53,9 +54,10 @@ pub fn run(options: &Options) -> io::Result<Value> {
     let mut rows = vec![row(pages, spent, &kswapd)?];
     for _ in 0..ROWS {
         for _ in 0..pauses_in_a_row {
-            let before = own_cycles()?;
+            // This leaves out kswapd's turns and any sleep in reclaim.
+            let before = thread_time();
             (pages..pages + PAGES_BETWEEN_PAUSES).for_each(|page| region.touch(page));
-            spent += own_cycles()? - before;
+            spent += (thread_time() - before).as_nanos() as u64;
             pages += PAGES_BETWEEN_PAUSES;
             if !options.direct {
                 std::thread::sleep(PAUSE);
@@ -65,14 +67,6 @@ pub fn run(options: &Options) -> io::Result<Value> {
     }
     table::save(&options.out, COLUMNS, rows)?;
     Ok(json!({"touched_bytes": pages * PAGE}))
-}
-
-/// Our time on the processor, which leaves out kswapd's turns and any sleep in reclaim.
-fn own_cycles() -> io::Result<u64> {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the pointer is to a live value of the type that the call writes.
-    checked(unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) })?;
-    Ok(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
 }
 
 fn row(pages: usize, spent: u64, kswapd: &Path) -> io::Result<[u64; 7]> {
