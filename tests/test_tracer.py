@@ -69,6 +69,14 @@ def test_the_tracers_fast_paths_change_no_count(text_file, monkeypatch):
     assert simulate("--lanes=16") == simulate("--lanes=8") == simulate("--fast-paths=no")
 
 
+def test_a_child_inherits_its_pages_whoever_its_parent_has_become(c_program):
+    command = [c_program("adopted_child", "-static")]
+    simulation = library.simulate_command(command, cpu="skylake", designs=["4k"], pools=False)
+    (result,) = simulation.results
+    assert result.walks > 2 * 2000
+    assert 2000 < result.memory.faults < 2200
+
+
 def test_a_program_resumes_from_a_fault_as_it_does_natively(c_program, tmp_path):
     program = c_program("resumed_faults")
     assert pagelab("trace", "-o", tmp_path / "trace", "--", program).stdout == output_of([program])

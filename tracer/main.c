@@ -28,6 +28,8 @@ static ThreadId running_thread = VG_INVALID_THREADID;
 static Bool uses_fast_paths = True, is_marked;
 static UInt lane_limit = 16;
 static ULong forks;
+/* The process that last forked. A child's `getppid` names another once that has ended. */
+static Int forker;
 static Bool child_borrows_memory;
 
 static Bool process_option(const HChar *arg)
@@ -62,11 +64,11 @@ static void print_debug_usage(void)
     VG_(printf)("    (none)\n");
 }
 
-static void start_stream(void)
+static void start_stream(Int parent)
 {
     running_thread = VG_INVALID_THREADID;
     stream_open(socket_path);
-    filter_notice(NOTICE_START, VG_(getpid)(), VG_(getppid)(), forks, 0);
+    filter_notice(NOTICE_START, VG_(getpid)(), parent, forks, 0);
     forks = 0;
 }
 
@@ -84,6 +86,7 @@ static void end_output(void)
 
 static void before_fork(ThreadId thread)
 {
+    forker = VG_(getpid)();
     filter_notice(NOTICE_FORK, ++forks, child_borrows_memory, 0, 0);
     filter_flush();
     stream_await_receipts();
@@ -91,7 +94,7 @@ static void before_fork(ThreadId thread)
 
 static void in_forked_child(ThreadId thread)
 {
-    start_stream();
+    start_stream(forker);
 }
 
 static void mapped_at_start(Addr address, SizeT length, Bool reads, Bool writes, Bool runs, ULong debug_info)
@@ -239,7 +242,7 @@ static void start(void)
     VG_(track_new_mem_startup)(mapped_at_start);
     VG_(atfork)(before_fork, NULL, in_forked_child);
     encode_start(uses_fast_paths ? lane_limit : 1);
-    start_stream();
+    start_stream(VG_(getppid)());
 }
 
 static void describe_tool(void)
