@@ -147,6 +147,16 @@ def test_a_saved_buddyinfo_gives_the_coverage_of_its_blocks(trace, name):
     assert memory.coverage_at_start[2 * MIB] == pytest.approx(sum(pages[9:]) / sum(pages))
 
 
+@pytest.mark.parametrize(
+    ("design", "is_warned"),
+    [("tps:fragmentation=0.5", True), ("tps:fragmentation=0.5,memory=64M", False), ("tps", False)],
+)
+def test_fragmented_memory_in_portions_is_pointed_out(tmp_path, design, is_warned):
+    (tmp_path / "pages.din").write_text("".join(f"r {page:x}000 4\n" for page in range(512)))
+    caveats = library.simulate(tmp_path / "pages.din", cpu="skylake", designs=[design]).caveats
+    assert any("above the 2M" in caveat for caveat in caveats) == is_warned
+
+
 def test_a_perfect_tlb_leaves_a_studys_system_time_unchanged(gups_study):
     directory, _ = gups_study
     designs = ["--design", "4k", "--design", "perfect-l1", "--design", "tps"]

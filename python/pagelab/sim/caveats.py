@@ -5,7 +5,7 @@ from pagelab.layouts.layout import PAGE_4K
 from pagelab.sim.recording import TraceInfo
 from pagelab.sim.results import DesignResult
 from pagelab.sim.variants import Variant
-from pagelab.units import format_size
+from pagelab.units import MIB, format_size
 
 
 def caveats_for(
@@ -39,6 +39,14 @@ def caveats_for(
         caveats.append(
             "The program needed more than the snapshot's free memory, so more of the same came "
             "whenever that ran out; set `memory` to scale the snapshot instead."
+        )
+    shares = [it for it in limited if isinstance(it.settings.get("fragmentation"), float | int)]
+    if any(it.settings["fragmentation"] and not it.settings.get("memory") for it in shares):
+        touched = max(result.memory.touched_bytes for result in results)
+        caveats.append(
+            "Fragmented memory came in portions of 64M. That gives too many large pages to a "
+            "smaller program, and far too few to one that first touches its memory in scattered "
+            f"order. Set `memory` a little above the {touched / MIB:.0f}M that this one touched."
         )
     return caveats
 
