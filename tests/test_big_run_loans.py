@@ -88,6 +88,11 @@ def test_a_pinned_page_stays_and_its_neighbours_go(run, protection, is_split):
     assert result.pager.peak_resident <= 16 * MIB
 
 
+@pytest.mark.usefixtures("moving", "io_uring")
+def test_its_protection_may_change_meanwhile(run):
+    run("pinned_and_reprotected")
+
+
 @pytest.mark.usefixtures("moving", "open_direct")
 def test_direct_reads_may_wait_for_the_pager_while_they_hold_pages(run):
     run("direct_reads", cap=FRAMES)

@@ -132,6 +132,28 @@ static void pinned(void)
     REQUIRE(holds(page, PAGE, MARK + 1));
 }
 
+static volatile int is_done;
+
+static void *keep_evicting(void *unused)
+{
+    for (int round = 0; round < 3; round++)
+        evict_all();
+    return is_done = 1, unused;
+}
+
+/* The pager keeps taking these pages and giving them back, which must undo no `mprotect`. */
+static void pinned_and_reprotected(void)
+{
+    char *memory = fill(MIB, 0), rounds = 0;
+    make_ring();
+    REQUIRE(!bare(SYS_io_uring_register, ring, IORING_REGISTER_BUFFERS, (long)&(struct iovec){memory, MIB}, 1));
+    for (start(keep_evicting, NULL); !is_done; rounds++) {
+        REQUIRE(!mprotect(memory, MIB, PROT_READ) && !usleep(100) && !mprotect(memory, MIB, OPEN) && !usleep(100));
+        for (long at = 0; at < MIB; at += BLOCK)
+            REQUIRE(memory[at]++ == rounds);
+    }
+}
+
 /* Each read pins the end of a frame, and then waits for the pager to bring in what follows. */
 static void direct_reads(void)
 {
@@ -169,6 +191,10 @@ static void direct_files(void)
         for (int index = 0; index < 2; index++)
             require_buffered(((int *)CMSG_DATA((struct cmsghdr *)control))[index]);
     }
+    /* On a pipe the flag keeps messages apart. */
+    int ends[2];
+    REQUIRE(!pipe(ends) && !fcntl(ends[1], F_SETFL, O_DIRECT));
+    REQUIRE(write(ends[1], "a", 1) + write(ends[1], "b", 1) == 2 && read(ends[0], copy, 2) == 1);
     /* A thread can still be cancelled while it receives. */
     pthread_t thread = start(receive_for_ever, 0);
     void *result;
@@ -203,5 +229,5 @@ static void beside_a_listener(void)
     REQUIRE(listener >= 0 && !system(getenv("COMMAND")));
 }
 
-MAIN(CASE(lent_to_a_pipe), CASE(lent_to_a_socket), CASE(lent_to_a_ring), CASE(pinned), CASE(direct_reads),
-     CASE(direct_files), CASE(fetched_file), CASE(attempt), CASE(beside_a_listener))
+MAIN(CASE(lent_to_a_pipe), CASE(lent_to_a_socket), CASE(lent_to_a_ring), CASE(pinned), CASE(pinned_and_reprotected),
+     CASE(direct_reads), CASE(direct_files), CASE(fetched_file), CASE(attempt), CASE(beside_a_listener))

@@ -27,6 +27,13 @@ const PINNING_FILE_SYSTEMS: [i64; 6] = [
     libc::XFS_SUPER_MAGIC,
 ];
 
+/// There the flag keeps messages apart.
+fn is_pipe(number: i32) -> bool {
+    // SAFETY: the descriptor is only looked at, which fails if it is not open.
+    let status = (number >= 0).then(|| fs::fstat(unsafe { BorrowedFd::borrow_raw(number) }));
+    matches!(status, Some(Ok(it)) if FileType::from_raw_mode(it.st_mode) == FileType::Fifo)
+}
+
 /// For a descriptor that the program has just come by.
 fn vet(number: i32) {
     if number < 0 || !link::pages_system_calls() {
@@ -34,10 +41,9 @@ fn vet(number: i32) {
     }
     // SAFETY: the callers have just seen that the descriptor is open.
     let file = unsafe { BorrowedFd::borrow_raw(number) };
-    // On a pipe the flag means something else.
     if let Ok(mut flags) = fs::fcntl_getfl(file)
         && flags.contains(OFlags::DIRECT)
-        && fs::fstat(file).is_ok_and(|it| FileType::from_raw_mode(it.st_mode) != FileType::Fifo)
+        && !is_pipe(number)
     {
         let pins = fs::fstatfs(file).is_ok_and(|it| PINNING_FILE_SYSTEMS.contains(&it.f_type));
         // Setting it once more tells the pager, through the filter.
@@ -85,7 +91,9 @@ pub fn serve(mut call: Call, make: impl FnOnce(&Call) -> i64) -> i64 {
         libc::SYS_fcntl if second as i32 == libc::F_SETFL => Some(2),
         _ => None,
     };
-    let direct = flags.filter(|at| call.args[*at] & DIRECT != 0 && link::pages_system_calls());
+    let direct = flags
+        .filter(|at| call.args[*at] & DIRECT != 0 && link::pages_system_calls())
+        .filter(|_| call.number != libc::SYS_fcntl || !is_pipe(file as i32));
     if let Some(at) = direct.filter(|_| !link::uses_move()) {
         call.args[at] &= !DIRECT;
     }

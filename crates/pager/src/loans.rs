@@ -7,6 +7,7 @@
 //! refused.
 
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::FileTypeExt;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ use rustix::io::retry_on_intr;
 use crate::run::Run;
 use crate::stop::{Context, Result};
 
+const GO_AHEAD: u32 = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
 const BETWEEN_LOOKS: Duration = Duration::from_micros(500);
 
 /// Returns when the filter has no process left.
@@ -36,9 +38,11 @@ pub fn serve(run: &Run, listener: &OwnedFd) -> Result {
             continue;
         }
         let mut answer = libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags: 0 };
-        if run.features.has_move {
+        if is_about_a_pipe(&call) {
+            answer.flags = GO_AHEAD;
+        } else if run.features.has_move {
             end_frames(run);
-            answer.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
+            answer.flags = GO_AHEAD;
         } else {
             let (notice, errno) = refusal(call.data.nr.into());
             run.clock.notices().give(notice);
@@ -47,6 +51,12 @@ pub fn serve(run: &Run, listener: &OwnedFd) -> Result {
         // SAFETY: the request reads one such structure, and may fail for the same reason.
         unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &answer) };
     }
+}
+
+/// There `O_DIRECT` lends nothing.
+fn is_about_a_pipe(call: &libc::seccomp_notif) -> bool {
+    let file = || std::fs::metadata(format!("/proc/{}/fd/{}", call.pid, call.data.args[0] as i32));
+    i64::from(call.data.nr) == libc::SYS_fcntl && file().is_ok_and(|it| it.file_type().is_fifo())
 }
 
 /// The errors are those of a kernel or a file that lacks the feature.
