@@ -4,14 +4,16 @@ import json
 import os
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import pagelab as library
 from paged_servers import fill_memcached, snapshot_redis
 from pagelab.big import watching
-from pagelab.cli.big_progress import describe_progress
+from pagelab.cli import big_progress
 from pagelab.units import parse_duration
 from support import GIB, MIB, disable_thp, pagelab, python, without_fork_reports
 
@@ -171,7 +173,17 @@ def test_progress_grows_while_the_program_runs(run, sweep, monkeypatch):
     midway = [it for it in snapshots if 64 * MIB < it.touched < GIB]
     assert midway[0].touched < midway[-1].touched
     pattern = r"\d+ s: .* MiB touched, .* MiB resident, compressed [\d,.]+×, slowdown [\d,.]+×"
-    assert re.fullmatch(pattern, describe_progress(midway[0]))
+    assert re.fullmatch(pattern, big_progress.describe_progress(midway[0]))
+
+
+def test_progress_goes_on_when_a_recipes_next_guest_starts_from_zero(run, monkeypatch, capfd):
+    last = run("true")[0].pager
+    now = 0
+    monkeypatch.setattr(big_progress, "time", SimpleNamespace(monotonic=lambda: now))
+    show = big_progress.progress_lines()
+    for now in range(120):
+        show(replace(last, elapsed=now % 60))
+    assert len(capfd.readouterr().err.splitlines()) == 6
 
 
 def test_the_command_passes_on_streams_and_status_and_sums_up(tmp_path):

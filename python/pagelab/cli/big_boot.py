@@ -8,7 +8,7 @@ from typer import Option
 import pagelab
 from pagelab.big.guest.machine import DEFAULT_CPU
 from pagelab.cli import big_options, options
-from pagelab.cli.big_progress import progress_display, say_summary
+from pagelab.cli.big_progress import progress_lines, say_summary
 from pagelab.cli.output import emit, exit_like, require_writable, say, stdout_kept_for
 from pagelab.errors import PagelabError, file_errors
 from pagelab.units import describe_size
@@ -67,7 +67,7 @@ def big_boot(
     """Boot a Linux guest far larger than memory, and run a script or a shell in it."""
     require_writable(json)
     text = None if script is None and sys.stdin.isatty() else read_script(script)
-    with stdout_kept_for(json), progress_display(in_place=False) as show:
+    with stdout_kept_for(json):
         run = pagelab.big_boot(
             text,
             memory=memory,
@@ -84,7 +84,7 @@ def big_boot(
             gdb=gdb,
             paused=paused,
             **big_options.keywords(store_limit, spill_dir, spill_limit, no_move),
-            on_progress=show,
+            on_progress=progress_lines(),
         )
     _summarise(run)
     emit(run.to_dict(), json)

@@ -1,15 +1,13 @@
 """The pager's progress and summary."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import time
 
 from pagelab.big.statistics import PagerStatistics
+from pagelab.big.watching import OnProgress
 from pagelab.cli.output import say
 from pagelab.units import describe_duration, describe_size
 
-_SECONDS_BETWEEN_LINES = 20
-_CLEAR_LINE = "\r\x1b[K"
+_SECONDS_BEFORE_FIRST_LINE, _SECONDS_BETWEEN_LINES = 5, 20
 
 
 def describe_progress(now: PagerStatistics) -> str:
@@ -54,26 +52,15 @@ def _times(ratio: float) -> str:
     return f"{ratio:,.0f}×" if ratio >= 100 else f"{ratio:.2f}×"
 
 
-@contextmanager
-def progress_display(in_place: bool = True) -> Iterator[Callable[[PagerStatistics], None]]:
-    """Yields a function that shows a snapshot: in place on a terminal, else a line now and then.
-
-    `in_place` must be false if the program writes to the terminal too.
-    """
-    in_place = in_place and sys.stderr.isatty()
-    next_line, drawn = 5.0, False
+def progress_lines() -> OnProgress:
+    """Shows a snapshot now and then. It draws nothing in place, since the program prints too."""
+    # Not by the snapshot's time, which starts again with each of a recipe's guests.
+    next_line = time.monotonic() + _SECONDS_BEFORE_FIRST_LINE
 
     def show(now: PagerStatistics) -> None:
-        nonlocal next_line, drawn
-        if in_place:
-            drawn = True
-            print(_CLEAR_LINE + describe_progress(now), end="", file=sys.stderr, flush=True)
-        elif now.elapsed >= next_line:
-            next_line = now.elapsed + _SECONDS_BETWEEN_LINES
+        nonlocal next_line
+        if time.monotonic() >= next_line:
+            next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
             say(describe_progress(now))
 
-    try:
-        yield show
-    finally:
-        if drawn:
-            print(_CLEAR_LINE, end="", file=sys.stderr, flush=True)
+    return show

@@ -7,7 +7,7 @@ import pagelab
 from pagelab.big.recipes import NAMES
 from pagelab.cli import big_options, options
 from pagelab.cli.big_boot import Append, GuestCap, Kernel, cap_or_none
-from pagelab.cli.big_progress import progress_display
+from pagelab.cli.big_progress import progress_lines
 from pagelab.cli.output import emit, format_table, require_writable, say
 
 
@@ -33,16 +33,15 @@ def big_recipe(
 
     if json is None or json.parent != output:  # The recipe creates that directory.
         require_writable(json)
-    with progress_display(in_place=False) as show:
-        result = pagelab.big_recipe(
-            name,
-            output,
-            memory=memory,
-            cap=cap_or_none(cap),
-            kernel=kernel,
-            append=append,
-            **big_options.keywords(store_limit, spill_dir, spill_limit, no_move),
-            on_progress=show,
-        )
+    result = pagelab.big_recipe(
+        name,
+        output,
+        memory=memory,
+        cap=cap_or_none(cap),
+        kernel=kernel,
+        append=append,
+        **big_options.keywords(store_limit, spill_dir, spill_limit, no_move),
+        on_progress=progress_lines(),
+    )
     emit(result.to_dict(), json, format_table(*summary_table(result)))
     say(f"the plots and the method are in {output / 'report.html'}")

@@ -4,7 +4,7 @@ from typer import Option
 
 import pagelab
 from pagelab.cli import big_options, options
-from pagelab.cli.big_progress import progress_display, say_summary
+from pagelab.cli.big_progress import progress_lines, say_summary
 from pagelab.cli.output import emit, exit_like, require_writable, stdout_kept_for, warn
 
 
@@ -26,14 +26,14 @@ def big_run(
 ) -> None:
     """Run a program whose heap is far larger than memory."""
     require_writable(json)
-    with stdout_kept_for(json), progress_display(in_place=False) as show:
+    with stdout_kept_for(json):
         run = pagelab.big_run(
             command,
             cap=cap,
             drift=drift,
             real_clocks=real_clocks,
             **big_options.keywords(store_limit, spill_dir, spill_limit, no_move),
-            on_progress=None if quiet else show,
+            on_progress=None if quiet else progress_lines(),
         )
     if not quiet:
         say_summary(run.pager)
