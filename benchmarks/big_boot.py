@@ -20,6 +20,7 @@ from pagelab.units import KIB, parse_size
 
 PAGELAB = str(Path(sys.executable).with_name("pagelab"))
 MB = 10**6
+Rows = list[dict[str, Any]]
 MOST_HOST_MEMORY = {"1T": 600 * MB, "8T": 1500 * MB}
 #: It writes and checks data that the pager must keep, sleeps, and runs processes side by side.
 SCRIPT = """
@@ -127,16 +128,48 @@ def cycles(short: bool) -> bool:
     return len(seen) == len({cpus for cpus, _, _ in cases})
 
 
+def _is_boot_sound(rows: Rows) -> bool:
+    """The kernel's own time for the pages that it deferred agrees with the slope of the cycles."""
+    smaller, larger = rows[-2:]
+    added = (larger["page_init_seconds"] or 0) - (smaller["page_init_seconds"] or 0)
+    pages = (larger["memory_bytes"] - smaller["memory_bytes"]) / (4 * KIB)
+    return bool(0.6 < added * 1e9 / pages / larger["cycles_an_added_page"] <= 1.05)
+
+
+def _is_compressibility_sound(rows: Rows) -> bool:
+    """Zeros compress best, and only the matrix is mostly something else."""
+    best = max(rows, key=lambda it: it["ratio"])["workload"]
+    return best == "zeros" and all(
+        (it["zero_share"] < 0.5) == (it["workload"] == "matrix") for it in rows
+    )
+
+
+def _is_validation_sound(rows: Rows) -> bool:
+    """The host shows in every untimed histogram, and in no timed one."""
+    return all(it["identical"] == (it["source"] == "simulated") for it in rows)
+
+
+#: For the recipes that take too many guests for the tests.
+SOUNDNESS = {
+    "boot": _is_boot_sound,
+    "compressibility": _is_compressibility_sound,
+    "validation": _is_validation_sound,
+}
+
+
 def recipes(short: bool) -> bool:
     rows, met = [], True
     for name in NAMES:
+        small = ["--memory", "32G" if name == "boot" else "1G"]
         with scratch_directory() as folder:
-            run = big("recipe", name, "-o", folder, *["--memory", "1G"] * short)
+            run = big("recipe", name, "-o", folder, *small * short)
         print(f"{name}:\n\n```\n{run.output.decode()}```\n", flush=True)
-        met &= not run.result["warnings"]
+        is_sound = SOUNDNESS.get(name, bool)(run.result["rows"]) and not run.result["warnings"]
+        met &= is_sound
         size = f"{run.result['memory'] >> 30}G"
-        rows.append([name, size, f"{run.cpu_seconds:.0f}", f"{run.peak_memory / MB:,.0f} MB"])
-    print_table(["recipe", "memory", "CPU s", "host memory"], rows)
+        peak = f"{run.peak_memory / MB:,.0f} MB"
+        rows.append([name, size, f"{run.cpu_seconds:.0f}", peak, "yes" if is_sound else "no"])
+    print_table(["recipe", "memory", "CPU s", "host memory", "sound"], rows)
     return met
 
 

@@ -1,7 +1,6 @@
 """The recipes. A boot takes seconds, so most of their scripts share one small guest."""
 
 import json
-from dataclasses import replace
 from fractions import Fraction
 from xml.etree import ElementTree
 
@@ -43,7 +42,7 @@ def run_together(kernel, folder):
             "kill -9 -1 || true\nusleep 100000\nrm -rf /tmp/*\n"
             f"mkdir /run/{name} && mv /out /run/{name}/guest && mkdir /out\n"
         )
-    script += "rm /run/script\nmv /run/* /out\ndmesg >/out/dmesg.txt\n"
+    script += "rm /run/script\nmv /run/* /out\n"
     programs = [program for guest in guests.values() for program in guest.programs]
     options = {"kernel": kernel, "programs": programs, "output": folder, "capture": True}
     run = pagelab.big_boot(script, memory=MEMORY, cap="64M", append=f"{QUICK} psi=1", **options)
@@ -145,22 +144,20 @@ def test_recipes_agree_with_the_guests_kernel(kernel, tmp_path):
     check_validation(run, tmp_path)
     check_compressibility(run, tmp_path)
 
-    (tmp_path / "dmesg.txt").write_text("[ 0.4] node 0 deferred pages initialised in 20ms\n")
-    larger = replace(run, memory=MEMORY + GIB, boot_cycles=run.boot_cycles + 70 * GIB // 4096)
-    sizes = {"small": Outcome(run, tmp_path), "large": Outcome(larger, tmp_path)}
-    small, large = load_recipe("boot").analyse(sizes).rows
-    assert (small["cycles_an_added_page"], large["cycles_an_added_page"]) == (None, 70)
-    assert large["page_init_seconds"] == 0.02
-
 
 def test_a_recipe_keeps_its_script_and_results_and_will_not_overwrite_them(kernel, tmp_path):
-    options = {"memory": "512M", "kernel": kernel, "append": QUICK}
+    options = {"memory": "1G", "kernel": kernel, "append": QUICK}
     result = pagelab.big_recipe("boot", tmp_path, **options)
     check_directory(tmp_path, result)
-    (row,) = result.rows
-    assert 0 <= row["page_init_seconds"] < row["boot_seconds"]
-    assert row["reserved_bytes"] > 512 * MIB // 64
-    assert "dmesg" in (tmp_path / "512M/script.sh").read_text()
+    small, large = result.rows
+    # A `struct page` has eight words to write.
+    assert small["cycles_an_added_page"] is None
+    assert 8 < large["cycles_an_added_page"] < 200
+    assert large["reserved_bytes"] - small["reserved_bytes"] == pytest.approx(12 * MIB, rel=0.25)
+    # Booted this quickly, the kernel counts its ticks twice.
+    assert large["page_init_seconds"] is None
+    assert ["clock ran fast" in it for it in result.warnings] == [True]
+    assert "dmesg" in (tmp_path / "1G/script.sh").read_text()
     with pytest.raises(pagelab.PagelabError, match="is not empty"):
         pagelab.big_recipe("boot", tmp_path, **options)
     assert json.loads((tmp_path / "recipe.json").read_text())["format"] == "pagelab-recipe"

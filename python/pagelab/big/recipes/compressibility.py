@@ -51,7 +51,8 @@ RECIPE = Recipe(
     "Compressibility by workload",
     "Each workload fills 80% of a guest of its own: with zeros, with zero values in memcached and "
     "in Redis, and with a banded sparse matrix. The ratios are the pager's, when most was evicted. "
-    "They include the guest's kernel, which weighs more in a smaller guest.",
+    "They include the guest's kernel and files, which are nearly all that is kept for the zeros. "
+    "So a workload's own share is what it keeps beyond that, and the ratios grow with the memory.",
     4 * GIB,
     _guests,
     _analyse,

@@ -10,7 +10,7 @@ from pagelab.big.recipes.scripts import MEMCACHED, script
 from pagelab.units import GIB
 
 _EVENTS = ("timestamps", "touches", "insertions")
-#: The source and the unit of each. Untimed guests are the control: there the pager does show.
+#: The source and the unit of each. Untimed guests are the control: there the host does show.
 _CLOCKS = {"timed": (SIMULATED, GUEST_CYCLES), "untimed": (MEASURED, "host cycles (measured)")}
 
 
@@ -50,7 +50,8 @@ RECIPE = Recipe(
     "The same latencies with and without the pager",
     "A guest that fits in memory takes timestamps, touches pages and fills memcached, without the "
     "pager and with it. Timed, the two histograms should be identical. Untimed, they show the "
-    "emulator, the pager and the host's load, all of which guest time leaves out.",
+    "emulator, the pager and the host's load, all of which guest time leaves out. No two untimed "
+    "runs are identical, and on a busy host the load outweighs the pager.",
     GIB,
     _guests,
     _analyse,
