@@ -6,6 +6,7 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 /// `struct io_uring_params` has 120 bytes, and zeros ask for the defaults.
 type RingParameters = [u64; 15];
 const IORING_REGISTER_BUFFERS: libc::c_long = 0;
+const IORING_UNREGISTER_BUFFERS: libc::c_long = 1;
 const LARGEST_BUFFER: usize = 1 << 30;
 const RAISE_THE_LIMIT: &str = "raise `ulimit -l`, run as root or choose a smaller --size";
 
@@ -50,4 +51,14 @@ pub fn pin<T>(memory: &mut [T]) -> Result<OwnedFd, String> {
         return Err(format!("cannot pin the memory: {error}; {RAISE_THE_LIMIT}"));
     }
     Ok(ring)
+}
+
+/// Dropping the ring frees the pages only some time later.
+pub fn unpin(ring: OwnedFd) -> io::Result<()> {
+    let (call, descriptor) = (libc::SYS_io_uring_register, libc::c_long::from(ring.as_raw_fd()));
+    // SAFETY: the request touches no memory.
+    match unsafe { libc::syscall(call, descriptor, IORING_UNREGISTER_BUFFERS, 0usize, 0usize) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
 }

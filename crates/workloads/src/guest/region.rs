@@ -50,9 +50,9 @@ impl Region {
         })
     }
 
-    pub fn lock(&self) -> io::Result<()> {
-        // SAFETY: the range is our mapping, and locking changes no contents.
-        checked(unsafe { libc::mlock(self.start.cast(), self.pages * PAGE) })
+    pub fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: the range is our mapping, and this borrow is the only reference to it.
+        unsafe { std::slice::from_raw_parts_mut(self.start, self.pages * PAGE) }
     }
 }
 

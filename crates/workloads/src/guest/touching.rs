@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::arch::cycles;
 use super::region::Region;
 use super::table::Histogram;
-use crate::parse_size;
+use crate::{parse_size, pinning};
 
 #[derive(clap::Args)]
 pub struct Timestamps {
@@ -55,7 +55,7 @@ pub fn touch(options: &Touch) -> io::Result<Value> {
 pub struct Hold {
     #[arg(long, value_parser = parse_size)]
     size: u64,
-    /// Lock the memory, as a driver pins its buffers
+    /// Pin the memory as a driver does, so that compaction cannot move it
     #[arg(long)]
     pin: bool,
     /// Free every other page, which leaves work for compaction
@@ -69,11 +69,10 @@ pub struct Hold {
 }
 
 pub fn hold(options: &Hold) -> io::Result<Value> {
-    let region = Region::new(options.size, false)?;
+    let mut region = Region::new(options.size, false)?;
     (0..region.pages()).for_each(|page| region.touch(page));
-    if options.pin {
-        region.lock()?;
-    }
+    let pin = options.pin.then(|| pinning::pin(region.bytes()));
+    let pin = pin.transpose().map_err(io::Error::other)?;
     if options.holes {
         for page in (0..region.pages()).step_by(2) {
             region.advise(page..page + 1, libc::MADV_DONTNEED)?;
@@ -83,5 +82,6 @@ pub fn hold(options: &Hold) -> io::Result<Value> {
         std::fs::write(path, "")?;
     }
     std::thread::sleep(Duration::from_millis(options.milliseconds));
+    pin.map(pinning::unpin).transpose()?;
     Ok(json!({"pages": region.pages()}))
 }

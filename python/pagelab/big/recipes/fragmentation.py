@@ -98,7 +98,7 @@ def _analyse(outcomes: Mapping[str, Outcome]) -> Findings:
 RECIPE = Recipe(
     "Free lists under a mixed workload",
     "Redis fills 30% of memory and forks to save it. Meanwhile a sparse matrix product and a hog "
-    "of locked memory take 30% each, over and over. `pagelab sim --set fragmentation=FILE` starts "
+    "of pinned memory take 30% each, over and over. `pagelab sim --set fragmentation=FILE` starts "
     "from any of the snapshots of /proc/buddyinfo.",
     4 * GIB,
     _guests,
