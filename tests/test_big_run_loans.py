@@ -89,6 +89,12 @@ def test_a_pinned_page_stays_and_its_neighbours_go(run, protection, is_split):
 
 
 @pytest.mark.usefixtures("moving", "io_uring")
+@pytest.mark.parametrize("protection", [PROT_READ | PROT_WRITE, PROT_READ])
+def test_its_neighbours_do_not_get_stuck_behind_it(run, protection):
+    run("pinned_without_frames", 2 * protection, cap=FRAMES)
+
+
+@pytest.mark.usefixtures("moving", "io_uring")
 def test_its_protection_may_change_meanwhile(run):
     run("pinned_and_reprotected")
 

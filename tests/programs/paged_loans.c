@@ -132,6 +132,9 @@ static void pinned(void)
     REQUIRE(holds(page, PAGE, MARK + 1));
 }
 
+/* Now nothing else evicts its neighbours, which come after it in one run of blocks. */
+static void pinned_without_frames(void) { make_ring(), pinned(); }
+
 static volatile int is_done;
 
 static void *keep_evicting(void *unused)
@@ -230,4 +233,5 @@ static void beside_a_listener(void)
 }
 
 MAIN(CASE(lent_to_a_pipe), CASE(lent_to_a_socket), CASE(lent_to_a_ring), CASE(pinned), CASE(pinned_and_reprotected),
-     CASE(direct_reads), CASE(direct_files), CASE(fetched_file), CASE(attempt), CASE(beside_a_listener))
+     CASE(pinned_without_frames), CASE(direct_reads), CASE(direct_files), CASE(fetched_file), CASE(attempt),
+     CASE(beside_a_listener))

@@ -22,7 +22,9 @@ struct Taken {
     pages: u16,
     /// Where they lie in the buffer.
     bytes: std::ops::Range<usize>,
-    is_incomplete: bool,
+    /// If some stayed. A block that was only behind one in use is queued apart from that one, or
+    /// it would be behind it every time.
+    requeue: Option<Class>,
 }
 
 impl Space {
@@ -149,8 +151,8 @@ impl Space {
             let earlier = self.memory.table.get(block);
             let blob = self.packer.save(taken.pages, packed, earlier.blob())?;
             self.memory.table.set(block, State::Evicted(blob));
-            if taken.is_incomplete {
-                self.put_back(block, taken.pages)?;
+            if let Some(class) = taken.requeue {
+                self.put_back(block, taken.pages, class)?;
             }
         }
         self.leaving.clear();
@@ -159,7 +161,7 @@ impl Space {
     }
 
     /// Returns a block's pages that were taken before one that could not be.
-    fn put_back(&mut self, block: u64, pages: u16) -> Result {
+    fn put_back(&mut self, block: u64, pages: u16, class: Class) -> Result {
         let state = self.memory.table.set(block, State::Resident(None));
         self.packer.unpack(state.blob(), &mut self.block)?;
         for (index, page) in self.block.chunks_exact(PAGE as usize).enumerate() {
@@ -167,7 +169,7 @@ impl Space {
                 self.agent.copy_in(page, block + index as u64 * PAGE)?;
             }
         }
-        self.memory.queue.push(Span::at(block, BLOCK), Class::Reused);
+        self.memory.queue.push(Span::at(block, BLOCK), class);
         Ok(())
     }
 
@@ -195,7 +197,10 @@ fn note(span: Span, outcome: &Outcome, all: &mut BTreeMap<u64, Taken>, used: &mu
         }
         *used += pages.count_ones() as usize * PAGE as usize;
         (taken.pages, taken.bytes.end) = (taken.pages | pages, *used);
-        taken.is_incomplete |= outcome.reached < span.end.min(block + BLOCK);
+        if outcome.reached < span.end.min(block + BLOCK) {
+            let is_behind = outcome.reached < block;
+            taken.requeue = Some(if is_behind { Class::Passing } else { Class::Reused });
+        }
     }
     Ok(())
 }
