@@ -13,8 +13,11 @@ import pytest
 from pagelab.big.guest.kernel import find_kernel
 from support import PAGELAB
 
-#: Calibrating that timer is half of a small guest's boot.
-QUICK = "noapictimer mitigations=off"
+#: Calibrating that timer is half of a small guest's boot, and tracing a quarter of the rest.
+QUICK = (
+    "noapictimer mitigations=off "
+    "initcall_blacklist=ftrace_check_for_weak_functions,trace_eval_init,tracer_init_tracefs"
+)
 
 
 def distribution_kernel(config):

@@ -113,13 +113,14 @@ def test_timed_vcpus_all_get_turns_and_a_panic_ends_the_run(kernel, tmp_path):
     (tmp_path / "script").write_text(
         "taskset 1 sh -c 'while :; do :; done' &\n"
         "taskset 2 nproc --all\n"
+        "usleep 20000  # For the output to leave.\n"
         "echo c >/proc/sysrq-trigger\n"
     )
     flags = ["--memory", "256M", "--cap", "128M", "--cpus", 2, "--script", tmp_path / "script"]
     # Calibrating the second one's delay loop would take seconds.
     with booting(kernel, tmp_path / "tmp", *flags, append="lpj=4000000") as process:
         status, stdout, stderr = ending(process)
-    assert (status, stdout) == (2, b"2\n")
+    assert (status, stdout) == (2, b"2\n"), stderr
     assert "error: the guest's kernel panicked: sysrq triggered crash" in stderr
 
 
