@@ -27,7 +27,7 @@ class Document(BaseModel):
     def load(cls, path: StrPath) -> Self:
         data = read_input(Path(path))
         try:
-            fields = json.loads(data, parse_float=_finite, parse_constant=_finite)
+            fields = json.loads(data, parse_int=_whole, parse_float=_finite, parse_constant=_finite)
         except (ValueError, RecursionError) as error:
             raise PagelabError(f"{path} is not a {cls.FORMAT} file: {error}") from error
         if not isinstance(fields, dict) or fields.pop("format", None) != cls.FORMAT:
@@ -54,6 +54,11 @@ def _finite(text: str) -> float:
     if not math.isfinite(number := float(text)):
         raise ValueError(f"{text[:20]} is not a finite number")
     return number
+
+
+def _whole(text: str) -> int:
+    _finite(text)  # Any of them may be divided.
+    return int(text)
 
 
 def first_problem(error: ValidationError) -> str:

@@ -8,7 +8,8 @@ from pagelab.sim.results import Value
 from pagelab.units import parse_size
 
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
-_NUMBER = r"[+-]?(?:\d[\d_]*\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?"
+#: Of bounded length, since Python is slow to match a long number and refuses to print it.
+_NUMBER = r"[+-]?(?:\d[\d_]{0,40}(?:\.\d{0,40})?|\.\d{1,40})(?:e[+-]?\d{1,2})?"
 _POWERS_OF_TEN = {"": 0, "k": 3, "m": 6, "g": 9, "b": 9, "t": 12}
 
 

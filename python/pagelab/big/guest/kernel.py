@@ -48,7 +48,7 @@ def _require_bootable(kernel: Path) -> None:
             f"{kernel} is not a Linux kernel for x86; give a vmlinuz or arch/x86/boot/bzImage"
         )
     setup_sectors, paragraphs = header[0x1F1], int.from_bytes(header[0x1F4:0x1F8], "little")
-    if size <= 512 * (setup_sectors + 1) + 16 * (paragraphs - 1):
+    if size <= max(0x238, 512 * (setup_sectors + 1) + 16 * (paragraphs - 1)):
         raise PagelabError(f"the kernel {kernel} is cut short; copy or build it again")
     if not header[0x236] & 1:
         raise PagelabError(f"{kernel} is a 32-bit kernel; give one for x86-64")

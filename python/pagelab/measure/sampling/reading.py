@@ -3,10 +3,10 @@
 import shutil
 from pathlib import Path
 
-from pagelab import _native
 from pagelab.errors import PagelabError, file_errors
 from pagelab.files import StrPath, scratch_directory
 from pagelab.measure.sampling.mosmodel_bins import BINS_HEADER, read_bins
+from pagelab.measure.sampling.perf_data import read_perf_data
 from pagelab.measure.sampling.perf_text import read_perf_text
 from pagelab.measure.sampling.profile import Profile
 from pagelab.measure.sampling.recording import Recording
@@ -56,11 +56,7 @@ def _read(file: Path, name: Path) -> Recording:
 
 
 def _read_perf_data(file: Path, name: Path) -> Profile:
-    try:
-        with file_errors("read", name):
-            profile = Profile.from_native(_native.read_perf_data(file))
-    except _native.Refusal as error:
-        raise PagelabError(f"cannot read {name}: {error}") from error
+    profile = read_perf_data(file, name)
     if not profile.groups and any("arm_spe" in event for event in profile.events):
         raise PagelabError(f"only perf can decode the Arm SPE samples in {name}; {_AS_TEXT}")
     return profile
