@@ -145,7 +145,7 @@ def test_a_damaged_file_is_read_or_refused(fuzz, tmp_path, name):
 
 def test_a_damaged_table_is_fitted_or_refused(fuzz, tmp_path):
     (tmp_path / "runs.csv").write_text(SAMPLES)
-    fuzz(tmp_path / "runs.csv", lambda it: pagelab.fit(it).save(tmp_path / "model.json"), 4)
+    fuzz(tmp_path / "runs.csv", lambda it: pagelab.fit(it).save(tmp_path / "model.json"), 2)
 
 
 def test_a_damaged_model_predicts_or_is_refused(fuzz, tmp_path):

@@ -122,7 +122,8 @@ def test_a_campaign_continues_without_repeating_a_job(copy, path, monkeypatch):
     file = copy(path)
     then = pagelab.Campaign.load(file.parent / "campaign/summary.json")
     now = pagelab.campaign(file, file.with_name("campaign"))
-    assert (now.programs, now.machines, now.failures) == (then.programs, then.machines, {})
+    worded = {"warnings": True, "programs": {"__all__": {"warnings"}}}
+    assert now.model_dump(exclude=worded) == then.model_dump(exclude=worded)
     for name, table in {"studies": now.studies(), "designs": now.designs()}.items():
         assert set(pd.read_csv(path.parent / f"campaign/{name}.csv")) <= set(table)
 

@@ -35,7 +35,7 @@ static int cause_notices(void) {
     return mprotect(memory, PAGE, PROT_READ) || munmap(memory, 4 * MIB);
 }
 
-static void wake(int number) {}
+static void wake(int number) { (void)number; }
 
 static int serve(void) {
     signal(SIGTERM, wake);
