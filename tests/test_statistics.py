@@ -82,7 +82,7 @@ def test_system_time_is_not_credited_to_faults_that_were_not_saved(faults_2m):
     ("runs", "outcome", "sensitive", "words"),
     [
         (baselines(1.0, 0.5, 0.01), "no difference", False, "no difference beyond noise"),
-        (baselines(1.0, 0.5, 0.2), "no difference", None, "could hide a real change"),
+        (baselines(1.0, 0.5, 0.2), "unknown", None, "could hide a real change"),
         (baselines(0.97, 0.5, 0.002), "faster", False, "faults (system time) is within noise"),
         (baselines(1.0, 1.0, 0.01), "slower", True, "system time rises"),
         (baselines(0.5, 0.1, 0.01, rounds=1), "unknown", None, "cannot tell"),
@@ -104,7 +104,7 @@ def test_the_interval_is_a_paired_t_interval_and_rarely_cries_wolf():
         stats.ttest_rel(native, huge).confidence_interval()
     )
     outcomes = [reach_verdict(baselines(1.0, 0.5, 0.1, seed=seed)).outcome for seed in range(400)]
-    assert 0.92 < outcomes.count("no difference") / 400 < 0.98
+    assert 0.92 < (outcomes.count("no difference") + outcomes.count("unknown")) / 400 < 0.98
 
 
 @pytest.mark.parametrize(
@@ -148,6 +148,7 @@ def test_only_a_narrow_interval_is_called_no_difference(native_factor, noise, op
     assert bool(verdict.gap_sentence) == (native_factor != 1)
     assert verdict.sentence.startswith(opening)
     assert ("no difference" in verdict.sentence) == (verdict.sensitive is False)
+    assert verdict.outcome == ("no difference" if verdict.sensitive is False else "unknown")
 
 
 def test_a_run_that_is_deleted_is_repeated_in_its_own_round():

@@ -43,10 +43,6 @@ class ProgramResult(BaseModel):
     warnings: list[str]
     cpus: dict[str, SimulatedOnCpu]
 
-    def describe_outcome(self) -> str:
-        """Beside a wide interval, "no difference" would claim too much."""
-        return self.verdict.outcome.replace("no difference", "within noise")
-
 
 class Campaign(Document):
     """The results of a campaign."""

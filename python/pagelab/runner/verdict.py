@@ -16,6 +16,8 @@ _NOTABLE_GAP = 1.01
 _DEAREST_FAULT = 100e-6
 _NOISE_MAY_HIDE = " Noise this large could hide a real change; try more --repeats."
 
+Outcome = Literal["faster", "slower", "no difference", "unknown"]
+
 
 class Comparison(BaseModel):
     """What moving from one baseline to another does. All of it is measured."""
@@ -37,7 +39,7 @@ class Comparison(BaseModel):
 
 class Verdict(BaseModel):
     sentence: str
-    outcome: Literal["faster", "slower", "no difference", "unknown"]
+    outcome: Outcome
     #: All-2M against the program as it runs today.
     over_today: Comparison
     #: All-2M against all-4K.
@@ -77,7 +79,7 @@ def reach_verdict(runs: Sequence[RunRecord]) -> Verdict | None:
     size_matters = over_4k.speedup.is_above(1) or over_4k.speedup.is_below(1)
     speedup = over_today.speedup
     by_merit = ", by the client's figure of merit" if any(run.merit for run in runs) else ""
-    outcome: Literal["faster", "slower", "no difference", "unknown"]
+    outcome: Outcome
     if speedup.low is None:
         outcome = "unknown"
         sentence = (
@@ -85,8 +87,8 @@ def reach_verdict(runs: Sequence[RunRecord]) -> Verdict | None:
             "but the noise is unknown without more --repeats."
         )
     elif has_gap and not size_matters:
-        outcome = "no difference"
-        sentence = _within_noise(over_4k.speedup, "the speed of 4K pages under pagelab", by_merit)
+        baseline = "the speed of 4K pages under pagelab"
+        outcome, sentence = _within_noise(over_4k.speedup, baseline, by_merit)
     elif speedup.is_above(1) or speedup.is_below(1):
         outcome = "faster" if speedup.value > 1 else "slower"
         # A client that runs for a set time gets more work done, so CPU times do not compare.
@@ -97,8 +99,7 @@ def reach_verdict(runs: Sequence[RunRecord]) -> Verdict | None:
             f"({describe_interval(speedup)}){causes}."
         )
     else:
-        outcome = "no difference"
-        sentence = _within_noise(speedup, "today's speed", by_merit)
+        outcome, sentence = _within_noise(speedup, "today's speed", by_merit)
     sensitive = _is_sensitive(over_4k.speedup)
     finding = {
         True: "The program is sensitive to page size",
@@ -126,12 +127,14 @@ def reach_verdict(runs: Sequence[RunRecord]) -> Verdict | None:
     )
 
 
-def _within_noise(speedup: Estimate, baseline: str, by_merit: str) -> str:
+def _within_noise(speedup: Estimate, baseline: str, by_merit: str) -> tuple[Outcome, str]:
     """Only a narrow interval around 1 shows that there is no difference."""
     found = f"{_speed(speedup)} {baseline} ({describe_interval(speedup)}){by_merit}."
     if _is_sensitive(speedup) is False:
-        return f"Putting its heap on 2 MiB pages makes no difference beyond noise: {found}"
-    return f"These runs cannot tell whether 2 MiB pages help: they gave {found}{_NOISE_MAY_HIDE}"
+        opening = "Putting its heap on 2 MiB pages makes no difference beyond noise"
+        return "no difference", f"{opening}: {found}"
+    opening = "These runs cannot tell whether 2 MiB pages help"
+    return "unknown", f"{opening}: they gave {found}{_NOISE_MAY_HIDE}"
 
 
 def _is_sensitive(speedup: Estimate) -> bool | None:
