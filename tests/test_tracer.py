@@ -64,6 +64,10 @@ def test_the_tracers_fast_paths_change_no_count(text_file, monkeypatch):
         )
         return simulation.instructions, simulation.results
 
+    # The loader's strcspn looks up a few bytes beyond LD_PRELOAD in a table. If that variable
+    # comes last, as when Valgrind adds it, those are the kernel's random bytes.
+    monkeypatch.setenv("LD_PRELOAD", "")
+    monkeypatch.setenv("AFTER_LD_PRELOAD", "1")
     flags = tool._VALGRIND_FLAGS
     simulate("--lanes=16")  # So that each later run finds an output to replace.
     assert simulate("--lanes=16") == simulate("--lanes=8") == simulate("--fast-paths=no")
