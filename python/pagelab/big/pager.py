@@ -69,7 +69,7 @@ def running_pager(settings: PagerSettings) -> Iterator[Pager]:
     """
     library = native_part("_pager_preload")
     if not _SERVER.exists():
-        raise PagelabError("this installation lacks the pager; run `make setup`")
+        raise PagelabError("this installation lacks the pager; install pagelab again")
     request = asdict(fitted_to_host(settings))
     with scratch_directory() as directory:
         (directory / _LINK).symlink_to(library)

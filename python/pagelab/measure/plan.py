@@ -143,5 +143,5 @@ def native_part(name: str) -> Path:
 
 def _require_built(path: Path) -> Path:
     if not path.is_absolute() or not path.exists():
-        raise PagelabError(f"pagelab's native part {path.name} is not built; run `make setup`")
+        raise PagelabError(f"pagelab's native part {path.name} is not built; install pagelab again")
     return path

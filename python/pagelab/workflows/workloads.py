@@ -13,5 +13,5 @@ def workload_command(*arguments: str) -> list[str]:
     folders = [*(sysconfig.get_path("scripts", scheme) for scheme in schemes), *os.get_exec_path()]
     program = shutil.which("pagelab-workload", path=os.pathsep.join(folders))
     if program is None:
-        raise PagelabError("the benchmarks are not built; run `make setup`")
+        raise PagelabError("the benchmarks are not built; install pagelab again")
     return [program, *arguments]
