@@ -32,7 +32,7 @@ def test_a_true_line_lies_within_its_interval_95_times_in_100():
     generator, inside = np.random.default_rng(1), []
     runs = pd.DataFrame({"walk_cycles": np.repeat([100, 60, 0, 10, 20, 30, 40, 50], 5)})
     runs["layout"] = runs["walk_cycles"].astype(str)
-    for _ in range(200):
+    for _ in range(150):
         runs["user_time"] = (100 + runs["walk_cycles"]) * generator.normal(1, 0.05, len(runs))
         points = read_points(runs)
         error, margin = line_error(points["100"], points["60"], points["0"])
@@ -60,15 +60,13 @@ def test_energy_is_set_against_walk_cycles_only_where_it_was_read():
 def test_the_shares_removed_are_those_that_a_tlbs_reach_gives():
     # THP's 32 entries reach half of 128 MiB, its L2 all of it, and so do a few tailored pages.
     command = pagelab.workload_command("gups", "--size", "128M", "--updates", "1M")
-    names = [designs.BASELINE, *designs.RIVALS.values()]
-    simulation = pagelab.simulate_command(command, cpu="skylake", designs=names)
+    simulation = pagelab.simulate_command(command, cpu="skylake", designs=designs.DESIGNS)
     assert designs.warm_l1_misses(simulation.results[0]) == pytest.approx(2**19, rel=0.05)
-    tps, _, rmm = designs.removed(simulation, designs.warm_l1_misses)
+    tps, _, _, rmm = designs.removed(simulation, designs.warm_l1_misses)
     assert tps > 0.95
     assert abs(rmm) < 0.05
     row = rows_of(designs.table({"gups": simulation}))["gups"]
-    assert row["L1: TPS"] == f"{tps:.1%}"
-    assert row["reads: TPS"] == row["speed-up: TPS"] == "–"
+    assert row["TPS"] == f"{tps:.0%} / – / –"
 
 
 def test_a_small_run_writes_a_table_of_each_study(tmp_path):

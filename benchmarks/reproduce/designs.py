@@ -1,22 +1,31 @@
 """Tailored Page Sizes, CoLT and RMM against reservation-based THP, on the paper's TLBs."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pagelab
 from markdown_table import format_table
 from pagelab.sim.results import DesignResult
+from pagelab.units import MIB
 from reproduce.cells import mean, percent
 from reproduce.lab import Lab
 from reproduce.programs import large_programs
 
 BASELINE = "reservation"
-RIVALS = {"TPS": "tps", "CoLT": "colt:huge=true", "RMM": "rmm:huge=true"}
+RIVALS = {
+    "TPS": "tps",
+    "TPS, migrating": "tps:merging=migrate",
+    "CoLT": "colt:huge=true",
+    "RMM": "rmm:huge=true",
+}
+DESIGNS = [BASELINE, *RIVALS.values()]
 #: The share of free memory in blocks below 2M. The paper's figure gives no number.
 FRAGMENTATION = 0.9
 #: Below this many events in 1,000 instructions there is nothing worth removing.
 _LEAST_RATE = 0.5
+_SPARE_MEMORY = 1.05
+_PAGE_TABLE_MEGABYTES = 4
 
 Measure = Callable[[DesignResult], float | None]
 
@@ -59,26 +68,38 @@ def table(simulations: Mapping[str, pagelab.Simulation]) -> str:
         for name, it in simulations.items()
     }
     rates = {
-        name: [f"{rate(it, count):.2f}" for count in (warm_l1_misses, warm_walk_refs)]
+        name: " / ".join(f"{rate(it, count):.1f}" for count in (warm_l1_misses, warm_walk_refs))
         for name, it in simulations.items()
     }
     shares["mean"] = [mean(column) for column in zip(*shares.values(), strict=True)]
-    header = ["program", "THP's L1 misses", "THP's walk reads"]
-    header += [f"{what}: {it}" for what in ("L1", "reads", "speed-up") for it in RIVALS]
-    rows = ([name, *rates.get(name, ["", ""]), *map(percent, it)] for name, it in shares.items())
-    return format_table(header, rows)
+
+    def cells(row: list[float | None]) -> list[str]:
+        by_rival = (row[index :: len(RIVALS)] for index in range(len(RIVALS)))
+        return [" / ".join(percent(share, 0) for share in it) for it in by_rival]
+
+    rows = ([name, rates.get(name, ""), *cells(row)] for name, row in shares.items())
+    return format_table(["program", "THP's L1 misses / reads", *RIVALS], rows)
 
 
-def _simulate(lab: Lab, scenario: str, name: str, trace: Path) -> pagelab.Simulation:
-    options: dict[str, Any] = {"cpu": "skylake", "designs": [BASELINE, *RIVALS.values()]}
-    if scenario == "smt":
-        options["sibling"] = trace
-    if scenario == "fragmented":
-        options["settings"] = {"fragmentation": FRAGMENTATION}
+def _with_just_enough_memory(design: str, alone: DesignResult) -> str:
+    """As in the paper. Eager paging needs more than the others."""
+    megabytes = round(alone.memory.resident_bytes * _SPARE_MEMORY / MIB) + _PAGE_TABLE_MEGABYTES
+    return f"{design}{',' if ':' in design else ':'}memory={megabytes}M"
+
+
+def _simulate(lab: Lab, name: str, trace: Path) -> list[pagelab.Simulation]:
+    """Alone, with a sibling, and in fragmented memory."""
     study = lab.studies.get(name)
-    if study and study.fit and "walk_cycles" in study.count_sources:
-        options["study"] = lab.directory(name)
-    return lab.simulate(f"{name}-{scenario}", trace, **options)
+    has_model = study and study.fit and "walk_cycles" in study.count_sources
+    basis = lab.directory(name) if has_model else None
+    simulate = partial(lab.simulate, trace=trace, cpu="skylake", study=basis)
+    alone = simulate(f"{name}-alone", designs=DESIGNS)
+    tight = list(map(_with_just_enough_memory, DESIGNS, alone.results))
+    return [
+        alone,
+        simulate(f"{name}-smt", designs=DESIGNS, sibling=trace),
+        simulate(f"{name}-fragmented", designs=tight, settings={"fragmentation": FRAGMENTATION}),
+    ]
 
 
 def section(lab: Lab) -> str:
@@ -89,10 +110,8 @@ def section(lab: Lab) -> str:
         if not it.is_server and not lab.studies[it.name].untraced_because
     }
     traces |= {it.name: lab.trace(it) for it in large_programs(lab.small)}
-    alone, smt, fragmented = (
-        table({name: _simulate(lab, scenario, name, trace) for name, trace in traces.items()})
-        for scenario in ("alone", "smt", "fragmented")
-    )
+    scenarios = zip(*(_simulate(lab, name, trace) for name, trace in traces.items()), strict=True)
+    alone, smt, fragmented = (table(dict(zip(traces, it, strict=True))) for it in scenarios)
     return (
         "## Translation designs\n\n"
         '"Tailored Page Sizes" finds that, against reservation-based THP, TPS removes 98.0% of the '
@@ -101,9 +120,9 @@ def section(lab: Lab) -> str:
         "21.6%, 4.7% and 15.2%. Under fragmentation TPS still removes many misses, but few of "
         "GUPS's.\n\n"
         "Counts are simulated on `skylake`, without first touches; THP's are per 1,000 "
-        "instructions, and the others are the share of those that a design removes, where THP has "
-        f"at least {_LEAST_RATE}. Speed-ups are "
-        "predicted from each program's study by the paper's three-part estimate.\n\n"
+        "instructions. A design's cell holds the share of those L1 misses that it removes, the "
+        f"share of those reads (each where THP has at least {_LEAST_RATE}), and its speed-up, "
+        "which is predicted from the program's study by the paper's three-part estimate.\n\n"
         f"Alone:\n\n{alone}\nWith a copy of the program on the same core:\n\n{smt}\n"
         f"With {FRAGMENTATION:.0%} of free memory in blocks below 2M:\n\n{fragmented}"
     )
