@@ -54,7 +54,7 @@ def _describe(results: "Campaign", machine: str) -> str:
             speedup = it.verdict.over_today.speedup
             bounds = "–" if speedup.low is None else f"{speedup.low:.2f}–{speedup.high:.2f}"
             figures = [optional(it.runtime, ".3f"), f"{speedup.value:.2f}×", bounds]
-            rows.append([it.name, *figures, it.describe_outcome(), str(len(it.warnings))])
+            rows.append([it.name, *figures, it.verdict.outcome, str(len(it.warnings))])
     header = ["program", "today (s)", "speed on 2M", "95% interval", "outcome", "warnings"]
     title = f"Measured on {results.machines[machine].processor.name} ({machine}):"
     return f"{title}\n{format_table(header, rows)}"
