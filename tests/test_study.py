@@ -76,7 +76,7 @@ def test_a_study_leaves_samples_that_follow_its_layouts(gups_study):
         "sensitive to page size",
         "The full study takes 30 more runs",
         "Tracing",
-        " left.",
+        " more in ",
     ]
     positions = [done.stderr.rindex(step) for step in steps]
     assert positions == sorted(positions)
