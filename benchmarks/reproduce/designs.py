@@ -10,7 +10,7 @@ from pagelab.sim.results import DesignResult
 from pagelab.units import MIB
 from reproduce.cells import mean, percent
 from reproduce.lab import Lab
-from reproduce.programs import large_programs
+from reproduce.programs import untimed_programs
 
 BASELINE = "reservation"
 RIVALS = {
@@ -109,7 +109,7 @@ def section(lab: Lab) -> str:
         for it in lab.programs
         if not it.is_server and not lab.studies[it.name].untraced_because
     }
-    traces |= {it.name: lab.trace(it) for it in large_programs(lab.small)}
+    traces |= {it.name: lab.trace(it) for it in untimed_programs(lab.small)}
     scenarios = zip(*(_simulate(lab, name, trace) for name, trace in traces.items()), strict=True)
     alone, smt, fragmented = (table(dict(zip(traces, it, strict=True))) for it in scenarios)
     return (

@@ -43,25 +43,28 @@ def timed_programs(small: bool) -> list[Program]:
         workload("chase", "256M", "--steps 3M", 36),
         workload("store", "192M", "--requests 2M", 36),
         workload("bfs", "96M", "--searches 4"),
-        workload("pagerank", "96M", "--iterations 8"),
-        workload("cg", "96M", "--solves 1"),
         _sort(1_500_000),
         Program("python", [sys.executable, "-S", "-c", _DICT_SCRIPT.format(keys=1_000_000)]),
         _redis(700_000),
     ]
 
 
-def large_programs(small: bool) -> list[Program]:
-    """Only simulated. Skylake's L2 TLB reaches 3 GiB with 2M pages, so less would hardly walk."""
+def untimed_programs(small: bool) -> list[Program]:
+    """Only simulated. The last two outgrow the 3 GiB that Skylake's L2 TLB reaches on 2M pages."""
     if small:
         return [workload("chase", "16M", "--steps 256K")]
-    return [workload("gups", "8G", "--updates 32M"), workload("xs", "4G", "--lookups 1M")]
+    return [
+        workload("pagerank", "96M", "--iterations 4"),
+        workload("cg", "96M", "--solves 1"),
+        workload("gups", "8G", "--updates 8M"),
+        workload("xs", "4G", "--lookups 256K"),
+    ]
 
 
 def program_for_1g(small: bool) -> Program:
     # With its header, a table of 2G would begin a third 1G page.
-    size, updates = ("16M", "256K") if small else ("2040M", "24M")
-    return workload("gups", size, f"--updates {updates}", 6)
+    size, updates = ("16M", "256K") if small else ("2040M", "16M")
+    return workload("gups", size, f"--updates {updates}", 4)
 
 
 def _sort(lines: int) -> Program:
