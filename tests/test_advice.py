@@ -114,6 +114,7 @@ def test_a_budget_goes_to_the_hot_memory_which_is_named_run_and_deployed(
     assert advice["hot_memory"][0]["name"] == name
     assert advice["hot_memory"][0]["walk_share"] > 0.85
     assert name in done.stdout
+    assert set(re.findall(r"Timing (\w+)", done.stderr)) == {"confirmation"}
     page = (tmp_path / advice["report"]).read_text()
     assert name in page
     assert f">knee: {2 * advice['curve']['knee']} MiB</text>" in page

@@ -40,7 +40,7 @@ class Reruns:
 
     def report(self, done: int, left: int, seconds: float) -> None:
         if self.on_progress:
-            self.on_progress(Progress("baselines", done, left, seconds))
+            self.on_progress(Progress("confirmation", done, left, seconds))
 
 
 class Adviser:

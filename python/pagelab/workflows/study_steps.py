@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from pagelab import _native
 from pagelab.errors import PagelabError
@@ -42,7 +43,7 @@ _SIMULATION_COST = 1.5
 class Progress:
     """How far a phase of timed runs has come. The limits fall as layouts become stable."""
 
-    phase: Phase
+    phase: Phase | Literal["confirmation"]
     runs_done: int
     most_runs_left: int
     most_seconds_left: float
