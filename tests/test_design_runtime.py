@@ -218,6 +218,13 @@ def test_time_that_faults_saved_is_not_credited_to_a_tlb(basis):
     assert "saved no user time beyond noise" in caveats
 
 
+def test_a_gain_that_translation_cannot_explain_is_doubted(basis):
+    assert "times as many user cycles" not in predict(basis, PERFECT)[1]
+    steep = samples(user_time=lambda hits, walks: true_user_time(10 * hits, 10 * walks))
+    # The made-up machine takes 0.4 ns for a simulated cycle, and runs at 2 GHz.
+    assert "8.0 times as many user cycles" in predict(replace(basis, fit=fit(steep)), PERFECT)[1]
+
+
 def test_two_layouts_give_no_interval(basis):
     prediction, caveats = predict(replace(basis, fit=fit(samples().iloc[[0, -1]])), PERFECT)
     assert (prediction.low, prediction.high) == (None, None)

@@ -12,6 +12,8 @@ from pagelab.text import list_some
 _FAR_SCALE, _FEW_EVENTS = 1.25, 1000
 #: A change of less than this share of the baseline's is not worth a caveat.
 _NOTABLE = 0.05
+#: Simulated walks have been seen to cost half of what real ones do, but not a third.
+_MOST_CYCLES_A_CYCLE = 3
 _MOST_NAMES = 5
 _ROUNDING = 1e-9
 
@@ -33,6 +35,15 @@ def doubts_about_model(fit: Fit) -> Iterator[str]:
         yield (
             "The study has too few layouts to hold any out, so the error of the predictions is "
             "unknown; a study with more --layouts gives intervals."
+        )
+
+
+def doubts_about_slope(cycles_a_cycle: float) -> Iterator[str]:
+    if cycles_a_cycle > _MOST_CYCLES_A_CYCLE:
+        yield (
+            f"In the study, 2M pages saved {cycles_a_cycle:.1f} times as many user cycles as they "
+            "removed from translation. The rest may be noise, or what faults do to the caches, "
+            "which no TLB design saves; so the predicted gains may be that much too large."
         )
 
 

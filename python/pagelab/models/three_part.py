@@ -21,6 +21,8 @@ class ThreeParts:
     l1_misses: float
     walks: float
     baseline: Misses
+    #: The user time that went with a simulated cycle.
+    slope: float
 
     @classmethod
     def split(cls, fit: Fit, baseline: Misses) -> Self:
@@ -45,7 +47,7 @@ class ThreeParts:
         ideal = user_4k - slope * (lookups_4k + walking_4k)
         if ideal <= 0:
             raise CannotFit("the slope between the baselines leaves no time for the program itself")
-        return cls(ideal, slope * lookups_4k, slope * walking_4k, baseline)
+        return cls(ideal, slope * lookups_4k, slope * walking_4k, baseline, slope)
 
     def estimate(self, design: Misses, system_time: float) -> ThreePartEstimate:
         l1_misses = self.l1_misses * design.l1_misses / self.baseline.l1_misses

@@ -11,6 +11,7 @@ from pagelab.models.design_caveats import (
     doubts_about_designs,
     doubts_about_model,
     doubts_about_scales,
+    doubts_about_slope,
 )
 from pagelab.models.design_times import predict_times
 from pagelab.models.fitted import Fit
@@ -44,12 +45,13 @@ class StudyBasis:
     trace: Path | None
     fit: Fit
     under_hypervisor: bool
+    clock_hz: float
 
     @classmethod
     def open(cls, path: StrPath) -> Self:
         folder = StudyDirectory(Path(path))
         folder.require_study()
-        subject = StudyFile.load(folder.study_file).subject
+        study = StudyFile.load(folder.study_file)
         if not (folder.simulation.exists() and folder.model.exists()):
             raise PagelabError(
                 f"the study in {path} has no model; run it to its end without --quick, and see "
@@ -59,11 +61,12 @@ class StudyBasis:
         _require_model_of_translation(fit, simulation, folder.path)
         return cls(
             path=folder.path,
-            command=subject.command,
+            command=study.subject.command,
             cpu=simulation.cpu,
             trace=folder.trace if folder.trace.is_file() else None,
             fit=fit,
-            under_hypervisor=subject.machine.processor.hypervisor,
+            under_hypervisor=study.subject.machine.processor.hypervisor,
+            clock_hz=study.clock_hz,
         )
 
     def predict(
@@ -87,6 +90,7 @@ class StudyBasis:
         parts = None
         try:
             parts = self._three_parts(baseline)
+            caveats += doubts_about_slope(parts.slope * self.clock_hz)
         except CannotFit as reason:
             caveats.append(f"There is no three-part estimate, because {reason}.")
         for result, prediction in zip(results, predictions, strict=True):
