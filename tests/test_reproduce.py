@@ -65,8 +65,11 @@ def test_the_shares_removed_are_those_that_a_tlbs_reach_gives():
     tps, _, _, rmm = designs.removed(simulation, designs.warm_l1_misses)
     assert tps > 0.95
     assert abs(rmm) < 0.05
-    row = rows_of(designs.table({"gups": simulation}))["gups"]
-    assert row["TPS"] == f"{tps:.0%} / – / –"
+    # Its misses cost 7 cycles each, which is a tenth of the other cycles here.
+    row = rows_of(designs.table({"gups": simulation}, {"gups": 70 * 2**19}))["gups"]
+    misses, reads, speedup = row["TPS"].split(" / ")
+    assert (misses, reads) == (f"{tps:.0%}", "–")
+    assert float(speedup.removesuffix("%")) == pytest.approx(10, abs=1)
 
 
 def test_a_small_run_writes_a_table_of_each_study(tmp_path):

@@ -19,5 +19,10 @@ def mean(values: Iterable[float | None]) -> float | None:
     return statistics.fmean(known) if known else None
 
 
+def median(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.median(known) if known else None
+
+
 def largest(values: Iterable[float | None]) -> float | None:
     return max((value for value in values if value is not None), default=None)

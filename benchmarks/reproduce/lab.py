@@ -1,5 +1,6 @@
 """The studies, traces and simulations that the experiments share, kept in the current folder."""
 
+import json
 import logging
 import os
 import subprocess
@@ -11,10 +12,19 @@ from typing import Any
 import pagelab
 from pagelab.files import write_text
 from pagelab.host.machine import this_machine
-from reproduce.programs import Program, timed_programs
+from reproduce.programs import Program, studied_programs
 
 _log = logging.getLogger(__name__)
 _REPEATS = 3
+
+
+def _make(path: Path, arguments: list[str], program: Program) -> None:
+    """By pagelab's command, since its function would mix the program's output with our tables."""
+    path.parent.mkdir(exist_ok=True)
+    command = [sys.executable, "-m", "pagelab", *arguments, "--", *program.command]
+    if subprocess.run(command, stdout=subprocess.DEVNULL).returncode:
+        path.unlink(missing_ok=True)
+        raise pagelab.PagelabError(f"`pagelab {arguments[0]}` failed on {program.name}")
 
 
 class Lab:
@@ -34,7 +44,7 @@ class Lab:
 
     @cached_property
     def programs(self) -> list[Program]:
-        return timed_programs(self.small)
+        return studied_programs(self.small)
 
     @cached_property
     def studies(self) -> dict[str, pagelab.Study]:
@@ -61,13 +71,19 @@ class Lab:
         path = Path("traces", f"{program.name}.trace")
         if not path.exists():
             _log.info("Tracing %s.", program.name)
-            path.parent.mkdir(exist_ok=True)
-            # The command, since the function would mix the program's output with our tables.
-            command = [sys.executable, "-m", "pagelab", "trace", "-o", str(path), "--"]
-            if subprocess.run([*command, *program.command], stdout=subprocess.DEVNULL).returncode:
-                path.unlink(missing_ok=True)
-                raise pagelab.PagelabError(f"{program.name} could not be traced")
+            _make(path, ["trace", "-o", str(path)], program)
         return path
+
+    def user_cycles_on_2m(self, program: Program) -> float:
+        """From the program's study, or else from one run."""
+        clock_hz = next(iter(self.studies.values())).clock_hz
+        if program.name in self.studies:
+            return self.studies[program.name].layouts["all-2m"].user_time * clock_hz
+        path = Path("runs", f"{program.name}.json")
+        if not path.exists():
+            _log.info("Timing %s.", program.name)
+            _make(path, ["run", "--huge", "all", "--json", str(path)], program)
+        return float(json.loads(path.read_text())["user_time"]) * clock_hz
 
     def simulate(self, name: str, trace: Path, **options: Any) -> pagelab.Simulation:
         path = Path("simulations", f"{name}.json")

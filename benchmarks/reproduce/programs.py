@@ -34,7 +34,7 @@ def workload(name: str, size: str, work: str, layouts: int = 12) -> Program:
     return Program(f"{name}-{size}", command, layouts)
 
 
-def timed_programs(small: bool) -> list[Program]:
+def studied_programs(small: bool) -> list[Program]:
     if small:
         return [workload("gups", "16M", "--updates 256K", 4)]
     return [
@@ -49,8 +49,8 @@ def timed_programs(small: bool) -> list[Program]:
     ]
 
 
-def untimed_programs(small: bool) -> list[Program]:
-    """Only simulated. The last two outgrow the 3 GiB that Skylake's L2 TLB reaches on 2M pages."""
+def unstudied_programs(small: bool) -> list[Program]:
+    """The last two outgrow the 3 GiB that Skylake's L2 TLB reaches on 2M pages."""
     if small:
         return [workload("chase", "16M", "--steps 256K")]
     return [
