@@ -1,7 +1,7 @@
 //! Turns a block into bytes that zstd compresses well, and back.
 
 use crate::block::{MOST_CODES, MOST_NOTICES};
-use crate::{Block, Code, Codes, Notice};
+use crate::{Block, Code, Codes, Notice, arch};
 
 /// A block's commonest codes take one byte, their rank. This byte stands for any other.
 const RARE: u8 = u8::MAX;
@@ -44,7 +44,7 @@ fn take_codes(mut bytes: &[u8], count: usize) -> Option<Codes> {
     }
     let ranks = bytes.split_off(..count)?;
     let mut codes = Codes::recycled(count);
-    codes.iter_mut().zip(ranks).for_each(|(code, rank)| *code = common[usize::from(*rank)]);
+    arch::look_up(&common, ranks, &mut codes);
     for position in memchr::memchr_iter(RARE, ranks) {
         codes[position] = take_code(&mut bytes)?;
     }

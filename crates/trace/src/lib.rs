@@ -2,6 +2,7 @@
 //!
 //! `docs/formats.md` specifies the file and the stream that the tracer sends.
 
+mod arch;
 mod block;
 mod builder;
 mod codec;
