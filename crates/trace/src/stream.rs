@@ -3,9 +3,9 @@
 use std::fs::File;
 use std::io::{self, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
-use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 
+use memmap2::{MmapOptions, MmapRaw};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
 use crate::block::{MOST_CODES, MOST_NOTICES};
@@ -21,7 +21,7 @@ const SHARED_BLOCKS: u64 = 2;
 pub(crate) struct Stream {
     socket: UnixStream,
     address_space: u32,
-    memory: Option<File>,
+    memory: Option<Shared>,
     blocks_read: u64,
 }
 
@@ -51,7 +51,7 @@ impl Stream {
 
     fn await_block(&mut self) -> io::Result<()> {
         if self.memory.is_none() {
-            self.memory = Some(receive_file(&self.socket)?);
+            self.memory = Some(Shared::map(&receive_file(&self.socket)?)?);
         }
         self.socket.read_exact(&mut [0])
     }
@@ -60,20 +60,20 @@ impl Stream {
         let memory = self.memory.as_ref().ok_or_else(garbled)?;
         let start = self.blocks_read % SHARED_BLOCKS * BLOCK_BYTES;
         self.blocks_read += 1;
-        let [notices, fresh, codes] = read_items::<[u64; 3]>(memory, start, 1)?[0];
+        let [notices, fresh, codes] = memory.items::<[u64; 3]>(start, 1)?[0];
         if notices > MOST_NOTICES || fresh.max(codes) > MOST_CODES {
             return Err(garbled());
         }
-        let notices = read_items::<[u64; 6]>(memory, start + NOTICES_AT, notices)?.into_iter();
+        let notices = memory.items::<[u64; 6]>(start + NOTICES_AT, notices)?.into_iter();
         let notices =
             notices.map(|[at, words @ ..]| Some((at as usize, Notice::from_words(words)?)));
         let mut codes = Codes::recycled(codes as usize);
-        memory.read_exact_at(bytemuck::cast_slice_mut(&mut codes), start + CODES_AT)?;
+        memory.copy(start + CODES_AT, &mut codes)?;
         let block = Block {
             address_space: self.address_space,
             is_last: false,
             notices: notices.collect::<Option<_>>().ok_or_else(garbled)?,
-            fresh: read_items(memory, start + FRESH_AT, fresh)?,
+            fresh: memory.items(start + FRESH_AT, fresh)?,
             codes,
         };
         if block.is_coherent() { Ok(block) } else { Err(garbled()) }
@@ -96,8 +96,29 @@ fn receive_file(socket: &UnixStream) -> io::Result<File> {
     file.map(File::from).ok_or_else(|| rustix::io::Errno::MFILE.into())
 }
 
-fn read_items<T: bytemuck::Pod>(memory: &File, offset: u64, count: u64) -> io::Result<Vec<T>> {
-    let mut items = bytemuck::zeroed_vec(count as usize);
-    memory.read_exact_at(bytemuck::cast_slice_mut(&mut items), offset)?;
-    Ok(items)
+/// Mapped, since reading it as a file looks up each page anew.
+struct Shared(MmapRaw);
+
+impl Shared {
+    fn map(file: &File) -> io::Result<Self> {
+        MmapOptions::new().map_raw_read_only(file).map(Self)
+    }
+
+    fn copy<T: bytemuck::Pod>(&self, offset: u64, items: &mut [T]) -> io::Result<()> {
+        let (offset, bytes) = (offset as usize, bytemuck::cast_slice_mut::<T, u8>(items));
+        if offset + bytes.len() > self.0.len() {
+            return Err(garbled());
+        }
+        // SAFETY: the range lies in the mapping, whose file the tracer has closed and so cannot
+        // shrink, and the tracer leaves a block alone until it has the receipt.
+        unsafe {
+            self.0.as_ptr().add(offset).copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len())
+        };
+        Ok(())
+    }
+
+    fn items<T: bytemuck::Pod>(&self, offset: u64, count: u64) -> io::Result<Vec<T>> {
+        let mut items = bytemuck::zeroed_vec(count as usize);
+        self.copy(offset, &mut items).map(|()| items)
+    }
 }
