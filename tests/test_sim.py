@@ -87,6 +87,17 @@ def test_skipped_and_counted_parts_add_up(trace):
     assert [a + b for a, b in zip(counts(head), counts(tail), strict=True)] == counts(whole)
 
 
+def test_skipping_leaves_the_tlbs_cold_where_warming_up_fills_them(trace):
+    def after(flag):
+        simulation, _ = pagelab_json("sim", trace, "--cpu", "haswell", "--design", "4k", flag, "5M")
+        return simulation["results"][0]
+
+    skipped, warmed = after("--skip"), after("--warmup")
+    assert skipped["accesses"] == warmed["accesses"] < rows(trace, "4k")[0].accesses
+    # GUPS is still filling its table here, so only its code returns to earlier pages.
+    assert skipped["fetches"]["walks"] > warmed["fetches"]["walks"]
+
+
 def test_a_limit_ends_a_program_that_never_would():
     simulation, _ = pagelab_json("sim", "--limit", "2M", "--", "sh", "-c", "while :; do :; done")
     assert simulation["instructions"] == pytest.approx(2e6, rel=0.02)
