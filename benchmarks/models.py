@@ -13,7 +13,7 @@ import numpy as np
 import pagelab
 from markdown_table import print_table
 from model_shapes import CURVED, OTHERS, Shape
-from pagelab.models.table import read_samples
+from pagelab.formats.samples.table import read_samples
 from pagelab.models.validation import fit_models
 
 COMPARED = ["poly1", "poly3", "mosmodel", "guarded"]

@@ -15,9 +15,9 @@ import pagelab
 from catalogue import PROGRAMS, Program
 from markdown_table import print_table
 from pagelab.host.memory import host_reclaims_free_memory, warm_free_memory
-from pagelab.measure.launch import Command, Exit, Unattended, launch
-from pagelab.measure.plan import Conditions, Plan
-from pagelab.runner.intervals import ratio_interval
+from pagelab.run.launch import Command, Exit, Unattended, launch
+from pagelab.run.plan import Conditions, Plan
+from pagelab.timing.estimates import ratio_interval
 
 ROUNDS = int(os.environ.get("ROUNDS", "10"))
 HEAP_MIB, TRACED_HEAP_MIB = 200, 32

@@ -29,8 +29,8 @@ from pagelab.big import recipes
 from pagelab.campaigns.file import CampaignFile
 from pagelab.cli import mosalloc, sim_tables
 from pagelab.host.cpu import preset_names
-from pagelab.runner.records import RunRecord
 from pagelab.stored import Document
+from pagelab.timing.records import RunRecord
 
 RECORD = Path(__file__).with_name("surface.json")
 #: The classes that users make themselves.

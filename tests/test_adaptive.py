@@ -11,9 +11,9 @@ from pagelab.host.cpu import load_cpu
 from pagelab.layouts.adaptive import GapFiller
 from pagelab.layouts.generators import generate_layouts, layout_of
 from pagelab.layouts.layout import PAGE_2M
-from pagelab.runner.records import walks_by_region
 from pagelab.sim.simulator import replay_layouts
-from pagelab.workflows.study_layouts import has_stopped_improving
+from pagelab.study.layouts import has_stopped_improving
+from pagelab.timing.records import walks_by_region
 from support import GIB, SMALL_GUPS, WORKLOAD, hugetlb_pages, study_here
 
 

@@ -17,10 +17,11 @@ import pagelab as library
 from marked_lines import line_marked
 from pagelab.advice.shape import knee, telling_cuts
 from pagelab.models.validation import fit_models
-from pagelab.runner.directory import StudyDirectory
-from pagelab.runner.records import SimulationFile
-from pagelab.runner.scaling import fit_scaling
 from pagelab.sim.simulator import replay_layouts
+from pagelab.study import page as study_page
+from pagelab.study.directory import StudyDirectory
+from pagelab.study.scaling import fit_scaling
+from pagelab.timing.records import SimulationFile
 from support import BIN, MIB, output_of, pagelab
 
 pytestmark = pytest.mark.usefixtures("thp")
@@ -33,7 +34,7 @@ COPIES = []
 def _no_study_reports():
     """Their charts take longer than all else here."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("pagelab.report.html.render_report", lambda *_: "")
+        patch.setattr(study_page, "render_report", lambda *_: "")
         yield
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from marked_lines import PROGRAMS, line_marked
 from pagelab import Layout
-from pagelab.measure.launch import Unattended
+from pagelab.run.launch import Unattended
 from pagelab.sim.allocations import record_allocations
 from pagelab.sim.recording import Untraceable
 from support import MIB, output_of

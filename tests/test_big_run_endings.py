@@ -15,7 +15,7 @@ import pytest
 import pagelab as library
 from pagelab import PagelabError
 from pagelab.big import room
-from pagelab.measure.processes import processes_under, task_status
+from pagelab.run.processes import processes_under, task_status
 from pagelab.units import parse_duration
 from support import GIB, PAGELAB, error_of, pagelab, python, without_fork_reports
 

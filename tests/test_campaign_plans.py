@@ -12,7 +12,7 @@ from pagelab.campaigns.plan import read_plan
 from pagelab.campaigns.scheduling import Scheduler
 from pagelab.campaigns.wording import in_the_files_terms
 from pagelab.host.machine import Machine, Processor
-from pagelab.workflows.studying import STUDY_OPTIONS
+from pagelab.study.studying import STUDY_OPTIONS
 
 ONE = "\n[programs.p]\ncommand = 'true'\n"
 EXAMPLE = Path(__file__).parents[1] / "examples/campaign.toml"

@@ -18,7 +18,8 @@ import pagelab as library
 from pagelab import cli
 from pagelab.campaigns.directory import CampaignDirectory
 from pagelab.campaigns.local import LocalExecutor
-from pagelab.workflows.campaign_jobs import do_job
+from pagelab.campaigns.worker import do_job
+from pagelab.study import page as study_page
 from slurm_cluster import cancel_all, queued_jobs, running_slurm
 from support import PAGELAB, WORKLOAD, output_of, wait_until
 
@@ -293,7 +294,7 @@ def test_a_campaign_follows_changes_to_its_file_and_tells_of_others(home):
 @pytest.mark.usefixtures("in_this_process")
 def test_runs_under_one_environment_never_stand_for_another(home, monkeypatch):
     monkeypatch.setattr("pagelab.report.page.to_svg", lambda _: "")
-    monkeypatch.setattr("pagelab.report.html.render_report", lambda *_: "")
+    monkeypatch.setattr(study_page, "render_report", lambda *_: "")
 
     def failures(environment):
         text = f"programs.p = {{ command = 'true', environment = {{ {environment} }} }}"

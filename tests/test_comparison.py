@@ -6,8 +6,8 @@ from html.parser import HTMLParser
 import pytest
 
 from design_results import memory, misses, result
-from pagelab.report.comparison import render_comparison
-from pagelab.report.sweeps import find_sweeps
+from pagelab.designs.page import render_comparison
+from pagelab.designs.sweeps import find_sweeps
 from pagelab.sim.results import (
     CacheLevel,
     CurvePoint,

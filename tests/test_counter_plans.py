@@ -7,10 +7,11 @@ import os
 import pytest
 
 from pagelab import _native, load_cpu
+from pagelab.formats.readings import Reading
 from pagelab.host.cpu import preset_names
 from pagelab.host.events import QUANTITIES
 from pagelab.host.machine import Processor
-from pagelab.measure.counters import (
+from pagelab.run.counters import (
     access,
     counting_children,
     encoding,
@@ -18,8 +19,7 @@ from pagelab.measure.counters import (
     planning,
     why_no_pmu,
 )
-from pagelab.measure.readings import Reading
-from pagelab.measure.sampling import why_no_sampling
+from pagelab.run.sampling import why_no_sampling
 
 HARDWARE, SOFTWARE, RAW = 0, 1, 4
 ARM = [it for it in preset_names() if it.startswith("neoverse")]

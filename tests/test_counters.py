@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 
 from pagelab import PagelabError, load_cpu
+from pagelab.formats.readings import Reading
 from pagelab.host.events import QUANTITIES
-from pagelab.measure.counters import (
+from pagelab.run.counters import (
     counting,
     counting_children,
     counting_process,
@@ -22,9 +23,8 @@ from pagelab.measure.counters import (
     why_no_kernel_counts,
     why_no_pmu,
 )
-from pagelab.measure.counters.access import why_no_hardware
-from pagelab.measure.processes import threads_under
-from pagelab.measure.readings import Reading
+from pagelab.run.counters.access import why_no_hardware
+from pagelab.run.processes import threads_under
 from stand_in_pmu import stand_in_cpu
 from support import MIB, output_of
 
@@ -210,7 +210,7 @@ def test_another_user_counts_user_mode_and_gets_no_false_zero(program, unprivile
     source = f"""if True:
         import subprocess
         from pagelab import PagelabError
-        from pagelab.measure.counters import *
+        from pagelab.run.counters import *
         plan = plan_counters(None, ["faults", "faults:u"], ["minor-faults,cs,task-clock"])
         with counting_children(plan.passes[0]) as counter:
             subprocess.run([{shutil.copy(program, folder)!r}, "exec"])
@@ -241,7 +241,7 @@ def test_a_program_that_the_kernel_stops_counting_gives_no_partial_count(program
     Path(shutil.copy("/bin/sh", folder / "secret")).chmod(0o111)
     source = """if True:
         import subprocess
-        from pagelab.measure.counters import *
+        from pagelab.run.counters import *
         plan = plan_counters(None, ["faults:u"], ["task-clock"])
         busy = "i=0; while [ $i -lt 200000 ]; do i=$((i + 1)); done"
         for shell in ("./open", "./secret"):

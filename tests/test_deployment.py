@@ -11,9 +11,9 @@ from pagelab.advice.deployment import Evidence, switch_for
 from pagelab.advice.findings import Findings
 from pagelab.advice.reruns import summarise_runs
 from pagelab.advice.results import AdvisedLayout, GainPoint, HotMemory
-from pagelab.runner.intervals import Estimate
-from pagelab.runner.records import RunRecord
 from pagelab.sim.allocations import Frame
+from pagelab.timing.estimates import Estimate
+from pagelab.timing.records import RunRecord
 from support import MIB
 
 #: Seconds, faults and MiB.

@@ -8,13 +8,13 @@ import pandas as pd
 import pytest
 
 from design_results import memory, misses, result
+from pagelab.designs.runtime import StudyBasis
 from pagelab.errors import PagelabError
 from pagelab.host.cpu import load_cpu
 from pagelab.host.machine import this_machine
 from pagelab.models.formula import Formula, linear
-from pagelab.runner.records import SimulationFile, StudyFile, Subject
-from pagelab.workflows.design_runtime import StudyBasis
-from pagelab.workflows.modelling import fit
+from pagelab.models.modelling import fit
+from pagelab.timing.records import SimulationFile, StudyFile, Subject
 
 HITS, WALKS, FAULTS, FEWEST_FAULTS = 40_000_000, 20_000_000, 250_000, 1000
 CYCLE = 0.4e-9

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 import pagelab as library
+from pagelab.doctor import checks as doctor_checks
+from pagelab.doctor import diagnosis as workflow
 from pagelab.host import userfaultfd
 from pagelab.host.machine import Machine, Processor
 from pagelab.host.probe import ALIASED_COUNTS, HUGE_COUNTS, SMALL_COUNTS
 from pagelab.host.probe_analysis import Curves
-from pagelab.workflows import doctor as workflow
-from pagelab.workflows import doctor_checks
 from support import disable_thp, error_of, pagelab, pagelab_json
 
 ZEN3_GUEST = Processor("", "AuthenticAMD", 0x19, 1, hypervisor=True)

@@ -9,8 +9,8 @@ from dataclasses import replace
 import pytest
 
 from pagelab.host.machine import this_processor
-from pagelab.measure import energy
-from pagelab.measure.energy import metering, why_no_energy
+from pagelab.run import energy
+from pagelab.run.energy import metering, why_no_energy
 from support import output_of
 
 #: The range of a real package's counter.
@@ -183,7 +183,7 @@ def test_another_user_is_told_how_to_read_the_counters(unprivileged):
     for counter in folder.glob("class/powercap/*/energy_uj"):
         counter.chmod(0)
     options["env"]["PAGELAB_SYSFS"] = str(folder)
-    source = "from pagelab.measure.energy import why_no_energy; print(why_no_energy())"
+    source = "from pagelab.run.energy import why_no_energy; print(why_no_energy())"
     said = output_of([*options.pop("prefix", []), sys.executable, "-c", source], **options)
     assert "only root may read the energy counters" in said
 

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from pagelab import load_cpu
+from pagelab.formats.perf_stat import merge_passes, parse_perf_stat, quantities_of
 from pagelab.host.cpu import preset_names
-from pagelab.measure.perf_stat import merge_passes, parse_perf_stat, quantities_of
 
 LOADS, STORES = "dtlb_load_misses", "dtlb_store_misses"
 

@@ -9,7 +9,7 @@ import pytest
 
 from pagelab import PagelabError, load_cpu
 from pagelab.host.cpu import preset_names
-from pagelab.measure.counters import (
+from pagelab.run.counters import (
     encode,
     libpfm,
     plan_counters,

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from pagelab.measure.footprint import (
+from pagelab.run.footprint import (
     footprint_of_children,
     footprint_of_process,
     look_at,
 )
-from pagelab.measure.processes import glance_under
+from pagelab.run.processes import glance_under
 from support import MIB, python, wait_until
 
 HOLD = """

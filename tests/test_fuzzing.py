@@ -24,17 +24,18 @@ import pagelab
 from mutation import mutate, mutate_binary, mutate_json
 from pagelab import _native
 from pagelab.big.guest.kernel import find_kernel
+from pagelab.campaigns.campaigning import STUDY_OPTIONS
 from pagelab.campaigns.plan import read_plan
 from pagelab.cli.big_boot import read_script
+from pagelab.formats.recordings import read_recording
+from pagelab.formats.samples.table import read_samples
 from pagelab.host.isolation import choose_pinning
 from pagelab.layouts.specs import parse_bases
-from pagelab.measure.sampling import read_recording
-from pagelab.models.table import read_samples
-from pagelab.runner.service import Service
+from pagelab.run.service import Service
 from pagelab.sim.memory import describe_memory
 from pagelab.sim.values import parse_count
+from pagelab.study import summary as study_summary
 from pagelab.units import parse_duration, parse_size
-from pagelab.workflows.campaigning import STUDY_OPTIONS
 from stored_contents import STORED, working_copy
 from valid_inputs import BZIMAGE, DRMEMTRACE, PERF_CSV, PERF_DATA, PERF_STREAM, SAMPLES, VALID
 
@@ -184,7 +185,7 @@ def test_a_damaged_file_of_ours_is_used_or_refused(fuzz, tmp_path, monkeypatch, 
         raise pagelab.PagelabError("left out")
 
     # Fitting, drawing and jobs take seconds.
-    monkeypatch.setattr("pagelab.runner.summary.fit_models", refuse)
+    monkeypatch.setattr(study_summary, "fit_models", refuse)
     monkeypatch.setattr("pagelab.report.page.to_svg", lambda _: "")
     monkeypatch.setattr("pagelab.campaigns.local.LocalExecutor.start", refuse)
     home = working_copy(RELEASE, tmp_path)

@@ -11,9 +11,9 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import pagelab as library
 from model_shapes import CURVED, OTHERS, Shape
 from pagelab import PagelabError
+from pagelab.formats.samples.table import read_samples
 from pagelab.models import guarded
 from pagelab.models.samples import summarise
-from pagelab.models.table import read_samples
 from pagelab.models.threads import fit_thread_law
 from pagelab.models.unseen import predict_unseen
 from pagelab.models.validation import fit_models, held_out_error

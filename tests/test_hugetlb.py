@@ -10,8 +10,8 @@ import pytest
 
 from pagelab.host import hugepages, limits, numa, reservation
 from pagelab.host.isolation import Pinning
-from pagelab.measure.backing import hugetlb_shortfall
-from pagelab.runner.rig import Rig
+from pagelab.run.backing import hugetlb_shortfall
+from pagelab.timing.rig import Rig
 from support import GIB, MIB, PAGELAB, error_of, hugetlb_pages, pagelab, pagelab_json, python
 from turns import alone
 

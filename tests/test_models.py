@@ -8,7 +8,7 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from sklearn.preprocessing import PolynomialFeatures
 
 import pagelab as library
-from pagelab.models.table import read_samples
+from pagelab.formats.samples.table import read_samples
 from pagelab.models.validation import fit_models
 from support import error_of, pagelab, pagelab_json
 

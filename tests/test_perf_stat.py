@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from pagelab import PagelabError
-from pagelab.measure.perf_stat import parse_perf_stat, read_perf_stat
+from pagelab.formats.perf_stat import parse_perf_stat, read_perf_stat
 from support import published
 
 PAGES = 4000

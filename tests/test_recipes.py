@@ -14,7 +14,7 @@ import pagelab
 from guest_support import QUICK, distribution_kernel
 from pagelab.big.recipes.distributions import percentile, tail_plot
 from pagelab.big.recipes.recipe import Outcome
-from pagelab.workflows.recipes import load_recipe, write_results
+from pagelab.big.recipes.running import load_recipe, write_results
 from support import GIB, MIB, error_of
 
 MEMORY = 256 * MIB

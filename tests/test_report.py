@@ -9,6 +9,7 @@ from playwright.sync_api import sync_playwright
 
 import pagelab
 from pagelab.host.machine import this_processor
+from pagelab.study import summary as study_summary
 from support import pagelab_here, study_here
 
 
@@ -85,7 +86,7 @@ def test_the_report_and_its_figures_share_one_drawing(gups_study, tmp_path, monk
         return made[-1]
 
     monkeypatch.setattr("pagelab.report.page.to_svg", to_svg)
-    monkeypatch.setattr("pagelab.runner.summary._add_models", lambda *_: None)
+    monkeypatch.setattr(study_summary, "_add_models", lambda *_: None)
     study = shutil.copytree(gups_study[0], tmp_path / "study")
     pagelab_here("report", study, "--figures", tmp_path / "figures")
     assert sorted(it.read_text() for it in tmp_path.glob("figures/*.svg")) == made != []

@@ -6,8 +6,8 @@ import pytest
 
 import pagelab as library
 from pagelab import PagelabError
+from pagelab.formats.samples.table import read_samples
 from pagelab.models.samples import summarise
-from pagelab.models.table import read_samples
 
 CLEAN = "layout,runtime,walks\na,1.5,1000000\nb,2.25,2500000\nc,2.75,4000000\n"
 

@@ -14,14 +14,10 @@ import pytest
 
 import pagelab
 from pagelab import PagelabError
+from pagelab.formats.recordings import read_recording
 from pagelab.host.cpu import load_cpu
-from pagelab.measure.counters import why_no_counters, why_no_kernel_counts
-from pagelab.measure.sampling import (
-    read_recording,
-    sampling_children,
-    sampling_process,
-    why_no_sampling,
-)
+from pagelab.run.counters import why_no_counters, why_no_kernel_counts
+from pagelab.run.sampling import sampling_children, sampling_process, why_no_sampling
 from pagelab.sim.functions import simulated_functions, walks_by_function
 from stand_in_pmu import stand_in_cpu
 from support import MIB, output_of, published
@@ -154,7 +150,7 @@ def test_another_user_samples_user_mode_and_is_told_so(cpu, program, unprivilege
         import json, subprocess
         from pagelab import PagelabError
         from pagelab.host.cpu import load_cpu
-        from pagelab.measure.sampling import *
+        from pagelab.formats.recordings import *
         cpu = load_cpu({str(stand_in_cpu(folder))!r})
         with sampling_children(cpu) as sampler:
             subprocess.run([{shutil.copy(program, folder)!r}, "exec"])
@@ -175,7 +171,7 @@ def test_a_buffer_that_overflows_at_the_very_end_is_reported(cpu, program, tmp_p
     source = f"""if True:
         import os
         from pagelab.host.cpu import load_cpu
-        from pagelab.measure.sampling import sampling_children
+        from pagelab.run.sampling import sampling_children
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
         with sampling_children(load_cpu({str(stand_in_cpu(tmp_path))!r})) as sampler:
             os.system({script!r})

@@ -13,12 +13,12 @@ from pytest import approx  # noqa: PT013
 import pagelab as library
 from pagelab import PagelabError
 from pagelab.cli.stat_text import describe_stat
-from pagelab.measure.counters import why_no_counters, why_no_kernel_counts
-from pagelab.measure.readings import Counts
-from pagelab.models.mmu.figures import Known
-from pagelab.workflows.stat import command as stat_command
-from pagelab.workflows.stat.simulation import stand_in_for_pmu, stops_by_the_clock
-from pagelab.workflows.stat.summary import Observation, Series, summarise
+from pagelab.formats.readings import Counts
+from pagelab.run.counters import why_no_counters, why_no_kernel_counts
+from pagelab.stat import command as stat_command
+from pagelab.stat.analysis.figures import Known
+from pagelab.stat.simulation import stand_in_for_pmu, stops_by_the_clock
+from pagelab.stat.summary import Observation, Series, summarise
 from stand_in_pmu import stand_in_cpu
 from support import MIB, WORKLOAD, pagelab
 

@@ -4,15 +4,15 @@ import pytest
 from pytest import approx  # noqa: PT013
 from scipy import stats
 
+from pagelab.formats.readings import Counts, Reading
 from pagelab.host.cpu import load_cpu
-from pagelab.measure.counters import CounterPlan, Pass
-from pagelab.measure.footprint import Footprint, MemorySample
-from pagelab.measure.readings import Counts, Reading
-from pagelab.models.mmu.comparison import ratio_interval
-from pagelab.models.mmu.figures import Known
-from pagelab.models.mmu.formulas import pages_in
-from pagelab.workflows.stat.process import join_turns
-from pagelab.workflows.stat.summary import Observation, Series, footprint_figures, summarise
+from pagelab.run.counters import CounterPlan, Pass
+from pagelab.run.footprint import Footprint, MemorySample
+from pagelab.stat.analysis.comparison import ratio_interval
+from pagelab.stat.analysis.figures import Known
+from pagelab.stat.analysis.formulas import pages_in
+from pagelab.stat.process import join_turns
+from pagelab.stat.summary import Observation, Series, footprint_figures, summarise
 
 SMALL = {
     "cycles": 2_000_000,

@@ -6,11 +6,11 @@ from collections import Counter
 import pytest
 from scipy import stats
 
-from pagelab.measure.placement import placement_mismatch
-from pagelab.runner.records import BASELINES, RunRecord, Subject
-from pagelab.runner.schedule import Schedule, Stability
-from pagelab.runner.verdict import reach_verdict
-from pagelab.runner.warnings import about_runs
+from pagelab.run.placement import placement_mismatch
+from pagelab.study.verdict import reach_verdict
+from pagelab.study.warnings import about_runs
+from pagelab.timing.records import BASELINES, RunRecord, Subject
+from pagelab.timing.schedule import Schedule, Stability
 from support import MIB
 
 LAYOUTS = [*BASELINES, "steady", "noisy", "broken"]

@@ -12,7 +12,7 @@ import pytest
 import pagelab
 from pagelab.campaigns import file as campaign_file
 from pagelab.host import cpu as cpu_file
-from pagelab.runner.directory import StudyDirectory
+from pagelab.study.directory import StudyDirectory
 from stored_contents import RECORD, STORED, digests, meaning, working_copy
 from surface import documents
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import pagelab as library
-from pagelab.measure.counters import why_no_counters
+from pagelab.run.counters import why_no_counters
 from stand_in_pmu import stand_in_cpu
 from support import MIB, PAGELAB, SMALL_GUPS, output_of, study_here
 

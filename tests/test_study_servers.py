@@ -16,9 +16,9 @@ import pytest
 
 import pagelab as library
 from pagelab.host.isolation import Pinning
-from pagelab.runner.records import RunRecord, Subject
-from pagelab.runner.service import Service
-from pagelab.runner.warnings import about_runs
+from pagelab.run.service import Service
+from pagelab.study.warnings import about_runs
+from pagelab.timing.records import RunRecord, Subject
 from support import PAGELAB, pagelab, study_here, wait_until
 
 pytestmark = pytest.mark.usefixtures("thp")

@@ -1,5 +1,7 @@
 """Programs written against a release keep working: see `surface.py`."""
 
+import importlib
+import inspect
 import json
 import pkgutil
 
@@ -29,7 +31,11 @@ def test_additions_are_recorded(recorded, present):
 
 
 def test_no_submodule_can_hide_a_public_name():
-    assert not {it.name for it in pkgutil.iter_modules(pagelab.__path__)} & set(pagelab.__all__)
+    shared = {it.name for it in pkgutil.iter_modules(pagelab.__path__)} & set(pagelab.__all__)
+    assert "study" in shared
+    for name in shared:
+        importlib.import_module(f"pagelab.{name}")
+        assert inspect.isfunction(getattr(pagelab, name))
 
 
 def test_options_are_keywords(present):

@@ -14,14 +14,14 @@ from pydantic import BaseModel
 
 import pagelab
 from design_results import result
+from pagelab.advice.page import render_advice
 from pagelab.advice.results import Deployment, HotMemory, ProgramAdvice
+from pagelab.big.recipes.page import render_recipe
+from pagelab.campaigns.page import render_campaign
 from pagelab.campaigns.results import ProgramResult, SimulatedOnCpu
-from pagelab.models.table import read_samples
-from pagelab.report.advice import render_advice
-from pagelab.report.campaign import render_campaign
-from pagelab.report.html import render_report
-from pagelab.report.recipes import render_recipe
+from pagelab.formats.samples.table import read_samples
 from pagelab.sim.allocations import Frame
+from pagelab.study.page import render_report
 from pagelab.tables import write_table
 
 MARKUP = "javascript:`\"' injected=1></title><injected>&lt;{{1}}"

@@ -4,51 +4,53 @@ The names in `__all__` are the public interface; the submodules are not.
 """
 
 import importlib
+import sys
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pagelab.advice.advising import advise
     from pagelab.advice.results import Advice
     from pagelab.big.guest.results import GuestRun
+    from pagelab.big.guests import big_boot
+    from pagelab.big.paged_runs import big_run
     from pagelab.big.recipes.results import RecipeResult
+    from pagelab.big.recipes.running import big_recipe
     from pagelab.big.results import BigRun
     from pagelab.big.statistics import PagerStatistics
+    from pagelab.campaigns.campaigning import campaign
     from pagelab.campaigns.results import Campaign
-    from pagelab.errors import PagelabError
-    from pagelab.host.cpu import Cpu, load_cpu
-    from pagelab.layouts.formats import read_layout, read_layouts, write_layout
-    from pagelab.layouts.layout import Layout, Window
-    from pagelab.layouts.rule import SizeRule
-    from pagelab.layouts.specs import build_layout
-    from pagelab.measure.run import RunResult
-    from pagelab.models.fitted import Fit
-    from pagelab.models.mmu.results import Stat
-    from pagelab.runner.summary import Study
-    from pagelab.sim.python_design import Design, MissBatch
-    from pagelab.sim.recording import TraceInfo
-    from pagelab.sim.results import Simulation
-    from pagelab.workflows.advising import advise
-    from pagelab.workflows.campaigning import campaign
-    from pagelab.workflows.doctor import Diagnosis, doctor
-    from pagelab.workflows.guests import big_boot
-    from pagelab.workflows.modelling import fit, import_mosmodel, load_fit, predict
-    from pagelab.workflows.mosalloc import run_like_mosalloc
-    from pagelab.workflows.paged_runs import big_run
-    from pagelab.workflows.recipes import big_recipe
-    from pagelab.workflows.reporting import build_report, export_figures
-    from pagelab.workflows.running import run
-    from pagelab.workflows.simulation import (
+    from pagelab.designs.simulating import (
         import_trace,
         simulate,
         simulate_command,
         trace,
         write_sim_report,
     )
-    from pagelab.workflows.stat.command import stat
-    from pagelab.workflows.stat.files import stat_files, write_stat_report
-    from pagelab.workflows.stat.process import stat_process
-    from pagelab.workflows.study_steps import Progress
-    from pagelab.workflows.studying import study
-    from pagelab.workflows.workloads import workload_command
+    from pagelab.doctor.diagnosis import Diagnosis, doctor
+    from pagelab.errors import PagelabError
+    from pagelab.host.cpu import Cpu, load_cpu
+    from pagelab.layouts.formats import read_layout, read_layouts, write_layout
+    from pagelab.layouts.layout import Layout, Window
+    from pagelab.layouts.rule import SizeRule
+    from pagelab.layouts.specs import build_layout
+    from pagelab.models.fitted import Fit
+    from pagelab.models.modelling import fit, import_mosmodel, load_fit, predict
+    from pagelab.run.mosalloc import run_like_mosalloc
+    from pagelab.run.on_layout import RunResult
+    from pagelab.run.running import run
+    from pagelab.run.workloads import workload_command
+    from pagelab.sim.python_design import Design, MissBatch
+    from pagelab.sim.recording import TraceInfo
+    from pagelab.sim.results import Simulation
+    from pagelab.stat.command import stat
+    from pagelab.stat.files import stat_files, write_stat_report
+    from pagelab.stat.process import stat_process
+    from pagelab.stat.results import Stat
+    from pagelab.study.reporting import build_report, export_figures
+    from pagelab.study.steps import Progress
+    from pagelab.study.studying import study
+    from pagelab.study.summary import Study
 
 __all__ = [
     "Advice",
@@ -118,46 +120,53 @@ _HOMES = {
     "layouts.layout": ["Layout", "Window"],
     "layouts.rule": ["SizeRule"],
     "layouts.specs": ["build_layout"],
-    "measure.run": ["RunResult"],
+    "run.on_layout": ["RunResult"],
     "models.fitted": ["Fit"],
-    "models.mmu.results": ["Stat"],
-    "runner.summary": ["Study"],
+    "stat.results": ["Stat"],
+    "study.summary": ["Study"],
     "sim.recording": ["TraceInfo"],
     "sim.python_design": ["Design", "MissBatch"],
     "sim.results": ["Simulation"],
-    "workflows.campaigning": ["campaign"],
-    "workflows.doctor": ["Diagnosis", "doctor"],
-    "workflows.guests": ["big_boot"],
-    "workflows.advising": ["advise"],
-    "workflows.modelling": ["fit", "import_mosmodel", "load_fit", "predict"],
-    "workflows.mosalloc": ["run_like_mosalloc"],
-    "workflows.recipes": ["big_recipe"],
-    "workflows.paged_runs": ["big_run"],
-    "workflows.reporting": ["build_report", "export_figures"],
-    "workflows.running": ["run"],
-    "workflows.simulation": [
+    "campaigns.campaigning": ["campaign"],
+    "doctor.diagnosis": ["Diagnosis", "doctor"],
+    "big.guests": ["big_boot"],
+    "advice.advising": ["advise"],
+    "models.modelling": ["fit", "import_mosmodel", "load_fit", "predict"],
+    "run.mosalloc": ["run_like_mosalloc"],
+    "big.recipes.running": ["big_recipe"],
+    "big.paged_runs": ["big_run"],
+    "study.reporting": ["build_report", "export_figures"],
+    "run.running": ["run"],
+    "designs.simulating": [
         "import_trace",
         "simulate",
         "simulate_command",
         "trace",
         "write_sim_report",
     ],
-    "workflows.stat.command": ["stat"],
-    "workflows.stat.files": ["stat_files", "write_stat_report"],
-    "workflows.stat.process": ["stat_process"],
-    "workflows.study_steps": ["Progress"],
-    "workflows.studying": ["study"],
-    "workflows.workloads": ["workload_command"],
+    "stat.command": ["stat"],
+    "stat.files": ["stat_files", "write_stat_report"],
+    "stat.process": ["stat_process"],
+    "study.steps": ["Progress"],
+    "study.studying": ["study"],
+    "run.workloads": ["workload_command"],
 }
 
-if not TYPE_CHECKING:
 
-    def __getattr__(name: str) -> object:
+class _Package(ModuleType):
+    def __getattr__(self, name: str) -> object:
         for home, names in _HOMES.items():
             if name in names:
                 return getattr(importlib.import_module(f"pagelab.{home}"), name)
         raise AttributeError(f"module 'pagelab' has no attribute {name!r}")
 
+    def __setattr__(self, name: str, value: object) -> None:
+        # Importing the folder `study` would otherwise bind it over the function `study`.
+        if not (name in __all__ and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
 
-def __dir__() -> list[str]:
-    return __all__
+    def __dir__(self) -> list[str]:
+        return __all__
+
+
+sys.modules[__name__].__class__ = _Package

@@ -107,7 +107,7 @@ impl Fields<'_> {
 impl Plan {
     const MAGIC: u64 = u64::from_le_bytes(*b"PGLPLAN2");
 
-    /// Reads what `pagelab/measure/plan.py` writes.
+    /// Reads what `pagelab/run/plan.py` writes.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let mut fields = Fields(bytes);
         if fields.word()? != Self::MAGIC {

@@ -11,7 +11,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use crate::file::File;
 use crate::kernel::file_size_limit;
 
-/// A server that forks for months must not fill the disk. `pagelab/measure/log.py` agrees.
+/// A server that forks for months must not fill the disk. `pagelab/run/log.py` agrees.
 const LARGEST_LOG: u64 = 64 << 20;
 
 static PATH: AtomicPtr<c_char> = AtomicPtr::new(c"".as_ptr().cast_mut());

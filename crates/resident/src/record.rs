@@ -1,4 +1,4 @@
-//! The JSON lines that carry a process's evidence to `pagelab/measure/evidence.py`.
+//! The JSON lines that carry a process's evidence to `pagelab/run/evidence.py`.
 
 use alloc::string::String;
 use core::fmt::{Result, Write};

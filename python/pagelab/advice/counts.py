@@ -16,10 +16,10 @@ from pagelab.layouts.layout import PAGE_2M, PAGE_4K, Layout
 from pagelab.models.fitted import Fit
 from pagelab.models.samples import INPUTS
 from pagelab.models.validation import fit_models
-from pagelab.runner.records import ALL_1G, ALL_2M, ALL_4K
 from pagelab.sim.results import DesignResult
 from pagelab.sim.simulator import replay_layouts
 from pagelab.stored import Document
+from pagelab.timing.records import ALL_1G, ALL_2M, ALL_4K
 
 _log = logging.getLogger(__name__)
 _LEAST_LAYOUTS = 4

@@ -17,8 +17,8 @@ from pagelab.layouts.layout import PAGE_2M, PAGE_4K, Layout
 from pagelab.layouts.specs import build_layout
 from pagelab.models.fitted import ignored_inputs, predict_rows
 from pagelab.models.formula import Floats
-from pagelab.runner.intervals import Estimate
-from pagelab.runner.records import ALL_2M, ALL_4K
+from pagelab.timing.estimates import Estimate
+from pagelab.timing.records import ALL_2M, ALL_4K
 
 #: Without a budget, the layout has the fewest pages that give this much of the gain.
 MOST_OF_THE_GAIN = 0.9

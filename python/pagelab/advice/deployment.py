@@ -16,8 +16,8 @@ from pagelab.advice.results import (
     Way,
 )
 from pagelab.layouts.layout import PAGE_2M
-from pagelab.runner.records import ALL_2M, ALL_4K, NATIVE, Subject
-from pagelab.runner.verdict import Verdict
+from pagelab.study.verdict import Verdict
+from pagelab.timing.records import ALL_2M, ALL_4K, NATIVE, Subject
 from pagelab.units import MIB, describe_size, format_size
 
 #: A switch will do if it saves this much of the time, and of the faults, that all-2M saves.

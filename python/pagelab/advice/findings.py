@@ -12,11 +12,14 @@ from pagelab.advice.results import Outcome
 from pagelab.errors import PagelabError
 from pagelab.layouts.generators import Region, layout_of
 from pagelab.layouts.layout import Layout
-from pagelab.measure.placement import Span
 from pagelab.models.threads import ThreadLaw, fit_thread_law
-from pagelab.runner.directory import StudyDirectory
-from pagelab.runner.intervals import Estimate
-from pagelab.runner.records import (
+from pagelab.run.placement import Span
+from pagelab.study.directory import StudyDirectory
+from pagelab.study.scaling import Scaling
+from pagelab.study.summary import Study
+from pagelab.study.verdict import SENSITIVITY_THRESHOLD, Verdict, describe_interval, reach_verdict
+from pagelab.timing.estimates import Estimate
+from pagelab.timing.records import (
     ALL_2M,
     ALL_4K,
     RunRecord,
@@ -25,9 +28,6 @@ from pagelab.runner.records import (
     touched_regions,
     walks_by_region,
 )
-from pagelab.runner.scaling import Scaling
-from pagelab.runner.summary import Study
-from pagelab.runner.verdict import SENSITIVITY_THRESHOLD, Verdict, describe_interval, reach_verdict
 
 #: A gain below this is not worth a change.
 NOTABLE_SPEEDUP = 1.01

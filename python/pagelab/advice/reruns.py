@@ -13,15 +13,15 @@ from pagelab.advice.results import ADVISED, Confirmation, Timed
 from pagelab.errors import PagelabError, file_errors
 from pagelab.layouts.layout import Layout
 from pagelab.layouts.specs import build_layout
-from pagelab.measure.backing import page_needs
-from pagelab.runner.identity import REMEDY, require_same_subject, trials_of
-from pagelab.runner.intervals import Estimate
-from pagelab.runner.records import ALL_2M, ALL_4K, BASELINES, NATIVE, RunRecord
-from pagelab.runner.schedule import MOST_REJECTIONS, Schedule, Stability
-from pagelab.runner.trial import Trials
-from pagelab.runner.verdict import compare
+from pagelab.run.backing import page_needs
 from pagelab.sim.allocations import Allocations, record_allocations
 from pagelab.stored import Document
+from pagelab.study.identity import REMEDY, require_same_subject, trials_of
+from pagelab.study.verdict import compare
+from pagelab.timing.estimates import Estimate
+from pagelab.timing.records import ALL_2M, ALL_4K, BASELINES, NATIVE, RunRecord
+from pagelab.timing.schedule import MOST_REJECTIONS, Schedule, Stability
+from pagelab.timing.trial import Trials
 
 _log = logging.getLogger(__name__)
 _PRECISION = 0.03

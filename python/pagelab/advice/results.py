@@ -5,9 +5,9 @@ from typing import ClassVar, Literal
 from pydantic import BaseModel
 
 from pagelab.layouts.layout import Window
-from pagelab.runner.intervals import Estimate
 from pagelab.sim.allocations import Frame, SiteKind
 from pagelab.stored import Document
+from pagelab.timing.estimates import Estimate
 
 Outcome = Literal["helps", "does not help", "cannot tell"]
 Way = Literal["nothing", "glibc tunable", "JVM flag", "system-wide THP", "layout"]

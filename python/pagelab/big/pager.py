@@ -16,7 +16,7 @@ from pagelab.big.statistics import PagerStatistics
 from pagelab.big.survivors import kill_survivors
 from pagelab.errors import PagelabError
 from pagelab.files import scratch_directory
-from pagelab.measure.plan import native_part
+from pagelab.run.plan import native_part
 from pagelab.threads import in_background
 
 _SERVER = Path(__file__).parents[1] / "_pager"

@@ -10,7 +10,7 @@ from pagelab.big.pager import Pager, running_pager
 from pagelab.big.settings import PagerSettings
 from pagelab.big.statistics import PagerStatistics
 from pagelab.errors import file_errors
-from pagelab.measure.program import user_environment
+from pagelab.run.program import user_environment
 
 __all__ = ["PagedProgram", "PagerSettings", "PagerStatistics", "paged"]
 

@@ -11,7 +11,7 @@ from pagelab.campaigns.jobs import Job, Outcome, SimulationJob, job_name
 from pagelab.errors import PagelabError, file_errors
 from pagelab.files import locked
 from pagelab.host.machine import Machine
-from pagelab.runner.directory import StudyDirectory
+from pagelab.study.directory import StudyDirectory
 
 _log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import sys
 
 from pagelab.campaigns.directory import CampaignDirectory
 from pagelab.campaigns.jobs import Job, job_name
-from pagelab.measure.program import user_environment
+from pagelab.run.program import user_environment
 
 _log = logging.getLogger(__name__)
 

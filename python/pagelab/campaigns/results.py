@@ -6,9 +6,9 @@ import pandas as pd
 from pydantic import BaseModel
 
 from pagelab.host.machine import Machine
-from pagelab.runner.verdict import Verdict
 from pagelab.sim.results import Simulation
 from pagelab.stored import Document
+from pagelab.study.verdict import Verdict
 
 _KEYS = ["machine", "program", "input"]
 _STUDY_COLUMNS = [

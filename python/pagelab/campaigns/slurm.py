@@ -22,7 +22,7 @@ from pagelab.campaigns.directory import CampaignDirectory
 from pagelab.campaigns.file import CampaignFile, SlurmTable, plain_value
 from pagelab.campaigns.jobs import Job, job_name
 from pagelab.errors import PagelabError, file_errors
-from pagelab.measure.program import user_environment
+from pagelab.run.program import user_environment
 from pagelab.sim.results import Value
 
 _log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Container
 from pathlib import Path
 
-from pagelab.runner.identity import REMEDY
+from pagelab.study.identity import REMEDY
 
 #: Commands, a program's own words, and the values that two studies differ in.
 _QUOTED = r"`[^`]*`|\((?:it said:|then) (?:[^()]|\([^()]*\))*\)"

@@ -1,4 +1,4 @@
-"""The command line: one file a command, which parses, calls a workflow and prints."""
+"""The command line: one file a command, which parses, calls a feature and prints."""
 
 import atexit
 import gc

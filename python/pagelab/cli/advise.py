@@ -19,7 +19,7 @@ from pagelab.cli.progress import ProgressDisplay
 
 if TYPE_CHECKING:
     from pagelab.advice.results import ProgramAdvice
-    from pagelab.report.advice_text import Table
+    from pagelab.advice.text import Table
 
 
 def advise(
@@ -47,7 +47,7 @@ def advise(
 ) -> None:
     """Say where to spend huge pages, confirm it, and show the simplest way to deploy."""
     # Imported late, to keep it out of the start-up of `pagelab --help`.
-    from pagelab.report.advice_text import split_table
+    from pagelab.advice.text import split_table
 
     require_writable(json)
     for directory in directories:
@@ -84,7 +84,7 @@ def _show(table: "Table") -> str:
 
 
 def _paragraphs(advice: "ProgramAdvice") -> list[str]:
-    from pagelab.report import advice_text as text
+    from pagelab.advice import text
 
     parts = [advice.sentence]
     if advice.curve:

@@ -29,7 +29,7 @@ def big_recipe(
     json: options.Json = None,
 ) -> None:
     """Run a ready experiment in guests, and plot it."""
-    from pagelab.report.recipe_table import summary_table  # Late, since it loads pandas.
+    from pagelab.big.recipes.table import summary_table  # Late, since it loads pandas.
 
     if json is None or json.parent != output:  # The recipe creates that directory.
         require_writable(json)

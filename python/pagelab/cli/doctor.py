@@ -8,7 +8,7 @@ from pagelab.cli import options
 from pagelab.cli.output import emit, require_writable
 
 if TYPE_CHECKING:
-    from pagelab.workflows.doctor import Diagnosis
+    from pagelab.doctor.diagnosis import Diagnosis
 
 _WIDTH = 100
 _UNKNOWN = "could not tell"

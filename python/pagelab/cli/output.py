@@ -57,7 +57,7 @@ def require_file(path: Path | None, flag: str = "-o") -> None:
 def spare_the_study(path: Path | None, study: Path | None, but: str | None = None) -> None:
     """Refuses an output that is one of the study's files, `but` the one that holds the same."""
     if path and study and path.name != but and path.parent.resolve() == study.resolve():
-        from pagelab.runner.directory import StudyDirectory  # Late, since it loads pydantic.
+        from pagelab.study.directory import StudyDirectory  # Late, since it loads pydantic.
 
         if StudyDirectory(study).owns(path.name):
             raise PagelabError(f"{path} would replace one of the study's own files")

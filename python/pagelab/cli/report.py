@@ -20,7 +20,7 @@ def report(
     json: options.Json = None,
 ) -> None:
     """Rebuild a study's report from the runs that it has recorded."""
-    from pagelab.workflows.reporting import rebuild_report  # Late, since it loads pandas.
+    from pagelab.study.reporting import rebuild_report  # Late, since it loads pandas.
 
     require_writable(json)
     spare_the_study(json, directory, but="summary.json")
@@ -32,7 +32,7 @@ def report(
 
 def show_study(study: "Study", directory: Path, json: Path | None) -> None:
     # Imported late, to keep it out of every other command's start-up.
-    from pagelab.report.sentences import describe_1g, describe_scaling
+    from pagelab.study.sentences import describe_1g, describe_scaling
 
     for warning in study.warnings:
         warn(warning)

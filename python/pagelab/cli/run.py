@@ -10,8 +10,8 @@ from pagelab.errors import PagelabError
 from pagelab.layouts.layout import Window
 from pagelab.layouts.rule import SizeRule
 from pagelab.layouts.specs import parse_bases
-from pagelab.measure.proof import Proof
-from pagelab.measure.run import RunResult
+from pagelab.run.on_layout import RunResult
+from pagelab.run.proof import Proof
 from pagelab.units import describe_size, parse_size
 
 _MOST_WINDOWS_LISTED = 8

@@ -17,7 +17,7 @@ from pagelab.cli.output import (
 from pagelab.errors import PagelabError
 
 if TYPE_CHECKING:
-    from pagelab.workflows.simulation import SimulationOptions
+    from pagelab.designs.simulating import SimulationOptions
 
 
 def sim(

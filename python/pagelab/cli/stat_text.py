@@ -4,8 +4,8 @@ import textwrap
 from bisect import bisect_left
 from collections.abc import Iterator
 
-from pagelab.models.mmu.results import Configuration, Stat
-from pagelab.report.stat.tables import Table, absences, scope_note, tables_of
+from pagelab.stat.results import Configuration, Stat
+from pagelab.stat.tables import Table, absences, scope_note, tables_of
 from pagelab.text import printable
 from pagelab.units import describe_size
 

@@ -9,6 +9,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from pagelab.errors import PagelabError
+from pagelab.formats.samples.units import SECONDS_IN, guess_unit, unit_name
 from pagelab.host.events import TLB_QUANTITIES
 
 INPUTS = TLB_QUANTITIES
@@ -17,16 +18,6 @@ FAULTS_ALONE = ("faults",)
 
 # In order of preference.
 _BASELINE_NAMES = {"4k": ("(all|layout)?4ki?b?", "none"), "2m": ("(all|layout)?2mi?b?", "thp")}
-SECONDS_IN = {"seconds": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "minutes": 60.0, "hours": 3600.0}
-_UNIT_SPELLINGS = {
-    "cycles": "cycles?",
-    "seconds": "s|secs?|seconds?",
-    "ms": "ms|msecs?|milliseconds?",
-    "us": "[uµμ](s|secs?)|microseconds?",
-    "ns": "ns|nsecs?|nanoseconds?",
-    "minutes": "minutes?",
-    "hours": "hours?",
-}
 _SPLITS = {
     ("user_time", "system_time", "faults"): (
         "Faults predict system time; H, M and C predict the rest of the runtime."
@@ -197,16 +188,6 @@ def _layout_names(runs: pd.DataFrame, inputs: tuple[str, ...]) -> list[str]:
         name or first_with.setdefault(tuple(values), f"{runs.index.name} {row}")
         for name, (row, *values) in zip(names, runs[list(inputs)].itertuples(), strict=True)
     ]
-
-
-def unit_name(text: str) -> str:
-    text = text.strip().lower()
-    return next((it for it, ways in _UNIT_SPELLINGS.items() if re.fullmatch(ways, text)), text)
-
-
-def guess_unit(runtimes: "pd.Series[float]") -> str:
-    """A million seconds is 12 days, and a million cycles is under a millisecond."""
-    return "cycles" if runtimes.count() and runtimes.median() > 1e6 else "seconds"
 
 
 def _runtime_unit(runs: pd.DataFrame, notes: list[str]) -> str:

@@ -1,1 +1,1 @@
-"""The HTML report and its figures."""
+"""The page, tables and charts that the features share."""

@@ -18,7 +18,7 @@ def draw_all(charts: Mapping[str, Chart | Markup]) -> dict[str, Markup]:
 
 def render_page(template: str, charts: Mapping[str, Chart | Markup], **values: object) -> str:
     environment = Environment(
-        loader=PackageLoader("pagelab.report"),
+        loader=PackageLoader("pagelab", "."),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

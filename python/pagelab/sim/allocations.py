@@ -17,10 +17,10 @@ from pagelab import _native
 from pagelab.errors import file_errors
 from pagelab.files import require_space, scratch_directory
 from pagelab.layouts.layout import Layout
-from pagelab.measure.evidence import largest_bss, read_evidence
-from pagelab.measure.launch import Unattended
-from pagelab.measure.placement import Span
-from pagelab.measure.plan import Conditions, Plan
+from pagelab.run.evidence import largest_bss, read_evidence
+from pagelab.run.launch import Unattended
+from pagelab.run.placement import Span
+from pagelab.run.plan import Conditions, Plan
 from pagelab.sim.recording import Untraceable, require_traceable
 from pagelab.sim.tool import Tool, TracedLauncher
 from pagelab.text import as_text

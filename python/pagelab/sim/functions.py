@@ -11,15 +11,15 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pagelab.files import require_space, scratch_directory
+from pagelab.formats.readings import FunctionMisses
+from pagelab.formats.recordings.recording import UNKNOWN, Function, rank_functions
 from pagelab.host.cpu import Cpu, TlbArray, holds_4k_loads
 from pagelab.layouts.layout import PAGE_4K
-from pagelab.measure.launch import Command, Unattended, launch
-from pagelab.measure.program import (
+from pagelab.run.launch import Command, Unattended, launch
+from pagelab.run.program import (
     require_runnable,
     user_environment,
 )
-from pagelab.measure.readings import FunctionMisses
-from pagelab.measure.sampling.recording import UNKNOWN, Function, rank_functions
 from pagelab.sim.recording import Untraceable
 from pagelab.sim.valgrind import FLAGS_OF_ANY_TOOL, find_valgrind
 

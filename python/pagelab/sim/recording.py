@@ -12,11 +12,11 @@ from pagelab.errors import PagelabError, file_errors
 from pagelab.files import replacing, require_space, scratch_directory
 from pagelab.host.machine import require_supported_platform
 from pagelab.layouts.layout import PLACED_POOLS, Layout, Pool
-from pagelab.measure.evidence import largest_bss, read_evidence
-from pagelab.measure.launch import Unattended
-from pagelab.measure.placement import Span
-from pagelab.measure.plan import Conditions, Plan
-from pagelab.measure.program import (
+from pagelab.run.evidence import largest_bss, read_evidence
+from pagelab.run.launch import Unattended
+from pagelab.run.placement import Span
+from pagelab.run.plan import Conditions, Plan
+from pagelab.run.program import (
     require_runnable,
 )
 from pagelab.sim.results import Detail

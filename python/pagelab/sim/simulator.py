@@ -12,7 +12,7 @@ from pagelab import _native
 from pagelab.errors import PagelabError, errors_at
 from pagelab.host.cpu import Cpu
 from pagelab.layouts.layout import PAGE_4K, Layout, Pool
-from pagelab.measure.placement import Span
+from pagelab.run.placement import Span
 from pagelab.sim.caveats import caveats_for
 from pagelab.sim.importing import TraceFile
 from pagelab.sim.outcomes import design_result

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 
-from pagelab.measure.launch import Command, Exit, Unattended, launch
-from pagelab.measure.plan import Plan
-from pagelab.measure.program import user_environment
+from pagelab.run.launch import Command, Exit, Unattended, launch
+from pagelab.run.plan import Plan
+from pagelab.run.program import user_environment
 from pagelab.sim.valgrind import FLAGS_OF_ANY_TOOL, find_valgrind
 
 _VALGRIND_FLAGS = [

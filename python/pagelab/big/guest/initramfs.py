@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from pagelab.big.guest.archive import Archive
 from pagelab.errors import PagelabError, file_errors
-from pagelab.measure.program import find_program, front_end
+from pagelab.run.program import find_program, front_end
 
 _log = logging.getLogger("pagelab")
 _WORK, _PROGRAMS = PurePosixPath("/work"), PurePosixPath("/usr/local/bin")

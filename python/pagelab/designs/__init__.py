@@ -1,0 +1,1 @@
+"""`trace` and `sim`: translation designs compared on one program, with predicted runtimes."""

@@ -1,0 +1,210 @@
+"""`trace` and `sim`."""
+
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, TypedDict, Unpack
+
+from pagelab.errors import PagelabError
+from pagelab.files import StrPath, scratch_directory, write_text
+from pagelab.host.cpu import Cpu, load_cpu
+from pagelab.layouts.layout import PAGE_4K, Layout
+from pagelab.layouts.specs import build_layout
+from pagelab.run.program import Arguments, as_arguments
+from pagelab.sim.importing import TraceFile, convert_trace, open_trace
+from pagelab.sim.recording import (
+    TraceInfo,
+    pool_bases,
+    record_trace,
+    require_traceable,
+    run_traced,
+)
+from pagelab.sim.results import Detail, Simulation, Value
+from pagelab.sim.simulator import Experiment, TraceWindow
+from pagelab.sim.values import parse_count
+from pagelab.sim.variants import DesignChoice, Variant, choose_variants, curve_variants
+from pagelab.text import as_text, as_texts
+
+if TYPE_CHECKING:
+    from pagelab.designs.runtime import StudyBasis
+
+
+class SimulationOptions(TypedDict, total=False):
+    """The keyword arguments that `simulate` and `simulate_command` share."""
+
+    #: By default the study's CPU, or else `host`.
+    cpu: StrPath | Cpu | None
+    #: Names such as `tps:threshold=50%`, Python files, or subclasses of `Design`.
+    designs: DesignChoice | Iterable[DesignChoice]
+    layouts: Mapping[str, Layout | StrPath] | None
+    settings: Mapping[str, Value | Path] | None
+    #: Each design is simulated with every combination of the values that it takes.
+    sweep: Mapping[str, Iterable[Value | Path]] | None
+    curves: bool
+    profile: bool
+    #: A trace that shares the core.
+    sibling: StrPath | None
+    skip: int | str
+    warmup: int | str
+    limit: int | str | None
+    #: A study's directory, from which each design's runtime is predicted.
+    study: StrPath | None
+    #: The most threads to use.
+    jobs: int | None
+
+
+def trace(
+    command: Arguments,
+    output: StrPath,
+    *,
+    detail: Detail = "pages",
+    layout: Layout | StrPath | None = None,
+    pools: bool = True,
+    target: str | None = None,
+) -> TraceInfo:
+    """Records a trace of a command, which gets our streams.
+
+    One trace serves every layout with aligned windows. Give `layout` only if it sizes the pools or
+    has windows that shift them. Without `pools`, the program keeps Valgrind's own addresses.
+    """
+    placed = _pools(layout, pools, target)
+    return record_trace(as_arguments(command), Path(output), detail, placed, target=target)
+
+
+def import_trace(
+    source: StrPath, output: StrPath, *, format: str | None = None, detail: Detail = "pages"
+) -> TraceInfo:
+    """Converts another tool's trace to one of ours, which is smaller and replays faster."""
+    return convert_trace(Path(source), Path(output), format, detail)
+
+
+def simulate(
+    trace: StrPath | None = None,
+    *,
+    format: str | None = None,
+    detail: Detail | None = None,
+    **options: Unpack[SimulationOptions],
+) -> Simulation:
+    """Replays a trace, or else the study's own, under each design; by default, `4k` and `2m`."""
+    request = _Request.read(options)
+    trace = request.study.trace if trace is None and request.study else trace
+    if trace is None:
+        raise PagelabError("give a trace, or a study that has kept its program.trace")
+    with (
+        open_trace(Path(trace), format, detail, request.experiment.window.end) as stored,
+        request.with_sibling(stored.info.detail) as experiment,
+    ):
+        subject = as_text(trace)
+        return request.predict(experiment.replay(stored, subject), stored.info.command)
+
+
+def simulate_command(
+    command: Arguments,
+    *,
+    detail: Detail = "pages",
+    pools: bool = True,
+    target: str | None = None,
+    **options: Unpack[SimulationOptions],
+) -> Simulation:
+    """Like `simulate`, while a command runs; it gets our streams, and ends at the limit."""
+    request, arguments = _Request.read(options), as_arguments(command)
+    layouts = [it.basis for it in request.experiment.variants if isinstance(it.basis, Layout)]
+    placed = _pools(next(iter(layouts), None), pools, target)
+    require_traceable(arguments, detail, placed)
+    subject = shlex.join(as_texts(arguments))
+    with request.with_sibling(detail) as experiment:
+        if any(window.pool == "bss" for layout in layouts for window in layout.windows):
+            # Where the bss lies is known only once the program has ended.
+            with scratch_directory() as scratch:
+                info = record_trace(arguments, scratch / "trace", detail, placed, target=target)
+                simulation = experiment.replay(TraceFile(scratch / "trace", info), subject)
+        else:
+            run = partial(run_traced, arguments, detail=detail, pools=placed, target=target)
+            simulation = experiment.follow(run, detail, pool_bases(placed), subject)
+    return request.predict(simulation, as_texts(arguments))
+
+
+def write_sim_report(simulation: Simulation, path: StrPath) -> None:
+    """Writes a simulation's report: one HTML file that needs no network."""
+    from pagelab.designs.page import render_comparison
+
+    write_text(Path(path), render_comparison(simulation))
+
+
+def _pools(layout: Layout | StrPath | None, pools: bool, target: str | None) -> Layout | None:
+    if (layout is not None or target is not None) and not pools:
+        raise PagelabError("a layout or a target needs the pools; leave out it or --no-pools")
+    return build_layout(layout) if pools else None
+
+
+def _plain(value: Value | Path) -> Value:
+    # NumPy's numbers, which sweeps are often made of, have `item`.
+    return str(value) if isinstance(value, Path) else getattr(value, "item", lambda: value)()
+
+
+@dataclass(frozen=True)
+class _Request:
+    experiment: Experiment
+    sibling: Path | None
+    study: "StudyBasis | None"
+
+    @classmethod
+    def read(cls, options: SimulationOptions) -> "_Request":
+        if unknown := options.keys() - SimulationOptions.__optional_keys__:
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        study = None
+        if folder := options.get("study"):
+            # It loads pandas and SciPy.
+            from pagelab.designs.runtime import StudyBasis
+
+            study = StudyBasis.open(folder)
+        designs = options.get("designs", ())
+        variants = choose_variants(
+            [designs] if isinstance(designs, str | Path | type) else designs,
+            {name: build_layout(it) for name, it in (options.get("layouts") or {}).items()},
+            {key: _plain(value) for key, value in (options.get("settings") or {}).items()},
+            {
+                key: map(_plain, values.split(",") if isinstance(values, str) else values)
+                for key, values in (options.get("sweep") or {}).items()
+            },
+        )
+        if options.get("curves"):
+            variants += curve_variants(variants)
+        limit = options.get("limit")
+        window = TraceWindow(
+            parse_count(options.get("skip", 0), "skip"),
+            parse_count(options.get("warmup", 0), "warmup"),
+            None if limit is None else parse_count(limit, "limit"),
+        )
+        jobs, sibling = options.get("jobs"), options.get("sibling")
+        if window.limit == 0 or (jobs is not None and jobs < 1):
+            raise PagelabError("limit and jobs must be at least 1")
+        cpu = load_cpu(options.get("cpu") or (study.cpu if study else "host"))
+        if study:
+            variants.append(Variant("baseline", "baseline", PAGE_4K, cpu=study.cpu, is_alone=True))
+        experiment = Experiment(cpu, variants, window, None, options.get("profile", False), jobs)
+        return cls(experiment, Path(sibling) if sibling else None, study)
+
+    @contextmanager
+    def with_sibling(self, detail: Detail) -> Iterator[Experiment]:
+        opened = open_trace(self.sibling, None, detail) if self.sibling else nullcontext()
+        with opened as sibling:
+            yield replace(self.experiment, sibling=sibling)
+
+    def predict(self, simulation: Simulation, command: list[str]) -> Simulation:
+        if self.study:
+            baseline = simulation.results.pop()
+            basis, predictions, caveats = self.study.predict(baseline, simulation.results)
+            for result, prediction in zip(simulation.results, predictions, strict=True):
+                result.prediction = prediction
+            if command != self.study.command:
+                caveats.append(
+                    f"The trace is of `{shlex.join(command)}`, but the runtimes are those of "
+                    f"`{shlex.join(self.study.command)}`."
+                )
+            simulation.predicted_from = basis
+            simulation.caveats += caveats
+        return simulation

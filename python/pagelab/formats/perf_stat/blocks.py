@@ -1,0 +1,121 @@
+"""Finds perf's rows, headers and footers among whatever else a file holds."""
+
+import re
+from dataclasses import dataclass, field
+
+from pagelab.errors import PagelabError
+from pagelab.formats.perf_stat import numbers
+from pagelab.formats.perf_stat.csv_rows import csv_row, is_like_a_csv_row, short_csv_row
+from pagelab.formats.perf_stat.json_rows import json_row
+from pagelab.formats.perf_stat.numbers import PLAIN
+from pagelab.formats.perf_stat.recipes import is_known
+from pagelab.formats.perf_stat.rows import Row
+from pagelab.formats.perf_stat.text_rows import continues, is_like_a_text_row, text_row
+
+_COLOUR = re.compile(r"\x1b(?:\[[\d;?]*[A-Za-z]|\(B)")
+_HEADER = re.compile(r"Performance counter stats for (.*?)(?: \((\d{1,9}) runs\))?:?\s*$")
+_INTERVAL_HEADER = re.compile(r"#\s+time\s.*\bcounts\b")
+_FOOTER = re.compile(rf"\s*({PLAIN})(?:\s+\+-\s+{PLAIN})?\s+seconds (time elapsed|user|sys)\b")
+_LONGEST_ROW = 1000
+#: Twice the digits of any counter. Much longer numbers overflow a float.
+_VAST_NUMBER = re.compile(r"\d(?:[.,]?\d){40}")
+
+
+@dataclass
+class Block:
+    """Rows with no header between them: one run, or in `-x` and `-j` perhaps several."""
+
+    #: It follows the `# started on` that `-o` writes for each run.
+    is_announced: bool = False
+    #: From the text format's header.
+    subject: str | None = None
+    repeats: int | None = None
+    rows: list[Row] = field(default_factory=list)
+    #: The footer's seconds as printed, under `time elapsed`, `user` and `sys`.
+    footer: dict[str, str] = field(default_factory=dict)
+    #: By their numbers, the lines that look like perf's but cannot be read.
+    damaged: dict[int, str] = field(default_factory=dict)
+
+    @property
+    def is_open(self) -> bool:
+        """Between the text format's header and its footer."""
+        return self.subject is not None and not self.footer
+
+
+def find_blocks(text: str, name: str) -> list[Block]:
+    lines = _COLOUR.sub("", text).replace("\u00a0", " ").split("\n")
+    blocks = _scan(lines, is_excerpt=False)
+    if not any(block.rows for block in blocks):
+        excerpts = _scan(lines, is_excerpt=True)
+        if any(block.footer or is_known(row.event) for block in excerpts for row in block.rows):
+            blocks = excerpts
+    marks = [_decimal_marks(block) for block in blocks]
+    for block, own in zip(blocks, marks, strict=True):
+        _read_counts(block, own or set().union(*marks), name)
+    return blocks
+
+
+def _scan(lines: list[str], is_excerpt: bool) -> list[Block]:
+    """In an excerpt, rows of text may lack their header, and those of `-x` their last fields."""
+    blocks, has_intervals = [Block()], False
+    latest: Row | None = None
+    for number, line in enumerate(lines, start=1):
+        block, previous, latest = blocks[-1], latest, None
+        if line.lstrip('" ').startswith("# started on"):
+            blocks.append(Block(is_announced=True))
+        elif "Performance counter" in line and (header := _HEADER.search(line)):
+            is_announced = block.is_announced and not block.rows
+            blocks.append(Block(is_announced, header[1], int(header[2] or 1)))
+        elif _VAST_NUMBER.search(line):
+            if len(line) <= _LONGEST_ROW and _is_damaged(line, block):
+                block.damaged[number] = line
+        elif (block.subject or is_excerpt) and (footer := _FOOTER.match(line)):
+            block.footer.setdefault(footer[2], footer[1])
+        elif _INTERVAL_HEADER.search(line):
+            has_intervals = True
+        elif len(line) > _LONGEST_ROW or not line.strip():
+            continue
+        elif previous and continues(previous, line):
+            latest = previous
+        elif latest := _row(number, line, block, has_intervals, is_excerpt):
+            is_of_another_format = latest.time or latest.run_nanoseconds is not None
+            if block.footer or (block.is_open and is_of_another_format):
+                blocks.append(Block())
+            blocks[-1].rows.append(latest)
+        elif _is_damaged(line, block):
+            block.damaged[number] = line
+    return blocks
+
+
+def _row(number: int, line: str, block: Block, has_intervals: bool, is_excerpt: bool) -> Row | None:
+    if '"counter-value"' in line:
+        return json_row(number, line)
+    if row := csv_row(number, line) or (is_excerpt and short_csv_row(number, line)):
+        return row
+    row = text_row(number, line, block.is_open or has_intervals)
+    return row if row and (block.is_open or row.time or is_excerpt) else None
+
+
+def _is_damaged(line: str, block: Block) -> bool:
+    if '"counter-value"' in line:
+        return '"event"' in line or '"metric-value"' not in line
+    return is_like_a_csv_row(line) or (block.is_open and is_like_a_text_row(line))
+
+
+def _decimal_marks(block: Block) -> set[str]:
+    return numbers.decimal_marks(
+        {row.count for row in block.rows if not row.count.isdigit() and "<" not in row.count},
+        {*block.footer.values(), *(text for row in block.rows for text in row.decimals)},
+    )
+
+
+def _read_counts(block: Block, marks: set[str], name: str) -> None:
+    for row in block.rows:
+        if "<" in row.count:
+            continue
+        row.value = numbers.grouped(row.count, marks)
+        if row.value is None:
+            raise PagelabError(
+                f"{name}, line {row.line}: nothing shows whether {row.count} is a fraction or has "
+                "grouped digits; keep perf's last lines, or run it with LC_ALL=C"
+            )

@@ -1,0 +1,160 @@
+"""The counts of each run in a file."""
+
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+from pagelab.errors import PagelabError, file_errors
+from pagelab.files import StrPath, read_to_end, scratch_directory
+from pagelab.formats.perf_stat.blocks import Block, find_blocks
+from pagelab.formats.perf_stat.caveats import doubts_about, lost_shares, multiplexing
+from pagelab.formats.perf_stat.hybrid import is_hybrid, join_kinds
+from pagelab.formats.perf_stat.names import parse_name
+from pagelab.formats.perf_stat.numbers import plain
+from pagelab.formats.perf_stat.quantities import quantities_of
+from pagelab.formats.perf_stat.rows import Row
+from pagelab.formats.perf_stat.runs import MOST_STAGGER, Run, find_runs
+from pagelab.formats.perf_stat.totals import (
+    TOOL_EVENTS,
+    add_up,
+    is_tool_event,
+    number_duplicates,
+    reading_of,
+)
+from pagelab.formats.readings import Counts, Reading
+from pagelab.host.cpu import Cpu
+from pagelab.tables import read_text
+
+_NEGLIGIBLE_GAP = 0.01
+_SECONDS = {"ns": 1e9, "us": 1e6, "msec": 1e3, "ms": 1e3, "": 1e9}
+#: The first that is present is the total: a package holds its cores and graphics, but not DRAM.
+_ENERGY_ZONES = (("pkg", "ram"), ("psys",), ("cores", "gpu", "ram"), ("core", "ram"), ("ram",))
+
+
+def read_perf_stat(path: StrPath, cpu: Cpu | None = None) -> list[Counts]:
+    """One `Counts` for each run, or for each cgroup of a run. `-` is standard input.
+
+    Raw event codes become quantities only given the `cpu` that counted them.
+    """
+    if str(path) != "-":
+        return parse_perf_stat(read_text(Path(path)), str(path), cpu)
+    if sys.stdin is None or sys.stdin.isatty():
+        raise PagelabError("nothing is piped in; perf stat writes to standard error, so add 2>&1")
+    # Not through /dev/stdin, which cannot be opened if it is a socket or another user's pipe.
+    with scratch_directory() as scratch, file_errors("read", "standard input"):
+        (scratch / "input").write_bytes(read_to_end(sys.stdin.buffer, "standard input"))
+        return parse_perf_stat(read_text(scratch / "input"), "standard input", cpu)
+
+
+def parse_perf_stat(text: str, name: str, cpu: Cpu | None = None) -> list[Counts]:
+    if text.startswith("PERFILE"):
+        raise PagelabError(
+            f"{name} is a perf recording; give one of samples with --samples, and print one from "
+            f"`perf stat record` with `perf stat report -i {name} 2>FILE`"
+        )
+    blocks = find_blocks(text, name)
+    found = [counts for run in find_runs(blocks) for counts in _by_cgroup(run, cpu)]
+    if not found:
+        raise PagelabError(f"{name} {_why_nothing(text, blocks)}")
+    return found
+
+
+def _why_nothing(text: str, blocks: list[Block]) -> str:
+    if damaged := [line for block in blocks for line in block.damaged]:
+        return f"has a count on line {damaged[0]} that cannot be read; save it with perf's -o FILE"
+    if any(block.subject for block in blocks):
+        return "has perf's header but no counts; run perf stat without --metric-only or --null"
+    if any(block.is_announced for block in blocks):
+        return (
+            "has no counts after `# started on`; perf failed or ran with --metric-only, or the "
+            "rows were edited"
+        )
+    state = "holds no output of perf stat" if text.strip() else "is empty"
+    return f"{state}; perf writes to standard error, so save it with `perf stat -o FILE`"
+
+
+def _by_cgroup(run: Run, cpu: Cpu | None) -> list[Counts]:
+    """Cgroups may hold one another, or count different events, so they are not added."""
+    groups = defaultdict(list)
+    clocks = [row for row in run.rows if is_tool_event(row.event)]
+    for row in run.rows:
+        if not is_tool_event(row.event):
+            groups[row.cgroup].append(row)
+    if len(groups) < 2:
+        return [_counts(run, run.rows, next(iter(groups), ""), cpu)]
+    return [_counts(run, rows + clocks, cgroup, cpu) for cgroup, rows in groups.items()]
+
+
+def _counts(run: Run, rows: list[Row], cgroup: str, cpu: Cpu | None) -> Counts:
+    rows, block = number_duplicates(rows), run.block
+    totals, is_of_cpus = add_up(rows), _is_of_cpus(block, rows)
+    withheld = {
+        event: f"had no counter in {gap:.0%} of its rows, so its sum is too low"
+        for event, gap in totals.gaps.items()
+        if gap > _NEGLIGIBLE_GAP and (is_of_cpus or not is_hybrid(event))
+    }
+    withheld |= {
+        event: f"lost {share:.0%} of its rows, so its sum is too low"
+        for event, share in lost_shares(block, rows).items()
+        if share > _NEGLIGIBLE_GAP
+    }
+    kinds = join_kinds([totals.events] if is_of_cpus else _hybrid_slices(rows), is_of_cpus)
+    counts = quantities_of(totals.events, cpu, withheld=withheld, kinds=kinds)
+    subject = (block.subject or "").replace("'", "")
+    counts.label = f"cgroup {cgroup}" if cgroup else subject
+    counts.caveats += [f"{event} {reason}" for event, reason in withheld.items()]
+    counts.caveats += multiplexing(counts.events) + doubts_about(block, rows)
+    if not any(counts.events[event].unit == "Joules" for event in withheld):
+        fill_energy(counts)
+    elapsed, user, system = (
+        float(plain(block.footer[key])) if key in block.footer else _seconds(counts, event)
+        for key, event in zip(("time elapsed", "user", "sys"), TOOL_EVENTS, strict=True)
+    )
+    counts.runtime = elapsed or run.span
+    if user or system:  # perf prints two zeros where it did not wait for the program itself.
+        counts.user_time, counts.system_time = user, system
+    return counts
+
+
+def _is_of_cpus(block: Block, rows: list[Row]) -> bool:
+    """Whether perf watched whole CPUs, and not a task. Only the text format says so outright."""
+    if block.subject:
+        return block.subject.startswith(("'system wide", "'CPU(s)"))
+    slices = defaultdict(list)
+    for row in rows:
+        if row.enabled_nanoseconds and not is_tool_event(row.event):
+            slices[row.time, row.place].append(row)
+    # A task's times differ too in the odd interval, when perf is held up between two counters.
+    uneven = sum(
+        any(not row.was_enabled_like(together[0], MOST_STAGGER) for row in together)
+        for together in slices.values()
+    )
+    return any(row.is_of_cpus for row in rows) or 2 * uneven > len(slices)
+
+
+def _hybrid_slices(rows: list[Row]) -> list[dict[str, Reading]]:
+    slices: dict[object, dict[str, Reading]] = defaultdict(dict)
+    for row in rows:
+        if is_hybrid(row.event):
+            slices[row.time, row.place][row.event] = reading_of(row)
+    return list(slices.values())
+
+
+def _seconds(counts: Counts, event: str) -> float | None:
+    reading = counts.events.get(event) or counts.events.get(f"{event}:u")
+    if reading is None or reading.value is None or reading.unit not in _SECONDS:
+        return None
+    return reading.value / _SECONDS[reading.unit]
+
+
+def fill_energy(counts: Counts) -> None:
+    zones = {}
+    for event, reading in counts.events.items():
+        name = parse_name(event)
+        if name.event.startswith("energy_") and reading.unit == "Joules" and reading.value:
+            zones[name.event.removeprefix("energy_")] = reading.value
+    if chosen := next((names for names in _ENERGY_ZONES if names[0] in zones), None):
+        counts.energy = round(sum(zones.get(zone, 0) for zone in chosen), 6)
+        if chosen[0] not in ("pkg", "psys"):
+            counted = " and ".join(f"energy-{zone}" for zone in chosen if zone in zones)
+            counts.caveats.append(f"the energy is only that of {counted}; add power/energy-pkg/")

@@ -1,0 +1,1 @@
+"""Tables of samples, as pagelab, other tools and spreadsheets save them."""

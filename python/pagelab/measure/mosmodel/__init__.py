@@ -1,6 +1,0 @@
-"""Reads the results that Mosmodel's scripts leave on disk."""
-
-from pagelab.measure.mosmodel.folders import is_mosmodel
-from pagelab.measure.mosmodel.samples import NUMBERS, read_mosmodel
-
-__all__ = ["NUMBERS", "is_mosmodel", "read_mosmodel"]

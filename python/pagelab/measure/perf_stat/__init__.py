@@ -1,7 +1,0 @@
-"""Reads what `perf stat` printed: text, `-x` or `-j`, in any locale."""
-
-from pagelab.measure.perf_stat.counts import parse_perf_stat, read_perf_stat
-from pagelab.measure.perf_stat.passes import merge_passes
-from pagelab.measure.perf_stat.quantities import quantities_of
-
-__all__ = ["merge_passes", "parse_perf_stat", "quantities_of", "read_perf_stat"]

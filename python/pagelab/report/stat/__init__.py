@@ -1,1 +1,0 @@
-"""The result of `stat`, as tables and as HTML."""

@@ -1,0 +1,196 @@
+"""Sums the records of a run's processes into its proof."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from pagelab.host.limits import describe_mapping_limits
+from pagelab.layouts.layout import POOLS, Pool
+from pagelab.run.log import Log, Record, read_log
+from pagelab.run.placement import Span
+from pagelab.run.plan import Plan
+from pagelab.run.proof import Proof, WindowProof
+from pagelab.units import MIB
+
+#: A process that forks and has no more than this in windows is a shell or the like.
+_LAUNCHER_BYTES = 8 * MIB
+
+
+@dataclass(frozen=True)
+class Process:
+    """One program, or one forked child, that had pools."""
+
+    pid: int
+    is_forked: bool
+    #: It reached its exit or an exec, so what follows is complete.
+    has_ended: bool
+    #: Each pool's addresses, and the highest offset that was mapped in it.
+    pools: dict[Pool, Span]
+    extents: dict[Pool, int]
+    #: The offsets of the 2 MiB regions that held memory at its largest look.
+    touched: dict[Pool, list[Span]]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    proof: Proof
+    #: Where the large mappings and the heaps lay.
+    placement: list[Span]
+    processes: list[Process]
+    #: The CPU seconds that looking took, and the seconds that certainly delayed the command's end.
+    looking_cpu_time: float
+    delay: float
+
+
+def largest_bss(processes: Iterable[Process]) -> Span | None:
+    """The addresses of the largest pool of static data, if any program had one."""
+    spans = [it.pools["bss"] for it in processes if "bss" in it.pools]
+    start, end = max(spans, key=lambda span: span[1] - span[0], default=(0, 0))
+    return (start, end) if start < end else None
+
+
+def read_evidence(plan: Plan, command_pid: int) -> Evidence:
+    log = read_log(plan.log)
+    records = log.records
+    looking = sum(record["looking_cpu_ns"] for record in records) / 1e9
+    injecting = sum(record["delay_ns"] for record in log.injections) / 1e9
+    stalls = [(record["pid"], record["stalled_ns"]) for record in records]
+    stalls += [(record["pid"], record["delay_ns"]) for record in log.injections]
+    delay = sum(stall for pid, stall in stalls if pid == command_pid) / 1e9
+    return Evidence(
+        _prove(log, plan, command_pid, max(0.0, looking + injecting - delay)),
+        sorted((start, end) for record in records for start, end in record["placement"]),
+        [_process(record) for record in records if record["pools"]],
+        looking,
+        delay,
+    )
+
+
+def _prove(log: Log, plan: Plan, command_pid: int, residual_overhead: float) -> Proof:
+    records = log.records
+    # Forking splits a launcher's few huge pages, which says nothing about the work.
+    workers = [record for record in records if not _is_launcher(record)]
+    if not any(record["windows"] for record in workers):
+        workers = records
+
+    def total(name: str) -> int:
+        return sum(record[name] for record in records)
+
+    def incidents(name: str, pools: tuple[Pool, ...] = POOLS) -> int:
+        return sum(_incidents(record, name, pools) for record in records)
+
+    windows = _window_proofs(workers, plan)
+    touched = sum(window.touched_bytes for window in windows)
+    huge = sum(window.touched_bytes * (window.huge_share or 0) for window in windows)
+    anonymous = total("anonymous_bytes")
+    denied = [it for it in records if _incidents(it, "denials") or _incidents(it, "shortages")]
+    limits = {(record["address_space_limit"], record["data_limit"]) for record in denied}
+    programs = [record for record in records if not record["forked"]]
+    return Proof(
+        method=next((record["method"] for record in records if record["method"]), None),
+        anonymous_bytes=anonymous,
+        pool_share=total("pooled_bytes") / anonymous if anonymous else None,
+        huge_share=huge / touched if touched else None,
+        huge_share_before_fork=_share_before_fork(workers),
+        windows=windows,
+        beside_file_bytes=round(sum(_part("file", *it["windows"]) for it in workers)),
+        divided_bytes=round(sum(_part("divided", *it["windows"]) for it in workers)),
+        stray_huge_bytes=total("stray_huge_bytes"),
+        overflow_bytes={
+            pool: size
+            for pool in plan.layout.pool_sizes
+            if (size := incidents("overflow", (pool,)))
+        },
+        placed_programs=len(programs),
+        unplaced_programs=len(log.unplaced),
+        injected_programs=len(log.injections),
+        refusals=list(dict.fromkeys(log.refusals.values())),
+        other_programs=list(dict.fromkeys(log.bystanders)),
+        left_the_pools=command_pid in log.unplaced and plan.conditions.target is None,
+        unfinished_programs=sum(not record["method"] for record in programs),
+        forks=sum(record["forks"] for record in workers),
+        thp_disabled=any(record["thp_disabled"] for record in workers),
+        hugetlb_shortages=incidents("shortages"),
+        unenforced_protections=incidents("unenforced"),
+        refused_calls=incidents("refused"),
+        is_strict=plan.conditions.strict,
+        stopped_by_strict=any(record["stage"] == "Stopped" for record in records),
+        left_accessible=incidents("accessible"),
+        copied_bytes=incidents("copied"),
+        copied_at_fork=incidents("copied_at_fork"),
+        lost_children=sum(it["inherited_hugetlb"] and it["stage"] != "Ended" for it in records),
+        denials=incidents("denials"),
+        limits=sorted({text for pair in limits for text in describe_mapping_limits(*pair)}),
+        unpatched_sites=sum(record["unpatched_sites"] for record in log.injections),
+        sandboxed_processes=sum(record["stage"] == "Sandboxed" for record in records),
+        is_partial=log.is_cut_short,
+        residual_overhead=residual_overhead,
+    )
+
+
+def _incidents(record: Record, name: str, pools: tuple[Pool, ...] = POOLS) -> int:
+    return sum(row[name] for pool, row in record["pools"].items() if pool in pools)
+
+
+def _in_windows(record: Record) -> int:
+    return sum(window["peak"] for window in record["windows"])
+
+
+def _part(name: str, *windows: Record) -> float:
+    """The bytes of these windows' touched memory that the looks found to be of one kind."""
+    return float(sum(it["peak"] * it[name] / it["resident"] for it in windows))
+
+
+def _is_launcher(record: Record) -> bool:
+    return bool(record["forks"] and _in_windows(record) <= _LAUNCHER_BYTES)
+
+
+def _share_before_fork(records: list[Record]) -> float | None:
+    def huge_bytes(record: Record) -> float:
+        # A fork early on says nothing of the memory that came after it.
+        resident = record["resident_before_fork"]
+        if resident and 2 * record["peak_before_fork"] >= _in_windows(record):
+            return float(_in_windows(record) * record["huge_before_fork"] / resident)
+        return _part("huge", *record["windows"])
+
+    touched = sum(map(_in_windows, records))
+    return sum(map(huge_bytes, records)) / touched if touched else None
+
+
+def _window_proofs(records: list[Record], plan: Plan) -> list[WindowProof]:
+    touched: dict[int, int] = defaultdict(int)
+    huge: dict[int, float] = defaultdict(float)
+    for record in records:
+        for seen in record["windows"]:
+            touched[seen["index"]] += seen["peak"]
+            huge[seen["index"]] += _part("huge", seen)
+    return [
+        WindowProof(
+            window.pool,
+            window.start,
+            window.end,
+            window.page_size,
+            backing,
+            touched[index],
+            huge[index] / touched[index] if touched[index] else None,
+        )
+        for index, (window, backing) in enumerate(plan.windows)
+        # `all` takes in static data, of which most programs have too little.
+        if touched[index] or window.pool != "bss" or window.start or len(plan.windows) == 1
+    ]
+
+
+def _process(record: Record) -> Process:
+    pools = {pool: (row["start"], row["end"]) for pool, row in record["pools"].items()}
+    touched = {
+        pool: [
+            (max(0, start - base), end - base)
+            for start, end in record["touched"]
+            if start < limit and base < end
+        ]
+        for pool, (base, limit) in pools.items()
+    }
+    extents = {pool: row["extent"] for pool, row in record["pools"].items()}
+    return Process(
+        record["pid"], record["forked"], record["stage"] == "Ended", pools, extents, touched
+    )

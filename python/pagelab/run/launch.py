@@ -1,0 +1,160 @@
+"""Starts a process, waits for it, and takes its times."""
+
+import errno
+import os
+import signal
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pagelab.errors import PagelabError, file_errors
+from pagelab.run.program import find_program
+from pagelab.units import KIB
+
+_STOPPING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
+_FORWARDED = _STOPPING | {signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGWINCH}
+_FROM_THE_KERNEL = 0x80  # SI_KERNEL
+_POLL_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Command:
+    arguments: list[str]
+    environment: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Unattended:
+    """How to run a program away from the terminal, in a process group that ends with it."""
+
+    stdin: Path
+    stdout: Path
+    stderr: Path
+    timeout: float | None = None
+
+
+@dataclass(frozen=True)
+class Exit:
+    """Measured times, in seconds, of a process and the children that it waited for."""
+
+    pid: int
+    #: The exit status, or minus the signal that ended the process.
+    status: int
+    runtime: float
+    user_time: float
+    system_time: float
+    faults: int
+    #: Bytes resident in the largest process. Linux counts the launcher's at the exec too.
+    peak_memory: int
+    timed_out: bool = False
+    #: pagelab itself was stopped for a while, so `runtime` may be too long.
+    suspended: bool = False
+
+    @property
+    def failure(self) -> str | None:
+        if self.timed_out:
+            return "was stopped at the time limit"
+        if self.status < 0:
+            return f"was killed by signal {-self.status} ({signal.strsignal(-self.status)})"
+        return f"exited with status {self.status}" if self.status else None
+
+
+#: What stands in for `launch`, to put something around it.
+Launcher = Callable[[Command, Unattended | None], Exit]
+
+
+def launch(command: Command, unattended: Unattended | None = None) -> Exit:
+    """Runs a command to its end. Unless it is `unattended`, it gets our streams and signals."""
+    program = find_program(command.arguments[0])
+    handled = _STOPPING if unattended else _FORWARDED
+    awaited = {each for each in handled if signal.getsignal(each) != signal.SIG_IGN}
+    awaited |= {signal.SIGCHLD, signal.SIGCONT}
+    with ExitStack() as cleanup:
+        files = open_streams(unattended, cleanup) if unattended else []
+        redirections = [(os.POSIX_SPAWN_DUP2, file, stream) for stream, file in enumerate(files)]
+        if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:  # The child could not be awaited.
+            cleanup.callback(
+                signal.signal, signal.SIGCHLD, signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            )
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+        cleanup.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+        started = time.perf_counter()
+        try:
+            pid = os.posix_spawn(
+                program,
+                command.arguments,
+                command.environment,
+                file_actions=redirections,
+                setsid=unattended is not None,
+                setsigmask=mask,
+                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these for itself.
+            )
+        except OSError as error:
+            raise cannot_start(program, error.errno or 0) from error
+        return _wait(pid, started, awaited, unattended)
+
+
+def cannot_start(program: Path, code: int) -> PagelabError:
+    hints = {errno.ENOENT: "its interpreter is missing", errno.ENOEXEC: "it has no #! line"}
+    return PagelabError(f"cannot start {program}: {hints.get(code, os.strerror(code))}")
+
+
+def open_streams(unattended: Unattended, cleanup: ExitStack) -> list[int]:
+    """The descriptors for standard input, output and error."""
+    with file_errors("read", unattended.stdin):
+        files = [cleanup.enter_context(unattended.stdin.open("rb", buffering=0))]
+    for path in (unattended.stdout, unattended.stderr):
+        with file_errors("write", path):
+            # A new file: some file systems flush a truncated one on close, inside the timed part.
+            path.unlink(missing_ok=True)
+            files.append(cleanup.enter_context(path.open("xb", buffering=0)))
+    return [file.fileno() for file in files]
+
+
+def _wait(
+    pid: int, started: float, awaited: set[signal.Signals], unattended: Unattended | None
+) -> Exit:
+    timeout = unattended.timeout if unattended else None
+    timed_out = suspended = False
+    stopped_by = None
+    # The child is reaped last, so that its process group cannot yet be another's.
+    while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        caught = signal.sigtimedwait(awaited, _POLL_SECONDS)
+        if timeout and time.perf_counter() - started > timeout:
+            timed_out = True
+            _end_group(pid)
+        if caught is None or caught.si_signo == signal.SIGCHLD:
+            continue
+        if caught.si_signo == signal.SIGCONT:
+            suspended = True
+        elif unattended:
+            stopped_by = caught.si_signo
+            _end_group(pid)
+        # The terminal, or the program signalling its group, has reached the program already.
+        elif caught.si_code != _FROM_THE_KERNEL and caught.si_pid != pid:
+            os.kill(pid, caught.si_signo)
+    runtime = time.perf_counter() - started
+    suspended |= signal.SIGCONT in signal.sigpending()
+    if unattended:
+        _end_group(pid)
+    _, status, usage = os.wait4(pid, 0)
+    if stopped_by:
+        raise KeyboardInterrupt
+    return Exit(
+        pid=pid,
+        status=os.waitstatus_to_exitcode(status),
+        runtime=runtime,
+        user_time=usage.ru_utime,
+        system_time=usage.ru_stime,
+        faults=usage.ru_minflt + usage.ru_majflt,
+        peak_memory=usage.ru_maxrss * KIB,
+        timed_out=timed_out,
+        suspended=suspended,
+    )
+
+
+def _end_group(leader: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)

@@ -1,0 +1,117 @@
+"""One run of a program on a layout."""
+
+import signal
+from dataclasses import asdict, dataclass, replace
+
+from pagelab.errors import PagelabError
+from pagelab.files import require_space, scratch_directory
+from pagelab.host import limits
+from pagelab.host.machine import require_supported_platform
+from pagelab.layouts.layout import Layout
+from pagelab.run.backing import choose_backings, page_needs
+from pagelab.run.evidence import Process, read_evidence
+from pagelab.run.launch import Exit, Launcher, Unattended, launch
+from pagelab.run.placement import Span
+from pagelab.run.plan import Conditions, Plan
+from pagelab.run.program import user_environment
+from pagelab.run.proof import Proof
+
+_NOTABLE_SHARE, _NOTABLE_SECONDS = 0.02, 0.01
+
+
+@dataclass(frozen=True)
+class RunResult:
+    #: Its times leave out what gathering the proof took.
+    exit: Exit
+    proof: Proof
+    #: Why the kernel killed a process, if a lack of memory or of hugetlb pages may explain it.
+    killed_because: str | None
+
+    @property
+    def caveats(self) -> list[str]:
+        share = self.proof.residual_overhead / self.exit.runtime
+        overhead = (
+            "looks and injections in child processes or beside threads, "
+            f"whose time stays in the runtime: {share:.0%}"
+        )
+        is_notable = share > _NOTABLE_SHARE and self.proof.residual_overhead > _NOTABLE_SECONDS
+        return self.proof.caveats + ([overhead] if is_notable else [])
+
+    def to_dict(self) -> dict[str, object]:
+        return {
+            "source": "measured",
+            "exit_status": self.exit.status,
+            "killed_because": self.killed_because,
+            "runtime": self.exit.runtime,
+            "runtime_unit": "seconds",
+            "user_time": self.exit.user_time,
+            "system_time": self.exit.system_time,
+            "faults": self.exit.faults,
+            "missed_layout": self.proof.miss,
+            **asdict(self.proof),
+        }
+
+
+@dataclass(frozen=True)
+class ObservedRun(RunResult):
+    """With the evidence that only pagelab itself reads."""
+
+    placement: list[Span]
+    processes: list[Process]
+
+
+def run_on_layout(
+    arguments: list[str],
+    layout: Layout,
+    conditions: Conditions,
+    unattended: Unattended | None = None,
+    launcher: Launcher = launch,
+) -> ObservedRun:
+    require_supported_platform()
+    backings = choose_backings(page_needs(layout, conditions.rule), conditions.backing)
+    kills = limits.out_of_memory_kills()
+    with scratch_directory() as scratch:
+        plan = Plan(scratch, layout, backings, conditions)
+        with plan.command(arguments, user_environment()) as command:
+            ended = launcher(command, unattended)
+        evidence = read_evidence(plan, ended.pid)
+        if unattended and evidence.proof.miss:
+            require_space(scratch)
+    if evidence.proof.stopped_by_strict:
+        raise _strict_error(evidence.proof)
+    ended = replace(
+        ended,
+        runtime=ended.runtime - evidence.delay,
+        system_time=max(ended.system_time - evidence.looking_cpu_time, 0.0),
+    )
+    killed_because = None
+    if limits.out_of_memory_kills() > kills and (ended.status or evidence.proof.caveats):
+        killed_because = limits.describe_memory_limit()
+        if backings:
+            killed_because += " (one byte takes a whole huge page, so a sparse heap grows)"
+    elif ended.status in (-signal.SIGBUS, 128 + signal.SIGBUS):
+        killed_because = _explain_bus_error([it for it in backings if backings[it] == "hugetlb"])
+    return ObservedRun(
+        ended, evidence.proof, killed_because, evidence.placement, evidence.processes
+    )
+
+
+def _strict_error(proof: Proof) -> PagelabError:
+    deed = (
+        "protected part of a hugetlb page, which hugetlb cannot enforce"
+        if proof.unenforced_protections
+        else "gave up part of a hugetlb page, which other threads keep from being split"
+    )
+    return PagelabError(
+        f"--strict stopped the program: it {deed}; use --backing thp, keep that memory out of "
+        "the windows, or leave out --strict"
+    )
+
+
+def _explain_bus_error(hugetlb_sizes: list[int]) -> str | None:
+    for size in hugetlb_sizes:
+        if room := limits.hugetlb_room(size):
+            return f"SIGBUS is what a program gets at the hugetlb limit in {room[1]}; raise it"
+    if hugetlb_sizes:
+        return "SIGBUS is what a program gets when hugetlb has no page for it; reserve more"
+    return None

@@ -1,0 +1,203 @@
+"""What the kernel really backed in a run, and whether that was the layout."""
+
+from dataclasses import dataclass
+
+from pagelab.layouts.layout import Pool
+from pagelab.run.backing import Backing
+from pagelab.units import MIB, describe_size
+
+#: A run with less of its touched window memory on huge pages did not run its layout.
+REQUIRED_HUGE_SHARE = 0.95
+_NOTABLE_COPYING = 64 * MIB
+_OUT_OF_REACH = "set-user-ID, unreadable, not for x86-64, or in a sandbox that hides pagelab"
+
+
+@dataclass(frozen=True)
+class WindowProof:
+    pool: Pool
+    start: int
+    end: int
+    page_size: int
+    backing: Backing
+    touched_bytes: int
+    #: The share of the touched bytes that was on huge pages; None if nothing was touched.
+    huge_share: float | None
+
+
+@dataclass(frozen=True)
+class Proof:
+    """What the kernel really backed, summed over the processes of a run. All of it is measured."""
+
+    #: How the kernel was asked; None if no process was looked at.
+    method: str | None
+    anonymous_bytes: int
+    #: The share of anonymous memory that was inside the pools.
+    pool_share: float | None
+    #: The share of touched window memory that was on huge pages.
+    huge_share: float | None
+    #: The same, up to the first fork of each process that had half its memory by then.
+    huge_share_before_fork: float | None
+    windows: list[WindowProof]
+    #: Touched window memory that cannot be huge, because its huge page's addresses hold a file's
+    #: mapping, or several mappings. Only looks that find under 98% huge ask.
+    beside_file_bytes: int
+    divided_bytes: int
+    #: Pool memory on huge pages where the layout has 4K pages.
+    stray_huge_bytes: int
+    #: Bytes that did not fit, for each pool that was full.
+    overflow_bytes: dict[Pool, int]
+    #: Programs that got the pools, and those that should have but did not.
+    placed_programs: int
+    unplaced_programs: int
+    #: The programs that got them by injection, since they make their own system calls.
+    injected_programs: int
+    #: Why the launcher could not inject a program.
+    refusals: list[str]
+    #: The names of the programs that `--target` left alone.
+    other_programs: list[str]
+    #: The command's own process went on to run a program that did not get the pools.
+    left_the_pools: bool
+    #: Programs that a signal ended, or that still ran, before any look.
+    unfinished_programs: int
+    #: Forks by the processes that the shares describe.
+    forks: int
+    #: A program switched THP off for itself.
+    thp_disabled: bool
+    hugetlb_shortages: int
+    unenforced_protections: int
+    refused_calls: int
+    is_strict: bool
+    #: `--strict` ended a process for one of those two.
+    stopped_by_strict: bool
+    #: Times that freed or reserved memory stayed accessible inside a huge page.
+    left_accessible: int
+    #: Bytes that `mremap` copied, where natively the kernel moves page tables.
+    copied_bytes: int
+    #: Bytes of hugetlb pages that forked children copied, for want of spare ones.
+    copied_at_fork: int
+    #: Children that were forked with hugetlb pages and did not reach their exit.
+    lost_children: int
+    #: Times that the kernel refused memory, and the limits that were then in force.
+    denials: int
+    limits: list[str]
+    #: Instructions that map memory and could not be led to the pools.
+    unpatched_sites: int
+    #: Processes that installed a seccomp filter, and were not looked at afterwards.
+    sandboxed_processes: int
+    #: There were too many processes to record them all.
+    is_partial: bool
+    #: CPU seconds spent on this proof beside the program, which may have lengthened its runtime.
+    residual_overhead: float
+
+    @property
+    def miss(self) -> str | None:
+        """Why the run cannot count as a run of its layout."""
+        if self.other_programs and not self.placed_programs and not self.unplaced_programs:
+            return (
+                f"no program had the name of --target; these ran: {', '.join(self.other_programs)}"
+            )
+        if not self.placed_programs or self.left_the_pools:
+            cause = self.refusals[0] if self.refusals else f"it is {_OUT_OF_REACH}"
+            return f"the program did not load the pools: {cause}"
+        if self.overflow_bytes:
+            full = (
+                f"the {pool} pool was full and {describe_size(size)} did not fit"
+                for pool, size in self.overflow_bytes.items()
+            )
+            return f"{', and '.join(full)}; give a larger size, or none"
+        if self.method is None:
+            return "the program ended before its memory could be looked at"
+        if self._has_few_huge_pages() and not self.is_split_by_forks:
+            share = f"only {self.huge_share:.1%} of touched window memory was on huge pages"
+            return f"{share}: {self._why_not_huge()}"
+        if self.stray_huge_bytes > (1 - REQUIRED_HUGE_SHARE) * self.anonymous_bytes:
+            return f"{describe_size(self.stray_huge_bytes)} outside the windows was on huge pages"
+        return None
+
+    def _has_few_huge_pages(self) -> bool:
+        return self.huge_share is not None and self.huge_share < REQUIRED_HUGE_SHARE
+
+    @property
+    def is_split_by_forks(self) -> bool:
+        """The program had its layout until it forked, and then lost it as it would on any THP."""
+        had_layout = (self.huge_share_before_fork or 0) >= REQUIRED_HUGE_SHARE
+        has_other_cause = self.hugetlb_shortages or self.denials or self.thp_disabled
+        return self._has_few_huge_pages() and had_layout and not has_other_cause
+
+    def _why_not_huge(self) -> str:
+        limits = " or ".join(self.limits)
+        if self.hugetlb_shortages:
+            return "hugetlb ran out of pages; reserve more" + (limits and f", or raise {limits}")
+        if self.denials and limits:
+            return f"whole huge pages did not fit under {limits}; raise it"
+        if self.thp_disabled:
+            return "the program switches THP off for itself; use --backing hugetlb"
+        if self.is_strict:
+            return "--strict keeps every huge page with a hole or a guard in it on 4K pages"
+        if obstacles := self._obstacles():
+            return obstacles
+        if self.forks:
+            return (
+                "the program forks, and a write to a shared THP splits it; "
+                "use --backing hugetlb, or --target for the program that does the work"
+            )
+        return "free memory may be fragmented, or the program splits its huge pages"
+
+    def _obstacles(self) -> str | None:
+        """The program's own mappings, if the run would have had its layout but for them."""
+        touched = sum(window.touched_bytes for window in self.windows)
+        blocked = self.beside_file_bytes + self.divided_bytes
+        if (self.huge_share or 0) + blocked / touched < REQUIRED_HUGE_SHARE:
+            return None
+        places = {
+            "in or beside files that it maps into its own memory": self.beside_file_bytes,
+            "where guard pages, other protections or NUMA policies divide a huge page": (
+                self.divided_bytes
+            ),
+        }
+        parts = (f"{describe_size(size)} {place}" for place, size in places.items() if size)
+        for_java = ", or give a JVM -Xshare:off" if self.beside_file_bytes else ""
+        return (
+            f"the program's own mappings keep memory on 4K pages ({', and '.join(parts)}); "
+            "use a larger input, which touches at least "
+            f"{describe_size(round(blocked / (1 - REQUIRED_HUGE_SHARE)))}{for_java}"
+        )
+
+    @property
+    def caveats(self) -> list[str]:
+        """What else made the run differ from what was asked."""
+        reach = self.refusals[0] if self.refusals else _OUT_OF_REACH
+        messages = {
+            f"programs that ran outside the pools ({reach})": self.unplaced_programs,
+            "programs that were killed or left running unseen": self.unfinished_programs,
+            "MiB that mremap had to copy to or from huge pages, which slows the run": (
+                self.copied_bytes // MIB if self.copied_bytes >= _NOTABLE_COPYING else 0
+            ),
+            "protections that were finer than a hugetlb page and were not enforced "
+            "(THP enforces them)": self.unenforced_protections,
+            "mapping calls that failed because they would have split a hugetlb page under running "
+            "threads (THP allows them, and so does userfaultfd)": self.refused_calls,
+            "MiB that forked children copied out of hugetlb pages, lest a write with no spare "
+            "page kill them with SIGBUS (twice the pages would spare the copy)": (
+                self.copied_at_fork // MIB
+            ),
+            "forked children that did not reach their exit (if SIGBUS killed them, hugetlb had no "
+            "spare page for a write; reserve twice the pages, or use THP)": self.lost_children,
+            f"requests for memory that the kernel refused under {' and '.join(self.limits)}": (
+                self.denials if self.limits else 0
+            ),
+            "system-call instructions that could not be led to the pools": self.unpatched_sites,
+            "processes that installed a seccomp filter, so that the proof ends there": (
+                self.sandboxed_processes
+            ),
+            "logs that filled up, so that later processes are not in the proof": (
+                int(self.is_partial)
+            ),
+        }
+        caveats = [f"{text}: {count}" for text, count in messages.items() if count]
+        if self.is_split_by_forks:
+            caveats.append(
+                "forks after which writes split the THPs (hugetlb keeps them whole), leaving "
+                f"this share of window memory huge: {self.huge_share:.1%}"
+            )
+        return caveats

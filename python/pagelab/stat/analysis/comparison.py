@@ -1,0 +1,83 @@
+"""One configuration against a baseline."""
+
+import math
+from dataclasses import dataclass
+from operator import sub
+from statistics import fmean, variance
+
+from pagelab.stat.analysis.figures import Figure, Figures, Known, Unknown, derive
+from pagelab.stat.analysis.formulas import expected_speedup, ratio, share_saved
+from pagelab.stat.analysis.metrics import CACHES, SIDES, Scope
+
+Interval = tuple[float, float]
+_OF_WALKS = ("walks", "walks_pki", "cycles_per_walk", "walk_cycles")
+_NORMALISED = (*(side + name for side in SIDES for name in _OF_WALKS), "instructions", "ipc")
+_SAVED = ("backend_stalls", *(f"{cache}_misses" for cache in CACHES), "faults", "energy")
+#: Each measured speed-up, and the metric that it compares.
+_SPEEDUPS = {"speedup": "runtime", "cycles_speedup": "cycles"}
+
+
+@dataclass(frozen=True)
+class Side:
+    """The metrics of a configuration, and of each of its runs."""
+
+    metrics: Figures
+    runs: list[Figures]
+    scope: Scope
+
+
+def compare(
+    baseline: Side, other: Side, is_same_work: bool = True
+) -> tuple[dict[str, Figure], dict[str, Interval]]:
+    """Returns the comparison's metrics, and 95% intervals where both sides have repeats."""
+    before, after = baseline.metrics, dict(other.metrics)
+    if baseline.scope != other.scope:
+        unlike = Unknown("one side includes the kernel and the other does not")
+        whole = {"runtime", "faults", "energy"}
+        after |= {name: unlike for name in after.keys() - whole if isinstance(after[name], Known)}
+    metrics: dict[str, Figure] = {}
+    intervals = {}
+    for name, basis in _SPEEDUPS.items():
+        metrics[name] = derive(ratio, before[basis], after[basis])
+        sides = [_values(side.runs, basis) for side in (baseline, other)]
+        if isinstance(metrics[name], Known) and (interval := ratio_interval(*sides)):
+            intervals[name] = interval
+    metrics["expected_speedup"] = _expected(before, after)
+    metrics["speedup_gap"] = derive(sub, metrics["cycles_speedup"], metrics["expected_speedup"])
+    if not is_same_work:
+        metrics = dict.fromkeys(metrics, Unknown("a window of fixed length has no speed-up"))
+        intervals = {}
+    metrics |= {f"{name}_ratio": derive(ratio, after[name], before[name]) for name in _NORMALISED}
+    for mode in (":u", ":k"):
+        name = f"walk_cycles{mode}"
+        metrics[f"walk_cycles_ratio{mode}"] = derive(ratio, after[name], before[name])
+    metrics |= {f"{name}_saved": derive(share_saved, before[name], after[name]) for name in _SAVED}
+    return metrics, intervals
+
+
+def _expected(before: Figures, after: Figures) -> Figure:
+    share = before["walk_share"]
+    if isinstance(share, Known) and share.value >= 1:
+        return Unknown("the baseline has more walk cycles than cycles, so Equation 1 does not hold")
+    inputs = (before["cycles"], before["walk_cycles"], after["walk_cycles"])
+    return derive(expected_speedup, *inputs, source="predicted")
+
+
+def _values(runs: list[Figures], name: str) -> list[float]:
+    return [it.value for run in runs if isinstance(it := run[name], Known)]
+
+
+def ratio_interval(above: list[float], below: list[float]) -> Interval | None:
+    """For the ratio of two means: Welch's interval, on the logarithm."""
+    sides = (above, below)
+    if any(len(side) < 2 or fmean(side) <= 0 for side in sides):
+        return None
+    errors = [variance(side) / fmean(side) ** 2 / len(side) for side in sides]
+    if not any(errors):
+        return None
+    from scipy.special import stdtrit
+
+    weights = (error**2 / (len(side) - 1) for error, side in zip(errors, sides, strict=True))
+    margin = math.exp(stdtrit(sum(errors) ** 2 / sum(weights), 0.975) * math.sqrt(sum(errors)))
+    centre = fmean(above) / fmean(below)
+    return centre / margin, centre * margin

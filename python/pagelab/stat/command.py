@@ -1,0 +1,167 @@
+"""`stat` for a command."""
+
+import logging
+import os
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from itertools import product
+from pathlib import Path
+from typing import get_args
+
+from pagelab.errors import PagelabError
+from pagelab.files import StrPath
+from pagelab.host import isolation
+from pagelab.host.cpu import Cpu, load_cpu
+from pagelab.run.backing import BackingChoice, choose_backings, page_needs
+from pagelab.run.counters import why_no_pmu
+from pagelab.run.plan import Conditions
+from pagelab.run.program import (
+    Arguments,
+    as_arguments,
+    require_rereadable,
+    require_runnable,
+)
+from pagelab.run.sampling import why_no_sampling
+from pagelab.sim.recording import require_detail
+from pagelab.sim.results import Detail
+from pagelab.sim.valgrind import find_valgrind
+from pagelab.stat import simulation
+from pagelab.stat.options import (
+    counts_walk_cycles,
+    describe_disturbances,
+    other_cpu_caveats,
+    plan_for,
+    read_samples,
+    require_counts,
+)
+from pagelab.stat.results import Stat
+from pagelab.stat.runs import Case, Pages, Runs, layout_of
+from pagelab.stat.setups import prepared
+from pagelab.stat.summary import Series, summarise
+from pagelab.text import as_texts
+
+_log = logging.getLogger(__name__)
+
+
+def stat(
+    command: Arguments,
+    *,
+    pages: str | Iterable[str] | None = None,
+    configs: Mapping[str, str] | None = None,
+    cleanup: str | None = None,
+    repeats: int = 3,
+    events: str | Iterable[str] = (),
+    cpu: StrPath | Cpu = "host",
+    cores: str | None = None,
+    node: int | None = None,
+    stdin: StrPath | None = None,
+    backing: BackingChoice = "auto",
+    simulate: bool = True,
+    detail: Detail = "pages",
+    functions: int = 10,
+    samples: StrPath | None = None,
+) -> Stat:
+    """Finds what address translation costs a command, which it runs several times.
+
+    The arguments are the flags of `pagelab stat`. Messages go to the `pagelab` logger.
+    """
+    require_counts(repeats, functions)
+    require_detail(detail)
+    require_rereadable(stdin)
+    arguments, preset = as_arguments(command), load_cpu(cpu)
+    require_runnable(arguments)
+    pinning, plan = isolation.choose_pinning(cores, node), plan_for(preset, events)
+    recorded, caveats = read_samples(samples, functions)
+    sizes = _choose_pages(pages, bool(configs), backing, caveats)
+    no_pmu = why_no_pmu(preset)
+    lacks_counts = bool(no_pmu) or not counts_walk_cycles(plan)
+    wants_functions = functions > 0 and samples is None
+    no_sampling = why_no_sampling(preset)
+    no_simulation = _why_no_simulation(simulate)
+    simulates = lacks_counts and not no_simulation
+    profiles = wants_functions and bool(no_sampling) and not no_simulation
+    if lacks_counts and no_simulation:
+        caveats.append(f"Nothing is simulated in the place of missing counters: {no_simulation}.")
+    if wants_functions and no_sampling and no_simulation:
+        caveats.append(f"The functions that miss most are unknown: {no_sampling}.")
+
+    with prepared(configs, cleanup) as setups:
+        cases = _cases(list(setups.scripts), sizes)
+        source = None if stdin is None else Path(stdin)
+        runs = Runs(arguments, source, setups, Conditions(backing), pinning, caveats)
+        slow = len(setups.scripts) * simulates + profiles
+        _announce(len(cases), repeats, len(plan.passes), slow)
+        for case in cases:
+            runs.explore(case, preset if wants_functions and not no_sampling else None, functions)
+        used = pinning.cpus if pinning else sorted(os.sched_getaffinity(0))
+        with isolation.watching(used) as watch:
+            # In turns, so that a drift of the machine reaches every case alike.
+            for _ in range(repeats):
+                for case in cases:
+                    case.series.observations.append(runs.count(case, plan))
+        if simulates:
+            simulation.supply_counts(runs, cases, preset, detail, no_pmu)
+        if profiles:
+            simulation.supply_functions(runs, cases, preset, functions)
+    caveats += other_cpu_caveats(preset) + describe_disturbances(used, watch.disturbances())
+    subject = shlex.join(as_texts(arguments))
+    result = summarise(subject, [case.series for case in cases], preset, caveats)
+    result.recording = recorded
+    return result
+
+
+def _choose_pages(
+    pages: str | Iterable[str] | None, has_configs: bool, backing: BackingChoice, caveats: list[str]
+) -> list[Pages]:
+    known: dict[str, Pages] = {it.lower(): it for it in get_args(Pages)}
+    if pages is None:
+        chosen = [known["native"]] if has_configs else list(known.values())
+    else:
+        words = pages.split(",") if isinstance(pages, str) else pages
+        names = [re.sub(r"i?b$", "", it.strip().lower()) for it in words]
+        if not names or set(names) - known.keys():
+            raise PagelabError("--pages takes native, 4K and 2M, with commas between them")
+        chosen = [known[it] for it in dict.fromkeys(names)]
+    try:
+        choose_backings(page_needs(layout_of("2M" if "2M" in chosen else "4K")), backing)
+    except PagelabError as error:
+        if pages is not None or backing != "auto":
+            raise
+        caveats.append(f"2M pages are left out: {error}.")
+        chosen.remove("2M")
+    return chosen
+
+
+def _cases(setups: list[str], sizes: list[Pages]) -> list[Case]:
+    """Page sizes are compared with 4K under the same setup, and that with the first setup's."""
+
+    def label(setup: str, pages: Pages) -> str:
+        return f"{setup} {pages}" if setup and len(sizes) > 1 else setup or pages
+
+    basis: Pages = "4K" if "4K" in sizes else sizes[0]
+    cases = []
+    for setup, pages in product(setups, sizes):
+        name, baseline = label(setup, pages), label(setups[0] if pages == basis else setup, basis)
+        cases.append(
+            Case(setup, pages, Series(name, baseline=None if name == baseline else baseline))
+        )
+    return cases
+
+
+def _why_no_simulation(is_allowed: bool) -> str | None:
+    if not is_allowed:
+        return "leave out --no-simulate"
+    try:
+        find_valgrind()
+    except PagelabError as error:
+        return str(error)
+    return None
+
+
+def _announce(cases: int, repeats: int, passes: int, slow: int) -> None:
+    timed = cases * repeats * passes
+    parts = f"{cases} untimed, and {timed} timed ({cases} configuration(s) × {repeats} repeat(s)"
+    parts += f" × {passes} passes of the counters)" if passes > 1 else ")"
+    parts += f", then {slow} under Valgrind, many times slower" if slow else ""
+    _log.info("The command will run %d times: %s.", cases + timed + slow, parts)

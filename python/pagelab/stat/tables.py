@@ -1,0 +1,170 @@
+"""The tables of `stat`, as text that the terminal and the HTML report both lay out."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from pagelab.formats.readings import FunctionMisses
+from pagelab.stat.results import Comparison, Metrics, SampledMisses, Stat, StatRun
+from pagelab.stat.rows import COMPARISON, Line, sections
+from pagelab.text import printable
+from pagelab.units import optional
+
+#: A function with less would read 0.0%.
+_LEAST_SHARE = 0.0005
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    cells: list[str]
+    #: Where the numbers came from, and any flags.
+    tags: list[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    key: str
+    title: str
+    columns: list[str]
+    rows: list[Row]
+    notes: list[str] = field(default_factory=list)
+
+
+def tables_of(stat: Stat) -> list[Table]:
+    """Those that have a row. A row needs at least one number."""
+    labels = [printable(it.label) for it in stat.configurations]
+    has_kernel = any(it.scope == "all" for it in stat.configurations)
+    tables = []
+    for section in sections(stat.walk_costs):
+        if section.key == "modes" and not has_kernel:
+            continue
+        shown = (line for line in section.lines if _shows(line, stat.configurations))
+        rows = [_row(line, stat.configurations) for line in shown]
+        if section.key == "totals" and labels:
+            rows.insert(0, Row("runs", [str(it.repeats) for it in stat.configurations], []))
+        notes = [printable(section.note)] if section.note else []
+        tables.append(Table(section.key, section.title, labels, rows, notes))
+    baselines = dict.fromkeys(it.baseline for it in stat.comparisons)
+    tables[1:1] = [
+        _comparison(f"against-{number}", [it for it in stat.comparisons if it.baseline == baseline])
+        for number, baseline in enumerate(baselines, start=1)
+    ]
+    profiles = [(f", {printable(it.label)}", it.functions) for it in stat.configurations]
+    for number, (suffix, functions) in enumerate(profiles, start=1):
+        tables.append(_functions(f"functions-{number}", suffix, functions))
+    if stat.recording:
+        tables += _recording(stat.recording)
+    tables.append(Table("events", "Events, mean of a run", labels, list(_events(stat))))
+    return [table for table in tables if table.rows]
+
+
+def _has(name: str, columns: Sequence[Metrics]) -> bool:
+    return any(it.metrics[name] is not None for it in columns)
+
+
+def _shows(line: Line, columns: Sequence[Metrics]) -> bool:
+    is_needless = line.stands_in_for and all(
+        it.metrics[line.stands_in_for] is not None or it.metrics[line.metric] is None
+        for it in columns
+    )
+    is_alone = line.goes_with and not _has(line.goes_with, columns)
+    return _has(line.metric, columns) and not is_needless and not is_alone
+
+
+def _row(line: Line, columns: Sequence[Metrics]) -> Row:
+    values = [it.metrics[line.metric] for it in columns]
+    sources = (it.sources[line.metric] for it in columns if line.metric in it.sources)
+    cells = ["–" if value is None else line.show(value) for value in values]
+    return Row(line.name, cells, list(dict.fromkeys(sources)))
+
+
+def _comparison(key: str, comparisons: list[Comparison]) -> Table:
+    rows, notes = [], []
+    for line in COMPARISON:
+        if _shows(line, comparisons):
+            rows.append(_row(line, comparisons))
+        bounds = [it.intervals.get(line.metric) for it in comparisons]
+        if any(bounds):
+            cells = ["–" if it is None else f"{it[0]:.2f} to {it[1]:.2f}" for it in bounds]
+            rows.append(Row("  95% interval", cells, []))
+    timed = [it for it in comparisons if _has("speedup", [it]) or _has("cycles_speedup", [it])]
+    verdicts: dict[str, Callable[[Comparison], bool]] = {
+        "The noise is unknown, for want of repeats": lambda it: not it.intervals,
+        "The change in runtime is within the noise": lambda it: (
+            "speedup" in it.intervals
+            and it.intervals["speedup"][0] <= 1 <= it.intervals["speedup"][1]
+        ),
+        "The runs gained less than expected, so trust the runs": lambda it: (
+            "cycles_speedup" in it.intervals
+            and (it.metrics["expected_speedup"] or 0) > max(1.01, it.intervals["cycles_speedup"][1])
+        ),
+    }
+    for verdict, applies in verdicts.items():
+        if names := [printable(it.label) for it in timed if applies(it)]:
+            notes.append(f"{verdict}: {', '.join(names)}.")
+    if _has("expected_speedup", comparisons):
+        notes.append("Equation 1 changes only the cycles in walks; it gives no credit for faults.")
+    labels = [printable(it.label) for it in comparisons]
+    return Table(key, f"Against {printable(comparisons[0].baseline)}", labels, rows, notes)
+
+
+def _functions(key: str, suffix: str, functions: list[FunctionMisses]) -> Table:
+    rows = [
+        Row(
+            printable(f"{it.function} ({it.module.rpartition('/')[2]})"),
+            [f"{it.share:.1%}"],
+            [it.source],
+        )
+        for it in functions
+        if it.share >= _LEAST_SHARE
+    ]
+    return Table(key, f"Functions that miss most{suffix}", ["share"], rows)
+
+
+def _recording(misses: SampledMisses) -> list[Table]:
+    count = Row("samples of TLB misses", [f"{misses.samples:,}"], ["measured"])
+    regions = [Row(f"{it.address:#x}", [f"{it.share:.1%}"], ["measured"]) for it in misses.regions]
+    return [
+        Table("recording", "Recording", [""], [count]),
+        _functions("functions", ", recorded", misses.functions),
+        Table("regions", "2 MiB regions that miss most, in user mode", ["share"], regions),
+    ]
+
+
+def _events(stat: Stat) -> Iterator[Row]:
+    accepted = [run for run in stat.runs if not run.rejected]
+    for name in dict.fromkeys(name for run in accepted for name in run.events):
+        means = [
+            _mean(name, [run for run in accepted if run.label == it.label])
+            for it in stat.configurations
+        ]
+        unit = next((f" ({run.units[name]})" for run in accepted if name in run.units), "")
+        flags = dict.fromkeys(flag for run in accepted for flag in run.flags.get(name, []))
+        cells = [optional(mean, ",.0f" if unit in ("", " (ns)") else ",.2f") for mean in means]
+        yield Row(printable(name + unit), cells, list(flags) or ["measured"])
+
+
+def _mean(event: str, runs: list[StatRun]) -> float | None:
+    values = [value for run in runs if (value := run.events.get(event)) is not None]
+    return fmean(values) if values else None
+
+
+def absences(stat: Stat) -> dict[str, list[str]]:
+    """By reason, the names of the main rows that lack a number."""
+    lines = [line for section in sections(stat.walk_costs) for line in section.lines]
+    found: dict[str, dict[str, None]] = {}
+    for columns, candidates in ((stat.configurations, lines), (stat.comparisons, COMPARISON)):
+        for column in columns:
+            for line in candidates:
+                if line.topic and (reason := column.missing.get(line.metric)):
+                    found.setdefault(printable(reason), {})[line.topic] = None
+    return {reason: list(topics) for reason, topics in found.items()}
+
+
+def scope_note(stat: Stat) -> str | None:
+    labels = [printable(it.label) for it in stat.configurations if it.scope == "user"]
+    if not labels:
+        return None
+    whose = "" if len(labels) == len(stat.configurations) else f" of {', '.join(labels)}"
+    return f"Cycles, instructions, walks and misses{whose} are those of user mode only."

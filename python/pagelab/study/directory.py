@@ -1,0 +1,136 @@
+"""A study's directory. The journal is the record of its runs; the tables derive from it."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from pagelab.errors import PagelabError, file_errors
+from pagelab.files import locked
+from pagelab.stored import first_problem
+from pagelab.timing.records import RunRecord, SimulationFile, StudyFile
+from pagelab.units import KIB
+
+
+class StudyDirectory:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.study_file = path / "study.json"
+        self.journal = path / "journal.jsonl"
+        self.trace = path / "program.trace"
+        self.simulation = path / "simulation.json"
+        self.layouts = path / "layouts"
+        self.output = path / "output"
+        self.runs_table = path / "runs.csv"
+        self.native_table = path / "native.csv"
+        self.threads_table = path / "threads.csv"
+        self.model = path / "model.json"
+        self.summary = path / "summary.json"
+        self.report = path / "report.html"
+        self.advice = path / "advice"
+        self._marker = path / ".pagelab-study"
+        self._ballast = path / ".ballast"
+
+    def _contents(self) -> list[Path]:
+        # The study file goes last, so that an interrupted clearing can be repeated.
+        results = [self.report, self.summary, self.model, self.runs_table, self.native_table]
+        results.append(self.threads_table)
+        sources = [self.simulation, self.trace, self.layouts, self.output, self.journal]
+        return [self.advice, *results, *sources, self.study_file]
+
+    def owns(self, name: str) -> bool:
+        return self.path / name in self._contents()
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Creates the directory if need be, and keeps other studies out of it."""
+        if not self._marker.exists() and not self.study_file.exists():
+            for path in filter(Path.exists, self._contents()):
+                raise PagelabError(
+                    f"{path} exists and is not part of a study; choose another directory with -o"
+                )
+        with file_errors("write", self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+        with locked(self._marker):
+            try:
+                yield
+            finally:
+                self._ballast.unlink(missing_ok=True)
+
+    def clear(self) -> None:
+        with file_errors("write", self.path):
+            for path in self._contents():
+                if path.is_dir() and not path.is_symlink():
+                    shutil.rmtree(path)
+                else:
+                    path.unlink(missing_ok=True)
+
+    def prepare_for_runs(self) -> None:
+        with file_errors("write", self.path):
+            self.layouts.mkdir(exist_ok=True)
+            self.output.mkdir(exist_ok=True)
+            # Given up when the disk fills, so that the run in hand can still be recorded.
+            self._ballast.write_bytes(os.urandom(128 * KIB))
+            with self.journal.open("ab") as journal:
+                journal.truncate(len(self._whole_lines()))
+
+    def layout_file(self, name: str) -> Path:
+        return self.layouts / f"{name}.csv"
+
+    def _whole_lines(self) -> bytes:
+        """A kill can leave the last line unfinished; that run was never reported as recorded."""
+        with file_errors("read", self.journal):
+            data = self.journal.read_bytes() if self.journal.exists() else b""
+        return data[: data.rfind(b"\n") + 1]
+
+    def require_study(self) -> None:
+        with file_errors("read", self.path):
+            if not self.study_file.is_file():
+                raise PagelabError(
+                    f"{self.path} holds no study; start one with `pagelab study -o DIR`"
+                )
+
+    def read_simulation(self) -> SimulationFile | None:
+        return SimulationFile.load(self.simulation) if self.simulation.exists() else None
+
+    def read_runs(self) -> list[RunRecord]:
+        if self.study_file.exists():
+            StudyFile.load(self.study_file)  # Its version is also the journal's.
+        runs = []
+        for number, line in enumerate(self._whole_lines().splitlines(), start=1):
+            try:
+                run = RunRecord.model_validate_json(line)
+            except ValidationError as error:
+                raise self._damaged(number, first_problem(error)) from error
+            if name := run.impossible_field():
+                raise self._damaged(number, f"{name} is out of range")
+            runs.append(run)
+        return runs
+
+    def _damaged(self, line: int, problem: str) -> PagelabError:
+        return PagelabError(
+            f"{self.journal}, line {line} is damaged ({problem}); delete that line and the run "
+            "will be repeated"
+        )
+
+    def append_run(self, run: RunRecord) -> None:
+        line = run.model_dump_json().encode() + b"\n"
+        with file_errors("write", self.path):
+            size = self.journal.stat().st_size
+            try:
+                self._write_at(size, line)
+            except OSError:
+                with suppress(OSError):
+                    self._ballast.unlink()
+                    self._write_at(size, line)
+                raise
+
+    def _write_at(self, offset: int, line: bytes) -> None:
+        with self.journal.open("r+b") as journal:
+            journal.seek(offset)
+            journal.write(line)
+            journal.flush()
+            os.fsync(journal.fileno())

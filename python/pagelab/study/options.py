@@ -1,0 +1,111 @@
+"""Turns a study's options on cores, servers, counters and threads into its rig."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pagelab.errors import PagelabError
+from pagelab.host.cpu import Cpu, describes
+from pagelab.host.isolation import Pinning, choose_pinning
+from pagelab.host.machine import this_processor
+from pagelab.models.samples import INPUTS
+from pagelab.run.counters import CounterPlan, plan_counters, why_no_pmu
+from pagelab.run.service import Service
+from pagelab.timing.rig import Rig, divide_cores
+from pagelab.timing.trial import Trials
+
+#: `${threads}` is the shell's.
+_PLACEHOLDER = re.compile(r"(?<!\$)\{threads\}")
+
+
+def describe_service(client: str | None, **rest: str | bool | None) -> Service | None:
+    if client is None:
+        for name in filter(rest.get, rest):
+            raise PagelabError(f"--{name.replace('_', '-')} is for a server; give its --client too")
+        return None
+    service = Service.model_validate({"client": client, **rest})
+    service.check()
+    return service
+
+
+def choose_counters(cpu: Cpu, wanted: bool) -> tuple[CounterPlan | None, str | None]:
+    """The plan for H, M and C, and why it leaves any of them out."""
+    if not wanted:
+        return None, "--no-counters was given"
+    if reason := why_no_pmu(cpu):
+        return None, reason
+    if not describes(cpu, this_processor()):
+        return None, f"--cpu asks for the counts of {cpu.name}, which is not this machine's CPU"
+    # A trace has only the program's own accesses, so the kernel's are left out here too.
+    plan = plan_counters(cpu, [f"{name}:u" for name in INPUTS])
+    return plan, next(iter(plan.missing.values()), None)
+
+
+def thread_counts(counts: Sequence[int], **shell_commands: str | None) -> list[int]:
+    ordered = sorted(set(counts))
+    if ordered and (len(ordered) < 2 or ordered[0] < 1):
+        raise PagelabError("--threads needs two or more different counts from 1 up, as in 1,2,4")
+    for name, line in shell_commands.items():
+        if ordered and _PLACEHOLDER.search(line or ""):
+            raise PagelabError(f"--threads fills in the program's command only, not --{name}")
+    return ordered
+
+
+def with_threads(arguments: list[str], threads: int | None) -> list[str]:
+    if threads is None:
+        return arguments
+    return [_PLACEHOLDER.sub(str(threads), argument) for argument in arguments]
+
+
+def build_rig(
+    cores: str | None,
+    node: int | None,
+    client_cores: str | None,
+    service: Service | None,
+    counters: CounterPlan | None,
+    threads: int | None,
+) -> Rig:
+    if client_cores and not service:
+        raise PagelabError("--client-cores is for a server; give its --client too")
+    if threads and (cores or "auto").strip().lower() == "auto":
+        cores = f"auto:{threads}"
+    try:
+        pinning, client_pinning = (
+            divide_cores(cores, node, client_cores)
+            if service
+            else (choose_pinning(cores, node), None)
+        )
+    except PagelabError as error:
+        if threads:
+            raise PagelabError(f"--threads takes a core for each thread, but {error}") from error
+        raise
+    if threads and pinning:
+        if len(pinning.cpus) < threads:
+            raise PagelabError(
+                f"--threads takes a core for each of {threads} threads, but --cores gives "
+                f"{len(pinning.cpus)}"
+            )
+        pinning = _first_cores(pinning, threads)
+    return Rig(pinning, service, client_pinning, counters, threads)
+
+
+def thread_sweep(trials: Trials, arguments: list[str], counts: list[int]) -> dict[str, Trials]:
+    """The trials for each count, by name. `arguments` still have their placeholders."""
+    pinning = trials.rig.pinning
+    return {
+        f"threads-{count}": replace(
+            trials,
+            arguments=with_threads(arguments, count),
+            rig=replace(
+                trials.rig,
+                pinning=pinning and _first_cores(pinning, count),
+                counters=None,
+                threads=count,
+            ),
+        )
+        for count in counts
+    }
+
+
+def _first_cores(pinning: Pinning, count: int) -> Pinning:
+    return Pinning(cpus=pinning.cpus[:count], node=pinning.node)

@@ -1,0 +1,66 @@
+"""`report`: everything that derives from a study's journal."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from pagelab.errors import file_errors
+from pagelab.files import StrPath, replacing, write_text
+from pagelab.study.directory import StudyDirectory
+from pagelab.study.summary import Study, summarise_study
+from pagelab.study.tables import SampleTables
+from pagelab.timing.records import StudyFile
+
+
+def build_report(directory: StrPath) -> Study:
+    """Rebuilds a study's tables, model, summary and report from the runs that it has recorded."""
+    return rebuild_report(Path(directory), figures=None)
+
+
+def rebuild_report(directory: Path, figures: Path | None) -> Study:
+    """`build_report` and `export_figures` in one, which draws each chart once."""
+    folder = StudyDirectory(directory)
+    folder.require_study()
+    with folder.claimed():
+        return write_results(folder, figures)
+
+
+def export_figures(study: Study, directory: StrPath) -> list[Path]:
+    """Writes each chart of a study's report as SVG and as PDF, and returns the files."""
+    from pagelab.study.page import draw_study
+
+    return _write_figures(draw_study(study), Path(directory))
+
+
+def _write_figures(drawings: Mapping[str, str], folder: Path) -> list[Path]:
+    from pagelab.report.drawing import to_pdf
+
+    written = []
+    with file_errors("write", folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    for name, svg in drawings.items():
+        for suffix, data in {"svg": svg.encode(), "pdf": to_pdf(svg)}.items():
+            written.append(folder / f"{name}.{suffix}")
+            with replacing(written[-1]) as partial:
+                partial.write_bytes(data)
+    return written
+
+
+def write_results(folder: StudyDirectory, figures: Path | None = None) -> Study:
+    # Imported late, so that a study starts, or is refused, without waiting for the charts' library.
+    from pagelab.study.page import draw_study, render_report
+
+    study, runs = StudyFile.load(folder.study_file), folder.read_runs()
+    simulation = folder.read_simulation()
+    tables = SampleTables(runs, simulation, study.clock_hz)
+    tables.write(folder)
+    results = summarise_study(study, runs, simulation, tables.runs())
+    if results.fit:
+        results.fit.save(folder.model)
+    else:
+        folder.model.unlink(missing_ok=True)
+    results.save(folder.summary)
+    drawings = draw_study(results) if figures else None
+    write_text(folder.report, render_report(results, drawings))
+    if figures and drawings:
+        _write_figures(drawings, figures)
+    return results

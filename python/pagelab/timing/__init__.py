@@ -1,0 +1,1 @@
+"""What to run, the one loop that compares runs, its journal and its statistics."""

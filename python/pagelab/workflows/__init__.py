@@ -1,1 +1,0 @@
-"""What the commands do. Only here are the lower layers joined."""
