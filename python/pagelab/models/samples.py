@@ -15,6 +15,8 @@ from pagelab.host.events import TLB_QUANTITIES
 INPUTS = TLB_QUANTITIES
 LETTERS = dict(zip(INPUTS, "HMC", strict=True))
 FAULTS_ALONE = ("faults",)
+#: The column that takes the place of `runtime` where a table has it.
+LEVELLED = "levelled_runtime"
 
 # In order of preference.
 _BASELINE_NAMES = {"4k": ("(all|layout)?4ki?b?", "none"), "2m": ("(all|layout)?2mi?b?", "thp")}
@@ -88,6 +90,10 @@ def summarise(
     runs.attrs = {}  # pandas copies these at every step.
     sees_faults = not whole_runtime and inputs != FAULTS_ALONE and "faults" in runs
     split = _split_columns(runs, notes) if sees_faults else []
+    is_levelled = response == "runtime" and runs.get(LEVELLED, pd.Series()).count() > 0
+    if is_levelled:
+        runs = runs.dropna(subset=LEVELLED)
+        notes.append("Runtimes are levelled against the references that were timed beside them.")
     # A meter that did not tick in a short run reads zero, which is no measurement.
     complete = runs[runs[response] > 0].dropna(subset=["runtime", *inputs, *split])
     if len(left_out := runs.index.difference(complete.index)) or len(complete) < len(runs):
@@ -107,8 +113,11 @@ def summarise(
 
     unit = _runtime_unit(runs, notes)
     fitted = [response, *inputs]
-    if split:
-        runs = runs.assign(kernel_time=runs[response] * _kernel_share(runs, split, unit))
+    share = _kernel_share(runs, split, unit, is_levelled) if split else None
+    if is_levelled:
+        runs = runs.assign(runtime=runs[LEVELLED])
+    if share is not None:
+        runs = runs.assign(kernel_time=runs[response] * share)
         fitted += ["kernel_time", "faults"]
     elif sees_faults and runs.groupby("layout")["faults"].count().all():
         fitted.append("faults")
@@ -202,12 +211,17 @@ def _runtime_unit(runs: pd.DataFrame, notes: list[str]) -> str:
     return unit
 
 
-def _kernel_share(runs: pd.DataFrame, split: list[str], unit: str) -> "pd.Series[float]":
+def _kernel_share(
+    runs: pd.DataFrame, split: list[str], unit: str, is_levelled: bool
+) -> "pd.Series[float]":
     """With several threads, CPU time exceeds the runtime, so system time counts by its share."""
     user, system, _ = split
     whole = runs[user] + runs[system]
     if unit in SECONDS_IN and system == "system_time":
-        whole = whole.clip(lower=runs["runtime"] * SECONDS_IN[unit])
+        seconds = runs["runtime"] * SECONDS_IN[unit]
+        if is_levelled:  # The waiting that levelling removes was not the program's own.
+            seconds = whole * (seconds / whole).quantile(0.1)
+        whole = whole.clip(lower=seconds)
     return (runs[system] / whole).fillna(0.0)
 
 

@@ -13,6 +13,7 @@ from pagelab.tables import column_key
 TEXT_COLUMNS = ["layout", "runtime_unit", "counts_source"]
 NUMBER_COLUMNS = [
     "runtime",
+    "levelled_runtime",
     "user_time",
     "system_time",
     *TLB_QUANTITIES,

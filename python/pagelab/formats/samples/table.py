@@ -53,7 +53,7 @@ def read_samples(
         raise PagelabError(" ".join([f"{origin} has no rows.", *notes]).removesuffix("."))
     for name in frame.columns.intersection(NUMBER_COLUMNS):
         values = frame[name]
-        too_low = values <= 0 if name in ("runtime", "clock_hz") else values < 0
+        too_low = values <= 0 if name.endswith(("runtime", "clock_hz")) else values < 0
         is_absurd = (values > _MOST) | ((values > 0) & (values < 1 / _MOST))
         if len(wrong := values[too_low | is_absurd]):
             raise PagelabError(
