@@ -181,3 +181,11 @@ def test_a_cost_in_its_own_unit_is_never_turned_into_cycles():
     fit = library.fit(table, clock_hz=2e9)
     assert (fit.runtime_unit, fit.default) == ("seconds per request", "guarded")
     assert "alam" in fit.skipped
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["größe", "±", "€"])
+def test_a_short_table_keeps_its_names_in_any_usual_encoding(tmp_path, encoding, name):
+    (tmp_path / "runs.csv").write_text(f"layout;R\n{name};1\u00a0234,5\n", encoding=encoding)
+    runs = read_samples(tmp_path / "runs.csv")
+    assert list(runs.loc[2, ["layout", "runtime"]]) == [name, 1234.5]

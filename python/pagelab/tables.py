@@ -1,6 +1,5 @@
 """Reads text, TOML and tables as editors and spreadsheets save it, and writes CSV for them."""
 
-import codecs
 import csv
 import io
 import re
@@ -8,7 +7,7 @@ import tomllib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pagelab.errors import PagelabError
 from pagelab.files import read_input, write_text
@@ -52,19 +51,13 @@ class Table:
     commented_out: list[int]
 
 
-@dataclass(frozen=True)
-class _Header:
-    """A line that may be the header, with all of the text as its delimiter splits it."""
+class _Header(NamedTuple):
+    """A line that may be the header."""
 
+    known: list[str]
+    delimiter: str
     line: int
     headings: list[str]
-    columns: list[str | None]
-    delimiter: str
-    records: list[_Record]
-    comments: list[_Record]
-
-    def known(self) -> int:
-        return sum(map(bool, self.columns))
 
 
 def column_key(heading: str) -> str:
@@ -106,50 +99,53 @@ def find_table(
     implied_header: Sequence[str] | None = None,
 ) -> Table | None:
     """As `parse_table`, with a function for the names, and None where there is no header."""
+    split = {delimiter: _records(text, delimiter) for delimiter in delimiters}
     plain: list[_Header] = []
     commented: list[_Header] = []
-    for delimiter in delimiters:
-        records, comments = _records(text, delimiter)
+    for delimiter, (records, comments) in split.items():
         if implied_header and records and len(records[0][1]) >= len(implied_header):
             records.insert(0, (0, list(implied_header)))
         for found, lines in ((plain, records), (commented, comments)):
             for line, headings in lines[:_MOST_TITLE_LINES]:
-                columns = [name_of(heading) for heading in headings]
-                if any(columns) and all(name in columns for name in required):
-                    found.append(_Header(line, headings, columns, delimiter, records, comments))
+                known = [name for name in map(name_of, headings) if name]
+                if known and set(required) <= set(known):
+                    found.append(_Header(known, delimiter, line, headings))
     # NumPy writes its header as a comment, and `#` often heads a column of row numbers. A comment
     # may also be an old header, so it counts only where no line is clearly one.
-    if all(header.known() < 2 for header in plain):
-        plain += [header for header in commented if header.known() > 1]
-    return _table(origin, max(plain, key=_Header.known)) if plain else None
+    if all(len(header.known) < 2 for header in plain):
+        plain += [header for header in commented if len(header.known) > 1]
+    if not plain:
+        return None
+    header = max(plain, key=lambda it: len(it.known))
+    return _table(origin, header, list(map(name_of, header.headings)), *split[header.delimiter])
 
 
-def _table(path: Path | str, header: _Header) -> Table:
-    columns, delimiter = header.columns, header.delimiter
-    known = [name for name in columns if name]
+def _table(
+    origin: Path | str,
+    header: _Header,
+    columns: list[str | None],
+    records: list[_Record],
+    comments: list[_Record],
+) -> Table:
+    known, delimiter, start, headings = header
     if repeated := [name for name in known if known.count(name) > 1]:
-        raise PagelabError(f"{path} has two columns for {repeated[0]}; remove one")
-    below = [(line, cells) for line, cells in header.records if line > header.line]
+        raise PagelabError(f"{origin} has two columns for {repeated[0]}; remove one")
+    below = [(line, cells) for line, cells in records if line > start]
     rows = []
     for line, cells in below:
-        if cells == header.headings:
-            continue
         if any(cells[len(columns) :]):
             raise PagelabError(
-                f"{path}, line {line}: {len(cells)} fields under {len(columns)} headings; "
+                f"{origin}, line {line}: {len(cells)} fields under {len(columns)} headings; "
                 f"put quotes around any value that holds {delimiter!r}"
             )
-        found = {name: cell for name, cell in zip(columns, cells, strict=False) if name}
-        rows.append(Row(line, dict.fromkeys(known, "") | found, cells))
-    ignored = [it for it, name in zip(header.headings, columns, strict=True) if it and not name]
-    commented_out = [
-        line
-        for line, cells in header.comments
-        if line > header.line and len(cells) == len(columns) and cells != header.headings
+        if cells != headings:
+            found = {name: cell for name, cell in zip(columns, cells, strict=False) if name}
+            rows.append(Row(line, dict.fromkeys(known, "") | found, cells))
+    ignored = [it for it, name in zip(headings, columns, strict=True) if it and not name]
+    hidden = [
+        at for at, it in comments if at > start and len(it) == len(columns) and it != headings
     ]
-    return Table(
-        delimiter, known, rows, len(rows) < len(below), ignored, len(columns), commented_out
-    )
+    return Table(delimiter, known, rows, len(rows) < len(below), ignored, len(columns), hidden)
 
 
 def write_table(path: Path, table: "pd.DataFrame") -> None:
@@ -167,8 +163,16 @@ def _inert(cell: object) -> object:
 
 
 def read_text(path: Path) -> str:
-    """With `\\n` for every kind of line end."""
-    return io.StringIO(_decode(path), None).read()
+    """From UTF-8, UTF-16 or Windows-1252, with `\\n` for every kind of line end."""
+    from bs4 import UnicodeDammit  # Late, since it is slow to load.
+
+    data = read_input(path)
+    if data.startswith(b"PK\x03\x04"):
+        raise PagelabError(f"{path} is a workbook or an archive; save it as CSV")
+    # It goes by a byte-order mark, then by this list; statistical detectors misread short UTF-8.
+    # Given no bytes, it would log a warning.
+    decoded = UnicodeDammit(data or "", user_encodings=["utf-8", "cp1252", "latin-1"])
+    return io.StringIO(decoded.unicode_markup, None).read()
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -177,18 +181,6 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(read_text(path).replace("\u00a0", " "))
     except (ValueError, RecursionError) as error:
         raise PagelabError(f"{path} is not valid TOML: {error}") from error
-
-
-def _decode(path: Path) -> str:
-    data = read_input(path)
-    if data.startswith(b"PK\x03\x04"):
-        raise PagelabError(f"{path} is a workbook or an archive; save it as CSV")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
 
 
 def _records(text: str, delimiter: str) -> tuple[list[_Record], list[_Record]]:

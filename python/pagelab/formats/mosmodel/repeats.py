@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pagelab.errors import PagelabError
+from pagelab.formats.cells import SUMMARY_LABEL, read_numbers
 from pagelab.formats.mosmodel.folders import layout_folders, repeat_folders, table_headings
-from pagelab.formats.perf_stat import merge_passes, numbers, quantities_of, read_perf_stat
+from pagelab.formats.numbers import PLAIN, plain
+from pagelab.formats.perf_stat import merge_passes, quantities_of, read_perf_stat
 from pagelab.formats.perf_stat.counts import fill_energy
 from pagelab.formats.perf_stat.recipes import is_known
 from pagelab.formats.readings import Counts, Reading
@@ -19,9 +21,8 @@ _TIMES = {
     "user-time-seconds": "user_time",
     "kernel-time-seconds": "system_time",
 }
-_TIME_ROW = re.compile(rf'(?m)^[^\w\n]*(\w[\w-]*)"? *[,;\t]\s*"?({numbers.PLAIN})[^\w\n]*$')
+_TIME_ROW = re.compile(rf'(?m)^[^\w\n]*(\w[\w-]*)"? *[,;\t]\s*"?({PLAIN})[^\w\n]*$')
 _FAILURE = re.compile(r"Command (exited with non-zero status \d+|terminated by signal \d+)")
-_EMPTY = {"", "nan", "na", "n/a", "#n/a", "null", "<not counted>", "<not supported>"}
 
 
 @dataclass
@@ -93,7 +94,7 @@ def _read_repeat(folder: Path, experiment: Experiment) -> Counts:
         experiment.problems.append(f"{times} gives no number for {', '.join(lacking)}")
     for label, name in _TIMES.items():
         if label in seconds:
-            setattr(counts, name, float(numbers.plain(seconds[label])))
+            setattr(counts, name, float(plain(seconds[label])))
     return counts
 
 
@@ -103,14 +104,15 @@ def _read_table(path: Path) -> Experiment:
     names = {heading: event for heading, event in events.items() if is_known(event)}
     names |= {it: it for it in ("layout", *_TIMES)}
     table = parse_table(path, text, names, ["layout"])
-    cells = [cell for row in table.rows for name, cell in row.cells.items() if name != "layout"]
-    figures = [cell for cell in cells if re.fullmatch(numbers.GROUPED, cell)]
-    marks = {"."} if table.delimiter == "," else numbers.decimal_marks(figures, [])
-    found = Experiment()
+    has_fractions = {it: it in _TIMES or "energy" in it for it in table.columns if it != "layout"}
+    numbers, notes = read_numbers(table.rows, has_fractions, table.delimiter, str(path))
+    found = Experiment(problems=[f"{path}: {note}" for note in notes])
     for row in table.rows:
         origin, layout = f"{path}, line {row.line}", row.cells["layout"]
-        values = {it: _number(row.cells[it], marks, origin) for it in row.cells if it != "layout"}
-        if not layout or re.fullmatch(r"(?i)((grand )?totals?|sum|average|mean|median):?", layout):
+        if wrong := [name for name, it in numbers[row.line].items() if it < 0 or math.isinf(it)]:
+            raise PagelabError(f"{origin}: {wrong[0]} cannot be {row.cells[wrong[0]]}")
+        values = {name: None if math.isnan(it) else it for name, it in numbers[row.line].items()}
+        if not layout or SUMMARY_LABEL.fullmatch(layout):
             found.problems.append(f"left out {origin}, which names no layout")
             continue
         counts = quantities_of({it: _reading(it, values[it]) for it in values if it not in _TIMES})
@@ -123,17 +125,3 @@ def _read_table(path: Path) -> Experiment:
 
 def _reading(event: str, value: float | None) -> Reading | None:
     return None if value is None else Reading(value=value, unit="Joules" * ("energy" in event))
-
-
-def _number(cell: str, marks: set[str], origin: str) -> float | None:
-    if cell.lower() in _EMPTY:
-        return None
-    if scientific := re.fullmatch(rf"({numbers.PLAIN})[eE]([+-]?\d{{1,2}})", cell):
-        return float(numbers.plain(scientific[1]).scaleb(int(scientific[2])))
-    value = numbers.grouped(cell, marks) if re.fullmatch(numbers.GROUPED, cell) else None
-    if value is None or not math.isfinite(value):
-        raise PagelabError(
-            f"{origin}: cannot read {cell!r} as a count; save the table with commas between "
-            "fields and no thousands separators"
-        )
-    return float(value)

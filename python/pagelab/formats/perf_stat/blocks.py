@@ -4,10 +4,9 @@ import re
 from dataclasses import dataclass, field
 
 from pagelab.errors import PagelabError
-from pagelab.formats.perf_stat import numbers
+from pagelab.formats.numbers import PLAIN, marks_shown, value_of
 from pagelab.formats.perf_stat.csv_rows import csv_row, is_like_a_csv_row, short_csv_row
 from pagelab.formats.perf_stat.json_rows import json_row
-from pagelab.formats.perf_stat.numbers import PLAIN
 from pagelab.formats.perf_stat.recipes import is_known
 from pagelab.formats.perf_stat.rows import Row
 from pagelab.formats.perf_stat.text_rows import continues, is_like_a_text_row, text_row
@@ -103,17 +102,15 @@ def _is_damaged(line: str, block: Block) -> bool:
 
 
 def _decimal_marks(block: Block) -> set[str]:
-    return numbers.decimal_marks(
-        {row.count for row in block.rows if not row.count.isdigit() and "<" not in row.count},
-        {*block.footer.values(), *(text for row in block.rows for text in row.decimals)},
-    )
+    decimals = [*block.footer.values(), *(text for row in block.rows for text in row.decimals)]
+    return set(marks_shown((row.count for row in block.rows), decimals, rare_groups=True))
 
 
 def _read_counts(block: Block, marks: set[str], name: str) -> None:
     for row in block.rows:
         if "<" in row.count:
             continue
-        row.value = numbers.grouped(row.count, marks)
+        row.value = value_of(row.count, marks, rare_groups=True)
         if row.value is None:
             raise PagelabError(
                 f"{name}, line {row.line}: nothing shows whether {row.count} is a fraction or has "

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from pagelab.errors import PagelabError, file_errors
 from pagelab.files import StrPath, read_to_end, scratch_directory
+from pagelab.formats.numbers import plain
 from pagelab.formats.perf_stat.blocks import Block, find_blocks
 from pagelab.formats.perf_stat.caveats import doubts_about, lost_shares, multiplexing
 from pagelab.formats.perf_stat.hybrid import is_hybrid, join_kinds
 from pagelab.formats.perf_stat.names import parse_name
-from pagelab.formats.perf_stat.numbers import plain
 from pagelab.formats.perf_stat.quantities import quantities_of
 from pagelab.formats.perf_stat.rows import Row
 from pagelab.formats.perf_stat.runs import MOST_STAGGER, Run, find_runs

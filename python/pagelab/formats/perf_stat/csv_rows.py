@@ -8,7 +8,7 @@ import functools
 import re
 from decimal import Decimal
 
-from pagelab.formats.perf_stat.numbers import GROUPED, plain
+from pagelab.formats.numbers import GROUPED, plain
 from pagelab.formats.perf_stat.rows import CPU, CPU_GROUP, EVENT, NO_COUNT, THREAD, TIME, UNITS, Row
 
 # The run time and its share stand between two copies of the separator.

@@ -2,7 +2,7 @@
 
 import re
 
-from pagelab.formats.perf_stat.numbers import PLAIN, plain
+from pagelab.formats.numbers import PLAIN, plain
 from pagelab.formats.perf_stat.rows import NO_COUNT, Row
 
 _PAIR = re.compile(rf'"([\w-]+)"\s*:\s*(?:"((?:[^"\\]|\\.)*)"|({PLAIN}))')

@@ -2,8 +2,8 @@
 
 import re
 
+from pagelab.formats.numbers import GROUPED, PLAIN, plain
 from pagelab.formats.perf_stat.names import is_like_an_event
-from pagelab.formats.perf_stat.numbers import GROUPED, PLAIN, plain
 from pagelab.formats.perf_stat.rows import CPU, CPU_GROUP, EVENT, NO_COUNT, THREAD, TIME, UNITS, Row
 
 _START = (

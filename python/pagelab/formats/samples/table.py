@@ -10,16 +10,13 @@ import pandas as pd
 
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath
-from pagelab.formats.samples.cells import Cell, decimal_mark, number
+from pagelab.formats.cells import SUMMARY_LABEL, read_numbers
 from pagelab.formats.samples.columns import choose_columns
 from pagelab.formats.samples.headings import NUMBER_COLUMNS, TEXT_COLUMNS, meaning_of
 from pagelab.formats.samples.workbook import is_workbook, read_sheets
 from pagelab.tables import SPREADSHEET_ERROR, Row, Table, column_key, find_table, read_text
 from pagelab.text import list_some
 
-_SUMMARY_ROW = re.compile(
-    r"(?i)((grand |sub)?totals?|sum|average|avg|(geo)?mean|median|std|std?[. ]*dev\.?):?"
-)
 _MOST_NAMES = 8
 #: Far beyond any count or time. The cube of a much larger number would overflow.
 _MOST = 1e30
@@ -136,12 +133,10 @@ def _from_frame(source: pd.DataFrame) -> pd.DataFrame:
 def _from_table(table: Table, origin: str, notes: list[str]) -> pd.DataFrame:
     runs = _without_summaries(table.rows, notes)
     numeric = {it: _is_continuous(it) for it in table.columns if not _is_text(it)}
-    cells = [Cell(row.line, it, row.cells[it], numeric[it]) for row in runs for it in numeric]
-    mark = decimal_mark(cells, table.delimiter, origin, notes)
-    rows = [
-        {name: number(it, mark) if name in numeric else _text(it) for name, it in row.cells.items()}
-        for row in runs
-    ]
+    numbers, doubts = read_numbers(runs, numeric, table.delimiter, origin)
+    notes += doubts
+    texts = [it for it in table.columns if it not in numeric]
+    rows = [numbers[row.line] | {it: _text(row.cells[it]) for it in texts} for row in runs]
     lines = pd.Index([row.line for row in runs], name="line")
     return pd.DataFrame(rows, index=lines, columns=table.columns)
 
@@ -163,7 +158,7 @@ def _summary_label(row: Row) -> str | None:
     """Where a row names no layout, its label may be in a column that is not read."""
     is_named = any(cell for it, cell in row.cells.items() if column_key(it) == "layout")
     places = [*row.cells.values(), *([] if is_named else [next(filter(None, row.fields))])]
-    return next(filter(_SUMMARY_ROW.fullmatch, places), None)
+    return next(filter(SUMMARY_LABEL.fullmatch, places), None)
 
 
 def _ends_with_its_sum(numbers: pd.DataFrame) -> bool:
