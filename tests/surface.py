@@ -27,7 +27,7 @@ import pagelab
 from pagelab import cli
 from pagelab.big import recipes
 from pagelab.campaigns.file import CampaignFile
-from pagelab.cli import mosalloc, sim_tables
+from pagelab.cli import mosalloc, sim_text
 from pagelab.host.cpu import preset_names
 from pagelab.stored import Document
 from pagelab.timing.records import RunRecord
@@ -207,7 +207,7 @@ def _command_line():
             yield f"pagelab mosalloc {flag}", {"takes": [takes]}
     yield from _workloads()
     project = tomllib.loads((RECORD.parents[1] / "pyproject.toml").read_text())["project"]
-    catalogue = sim_tables.catalogue()
+    catalogue = sim_text.catalogue()
     names = {"program": project["scripts"], "cpu": preset_names(), "recipe": recipes.NAMES}
     names |= {"setting": catalogue["settings"], "design": catalogue["designs"]}
     yield from ((f"{kind} {name}", {}) for kind, each in names.items() for name in each)

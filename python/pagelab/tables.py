@@ -166,12 +166,12 @@ def read_text(path: Path) -> str:
     """From UTF-8, UTF-16 or Windows-1252, with `\\n` for every kind of line end."""
     from bs4 import UnicodeDammit  # Late, since it is slow to load.
 
-    data = read_input(path)
+    if not (data := read_input(path)):
+        return ""
     if data.startswith(b"PK\x03\x04"):
         raise PagelabError(f"{path} is a workbook or an archive; save it as CSV")
     # It goes by a byte-order mark, then by this list; statistical detectors misread short UTF-8.
-    # Given no bytes, it would log a warning.
-    decoded = UnicodeDammit(data or "", user_encodings=["utf-8", "cp1252", "latin-1"])
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252", "latin-1"])
     return io.StringIO(decoded.unicode_markup, None).read()
 
 

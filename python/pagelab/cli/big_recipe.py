@@ -8,7 +8,7 @@ from pagelab.big.recipes import NAMES
 from pagelab.cli import big_options, options
 from pagelab.cli.big_boot import Append, GuestCap, Kernel, cap_or_none
 from pagelab.cli.big_progress import progress_lines
-from pagelab.cli.output import emit, format_table, require_writable, say
+from pagelab.cli.output import emit, require_writable, say
 
 
 def big_recipe(
@@ -43,5 +43,5 @@ def big_recipe(
         **big_options.keywords(store_limit, spill_dir, spill_limit, no_move),
         on_progress=progress_lines(),
     )
-    emit(result.to_dict(), json, format_table(*summary_table(result)))
+    emit(result.to_dict(), json, str(summary_table(result)))
     say(f"the plots and the method are in {output / 'report.html'}")

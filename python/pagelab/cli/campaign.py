@@ -6,7 +6,8 @@ from typer import Argument, Exit, Option
 
 import pagelab
 from pagelab.cli import options
-from pagelab.cli.output import emit, format_table, require_writable, say, warn
+from pagelab.cli.output import emit, require_writable, say, warn
+from pagelab.report.table import Table
 from pagelab.units import optional
 
 if TYPE_CHECKING:
@@ -57,4 +58,4 @@ def _describe(results: "Campaign", machine: str) -> str:
             rows.append([it.name, *figures, it.verdict.outcome, str(len(it.warnings))])
     header = ["program", "today (s)", "speed on 2M", "95% interval", "outcome", "warnings"]
     title = f"Measured on {results.machines[machine].processor.name} ({machine}):"
-    return f"{title}\n{format_table(header, rows)}"
+    return str(Table(header, rows, title))

@@ -5,7 +5,8 @@ from typer import Argument, Option
 
 import pagelab
 from pagelab.cli import options
-from pagelab.cli.output import emit, format_table, require_file, require_writable, spare_the_study
+from pagelab.cli.output import emit, require_file, require_writable, spare_the_study
+from pagelab.report.model_errors import error_table
 from pagelab.units import optional
 
 if TYPE_CHECKING:
@@ -60,16 +61,6 @@ def describe_fit(result: "Fit") -> str:
 
 
 def _describe_models(result: "Models", quantity: str, unit: str) -> list[str]:
-    rows = [
-        [
-            f"{name} (default)" if name == result.default else name,
-            *(
-                optional(error, ".2%")
-                for error in (it.max_error, it.geomean_error, it.cv_max_error)
-            ),
-        ]
-        for name, it in result.models.items()
-    ]
     shares = ", ".join(
         f"{name} {optional(value, '.3f')}" for name, value in result.r_squared.items()
     )
@@ -82,7 +73,7 @@ def _describe_models(result: "Models", quantity: str, unit: str) -> list[str]:
         )
     return [
         f"Errors of the predicted {quantity} ({unit}) on {len(result.points)} layouts:",
-        format_table(["model", "maximal", "geometric mean", "maximal, held out"], rows),
+        str(error_table(result)),
         f"A constant is off by {result.constant_cv_max_error:.2%} on held-out layouts."
         + (f" No better than that: {', '.join(useless)}." if useless else ""),
         noise,

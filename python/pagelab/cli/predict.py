@@ -6,7 +6,8 @@ from typer import Argument, Option
 
 import pagelab
 from pagelab.cli import options
-from pagelab.cli.output import emit, format_table, require_writable, spare_the_study
+from pagelab.cli.output import emit, require_writable, spare_the_study
+from pagelab.report.table import Table
 from pagelab.units import optional
 
 
@@ -33,10 +34,11 @@ def predict(
     ]
     name = name or fitted.default
     energy = f"; energy by {fitted.energy.default}, in joules" if fitted.energy else ""
-    text = (
+    caption = (
         f"Predicted by {name}, in {fitted.runtime_unit}{energy}. The 95% intervals do not hold for "
-        "extrapolated rows.\n" + format_table(["line", *frame.columns], rows)
+        "extrapolated rows."
     )
+    text = str(Table(["line", *frame.columns], rows, caption))
     about = {"source": "predicted", "model": name, "runtime_unit": fitted.runtime_unit}
     emit(about | {"predictions": predictions}, json, text)
 

@@ -78,7 +78,7 @@ def sim(
     json: options.Json = None,
 ) -> None:
     """Compare translation designs, on a trace or on a running program."""
-    from pagelab.cli import sim_tables
+    from pagelab.cli import sim_text
     from pagelab.sim.values import split_assignments
 
     require_writable(json)
@@ -86,7 +86,7 @@ def sim(
     for path in (report, json):
         spare_the_study(path, study)
     if list_them:
-        emit(sim_tables.catalogue(), json, sim_tables.describe_catalogue())
+        emit(sim_text.catalogue(), json, sim_text.describe_catalogue())
         return
     layouts = {str(path): pagelab.read_layout(path) for path in layout or []}
     if huge:
@@ -125,6 +125,6 @@ def sim(
         simulation = pagelab.simulate(trace, format=format, detail=detail, **shared)
     for caveat in simulation.caveats:
         warn(caveat)
-    emit(simulation.to_dict(), json, sim_tables.describe_simulation(simulation))
+    emit(simulation.to_dict(), json, sim_text.describe_simulation(simulation))
     if report:
         pagelab.write_sim_report(simulation, report)

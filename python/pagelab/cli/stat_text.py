@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 
 from pagelab.stat.results import Configuration, Stat
-from pagelab.stat.tables import Table, absences, scope_note, tables_of
+from pagelab.stat.tables import Part, absences, parts_of, scope_note
 from pagelab.text import printable
 from pagelab.units import describe_size
 
@@ -28,10 +28,10 @@ def describe_stat(stat: Stat) -> str:
     heading = [printable(stat.subject + (f", on {stat.cpu}" if stat.cpu else "")), scope_note(stat)]
     heading += [f"{number} {label}" for label, number in numbers.items() if len(labels) > 1]
     blocks = ["\n".join(map(_wrap, filter(None, heading)))]
-    for table in tables_of(stat):
-        columns = [headers.get(it, it) for it in table.columns]
-        blocks.append("\n".join(_lay_out(table, columns)))
-        if table.key == "memory":
+    for part in parts_of(stat):
+        columns = [headers.get(it, it) for it in part.table.header[1:]]
+        blocks.append("\n".join(_lay_out(part, columns)))
+        if part.key == "memory":
             blocks += filter(None, ("\n".join(_over_time(it)) for it in stat.configurations))
     if missing := absences(stat):
         lines = (f"{', '.join(topics)}: {reason}" for reason, topics in missing.items())
@@ -55,11 +55,12 @@ def _shorten(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width - 1 - half]}…{text[-half:]}"
 
 
-def _lay_out(table: Table, columns: list[str]) -> Iterator[str]:
+def _lay_out(part: Part, columns: list[str]) -> Iterator[str]:
     """Names give way to the numbers, and columns that still do not fit continue below."""
+    rows = zip(part.table.rows, part.table.tags, strict=True)
     lines = [
-        (table.title, columns, ""),
-        *((f"  {row.name}", row.cells, ", ".join(row.tags)) for row in table.rows),
+        (part.title, columns, ""),
+        *((f"  {name}", cells, ", ".join(tags)) for (name, *cells), tags in rows),
     ]
     width = max(_CELL_WIDTH, *(len(cell) + 2 for _, cells, _ in lines for cell in cells))
     room = _WIDTH - 2 - max(len(tags) for *_, tags in lines)
@@ -70,7 +71,7 @@ def _lay_out(table: Table, columns: list[str]) -> Iterator[str]:
         for name, cells, tags in lines:
             numbers = "".join(cell.rjust(width) for cell in cells[first : first + step])
             yield f"{_shorten(name, name_width).ljust(name_width)}{numbers}  {tags}".rstrip()
-    yield from (_wrap(note, "  ") for note in table.notes)
+    yield from (_wrap(note, "  ") for note in part.notes)
 
 
 def _over_time(configuration: Configuration) -> Iterator[str]:

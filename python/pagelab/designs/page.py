@@ -5,23 +5,22 @@ from collections.abc import Iterator, Sequence
 from pagelab.designs import bars as design_bars
 from pagelab.designs import lines as design_lines
 from pagelab.designs.sweeps import find_sweeps
+from pagelab.designs.tables import DesignTables
 from pagelab.report.drawing import Chart
 from pagelab.report.page import render_page
 from pagelab.sim.results import DesignResult, Simulation
 from pagelab.text import printable
 
-#: What "Tailored Page Sizes" compares its designs with.
-_PAPER_BASELINE = "reservation"
-
 
 def render_comparison(simulation: Simulation) -> str:
     simulation = Simulation.model_validate(_printable(simulation.model_dump()))
     results = simulation.results
-    baseline = _choose_baseline(results) if len(results) > 1 else None
-    removed = _removed_shares(results, baseline) if baseline else {}
+    tables = DesignTables(simulation)
+    shares = [tables.removed_by(it) for it in results]
+    removed = {name: [it[name] for it in shares] for name in shares[0]}
     coverage = _coverage(results)
     charts = dict(_prediction_charts(simulation))
-    if any(share is not None for shares in removed.values() for share in shares):
+    if len(results) > 1 and any(share is not None for it in shares for share in it.values()):
         charts["removed"] = design_bars.removed_shares(results, removed)
     numbered = {
         "sweep": [
@@ -35,14 +34,7 @@ def render_comparison(simulation: Simulation) -> str:
     for kind, group in numbered.items():
         charts |= {f"{kind}-{number}": chart for number, chart in enumerate(group, start=1)}
     return render_page(
-        "designs/page.html",
-        charts,
-        simulation=simulation,
-        baseline=baseline,
-        removed=removed,
-        coverage=coverage,
-        cache_levels=list(dict.fromkeys(it.level for row in results for it in row.caches)),
-        share=_share,
+        "designs/page.html", charts, simulation=simulation, tables=tables, coverage=coverage
     )
 
 
@@ -52,24 +44,6 @@ def _printable(value: object) -> object:
     if isinstance(value, dict):
         return {_printable(key): _printable(each) for key, each in value.items()}
     return list(map(_printable, value)) if isinstance(value, list) else value
-
-
-def _choose_baseline(results: Sequence[DesignResult]) -> DesignResult:
-    return min(results, key=lambda it: (it.design != _PAPER_BASELINE, it.series != _PAPER_BASELINE))
-
-
-def _share(part: float | None, whole: float) -> float | None:
-    return part / whole if whole and part is not None else None
-
-
-def _removed_shares(
-    results: Sequence[DesignResult], baseline: DesignResult
-) -> dict[str, list[float | None]]:
-    misses, references = baseline.l1_misses, baseline.walk_refs
-    return {
-        "L1 misses": [_share(misses - it.l1_misses, misses) for it in results],
-        "walk references": [_share(references - it.walk_refs, references) for it in results],
-    }
 
 
 def _coverage(results: Sequence[DesignResult]) -> dict[str, dict[int, float]]:

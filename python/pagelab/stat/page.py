@@ -8,7 +8,7 @@ import pandas as pd
 from pagelab.report.drawing import BLUE, GREEN, GREY, INK, ORANGE, PINK, SKY, Chart
 from pagelab.report.page import render_page
 from pagelab.stat.results import Comparison, Configuration, Stat
-from pagelab.stat.tables import absences, scope_note, tables_of
+from pagelab.stat.tables import absences, parts_of, scope_note
 from pagelab.text import printable
 from pagelab.units import MIB
 
@@ -42,7 +42,7 @@ def render_stat(stat: Stat) -> str:
         cpu=printable(stat.cpu or ""),
         caveats=map(printable, stat.caveats),
         scope_note=scope_note(stat),
-        tables=tables_of(stat),
+        parts=parts_of(stat),
         absences=absences(stat),
     )
 

@@ -1,10 +1,12 @@
 """The tables of `stat`, as text that the terminal and the HTML report both lay out."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from statistics import fmean
+from typing import NamedTuple
 
 from pagelab.formats.readings import FunctionMisses
+from pagelab.report.table import Table
 from pagelab.stat.results import Comparison, Metrics, SampledMisses, Stat, StatRun
 from pagelab.stat.rows import COMPARISON, Line, sections
 from pagelab.text import printable
@@ -15,48 +17,54 @@ _LEAST_SHARE = 0.0005
 
 
 @dataclass(frozen=True)
-class Row:
+class Part:
+    """A table under its title."""
+
+    key: str
+    title: str
+    table: Table
+    notes: Sequence[str]
+
+
+class _Row(NamedTuple):
     name: str
     cells: list[str]
-    #: Where the numbers came from, and any flags.
     tags: list[str]
 
 
-@dataclass(frozen=True)
-class Table:
-    key: str
-    title: str
-    columns: list[str]
-    rows: list[Row]
-    notes: list[str] = field(default_factory=list)
+def _part(
+    key: str, title: str, columns: list[str], rows: list[_Row], notes: Sequence[str] = ()
+) -> Part:
+    cells = [[it.name, *it.cells] for it in rows]
+    return Part(key, title, Table(["", *columns], cells, tags=[it.tags for it in rows]), notes)
 
 
-def tables_of(stat: Stat) -> list[Table]:
+def parts_of(stat: Stat) -> list[Part]:
     """Those that have a row. A row needs at least one number."""
     labels = [printable(it.label) for it in stat.configurations]
     has_kernel = any(it.scope == "all" for it in stat.configurations)
-    tables = []
+    parts = []
     for section in sections(stat.walk_costs):
         if section.key == "modes" and not has_kernel:
             continue
         shown = (line for line in section.lines if _shows(line, stat.configurations))
         rows = [_row(line, stat.configurations) for line in shown]
         if section.key == "totals" and labels:
-            rows.insert(0, Row("runs", [str(it.repeats) for it in stat.configurations], []))
+            rows.insert(0, _Row("runs", [str(it.repeats) for it in stat.configurations], []))
         notes = [printable(section.note)] if section.note else []
-        tables.append(Table(section.key, section.title, labels, rows, notes))
+        parts.append(_part(section.key, section.title, labels, rows, notes))
     baselines = dict.fromkeys(it.baseline for it in stat.comparisons)
-    tables[1:1] = [
+    parts[1:1] = [
         _comparison(f"against-{number}", [it for it in stat.comparisons if it.baseline == baseline])
         for number, baseline in enumerate(baselines, start=1)
     ]
     profiles = [(f", {printable(it.label)}", it.functions) for it in stat.configurations]
     for number, (suffix, functions) in enumerate(profiles, start=1):
-        tables.append(_functions(f"functions-{number}", suffix, functions))
+        parts.append(_functions(f"functions-{number}", suffix, functions))
     if stat.recording:
-        tables += _recording(stat.recording)
-    tables.append(Table("events", "Events, mean of a run", labels, list(_events(stat))))
-    return [table for table in tables if table.rows]
+        parts += _recording(stat.recording)
+    parts.append(_part("events", "Events, mean of a run", labels, list(_events(stat))))
+    return [it for it in parts if it.table.rows]
 
 
 def _has(name: str, columns: Sequence[Metrics]) -> bool:
@@ -72,14 +80,14 @@ def _shows(line: Line, columns: Sequence[Metrics]) -> bool:
     return _has(line.metric, columns) and not is_needless and not is_alone
 
 
-def _row(line: Line, columns: Sequence[Metrics]) -> Row:
+def _row(line: Line, columns: Sequence[Metrics]) -> _Row:
     values = [it.metrics[line.metric] for it in columns]
     sources = (it.sources[line.metric] for it in columns if line.metric in it.sources)
     cells = ["–" if value is None else line.show(value) for value in values]
-    return Row(line.name, cells, list(dict.fromkeys(sources)))
+    return _Row(line.name, cells, list(dict.fromkeys(sources)))
 
 
-def _comparison(key: str, comparisons: list[Comparison]) -> Table:
+def _comparison(key: str, comparisons: list[Comparison]) -> Part:
     rows, notes = [], []
     for line in COMPARISON:
         if _shows(line, comparisons):
@@ -87,7 +95,7 @@ def _comparison(key: str, comparisons: list[Comparison]) -> Table:
         bounds = [it.intervals.get(line.metric) for it in comparisons]
         if any(bounds):
             cells = ["–" if it is None else f"{it[0]:.2f} to {it[1]:.2f}" for it in bounds]
-            rows.append(Row("  95% interval", cells, []))
+            rows.append(_Row("  95% interval", cells, []))
     timed = [it for it in comparisons if _has("speedup", [it]) or _has("cycles_speedup", [it])]
     verdicts: dict[str, Callable[[Comparison], bool]] = {
         "The noise is unknown, for want of repeats": lambda it: not it.intervals,
@@ -106,12 +114,12 @@ def _comparison(key: str, comparisons: list[Comparison]) -> Table:
     if _has("expected_speedup", comparisons):
         notes.append("Equation 1 changes only the cycles in walks; it gives no credit for faults.")
     labels = [printable(it.label) for it in comparisons]
-    return Table(key, f"Against {printable(comparisons[0].baseline)}", labels, rows, notes)
+    return _part(key, f"Against {printable(comparisons[0].baseline)}", labels, rows, notes)
 
 
-def _functions(key: str, suffix: str, functions: list[FunctionMisses]) -> Table:
+def _functions(key: str, suffix: str, functions: list[FunctionMisses]) -> Part:
     rows = [
-        Row(
+        _Row(
             printable(f"{it.function} ({it.module.rpartition('/')[2]})"),
             [f"{it.share:.1%}"],
             [it.source],
@@ -119,20 +127,20 @@ def _functions(key: str, suffix: str, functions: list[FunctionMisses]) -> Table:
         for it in functions
         if it.share >= _LEAST_SHARE
     ]
-    return Table(key, f"Functions that miss most{suffix}", ["share"], rows)
+    return _part(key, f"Functions that miss most{suffix}", ["share"], rows)
 
 
-def _recording(misses: SampledMisses) -> list[Table]:
-    count = Row("samples of TLB misses", [f"{misses.samples:,}"], ["measured"])
-    regions = [Row(f"{it.address:#x}", [f"{it.share:.1%}"], ["measured"]) for it in misses.regions]
+def _recording(misses: SampledMisses) -> list[Part]:
+    count = _Row("samples of TLB misses", [f"{misses.samples:,}"], ["measured"])
+    regions = [_Row(f"{it.address:#x}", [f"{it.share:.1%}"], ["measured"]) for it in misses.regions]
     return [
-        Table("recording", "Recording", [""], [count]),
+        _part("recording", "Recording", [""], [count]),
         _functions("functions", ", recorded", misses.functions),
-        Table("regions", "2 MiB regions that miss most, in user mode", ["share"], regions),
+        _part("regions", "2 MiB regions that miss most, in user mode", ["share"], regions),
     ]
 
 
-def _events(stat: Stat) -> Iterator[Row]:
+def _events(stat: Stat) -> Iterator[_Row]:
     accepted = [run for run in stat.runs if not run.rejected]
     for name in dict.fromkeys(name for run in accepted for name in run.events):
         means = [
@@ -142,7 +150,7 @@ def _events(stat: Stat) -> Iterator[Row]:
         unit = next((f" ({run.units[name]})" for run in accepted if name in run.units), "")
         flags = dict.fromkeys(flag for run in accepted for flag in run.flags.get(name, []))
         cells = [optional(mean, ",.0f" if unit in ("", " (ns)") else ",.2f") for mean in means]
-        yield Row(printable(name + unit), cells, list(flags) or ["measured"])
+        yield _Row(printable(name + unit), cells, list(flags) or ["measured"])
 
 
 def _mean(event: str, runs: list[StatRun]) -> float | None:

@@ -20,8 +20,8 @@ _MOST_MARKED_POINTS = 20
 
 
 def render_recipe(result: RecipeResult, drawings: Mapping[str, Markup]) -> str:
-    header, rows = summary_table(result)
-    return render_page("big/recipes/page.html", drawings, result=result, header=header, rows=rows)
+    summary = summary_table(result)
+    return render_page("big/recipes/page.html", drawings, result=result, summary=summary)
 
 
 def draw(plot: Plot) -> Markup:

@@ -1,13 +1,17 @@
 """A recipe's summary as text, for the terminal and the report."""
 
 from pagelab.big.recipes.results import RecipeResult
+from pagelab.report.table import Table
 from pagelab.units import describe_size
 
 
-def summary_table(result: RecipeResult) -> tuple[list[str], list[list[str]]]:
-    """The header and the rows, whose last column is the source."""
-    header = [name.removesuffix("_bytes").replace("_", " ") for name in result.rows[0]]
-    return header, [[_cell(*it) for it in row.items()] for row in result.rows]
+def summary_table(result: RecipeResult) -> Table:
+    names = [name for name in result.rows[0] if name != "source"]
+    return Table(
+        [name.removesuffix("_bytes").replace("_", " ") for name in names],
+        [[_cell(name, row[name]) for name in names] for row in result.rows],
+        tags=[[str(row["source"])] for row in result.rows],
+    )
 
 
 def _cell(column: str, value: str | float | None) -> str:

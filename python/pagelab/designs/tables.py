@@ -1,0 +1,206 @@
+"""The tables that compare designs, for the terminal and the page. One with no data is None."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from pagelab.report.table import Table
+from pagelab.sim.results import DesignResult, Misses, Simulation
+from pagelab.units import describe_size, format_size, optional
+
+#: What "Tailored Page Sizes" compares its designs with.
+_PAPER_BASELINE = "reservation"
+_COUNTS = {
+    "l1_misses": "L1 misses",
+    "l2_hits": "L2 hits (H)",
+    "walks": "walks (M)",
+    "walk_refs": "walk references",
+    "walk_cycles": "walk cycles (C)",
+}
+_HOTTEST_REGIONS = 10
+
+_Cells = Iterable[str] | None
+
+
+class DesignTables:
+    def __init__(self, simulation: Simulation) -> None:
+        self._simulation, self._results = simulation, simulation.results
+        self._thousands = simulation.instructions / 1000
+        self.baseline = min(
+            self._results,
+            key=lambda it: (it.design != _PAPER_BASELINE, it.series != _PAPER_BASELINE),
+        )
+
+    def _table(
+        self,
+        headings: Iterable[str],
+        cells_of: Callable[[DesignResult], _Cells],
+        tags: Sequence[Sequence[str]] = (),
+        text_columns: Sequence[int] = (),
+    ) -> Table | None:
+        """A row for each design that has cells."""
+        shown = [(it, cells) for it in self._results if (cells := cells_of(it))]
+        rows = [[it.design, *cells] for it, cells in shown]
+        is_compared = len(self._results) > 1
+        bold = [at for at, (it, _) in enumerate(shown) if it is self.baseline and is_compared]
+        header = ["design", *headings]
+        return Table(header, rows, "", tags, bold, text_columns) if rows else None
+
+    def time(self, value: float | None) -> str:
+        """With the digits that suit the study's runtime."""
+        basis = self._simulation.predicted_from
+        scale = basis.measured_runtime if basis else 1
+        return optional(value, ",.0f" if scale >= 1000 else ".3f" if scale >= 1 else "#.4g")
+
+    def predictions(self) -> Table | None:
+        def cells(result: DesignResult) -> _Cells:
+            if not (it := result.prediction):
+                return None
+            interval = "–" if it.low is None else f"{self.time(it.low)} to {self.time(it.high)}"
+            speedup = "–" if it.speedup is None else f"{it.speedup:.2f}×"
+            times = map(self.time, (it.user_time, it.system_time))
+            return [self.time(it.runtime), interval, *times, speedup]
+
+        predictions = (it.prediction for it in self._results if it.prediction)
+        tags = [["extrapolated"] if it.extrapolated else [] for it in predictions]
+        headings = [self._runtime(), "95% interval", "user", "system", "speed-up over 4K"]
+        return self._table(headings, cells, tags)
+
+    def three_parts(self) -> Table | None:
+        def cells(result: DesignResult) -> _Cells:
+            if not (it := result.prediction and result.prediction.three_part):
+                return None
+            return map(self.time, (it.runtime, it.ideal, it.l1_misses, it.walks, it.system))
+
+        return self._table([self._runtime(), "ideal", "L1 misses", "walks", "system"], cells)
+
+    def _runtime(self) -> str:
+        basis = self._simulation.predicted_from
+        return f"runtime in {basis.runtime_unit}" if basis else "runtime"
+
+    def removed_by(self, result: DesignResult) -> dict[str, float | None]:
+        """As shares of the baseline's."""
+        misses, references = self.baseline.l1_misses, self.baseline.walk_refs
+        return {
+            "L1 misses": _share(misses - result.l1_misses, misses),
+            "walk references": _share(references - result.walk_refs, references),
+        }
+
+    def removed(self) -> Table | None:
+        return self._table(
+            self.removed_by(self.baseline),
+            lambda it: [optional(share, ",.1%") for share in self.removed_by(it).values()],
+        )
+
+    def counts(self) -> Table | None:
+        headings = ["accesses", *_COUNTS.values()]
+        return self._table(headings, lambda it: [f"{it.accesses:,}", *_counts(it)])
+
+    def rates(self) -> Table | None:
+        return self._table(_COUNTS.values(), lambda it: self._rates(it, _COUNTS))
+
+    def _rates(self, misses: Misses, names: Iterable[str]) -> list[str]:
+        return [f"{getattr(misses, it) / self._thousands:,.3f}" for it in names if self._thousands]
+
+    def cold(self) -> Table | None:
+        def parts(cold: int, whole: int) -> list[str]:
+            return [f"{cold:,}", f"{whole - cold:,}", optional(_share(cold, whole), ".1%")]
+
+        if not any(it.l1_misses for it in self._results):
+            return None
+        return self._table(
+            [
+                *("cold L1 misses", "other L1 misses", "share cold"),
+                *("cold walks", "other walks", "share cold"),
+            ],
+            lambda it: parts(it.cold_misses, it.l1_misses) + parts(it.cold_walks, it.walks),
+        )
+
+    def fetches(self) -> Table | None:
+        if not any(it.fetches and it.fetches.l1_misses for it in self._results):
+            return None
+        rate = ["L1 MPKI"] if self._thousands else []
+        return self._table(
+            [*_COUNTS.values(), *rate],
+            lambda it: (
+                _counts(it.fetches) + self._rates(it.fetches, ["l1_misses"]) if it.fetches else None
+            ),
+        )
+
+    def sibling(self) -> Table | None:
+        return self._table(_COUNTS.values(), lambda it: _counts(it.sibling) if it.sibling else None)
+
+    def memory(self, with_events: bool = True) -> Table | None:
+        def cells(result: DesignResult) -> _Cells:
+            it = result.memory
+            sizes = map(describe_size, (it.resident_bytes, it.touched_bytes))
+            events = (f"{name.replace('_', ' ')}: {count:,}" for name, count in it.events.items())
+            return [f"{it.faults:,}", *sizes, f"{it.bloat:z,.1%}", "; ".join(events)][: len(names)]
+
+        if not any(it.memory.faults or it.memory.resident_bytes for it in self._results):
+            return None
+        names = ["faults", "most mapped", "with 4K pages", "bloat"]
+        if with_events and any(it.memory.events for it in self._results):
+            names.append("other events")
+        return self._table(names, cells, text_columns=[5])
+
+    def pages(self, most_sizes: int | None = None) -> Table | None:
+        """More sizes than `most_sizes` are summed up."""
+
+        def cells(result: DesignResult) -> _Cells:
+            pages = dict(sorted(result.memory.pages.items()))
+            if most_sizes and len(pages) > most_sizes:
+                sizes = f"{format_size(min(pages))} to {format_size(max(pages))}"
+                return [f"{sum(pages.values()):,} of {sizes}"]
+            # No-break spaces keep a count with its size where the page wraps the cell.
+            return [" + ".join(f"{n:,}\xa0×\xa0{format_size(size)}" for size, n in pages.items())]
+
+        if not any(it.memory.pages for it in self._results):
+            return None
+        heading = "pages of each size, when the most was mapped"
+        return self._table([heading], cells, text_columns=[1])
+
+    def caches(self, reads: str) -> Table | None:
+        """Each level's share of the `walk_refs` or the `data_refs`."""
+
+        def cells(result: DesignResult) -> _Cells:
+            served = {it.level: getattr(it, reads) for it in result.caches}
+            total = sum(filter(None, served.values()))
+            return [optional(_share(served.get(level), total), ".1%") for level in levels]
+
+        caches = [it for result in self._results for it in result.caches]
+        levels = list(dict.fromkeys(it.level for it in caches))
+        return self._table(levels, cells) if any(getattr(it, reads) for it in caches) else None
+
+    def shootdowns(self) -> Table | None:
+        if not any(it.shootdowns for it in self._results):
+            return None
+        heading = "interrupts that told another core to drop entries"
+        return self._table([heading], lambda it: [f"{it.shootdowns:,}"])
+
+    def curve(self, level: str) -> Table | None:
+        """The misses of `l1` or `l2` in a thousand accesses, by its entries."""
+        rates: dict[str, dict[int, float]] = {}
+        for point in self._simulation.curves:
+            if point.level == level:
+                rates.setdefault(point.design, {})[point.entries] = 1000 * point.miss_rate
+        sizes = sorted({size for curve in rates.values() for size in curve})
+        rows = [[name, *(optional(it.get(n), ".3f") for n in sizes)] for name, it in rates.items()]
+        return Table(["design", *map(str, sizes)], rows) if rows else None
+
+    def hottest_regions(self) -> Iterator[tuple[str, Table]]:
+        """By design."""
+        for result in self._results:
+            regions = sorted(result.profile or [], key=lambda it: -it.walks)[:_HOTTEST_REGIONS]
+            whole = max(1, result.walks)
+            if rows := [
+                [it.label(), f"{it.l2_hits:,}", f"{it.walks:,}", f"{it.walks / whole:.1%}"]
+                for it in regions
+            ]:
+                yield result.design, Table(["region", "L2 hits (H)", "walks (M)", "share"], rows)
+
+
+def _counts(misses: Misses) -> list[str]:
+    return [f"{getattr(misses, name):,}" for name in _COUNTS]
+
+
+def _share(part: float | None, whole: float) -> float | None:
+    return part / whole if whole and part is not None else None
