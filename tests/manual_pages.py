@@ -1,5 +1,6 @@
 """Reading the README and the pages of docs/."""
 
+import json
 import re
 from pathlib import Path
 
@@ -41,3 +42,17 @@ def block_lines(page):
     blocks = (it.content for it in _tokens(page) if it.type in ("fence", "code_block"))
     lines = "".join(blocks).replace("\\\n", " ").splitlines()
     return list(filter(None, (re.sub(r"(^|\s+)#.*", "", line).strip() for line in lines)))
+
+
+def shown_names():
+    """The words that the pages and the examples show as code, but not in a flag or a path."""
+    code = [text for page in PAGES for text in [*code_spans(page), *block_lines(page)]]
+    for path in (ROOT / "examples").iterdir():
+        if path.suffix == ".ipynb":
+            for cell in json.loads(path.read_text())["cells"]:
+                text = "".join(cell["source"])
+                code += [text] if cell["cell_type"] == "code" else re.findall("`(.+?)`", text)
+        elif path.suffix in (".py", ".toml"):
+            code.append(path.read_text())
+    without_prose = re.sub(r'(?s:""".*?""")|(?<!\S)#.*', "", "\n".join(code))
+    return set(re.findall(r"(?<![\w/-])[A-Za-z_]\w*(?![\w/-])", without_prose))

@@ -1,6 +1,9 @@
-"""What programs and stored files rely on, as a table. `python tests/surface.py` records additions.
+"""What programs and stored files rely on. `python tests/surface.py` records additions.
 
-An entry is named as a user reaches it, so a class without a public name can be renamed freely.
+`surface.json` holds the interface: a field or a method is in it only if the manual shows it.
+`required_fields.json` is no interface. It holds what each stored record cannot load without, which
+may shrink but not grow. An entry is named as a user reaches it, so a class without a public name
+can be renamed freely.
 """
 
 import argparse
@@ -24,15 +27,18 @@ from pydantic import BaseModel
 from typer.main import get_command
 
 import pagelab
+from manual_pages import ROOT, code_spans, shown_names
 from pagelab import cli
 from pagelab.big import recipes
-from pagelab.campaigns.file import CampaignFile
+from pagelab.campaigns import file as campaign_file
 from pagelab.cli import mosalloc, sim_text
 from pagelab.host.cpu import preset_names
 from pagelab.stored import Document
 from pagelab.timing.records import RunRecord
 
 RECORD = Path(__file__).with_name("surface.json")
+REQUIRED = RECORD.with_name("required_fields.json")
+CHANGELOG = ROOT / "CHANGELOG.md"
 #: The classes that users make themselves.
 _CONSTRUCTED = ("Layout", "MissBatch", "SizeRule", "Window")
 
@@ -101,7 +107,8 @@ def _spell(kind, records):
     return sorted(ways)
 
 
-def _fields(name, kind, is_stored):
+def _fields(name, kind):
+    """Those at every depth: the name, the ways to write the type, and whether it is required."""
     if issubclass(kind, BaseModel):
         fields = {key: (it.annotation, it.is_required()) for key, it in kind.model_fields.items()}
     else:
@@ -112,10 +119,9 @@ def _fields(name, kind, is_stored):
         }
     for key, (hint, is_required) in fields.items():
         records = []
-        entry = {"holds": _spell(hint, records)}
-        yield f"{name}.{key}", entry | ({"required": True} if is_stored and is_required else {})
+        yield f"{name}.{key}", _spell(hint, records), is_required
         for number, record in enumerate(dict.fromkeys(records)):
-            yield from _fields(f"{name}.{key}" + "'" * number, record, is_stored)
+            yield from _fields(f"{name}.{key}" + "'" * number, record)
 
 
 def _function(name, function):
@@ -137,12 +143,12 @@ def _function(name, function):
         yield f"{name}({it.name})", entry
 
 
-def _class(name, kind, is_stored):
+def _class(name, kind):
     yield name, {}
     if name in _CONSTRUCTED:
         yield from _function(name, kind.__init__)
     if _is_record(kind):
-        yield from _fields(name, kind, is_stored)
+        yield from ((field, {"holds": ways}) for field, ways, _ in _fields(name, kind))
     ours = [base for base in kind.__mro__ if base.__module__.startswith("pagelab.")]
     for key in sorted({key for base in ours for key in vars(base) if not key.startswith("_")}):
         member = inspect.getattr_static(kind, key)
@@ -154,21 +160,31 @@ def _class(name, kind, is_stored):
 
 def _python():
     for thing, name in _PUBLIC.items():
-        if inspect.isclass(thing):
-            # The others are held by documents.
-            is_stored = issubclass(thing, BaseModel) or thing is pagelab.Window
-            yield from _class(name, thing, is_stored)
-        else:
-            yield from _function(name, thing)
+        yield from (_class if inspect.isclass(thing) else _function)(name, thing)
     yield "Design.base", {"default": repr(pagelab.Design.base)}
+    # Users write its keys, as they do those of a `Cpu`.
+    for field, ways, _ in _fields("<campaign>", campaign_file.CampaignFile):
+        yield field, {"holds": ways}
 
 
-def _files():
-    kinds = documents() | {"journal": RunRecord, "campaign": CampaignFile}
-    for name, kind in sorted(kinds.items()):
-        if kind not in _PUBLIC:
-            yield f"<{name}>", {}
-            yield from _fields(f"<{name}>", kind, is_stored=True)
+def required_fields():
+    """By stored record. A new version of a format starts afresh, since its reader converts."""
+    formats = documents()
+    kinds = {f"{name} {kind.VERSION}": kind for name, kind in formats.items()}
+    kinds[f"journal {formats['pagelab-study'].VERSION}"] = RunRecord
+    kinds[f"campaign {campaign_file.VERSION}"] = campaign_file.CampaignFile
+    kinds = {f"<{name}>": kind for name, kind in kinds.items()}
+    # `_fields` stops at a public class, and these are held by documents or by traces.
+    for kind, name in _PUBLIC.items():
+        is_stored = kind is pagelab.Window or (_is_record(kind) and issubclass(kind, BaseModel))
+        if is_stored and kind not in kinds.values():
+            kinds[name] = kind
+    records = {}
+    for name, kind in kinds.items():
+        for field, _, is_required in _fields(name, kind):
+            record, _, key = field.rpartition(".")
+            records.setdefault(record, []).extend([key] if is_required else [])
+    return records
 
 
 def _command(name, command):
@@ -206,7 +222,7 @@ def _command_line():
             takes = "text" if isinstance(action, argparse._StoreAction) else "boolean"
             yield f"pagelab mosalloc {flag}", {"takes": [takes]}
     yield from _workloads()
-    project = tomllib.loads((RECORD.parents[1] / "pyproject.toml").read_text())["project"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     catalogue = sim_text.catalogue()
     names = {"program": project["scripts"], "cpu": preset_names(), "recipe": recipes.NAMES}
     names |= {"setting": catalogue["settings"], "design": catalogue["designs"]}
@@ -217,13 +233,26 @@ def _command_line():
 
 
 def describe():
-    return dict([*_python(), *_files(), *_command_line()])
+    """All that can be reached, whether it is promised or not."""
+    return dict([*_python(), *_command_line()])
+
+
+def promised(present, recorded, shown):
+    """A member needs its own name and its parents' to be shown, since many are common words.
+
+    What is recorded stays so, even if the manual stops showing it.
+    """
+
+    def is_shown(name):
+        members = re.findall(r"\.(\w+)", name) if " " not in name else []
+        return shown.issuperset(members)
+
+    return {name: entry for name, entry in present.items() if name in recorded or is_shown(name)}
 
 
 def _owner(name):
-    return (
-        re.sub(r"\(\w+\)$", "()", name) if name.endswith(")") else re.sub(r"[. ][^. ]+$", "", name)
-    )
+    """The function of an argument, or the command of a flag."""
+    return re.sub(r"\(\w+\)$", "()", name) if name.endswith(")") else name.rpartition(" ")[0]
 
 
 def _without_values(ways):
@@ -252,20 +281,67 @@ def _change(old, new):
 
 
 def breaks(recorded, present):
-    """What a program or a file that worked with `recorded` would run into."""
+    """By name, what a program that worked with `recorded` would run into."""
     changes = {name: _change(entry, present.get(name)) for name, entry in recorded.items()}
     for name in present.keys() - recorded.keys():
         if present[name].get("required") and _owner(name) in recorded:
             changes[name] = "is new, and has no default"
-    return [f"{name} {change}" for name, change in changes.items() if change]
+    return {name: change for name, change in changes.items() if change}
+
+
+def stored_breaks(recorded, present):
+    """By name, the fields that an older file may lack."""
+    return {
+        f"{record}.{key}": "is stored, and has no default"
+        for record in recorded.keys() & present.keys()
+        for key in present[record]
+        if key not in recorded[record]
+    }
+
+
+def objections(broken, accepted, announced):
+    """Why not to record. Accepting something that is gone covers what it held."""
+    found = [f"{name} is not broken" for name in accepted if name not in broken]
+    for name in accepted:
+        if not {name, name.removeprefix("pagelab ")} & set(announced):
+            found.append(f"{CHANGELOG.name} does not name `{name}`")
+    gone = [name.removesuffix("()") for name in accepted if broken.get(name) == "is gone"]
+    held = tuple(name + joint for name in gone for joint in ".( '")
+    return found + [
+        f"{name} {change}"
+        for name, change in sorted(broken.items())
+        if name not in accepted and not name.startswith(held)
+    ]
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def _write(path, entries):
+    lines = (f"{json.dumps(name)}: {json.dumps(entry)}" for name, entry in sorted(entries.items()))
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def _record():
-    present = describe()
-    if broken := breaks(json.loads(RECORD.read_text()) if RECORD.exists() else {}, present):
-        sys.exit("\n".join(["Not recorded, because:", *broken]))
-    lines = (f"{json.dumps(name)}: {json.dumps(entry)}" for name, entry in sorted(present.items()))
-    RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    parser = argparse.ArgumentParser(description="Records additions to the public interface.")
+    parser.add_argument(
+        "--accept",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME",
+        help=f"a deliberate break, which {CHANGELOG.name} must name in backticks",
+    )
+    accepted = parser.parse_args().accept
+    recorded, present, required = read(RECORD), describe(), required_fields()
+    broken = breaks(recorded, present) | stored_breaks(read(REQUIRED), required)
+    announced = code_spans(CHANGELOG) if CHANGELOG.exists() else []
+    if reasons := objections(broken, accepted, announced):
+        remedy = f"For a deliberate break, name it in {CHANGELOG.name} and give --accept NAME."
+        sys.exit("\n".join(["Not recorded, because:", *reasons, remedy]))
+    _write(RECORD, promised(present, recorded, shown_names()))
+    _write(REQUIRED, required)
 
 
 if __name__ == "__main__":
