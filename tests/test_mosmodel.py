@@ -88,6 +88,9 @@ def test_every_form_of_the_results_gives_the_same_samples(project):
     edited.to_csv(means, sep=";", decimal=",", index=False, encoding="utf-16")
     point = pagelab.fit(means).points["layout10"]
     assert (point["runtime"], point["walks"]) == (1_040_000_000, 500_000)
+    edited.assign(**{"Cpu Cycles": -1}).to_csv(means, index=False)
+    with pytest.raises(pagelab.PagelabError, match=r"line 2: Cpu_Cycles cannot be -1"):
+        pagelab.fit(means)
 
 
 def test_broken_and_missing_repeats_are_reported(project, caplog):
