@@ -31,7 +31,7 @@ tools:
 	touch $@
 
 demo: setup
-	$(BIN)/pagelab study -o demo --restart --repeats 5 -- $(BIN)/pagelab-workload gups --size 256M
+	$(BIN)/pagelab study -o demo --restart -- $(BIN)/pagelab-workload gups --size 256M
 
 # From nothing, the two builds fill each other's stretches on one core.
 test:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pagelab
 from markdown_table import print_table
-from pagelab.advice.findings import describe_speedup
+from pagelab.timing.estimates import describe_speedup
 
 SOURCE = Path(__file__).parents[1] / "tests/programs/hot_region.c"
 HOT_MIB = 32

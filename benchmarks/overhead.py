@@ -17,7 +17,7 @@ from markdown_table import print_table
 from pagelab.host.memory import host_reclaims_free_memory, warm_free_memory
 from pagelab.run.launch import Command, Exit, Unattended, launch
 from pagelab.run.plan import Conditions, Plan
-from pagelab.timing.estimates import ratio_interval
+from pagelab.timing.estimates import paired_speedup
 
 ROUNDS = int(os.environ.get("ROUNDS", "10"))
 HEAP_MIB, TRACED_HEAP_MIB = 200, 32
@@ -69,8 +69,7 @@ def paired_runs(program: Program, streams: Unattended) -> dict[str, list[Exit]]:
 
 
 def ratio(ours: list[Exit], theirs: list[Exit], figure: str, digits: int) -> str:
-    pairs = zip(ours, theirs, strict=True)
-    found = ratio_interval([getattr(a, figure) / getattr(b, figure) for a, b in pairs])
+    found = paired_speedup(*([getattr(it, figure) for it in side] for side in (ours, theirs)))
     return f"{found.value:.{digits}f} ({found.low:.{digits}f}–{found.high:.{digits}f})"
 
 

@@ -13,7 +13,7 @@ from pagelab.layouts.generators import generate_layouts, layout_of
 from pagelab.layouts.layout import PAGE_2M
 from pagelab.sim.simulator import replay_layouts
 from pagelab.study.layouts import has_stopped_improving
-from pagelab.timing.records import walks_by_region
+from pagelab.study.files import walks_by_region
 from support import GIB, SMALL_GUPS, WORKLOAD, hugetlb_pages, study_here
 
 

@@ -21,7 +21,7 @@ from pagelab.sim.simulator import replay_layouts
 from pagelab.study import page as study_page
 from pagelab.study.directory import StudyDirectory
 from pagelab.study.scaling import fit_scaling
-from pagelab.timing.records import SimulationFile
+from pagelab.study.files import SimulationFile
 from support import BIN, MIB, output_of, pagelab
 
 pytestmark = pytest.mark.usefixtures("thp")

@@ -9,7 +9,9 @@ from scipy import stats
 from pagelab.run.placement import placement_mismatch
 from pagelab.study.verdict import reach_verdict
 from pagelab.study.warnings import about_runs
-from pagelab.timing.records import BASELINES, RunRecord, Subject
+from pagelab.timing.subject import BASELINES
+from pagelab.timing.records import RunRecord
+from pagelab.timing.subject import Subject
 from pagelab.timing.schedule import Schedule, Stability
 from support import MIB
 

@@ -18,7 +18,8 @@ import pagelab as library
 from pagelab.host.isolation import Pinning
 from pagelab.run.service import Service
 from pagelab.study.warnings import about_runs
-from pagelab.timing.records import RunRecord, Subject
+from pagelab.timing.records import RunRecord
+from pagelab.timing.subject import Subject
 from support import PAGELAB, pagelab, study_here, wait_until
 
 pytestmark = pytest.mark.usefixtures("thp")

@@ -36,6 +36,8 @@ def _in_user_mode(study: pagelab.Study) -> list[str]:
 
 
 def _speedup(study: pagelab.Study) -> str:
+    if study.verdict.over_4k is None:
+        return UNKNOWN
     it = study.verdict.over_4k.speedup
     return times(it.value) + (f" ({it.low:.2f}–{it.high:.2f})" if it.low is not None else "")
 

@@ -48,9 +48,9 @@ if TYPE_CHECKING:
     from pagelab.stat.process import stat_process
     from pagelab.stat.results import Stat
     from pagelab.study.reporting import build_report, export_figures
-    from pagelab.study.steps import Progress
     from pagelab.study.studying import study
     from pagelab.study.summary import Study
+    from pagelab.timing.engine import Progress
 
 __all__ = [
     "Advice",
@@ -147,7 +147,7 @@ _HOMES = {
     "stat.command": ["stat"],
     "stat.files": ["stat_files", "write_stat_report"],
     "stat.process": ["stat_process"],
-    "study.steps": ["Progress"],
+    "timing.engine": ["Progress"],
     "study.studying": ["study"],
     "run.workloads": ["workload_command"],
 }

@@ -9,7 +9,10 @@ KIB, MIB, GIB, TIB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
 
 _SIZE = re.compile(r"(\d[\d,._'’\s]*?|\.\d+)(e\+?\d{1,2})?\s*(?:([kmgt])i?)?(?:b|bytes?)?")
 _GROUPED = re.compile(r"([1-9]\d{0,2}([,._'’\s])(?:\d{2,3}\2)*\d{3})(?!\2)(?:[.,]0+)?")
-_DURATION = re.compile(r"(\d*\.?\d+(?:e[+-]?\d{1,2})?)\s*(([nuµμm])?s(?:ec)?)?")
+_DURATION = re.compile(r"(\d*\.?\d+(?:e[+-]?\d{1,2})?)\s*([a-zµμ]*)")
+_SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0}
+_SECONDS_IN |= {f"{name}ec": seconds for name, seconds in _SECONDS_IN.items()}
+_SECONDS_IN |= {"m": 60.0, "min": 60.0, "h": 3600.0}
 _DECIMAL = re.compile(r"\d*[.,]?\d*")
 #: Of a size or a time. Longer text would make the expressions slow, and the numbers unprintable.
 _MOST_CHARACTERS = 64
@@ -42,13 +45,14 @@ def as_size(size: int | str) -> int:
     return parse_size(size) if isinstance(size, str) else size
 
 
-def parse_duration(text: str) -> float:
-    """Reads seconds from `2s`, `1.5 ms`, `100us` or `0`."""
+def parse_duration(text: str, examples: str = "1ms or 50us") -> float:
+    """Reads seconds from `2s`, `1.5 ms`, `100us`, `5m`, `1h30m` or `0`."""
     plain = text.strip().lower()
-    match = _DURATION.fullmatch(plain) if len(plain) <= _MOST_CHARACTERS else None
-    if not match or not (match[2] or float(match[1]) == 0):
-        raise PagelabError(f"{text!r} is not a time; write a number and a unit, as in 1ms or 50us")
-    return float(match[1]) * {"n": 1e-9, "m": 1e-3, None: 1.0}.get(match[3], 1e-6)
+    parts = _DURATION.findall(plain) if len(plain) <= _MOST_CHARACTERS else []
+    is_whole = parts and not _DURATION.sub("", plain).strip()
+    if not is_whole or any(unit not in _SECONDS_IN and (unit or float(it)) for it, unit in parts):
+        raise PagelabError(f"{text!r} is not a time; write a number and a unit, as in {examples}")
+    return sum(float(number) * _SECONDS_IN.get(unit, 0) for number, unit in parts)
 
 
 def format_size(size: int) -> str:

@@ -1,15 +1,14 @@
 """The advice on one program: its layout, its hot memory, real runs, and the way to deploy."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
 from pathlib import Path
 
-from pagelab.advice import reruns
 from pagelab.advice.counts import NoCurve
 from pagelab.advice.curve import Choice, MeasuredCurve, Options, PredictedCurve
-from pagelab.advice.deployment import Evidence, Switch, nothing, switch_for
-from pagelab.advice.findings import Findings, describe_speedup
+from pagelab.advice.deployment import deployment_of, from_here, is_here, madvise_call
+from pagelab.advice.findings import Findings
 from pagelab.advice.naming import name_hot_memory
+from pagelab.advice.reruns import Reruns, kept_allocations, summarise_runs
 from pagelab.advice.results import (
     ADVISED,
     AdvisedLayout,
@@ -24,39 +23,39 @@ from pagelab.files import write_text
 from pagelab.layouts.formats import write_layout
 from pagelab.layouts.layout import PAGE_2M, Layout
 from pagelab.models.threads import ThreadLaw
+from pagelab.study.actions import shell_command
+from pagelab.study.decision import LEAVE_IT, Decision, Judge
+from pagelab.study.judging import caveats_for
 from pagelab.study.scaling import Scaling
-from pagelab.study.steps import Progress
-from pagelab.timing.records import ALL_4K, RunRecord
+from pagelab.study.warnings import check_output
+from pagelab.timing.estimates import Estimate, describe_speedup
+from pagelab.timing.records import RunRecord, proofs_of
+from pagelab.timing.subject import ALL_2M, ALL_4K, Candidate
 from pagelab.units import describe_size, format_size
 
 _NOTABLE_WALKS_OUTSIDE = _NOTABLE_LAW_ERROR = 0.1
 
 
-@dataclass(frozen=True)
-class Reruns:
-    repeats: int
-    reserve: bool
-    on_progress: Callable[[Progress], None] | None
-
-    def report(self, done: int, left: int, seconds: float) -> None:
-        if self.on_progress:
-            self.on_progress(Progress("confirmation", done, left, seconds))
-
-
 class Adviser:
-    def __init__(self, path: Path, findings: Findings) -> None:
-        self._path, self._findings = path, findings
-        self._outcome, self._sentence = findings.judge()
+    def __init__(self, path: Path, findings: Findings, again: Reruns | None) -> None:
+        """Without `again`, the program is left alone."""
         self._warnings: list[str] = []
+        if again and not proofs_of(findings.journal):
+            try:
+                again.try_switches(findings)
+            except PagelabError as error:
+                self._warnings.append(f"The program's switches could not be tried: {error}.")
+            findings = Findings.read(path)
+        self._path, self._findings, self._again = path, findings, again
         self._curve: PredictedCurve | MeasuredCurve | None = None
         self._no_curve_because: str | None = None
         with file_errors("write", path):
             findings.folder.advice.mkdir(exist_ok=True)
-        if findings.summary.output_unchanged is False:
+        if check_output(findings.journal, {ALL_4K, ALL_2M}) is False:
             self._warnings.append(
                 "The program printed something else under pagelab; see its report."
             )
-        if self._outcome == "does not help":
+        if findings.decision.outcome == "does not help" or findings.over_4k is None:
             return
         try:
             self._curve = PredictedCurve(findings)
@@ -72,14 +71,17 @@ class Adviser:
                     "rough. More --repeats or --layouts in the study would tell."
                 )
         except NoCurve as reason:
-            self._curve = MeasuredCurve(findings)
+            self._curve = MeasuredCurve(findings, findings.over_4k.speedup)
             self._no_curve_because = f"cannot tell hot memory from cold: {reason}"
             self._warnings.append(f"It is all or nothing, as the study {self._no_curve_because}.")
 
     @property
     def all_pages(self) -> int:
         """What all the memory would take, if huge pages are of any use."""
-        return self._curve.options().pages[-1] if self._curve else 0
+        if self._curve:
+            return self._curve.options().pages[-1]
+        memory = self._findings.decision.memory
+        return math.ceil(memory.anonymous / PAGE_2M) if memory else 0
 
     def require_layout_within(self, pages: int) -> None:
         if isinstance(self._curve, MeasuredCurve) and pages < self._curve.all.huge_pages:
@@ -93,7 +95,7 @@ class Adviser:
         findings, energy = self._findings, self._findings.median(ALL_4K, "energy")
         options = Options([0], [findings.runtime], [energy] if energy else None, is_divisible=False)
         options = self._curve.options() if self._curve else options
-        scaling = findings.summary.scaling if shares_cores else None
+        scaling = findings.scaling if shares_cores else None
         if objective == "energy" and not (options.energies and (not scaling or scaling.energy)):
             raise PagelabError(
                 f"the study in {self._path} has no energy; `pagelab doctor` says what measuring it "
@@ -136,55 +138,70 @@ class Adviser:
         if because := "; ".join(filter(doubts.get, doubts)):
             self._warnings.append(f"Its share of the cores is rough: {because}.")
 
-    def advise(
-        self, most_pages: int | None, cores: int | None, is_scarce: bool, again: Reruns | None
-    ) -> ProgramAdvice:
+    def advise(self, most_pages: int | None, cores: int | None, is_scarce: bool) -> ProgramAdvice:
         """`is_scarce` says that the budget does not cover every program's memory."""
         from pagelab.advice.page import render_advice  # Late: the charts' library loads slowly.
 
+        decision, subject = self._findings.decision, self._findings.study.subject
+        is_rationed = is_scarce and (most_pages or 0) < self.all_pages
         choice = self._curve.choose(most_pages) if self._curve else None
-        reason = (
-            "No page within the budget gains enough." if choice else "There is nothing to gain."
-        )
         advice = ProgramAdvice(
             study=str(self._path),
-            command=self._findings.study.subject.command,
-            outcome=self._outcome,
-            sentence=self._sentence,
+            command=subject.command,
+            decision=self._nothing_fits() if is_rationed else decision,
+            outcome=decision.outcome,
+            sentence="",
             curve=choice.curve if choice else None,
             layout=None,
             hot_memory=[],
             confirmation=None,
-            deployment=nothing(reason),
+            deployment=deployment_of(decision, subject),
             warnings=[],
             report=str(self._path / "advice" / "advice.html"),
         )
+        unconfirmed = None
         if choice and choice.layout.windows:
-            is_rationed = is_scarce and (most_pages or 0) < self.all_pages
-            self._advise_layout(advice, choice, is_rationed, again)
+            unconfirmed = self._advise_layout(advice, choice, is_rationed)
+        assert advice.decision
+        advice.outcome, advice.sentence = advice.decision.outcome, advice.decision.sentence
+        advice.deployment = unconfirmed or deployment_of(advice.decision, subject)
+        if advice.outcome == "helps":
+            advice.decision.madvise = madvise_call(advice.hot_memory)
         self._warn_of_walks_outside()
         if cores is not None:
             self._deploy_cores(advice.deployment, cores)
         advice.warnings = self._warnings
-        write_text(Path(advice.report), render_advice(advice))
+        write_text(Path(advice.report), render_advice(advice, subject.service is not None))
         return advice
 
+    def _nothing_fits(self) -> Decision:
+        """A switch puts all of the heap on huge pages, so a smaller budget rules it out."""
+        return Decision(
+            outcome="does not help",
+            action=LEAVE_IT,
+            speedup=Estimate(value=1, low=1, high=1),
+            sentence="No layout within this budget is expected to gain anything.",
+            memory_today=self._findings.decision.memory_today,
+        )
+
     def _advise_layout(
-        self, advice: ProgramAdvice, choice: Choice, is_rationed: bool, again: Reruns | None
-    ) -> None:
-        findings, expected = self._findings, choice.point
+        self, advice: ProgramAdvice, choice: Choice, is_rationed: bool
+    ) -> Deployment | None:
+        """Returns the way to deploy a layout that the decision needed timed, if that failed."""
+        expected, subject = choice.point, self._findings.study.subject
         # By size, so that advice for another budget leaves a deployed file alone.
         file = self._path / "advice" / f"layout-{format_size(expected.huge_pages * PAGE_2M)}.csv"
         write_layout(choice.layout, file)
         windows = list(choice.layout.windows)
         advice.layout = AdvisedLayout(file=str(file), windows=windows, expected=expected)
+        layout = Candidate.on_layout(file.stem, choice.layout)
+        runs: list[RunRecord] = []
+        samples: list[RunRecord] = []
         if choice.curve.source == "predicted":
-            advice.hot_memory = self._name(choice.layout, may_run=again is not None)
-        switch = switch_for(findings.study.subject, advice.hot_memory)
-        runs = self._time(choice.layout, switch, again) if again else []
-        if runs:
-            advice.outcome, advice.sentence = findings.judge(runs)
-            advice.confirmation = reruns.summarise_runs(runs, expected.speedup)
+            advice.hot_memory = self._name(choice.layout)
+            runs, samples = self._time(layout, is_rationed)
+        if samples:
+            advice.confirmation = summarise_runs(runs, samples, layout.name, expected.speedup)
             if advice.confirmation.agrees is False:
                 self._warnings.append(
                     f"The layout was to run at {describe_speedup(expected.speedup)} the speed of "
@@ -192,24 +209,37 @@ class Adviser:
                     f"{describe_speedup(advice.confirmation.timed[ADVISED].over_4k)}; believe the "
                     "runs, and doubt the curve."
                 )
-        advice.deployment = Evidence(
-            findings=findings,
-            outcome=advice.outcome,
-            verdict=findings.verdict(runs),
-            layout=advice.layout,
-            all_pages=self.all_pages,
-            is_rationed=is_rationed,
-            hot_memory=advice.hot_memory,
-            switch=switch,
-            confirmation=advice.confirmation,
-        ).choose()
+        if not is_rationed:
+            return None
+        file = file if is_here(subject) else file.absolute()
+        command = from_here(shell_command(subject, layout, file), subject)
+        if samples:
+            advice.decision = decision = Judge(
+                subject, [layout], runs, samples, {layout.name: file}
+            ).decide()
+            decision.caveats = list(caveats_for(decision, subject, runs))
+            if decision.outcome == "cannot tell":
+                decision.action = "Give `advise` more --repeats, or a quieter machine."
+            if advice.confirmation and decision.candidate:
+                advice.confirmation.timed[ADVISED].over_today = decision.speedup
+            return None
+        assert advice.decision
+        advice.decision.outcome, advice.decision.speedup = (
+            "cannot tell",
+            Estimate(value=1, low=None, high=None),
+        )
+        advice.decision.sentence = (
+            "A layout has been chosen for this budget, but no run has confirmed it."
+        )
+        advice.decision.action = f"Let `advise` run the program, or try it yourself: {command}"
+        return Deployment(way="layout", command=command, reason=advice.decision.sentence)
 
-    def _name(self, layout: Layout, may_run: bool) -> list[HotMemory]:
+    def _name(self, layout: Layout) -> list[HotMemory]:
         findings = self._findings
-        allocations = reruns.kept_allocations(findings)
+        allocations = kept_allocations(findings)
         try:
-            if allocations is None and may_run:
-                allocations = reruns.find_allocations(findings)
+            if allocations is None and self._again:
+                allocations = self._again.find_allocations(findings)
         except PagelabError as error:
             self._warnings.append(f"The hot memory has no names: {error}.")
         if allocations is None:
@@ -221,25 +251,24 @@ class Adviser:
             return []
         return name_hot_memory(allocations, layout, findings.walks, findings.all_walks)
 
-    def _time(self, layout: Layout, switch: Switch | None, again: Reruns) -> list[RunRecord]:
-        others: dict[str, list[str]] = {switch.way: switch.command} if switch else {}
+    def _time(
+        self, layout: Candidate, is_deciding: bool
+    ) -> tuple[list[RunRecord], list[RunRecord]]:
+        if self._again is None:
+            return [], []
         try:
-            runs = reruns.time_layout(
-                self._findings, layout, others, again.repeats, again.reserve, again.report
-            )
+            runs, samples = self._again.time_layout(self._findings, layout, is_deciding)
         except PagelabError as error:
             self._warnings.append(f"The layout is not confirmed: {error}.")
-            return []
-        for name, reason in {run.layout: run.rejected for run in runs if run.rejected}.items():
-            self._warnings.append(f"Some runs of {name} were rejected: {reason}.")
-        placed = (run.placement for run in runs if run.layout == ADVISED and not run.rejected)
+            return [], []
+        placed = (run.placement for run in samples if run.layout == layout.name)
         if mismatch := next(filter(None, map(self._findings.mismatch, placed)), None):
             self._warnings.append(f"In some runs the layout may have missed its aim: {mismatch}.")
-        return runs
+        return runs, samples
 
     def _deploy_cores(self, deployment: Deployment, cores: int) -> None:
         deployment.reason += f" Its share is {cores} core(s)"
-        scaling = self._findings.summary.scaling
+        scaling = self._findings.scaling
         if scaling is None or scaling.threads == cores:
             deployment.reason += "."
             return
@@ -253,7 +282,7 @@ class Adviser:
 
     def _warn_of_walks_outside(self) -> None:
         total, inside = self._findings.all_walks, sum(self._findings.walks.values())
-        if total - inside > _NOTABLE_WALKS_OUTSIDE * total and not self._findings.has_no_mmu_cost:
+        if total - inside > _NOTABLE_WALKS_OUTSIDE * total and self._curve:
             self._warnings.append(
                 f"{1 - inside / total:.0%} of the walks are in stacks, small static data or files, "
                 "which no layout puts on huge pages. This advice says nothing of them."

@@ -6,14 +6,15 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import get_args
 
-from pagelab.advice.adviser import Adviser, Reruns
+from pagelab.advice.adviser import Adviser
 from pagelab.advice.findings import Findings
+from pagelab.advice.reruns import Reruns
 from pagelab.advice.results import Advice, Objective
 from pagelab.advice.split import split_budget
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath
 from pagelab.layouts.layout import PAGE_2M
-from pagelab.study.steps import Progress
+from pagelab.timing.engine import Progress
 from pagelab.units import parse_size
 
 
@@ -24,7 +25,7 @@ def advise(
     core_budget: int | None = None,
     objective: Objective = "time",
     run: bool = True,
-    repeats: int = 8,
+    repeats: int | None = None,
     reserve: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Advice:
@@ -43,7 +44,7 @@ def advise(
     with ExitStack() as claims:
         for findings in studies:
             claims.enter_context(findings.folder.claimed())
-        advisers = [Adviser(*each) for each in zip(paths, studies, strict=True)]
+        advisers = [Adviser(*each, reruns) for each in zip(paths, studies, strict=True)]
         split = None
         limits: list[tuple[int | None, int | None]] = [(pages, None)] * len(paths)
         if is_shared:
@@ -54,13 +55,13 @@ def advise(
             advisers[0].require_layout_within(pages)
         is_scarce = pages is not None and pages < sum(it.all_pages for it in advisers)
         programs = [
-            it.advise(*limit, is_scarce, reruns) for it, limit in zip(advisers, limits, strict=True)
+            it.advise(*limit, is_scarce) for it, limit in zip(advisers, limits, strict=True)
         ]
     return Advice(budget_bytes=size, core_budget=core_budget, programs=programs, split=split)
 
 
 def _check(
-    paths: list[Path], budget: int | None, cores: int | None, objective: str, repeats: int
+    paths: list[Path], budget: int | None, cores: int | None, objective: str, repeats: int | None
 ) -> None:
     if not paths:
         raise PagelabError("no study given; name the directory of `pagelab study -o DIR`")
@@ -74,5 +75,5 @@ def _check(
         raise PagelabError("--core-budget is a number of cores; give 1 or more")
     if objective not in get_args(Objective):
         raise PagelabError(f"{objective!r} is not an objective; choose time, slowdown or energy")
-    if repeats < 2:
+    if repeats is not None and repeats < 2:
         raise PagelabError("an interval needs --repeats of 2 or more; --no-run goes without runs")

@@ -14,12 +14,12 @@ from pagelab.advice.findings import Findings
 from pagelab.errors import PagelabError
 from pagelab.layouts.layout import PAGE_2M, PAGE_4K, Layout
 from pagelab.models.fitted import Fit
-from pagelab.models.samples import INPUTS
+from pagelab.models.samples import INPUTS, LEVELLED
 from pagelab.models.validation import fit_models
 from pagelab.sim.results import DesignResult
 from pagelab.sim.simulator import replay_layouts
 from pagelab.stored import Document
-from pagelab.timing.records import ALL_1G, ALL_2M, ALL_4K
+from pagelab.timing.subject import ALL_1G, ALL_2M, ALL_4K
 
 _log = logging.getLogger(__name__)
 _LEAST_LAYOUTS = 4
@@ -44,7 +44,7 @@ class LayoutCounter:
 
     def __init__(self, findings: Findings) -> None:
         if findings.simulation is None:
-            raise NoCurve("it stopped after its baselines; continue it without --quick")
+            raise NoCurve("it has no layouts; continue it without --quick, or with more --time")
         if not any(findings.walks.values()):
             because = findings.simulation.untraced_because
             raise NoCurve(
@@ -111,15 +111,16 @@ class LayoutCounter:
                 "continue it, or start one with more --layouts"
             )
         counts = dict(zip(sampled, self.count(list(map(self._studied, sampled))), strict=True))
+        levelled = {id(run): it for run, it in zip(findings.runs, findings.seconds, strict=True)}
         rows = []
         for run in described:
-            seconds = findings.seconds(run)
-            row = {"layout": run.layout, "runtime": seconds, "runtime_unit": "seconds"}
+            seconds = levelled[id(run)]
+            row = {"layout": run.layout, "runtime": run.runtime, "runtime_unit": "seconds"}
             if run.energy is not None:
-                row["energy"] = run.energy * seconds / run.runtime
+                row["energy"] = run.energy * (seconds / run.runtime if seconds and run.merit else 1)
             if run.merit is None:
                 row |= {"user_time": run.user_time, "system_time": run.system_time}
-            rows.append(row | counts[run.layout])
+            rows.append(row | {LEVELLED: seconds} | counts[run.layout])
         # Only with very few layouts does the curve fall back on the other models.
         models = ("guarded", "poly1") if len(sampled) >= _LEAST_LAYOUTS else None
         try:

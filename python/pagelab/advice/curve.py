@@ -14,11 +14,11 @@ from pagelab.advice.results import GainCurve, GainPoint
 from pagelab.advice.shape import knee, telling_cuts
 from pagelab.layouts.generators import Region
 from pagelab.layouts.layout import PAGE_2M, PAGE_4K, Layout
-from pagelab.layouts.specs import build_layout
 from pagelab.models.fitted import ignored_inputs, predict_rows
 from pagelab.models.formula import Floats
 from pagelab.timing.estimates import Estimate
-from pagelab.timing.records import ALL_2M, ALL_4K
+from pagelab.timing.records import touched_regions
+from pagelab.timing.subject import ALL_2M, ALL_4K
 
 #: Without a budget, the layout has the fewest pages that give this much of the gain.
 MOST_OF_THE_GAIN = 0.9
@@ -227,9 +227,11 @@ def _speedup(base: float, runtime: Estimate) -> Estimate:
 class MeasuredCurve:
     """All or nothing, for a study that cannot tell hot memory from cold."""
 
-    def __init__(self, findings: Findings) -> None:
-        self._findings = findings
-        speedup, base = findings.verdict().over_4k.speedup, findings.runtime
+    def __init__(self, findings: Findings, speedup: Estimate) -> None:
+        """`speedup` is all-2M's, over all-4K."""
+        self._findings, base = findings, findings.runtime
+        # Windows that end, so that a larger input cannot take more than the size in the name.
+        self._regions = sorted(touched_regions(findings.runs))
         small, huge = (findings.median(name, "anonymous_bytes") or 0 for name in (ALL_4K, ALL_2M))
         helps = speedup.value > 1
         self._none = GainPoint(
@@ -242,7 +244,7 @@ class MeasuredCurve:
             extrapolated=False,
         )
         self.all = GainPoint(
-            huge_pages=max(1, math.ceil(huge / PAGE_2M)),
+            huge_pages=max(1, math.ceil(huge / PAGE_2M), len(self._regions)),
             runtime=_speedup(base, speedup),
             speedup=speedup,
             gain_share=1.0 if helps else None,
@@ -268,4 +270,4 @@ class MeasuredCurve:
         )
         if most_pages is not None and most_pages < self.all.huge_pages:
             return Choice(curve, empty, self._none)
-        return Choice(curve, build_layout(empty, huge="all"), self.all)
+        return Choice(curve, self._findings.layout_of(self._regions), self.all)

@@ -1,61 +1,73 @@
-"""A study as advice reads it, and whether it shows that huge pages help."""
+"""A study as advice reads it."""
 
 import hashlib
 import statistics
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from pagelab.advice.results import Outcome
 from pagelab.errors import PagelabError
 from pagelab.layouts.generators import Region, layout_of
 from pagelab.layouts.layout import Layout
 from pagelab.models.threads import ThreadLaw, fit_thread_law
 from pagelab.run.placement import Span
+from pagelab.study.decision import Decision
 from pagelab.study.directory import StudyDirectory
-from pagelab.study.scaling import Scaling
-from pagelab.study.summary import Study
-from pagelab.study.verdict import SENSITIVITY_THRESHOLD, Verdict, describe_interval, reach_verdict
-from pagelab.timing.estimates import Estimate
-from pagelab.timing.records import (
-    ALL_2M,
-    ALL_4K,
-    RunRecord,
-    SimulationFile,
-    StudyFile,
-    touched_regions,
-    walks_by_region,
-)
-
-#: A gain below this is not worth a change.
-NOTABLE_SPEEDUP = 1.01
-#: Seconds, each several times what it takes on a slow virtual machine.
-_MOST_FOR_L2_HIT, _MOST_FOR_WALK, _MOST_FOR_FAULT = 10e-9, 1e-6, 20e-6
+from pagelab.study.files import SimulationFile, StudyFile, walks_by_region
+from pagelab.study.judging import judge_study
+from pagelab.study.scaling import Scaling, fit_scaling
+from pagelab.study.verdict import Comparison, compare_baselines
+from pagelab.timing.comparison import is_bound_by_cpu
+from pagelab.timing.levelling import levelled_runtimes
+from pagelab.timing.records import RunRecord, samples_of, touched_regions
+from pagelab.timing.subject import ALL_2M, ALL_4K, NATIVE
 
 
 @dataclass(frozen=True)
 class Findings:
     folder: StudyDirectory
     study: StudyFile
-    summary: Study
     simulation: SimulationFile | None
-    #: The samples, without those of a sweep of thread counts.
-    runs: list[RunRecord]
+    journal: list[RunRecord]
 
     @classmethod
     def read(cls, directory: Path) -> Self:
         folder = StudyDirectory(directory.absolute())
         StudyDirectory(directory).require_study()
-        runs = [it for it in folder.read_runs() if not it.rejected and it.phase != "threads"]
-        if reach_verdict(runs) is None or not folder.summary.exists():
+        journal = folder.read_runs()
+        if not any(run.layout == NATIVE for run in samples_of(journal)):
             raise PagelabError(
-                f"the study in {directory} has no results yet; start it again to continue, or "
-                "take the runs so far with `pagelab report`"
+                f"the study in {directory} has no results yet; start it again to continue"
             )
-        study, summary = StudyFile.load(folder.study_file), Study.load(folder.summary)
-        return cls(folder, study, summary, folder.read_simulation(), runs)
+        return cls(folder, StudyFile.load(folder.study_file), folder.read_simulation(), journal)
+
+    @cached_property
+    def runs(self) -> list[RunRecord]:
+        """The samples, without those of a sweep of thread counts."""
+        return [run for run in samples_of(self.journal) if not run.threads]
+
+    @cached_property
+    def seconds(self) -> list[float | None]:
+        """For each of those, the time for equal work at the machine's usual pace."""
+        return levelled_runtimes(self.runs, is_bound_by_cpu(self.journal))
+
+    @cached_property
+    def decision(self) -> Decision:
+        return judge_study(self.study, self.journal, self.simulation)
+
+    @cached_property
+    def over_4k(self) -> Comparison | None:
+        return compare_baselines(self.runs, ALL_4K, ALL_2M, is_bound_by_cpu(self.journal))
+
+    @cached_property
+    def scaling(self) -> Scaling | None:
+        with suppress(PagelabError):
+            threads = self.study.subject.threads
+            return fit_scaling(self.journal, threads) if threads else None
+        return None
 
     def median(self, layout: str, quantity: str) -> float | None:
         values = [getattr(run, quantity) for run in self.runs if run.layout == layout]
@@ -91,75 +103,34 @@ class Findings:
         """Why the trace does not describe a run, if there is a trace and it does not."""
         return self.simulation.mismatch(placement) if self.simulation else None
 
-    def verdict(self, more_runs: Sequence[RunRecord] = ()) -> Verdict:
-        # Later rounds must not be paired with the study's.
-        last = max(run.repeat for run in self.runs)
-        later = [run.model_copy(update={"repeat": last + 1 + run.repeat}) for run in more_runs]
-        verdict = reach_verdict([*self.runs, *later])
-        assert verdict
-        return verdict
-
-    def judge(self, more_runs: Sequence[RunRecord] = ()) -> tuple[Outcome, str]:
-        """Whether huge pages beat 4K pages, and that in a sentence."""
-        verdict = self.verdict(more_runs)
-        speedup = verdict.over_4k.speedup
-        measured = f"all-2M runs at {speedup.value:.2f}× the speed of all-4K"
-        if speedup.low is not None:
-            measured += f" ({describe_interval(speedup)})"
-        # Noise passes for a gain in one study of forty, and hides the lack of one in many more.
-        if self.has_no_mmu_cost and not verdict.sensitive:
-            return "does not help", (
-                "Huge pages do not help this program: its TLB misses and page faults cannot take "
-                f"even {NOTABLE_SPEEDUP - 1:.0%} of its time, and {measured}."
-            )
-        if speedup.is_above(1) and speedup.value >= NOTABLE_SPEEDUP:
-            return "helps", f"Huge pages help this program: {measured}."
-        if speedup.is_below(1 + SENSITIVITY_THRESHOLD):
-            return "does not help", f"Huge pages do not help this program: {measured}."
-        return "cannot tell", (
-            f"These runs cannot tell whether huge pages help this program: {measured}. "
-            "More --repeats, or a quieter machine, would tell."
-        )
-
-    @cached_property
-    def has_no_mmu_cost(self) -> bool:
-        """Whether misses and faults, at the most that they can cost, would still not be notable."""
-        counts = self.simulation.counts.get(ALL_4K) if self.simulation else None
-        if counts is None or all(self.mismatch(it.placement) for it in self._runs_on(ALL_4K)):
-            return False
-        faults = [self.median(name, "faults") or 0 for name in (ALL_4K, ALL_2M)]
-        seconds = max(0, faults[0] - faults[1]) * _MOST_FOR_FAULT
-        seconds += counts.l2_hits * _MOST_FOR_L2_HIT + counts.walks * _MOST_FOR_WALK
-        return seconds < (NOTABLE_SPEEDUP - 1) * min(self.cpu_time, self.runtime)
-
-    def _runs_on(self, layout: str) -> list[RunRecord]:
-        return [run for run in self.runs if run.layout == layout]
+    @property
+    def _baseline(self) -> str:
+        return ALL_4K if any(run.layout == ALL_4K for run in self.runs) else NATIVE
 
     @property
     def cpu_time(self) -> float:
-        return statistics.median(run.user_time + run.system_time for run in self._runs_on(ALL_4K))
+        return statistics.median(run.cpu_time for run in self.runs if run.layout == self._baseline)
 
     @property
     def runtime(self) -> float:
-        """Of all-4K."""
-        return statistics.median(run.runtime for run in self._runs_on(ALL_4K))
-
-    def seconds(self, run: RunRecord) -> float:
-        """With a figure of merit, the time that the run would need for all-4K's work."""
-        return run.runtime if run.merit is None else run.cost * self._seconds_per_cost
+        """Of all-4K, if it ran."""
+        timed = zip(self.runs, self.seconds, strict=True)
+        return statistics.median(
+            it or run.runtime for run, it in timed if run.layout == self._baseline
+        )
 
     def thread_laws(self, scaling: Scaling) -> list[ThreadLaw]:
         """Of the runtime, and then of any energy, both for equal work.
 
         The study's own are flat for a client that runs for a set time.
         """
-        runs = self.folder.read_runs()
+        runs, pace = self.journal, self._seconds_per_cost
         served = [(it.threads, it) for it in runs if it.threads and it.merit and not it.rejected]
         if not served:
             return [law for law in (scaling.runtime, scaling.energy) if law]
-        times = [(count, self.seconds(run)) for count, run in served]
+        times = [(count, run.cost * pace) for count, run in served]
         joules = [
-            (count, run.energy * self.seconds(run) / run.runtime)
+            (count, run.energy * run.cost * pace / run.runtime)
             for count, run in served
             if run.energy
         ]
@@ -168,9 +139,5 @@ class Findings:
 
     @cached_property
     def _seconds_per_cost(self) -> float:
-        return self.runtime / statistics.median(run.cost for run in self._runs_on(ALL_4K))
-
-
-def describe_speedup(speedup: Estimate) -> str:
-    interval = "" if speedup.low is None else f" ({speedup.low:.2f}–{speedup.high:.2f})"
-    return f"{speedup.value:.2f}×{interval}"
+        costs = (run.cost for run in self.runs if run.layout == self._baseline)
+        return self.runtime / statistics.median(costs)

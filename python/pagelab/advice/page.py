@@ -10,11 +10,12 @@ from pagelab.advice.results import ADVISED, GainCurve, ProgramAdvice
 from pagelab.layouts.layout import PAGE_2M
 from pagelab.report.drawing import BLUE, GREEN, INK, ORANGE, RED, WIDTH, Chart
 from pagelab.report.page import render_page
+from pagelab.study import screen
 from pagelab.timing.estimates import Estimate
 from pagelab.units import MIB
 
 
-def render_advice(advice: ProgramAdvice) -> str:
+def render_advice(advice: ProgramAdvice, is_server: bool = False) -> str:
     charts = {}
     if advice.curve and advice.curve.source == "predicted":
         charts["gain"] = _gain(advice, advice.curve)
@@ -26,6 +27,8 @@ def render_advice(advice: ProgramAdvice) -> str:
         advice=advice,
         command=shlex.join(advice.command),
         text=advice_text,
+        screen=screen,
+        is_server=is_server,
     )
 
 

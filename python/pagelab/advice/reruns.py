@@ -1,33 +1,37 @@
-"""Runs a stored study's program again: once under the tracer, and then against its baselines."""
+"""Runs a stored study's program again: for its switches, under the tracer, and on a layout."""
 
 import logging
 import statistics
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import chdir, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
 from pagelab.advice.findings import Findings
 from pagelab.advice.results import ADVISED, Confirmation, Timed
 from pagelab.errors import PagelabError, file_errors
-from pagelab.layouts.layout import Layout
-from pagelab.layouts.specs import build_layout
 from pagelab.run.backing import page_needs
 from pagelab.sim.allocations import Allocations, record_allocations
 from pagelab.stored import Document
-from pagelab.study.identity import REMEDY, require_same_subject, trials_of
-from pagelab.study.verdict import compare
+from pagelab.study.identity import REMEDY, require_same_subject
+from pagelab.study.reporting import write_results
+from pagelab.study.steps import MOST_DECIDING_RUNS, USUAL_REPEATS, Effort, StudyInProgress
+from pagelab.timing.comparison import compare, is_bound_by_cpu, pairs_of
+from pagelab.timing.contest import Contest
+from pagelab.timing.engine import Engine, Progress
 from pagelab.timing.estimates import Estimate
-from pagelab.timing.records import ALL_2M, ALL_4K, BASELINES, NATIVE, RunRecord
-from pagelab.timing.schedule import MOST_REJECTIONS, Schedule, Stability
-from pagelab.timing.trial import Trials
+from pagelab.timing.journal import Journal
+from pagelab.timing.levelling import levelled_runtimes
+from pagelab.timing.proofs import most_copies, why_no_slices
+from pagelab.timing.records import RunRecord
+from pagelab.timing.runner import Runner
+from pagelab.timing.subject import ALL_2M, ALL_4K, BASELINES, NATIVE, Candidate
 
 _log = logging.getLogger(__name__)
 _PRECISION = 0.03
-
-#: Is given the runs done, and the most runs and seconds left.
-OnRun = Callable[[int, int, float], None]
+#: The rounds in which all-4K and all-2M run too, so that the prediction can be checked.
+_FIRST_ROUNDS = 4
 
 
 class _KeptAllocations(Document):
@@ -37,23 +41,6 @@ class _KeptAllocations(Document):
     allocations: Allocations
 
 
-@contextmanager
-def _trials(findings: Findings) -> Iterator[Trials]:
-    """From the study's working directory, if the program and the machine are still the same."""
-    output, home = findings.folder.advice / "output", findings.study.subject.working_directory
-    with file_errors("write", output):
-        output.mkdir(exist_ok=True)
-    if not Path(home).is_dir():
-        raise PagelabError(f"the study's working directory, {home}, is gone")
-    with chdir(home):
-        trials = trials_of(findings.study, output)
-        try:
-            require_same_subject(findings.study, trials, findings.folder.path, ignored={"counted"})
-        except PagelabError as error:
-            raise PagelabError(str(error).removesuffix(f"; {REMEDY}")) from error
-        yield trials
-
-
 def kept_allocations(findings: Findings) -> Allocations | None:
     with suppress(PagelabError):
         kept = _KeptAllocations.load(findings.folder.advice / "allocations.json")
@@ -61,72 +48,114 @@ def kept_allocations(findings: Findings) -> Allocations | None:
     return None
 
 
-def find_allocations(findings: Findings) -> Allocations:
-    with _trials(findings) as trials:
-        _log.info("Running the program under Valgrind, to see what allocates its hot memory.")
-        trials.run_prepare()
-        take = trials.take()
-        found = record_allocations(
-            trials.arguments,
-            trials.layout(),
-            trials.traced_streams("allocations", max(findings.runtime, findings.cpu_time)),
-            trials.conditions.target,
-            take.launch_traced,
-            is_marked=trials.rig.service is not None,
+@dataclass(frozen=True)
+class Reruns:
+    repeats: int | None
+    reserve: bool
+    on_progress: Callable[[Progress], None] | None
+
+    @contextmanager
+    def _as_studied(self, findings: Findings, needs_pages: bool = True) -> Iterator[None]:
+        """In the study's working directory, if the program and the machine are still the same."""
+        subject = findings.study.subject
+        if not Path(subject.working_directory).is_dir():
+            raise PagelabError(
+                f"the study's working directory, {subject.working_directory}, is gone"
+            )
+        needs = page_needs(subject.baselines()[ALL_2M]) if needs_pages else {}
+        with chdir(subject.working_directory):
+            try:
+                require_same_subject(findings.study, subject, findings.folder.path)
+            except PagelabError as error:
+                raise PagelabError(str(error).removesuffix(f"; {REMEDY}")) from error
+            with subject.pages_for(needs, self.reserve and subject.backing != "thp"):
+                yield
+
+    def _runner(self, findings: Findings, runs: Sequence[RunRecord]) -> Runner:
+        output = findings.folder.advice / "output"
+        with file_errors("write", output):
+            output.mkdir(parents=True, exist_ok=True)
+        return Runner(findings.study.subject, output, runs)
+
+    def try_switches(self, findings: Findings) -> None:
+        """Brings a study that has tried no switch to a decision, in its own files."""
+        effort = Effort(self.repeats, _PRECISION, on_progress=self.on_progress)
+        with self._as_studied(findings):
+            _log.info("The study has not tried the program's own switches; trying them now.")
+            StudyInProgress(findings.folder, findings.study.subject, effort).decide()
+        write_results(findings.folder)
+
+    def find_allocations(self, findings: Findings) -> Allocations:
+        subject, runner = findings.study.subject, self._runner(findings, findings.journal)
+        with self._as_studied(findings, needs_pages=False):
+            _log.info("Running the program under Valgrind, to see what allocates its hot memory.")
+            runner.prepare()
+            found = record_allocations(
+                subject.command,
+                subject.layout(),
+                runner.traced_streams("allocations", max(findings.runtime, findings.cpu_time)),
+                subject.target,
+                runner.launch_traced,
+                is_marked=subject.service is not None,
+            )
+        kept = _KeptAllocations(edition=findings.edition, allocations=found)
+        kept.save(findings.folder.advice / "allocations.json")
+        return found
+
+    def time_layout(
+        self, findings: Findings, layout: Candidate, is_deciding: bool
+    ) -> tuple[list[RunRecord], list[RunRecord]]:
+        """Returns all runs, the study's too, and the new samples.
+
+        Unless the decision depends on the layout, a few rounds will do.
+        """
+        study, subject = findings.study, findings.study.subject
+        journal = Journal(findings.folder.advice / "journal.jsonl", earlier=findings.journal)
+        runner = self._runner(findings, journal.runs)
+        runner.add([layout, *(Candidate.on_layout(*it) for it in subject.baselines().items())])
+
+        def copies(runs: Sequence[RunRecord]) -> int:
+            return 0 if why_no_slices(subject, runs, study.sliced) else most_copies(subject, runs)
+
+        contest = Contest(
+            "confirmation",
+            [layout.name],
+            most_runs=2**31 if self.repeats else MOST_DECIDING_RUNS,
+            most_rounds=self.repeats or (MOST_DECIDING_RUNS if is_deciding else USUAL_REPEATS),
+            bystanders=[ALL_4K, ALL_2M],
+            precision=_PRECISION if is_deciding else None,
+            most_copies=copies,
+            first_rounds=_FIRST_ROUNDS,
+            start=len(journal.runs),
         )
-    if take.serving and take.serving.failure:
-        raise PagelabError(f"under Valgrind, {take.serving.failure}")
-    kept = _KeptAllocations(edition=findings.edition, allocations=found)
-    kept.save(findings.folder.advice / "allocations.json")
-    return found
-
-
-def time_layout(
-    findings: Findings,
-    layout: Layout,
-    others: Mapping[str, list[str]],
-    repeats: int,
-    reserve: bool,
-    on_run: OnRun,
-) -> list[RunRecord]:
-    """Times a layout, the baselines and `others`, which are commands that run without pagelab."""
-    runs: list[RunRecord] = []
-    with _trials(findings) as trials:
-        layouts = {ALL_4K: trials.layout(), ALL_2M: build_layout(trials.layout(), huge="all")}
-        layouts[ADVISED] = layout
-        names = [NATIVE, *layouts, *others]
-        schedule = Schedule("baselines", names, Stability(repeats, _PRECISION), 0, [])
-        backing = trials.conditions.backing
-        needs = page_needs(layouts[ALL_2M])
-        with trials.rig.pages_for(needs, backing, reserve and backing != "thp"):
+        engine = Engine(runner, journal, on_progress=self.on_progress, essential={NATIVE})
+        with self._as_studied(findings):
             _log.info("Confirming the layout with real runs.")
-            trials.warm_up()
-            while upcoming := schedule.next_run():
-                name, repeat = upcoming
-                arm = replace(trials, arguments=others.get(name, trials.arguments))
-                runs.append(run := arm.run(name, layouts.get(name), "baselines", repeat))
-                schedule.record(run)
-                if schedule.has_given_up(name) and name in BASELINES:
-                    raise PagelabError(
-                        f"{name} gave no sample in {MOST_REJECTIONS} tries: {run.rejected}"
-                    )
-                left = schedule.most_runs_left()
-                on_run(schedule.runs_done(), left, left * findings.runtime)
-    return runs
+            engine.prove(layout.name)
+            engine.time("confirmation", contest)
+        if layout.name in engine.given_up:
+            raise PagelabError(engine.given_up[layout.name])
+        return journal.runs, contest.samples(journal.runs)
 
 
-def summarise_runs(runs: list[RunRecord], predicted: Estimate) -> Confirmation:
+def summarise_runs(
+    runs: Sequence[RunRecord], samples: Sequence[RunRecord], layout: str, predicted: Estimate
+) -> Confirmation:
     """`predicted` is the layout's speed-up over all-4K."""
-    timed = {}
-    for name in dict.fromkeys([*BASELINES, ADVISED, *(run.layout for run in runs)]):
-        over = [compare(runs, baseline, name) for baseline in BASELINES]
-        if not (own := [run for run in runs if run.layout == name and not run.rejected]):
+    timed, may_use_cpu = {}, is_bound_by_cpu(runs)
+    levelled = list(zip(samples, levelled_runtimes(samples, may_use_cpu), strict=True))
+    for name in (*BASELINES, layout):
+        over = [compare(pairs_of(samples, it, name), may_use_cpu) for it in BASELINES]
+        if not (own := [run for run in samples if run.layout == name]):
             continue
-        today, small, huge = (each.speedup for each in over if each)
+        unknown = Estimate(value=1, low=None, high=None)
+        today, small, huge = (each.overall.speedup if each else unknown for each in over)
         sizes = [run.anonymous_bytes for run in own if run.anonymous_bytes is not None]
-        timed[name] = Timed(
+        timed[ADVISED if name == layout else name] = Timed(
             runs=len(own),
-            runtime=statistics.median(run.runtime for run in own),
+            runtime=statistics.median(
+                it or run.runtime for run, it in levelled if run.layout == name
+            ),
             faults=statistics.median(run.faults for run in own),
             anonymous_bytes=statistics.median(sizes) if sizes else None,
             over_today=today,

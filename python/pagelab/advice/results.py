@@ -7,10 +7,11 @@ from pydantic import BaseModel
 from pagelab.layouts.layout import Window
 from pagelab.sim.allocations import Frame, SiteKind
 from pagelab.stored import Document
+from pagelab.study.decision import Decision
+from pagelab.timing.contest import Outcome
 from pagelab.timing.estimates import Estimate
+from pagelab.timing.subject import Way
 
-Outcome = Literal["helps", "does not help", "cannot tell"]
-Way = Literal["nothing", "glibc tunable", "JVM flag", "system-wide THP", "layout"]
 Objective = Literal["time", "slowdown", "energy"]
 #: The name of the advised layout's runs.
 ADVISED = "advised"
@@ -80,7 +81,7 @@ class Timed(BaseModel):
 
 class Confirmation(BaseModel):
     source: Literal["measured"] = "measured"
-    #: Under `native`, `all-4k`, `all-2m`, `advised`, and `glibc tunable` or `JVM flag`.
+    #: Under `native`, `all-4k`, `all-2m`, and `advised`.
     timed: dict[str, Timed]
     #: Whether the layout's measured and predicted intervals overlap; None if one is lacking.
     agrees: bool | None
@@ -96,6 +97,9 @@ class Deployment(BaseModel):
 class ProgramAdvice(BaseModel):
     study: str
     command: list[str]
+    #: The study's, unless a budget rules that out. None in advice from before there were decisions.
+    decision: Decision | None = None
+    #: These two, and `deployment`, restate the decision.
     outcome: Outcome
     sentence: str
     #: These two are None where huge pages do not help, and the layout also if none is advised.

@@ -1,8 +1,5 @@
 """Advice in words and tables, for the terminal and the HTML file alike."""
 
-from dataclasses import dataclass
-
-from pagelab.advice.findings import describe_speedup
 from pagelab.advice.naming import own_frames
 from pagelab.advice.results import (
     ADVISED,
@@ -14,18 +11,13 @@ from pagelab.advice.results import (
     Split,
 )
 from pagelab.layouts.layout import PAGE_2M
-from pagelab.timing.records import ALL_2M, ALL_4K, NATIVE
+from pagelab.report.table import Table
+from pagelab.timing.estimates import describe_speedup
+from pagelab.timing.subject import ALL_2M, ALL_4K, NATIVE
 from pagelab.units import describe_size, optional
 
 _WAYS = {NATIVE: "today", ALL_4K: "all-4K", ALL_2M: "all-2M", ADVISED: "this layout"}
 _AIMS = {"time": "total time", "slowdown": "worst slowdown", "energy": "energy"}
-
-
-@dataclass(frozen=True)
-class Table:
-    caption: str
-    header: list[str]
-    rows: list[list[str]]
 
 
 def _size(size: float | None) -> str:
@@ -66,7 +58,7 @@ def curve_table(curve: GainCurve, layout: AdvisedLayout | None) -> Table:
         *["joules"] * has_energy,
         "",
     ]
-    return Table(caption, header, rows)
+    return Table(header, rows, caption)
 
 
 def layout_sentence(advice: ProgramAdvice) -> str | None:
@@ -77,9 +69,11 @@ def layout_sentence(advice: ProgramAdvice) -> str | None:
     if advice.curve.source == "measured":
         return f"The layout puts all {size} on huge pages."
     share = "" if point.gain_share is None else f"{point.gain_share:z.0%} of the gain: "
+    run = advice.confirmation and advice.confirmation.timed.get(ADVISED)
     return (
         f"With {size} on huge pages, in {len(advice.layout.windows)} window(s), the model predicts "
         f"{share}{describe_speedup(point.speedup)} the speed of all-4K."
+        + (f" That layout ran at {describe_speedup(run.over_today)} today's speed." if run else "")
     )
 
 
@@ -109,7 +103,7 @@ def confirmation_table(confirmation: Confirmation) -> Table:
         for name, timed in confirmation.timed.items()
     ]
     header = ["", "runs", "seconds", "memory", "over today", "over all-4K", "over all-2M"]
-    return Table("Speed-ups in new runs, measured, with 95% intervals.", header, rows)
+    return Table(header, rows, "Speed-ups in new runs, measured, with 95% intervals.")
 
 
 def split_table(split: Split) -> Table:
@@ -132,4 +126,4 @@ def split_table(split: Split) -> Table:
         "measured alone."
     )
     header = ["study", "huge pages", "size", "cores", "seconds", "slowdown", "joules"]
-    return Table(caption, header, rows)
+    return Table(header, rows, caption)

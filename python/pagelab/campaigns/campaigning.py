@@ -19,10 +19,11 @@ from pagelab.campaigns.wording import in_the_files_terms
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath, file_digest, write_text
 from pagelab.study.directory import StudyDirectory
+from pagelab.study.files import StudyFile
 from pagelab.study.studying import STUDY_OPTIONS
 from pagelab.study.summary import Study
 from pagelab.tables import write_table
-from pagelab.timing.records import NATIVE, StudyFile
+from pagelab.timing.subject import NATIVE
 
 _log = logging.getLogger(__name__)
 
@@ -99,6 +100,7 @@ def _summarise(plan: Plan, folder: CampaignDirectory, outcomes: Mapping[str, Out
                 study=outcome.study,
                 samples=sum(it.samples for it in found.layouts.values()),
                 runtime=found.layouts[NATIVE].runtime,
+                decision=found.decision,
                 verdict=found.verdict,
                 model=found.fit and found.fit.default,
                 cv_max_error=found.fit and found.fit.models[found.fit.default].cv_max_error,

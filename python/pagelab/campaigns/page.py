@@ -33,8 +33,8 @@ def _is_predicted(programs: Sequence[ProgramResult], cpu: str) -> bool:
 
 
 def _speedups(programs: Sequence[ProgramResult]) -> Chart:
-    rows = [{"name": it.name} | it.verdict.over_today.speedup.model_dump() for it in programs]
-    title = "speed on 2 MiB pages, over today's (measured)"
+    rows = [{"name": it.name} | it.speedup.model_dump() for it in programs if it.speedup]
+    title = "speed of the best candidate, over today's (measured)"
     x = alt.X("value:Q", title=title).scale(zero=False, padding=12)
     base = alt.Chart(pd.DataFrame(rows)).encode(
         y=alt.Y("name:N", title=None, sort=[it.name for it in programs]).axis(labelLimit=260)

@@ -8,12 +8,15 @@ from pydantic import BaseModel
 from pagelab.host.machine import Machine
 from pagelab.sim.results import Simulation
 from pagelab.stored import Document
+from pagelab.study.decision import Decision
 from pagelab.study.verdict import Verdict
+from pagelab.timing.estimates import Estimate
 
 _KEYS = ["machine", "program", "input"]
 _STUDY_COLUMNS = [
     *("samples", "runtime", "runtime_unit", "speedup", "speedup_low", "speedup_high", "outcome"),
     *("source", "model", "cv_max_error", "study"),
+    *("decision", "action", "decision_speedup", "decision_speedup_low", "decision_speedup_high"),
 ]
 _COUNTS = ["accesses", "l1_misses", "l2_hits", "walks", "walk_refs", "walk_cycles"]
 _PREDICTED = ["runtime", "low", "high", "speedup", "extrapolated"]
@@ -37,11 +40,32 @@ class ProgramResult(BaseModel):
     samples: int
     #: The median without pagelab, measured, in seconds.
     runtime: float
+    #: None for a study from before there were decisions.
+    decision: Decision | None = None
     verdict: Verdict
     model: str | None
     cv_max_error: float | None
     warnings: list[str]
     cpus: dict[str, SimulatedOnCpu]
+
+    @property
+    def speedup(self) -> Estimate | None:
+        """The decision's, over today."""
+        return self.decision.speedup if self.decision else self.speedup_on_2m
+
+    @property
+    def speedup_on_2m(self) -> Estimate | None:
+        return self.verdict.over_today.speedup if self.verdict.over_today else None
+
+    @property
+    def outcome(self) -> str:
+        return self.decision.outcome if self.decision else self.verdict.outcome
+
+
+def _columns(name: str, estimate: Estimate | None) -> dict[str, float | None]:
+    if estimate is None:
+        return {}
+    return {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
 
 
 class Campaign(Document):
@@ -59,13 +83,14 @@ class Campaign(Document):
         """A row for each program and input. `speedup` is that of all-2M over today's run."""
         rows = [
             it.model_dump(include={*_KEYS, *_STUDY_COLUMNS})
+            | _columns("speedup", it.speedup_on_2m)
+            | _columns("decision_speedup", it.decision.speedup if it.decision else None)
             | {
                 "runtime_unit": "seconds",
-                "speedup": it.verdict.over_today.speedup.value,
-                "speedup_low": it.verdict.over_today.speedup.low,
-                "speedup_high": it.verdict.over_today.speedup.high,
                 "outcome": it.verdict.outcome,
                 "source": "measured",
+                "decision": it.decision and it.decision.outcome,
+                "action": it.decision and it.decision.action,
             }
             for it in self.programs
         ]

@@ -21,7 +21,7 @@ from pagelab.host.cpu import Cpu, load_cpu
 from pagelab.host.machine import this_machine
 from pagelab.run.program import variables_set
 from pagelab.study.directory import StudyDirectory
-from pagelab.timing.records import SimulationFile
+from pagelab.study.files import SimulationFile
 
 _PR_SET_PDEATHSIG = 1
 

@@ -8,7 +8,6 @@ import pagelab
 from pagelab.cli import options
 from pagelab.cli.output import (
     emit,
-    format_table,
     require_writable,
     say,
     spare_the_study,
@@ -19,7 +18,6 @@ from pagelab.cli.progress import ProgressDisplay
 
 if TYPE_CHECKING:
     from pagelab.advice.results import ProgramAdvice
-    from pagelab.advice.text import Table
 
 
 def advise(
@@ -41,7 +39,11 @@ def advise(
     no_run: Annotated[
         bool, Option("--no-run", help="Do not run the program, to confirm or to name its memory.")
     ] = False,
-    repeats: Annotated[int, Option(metavar="N", help="The most rounds of confirming runs.")] = 8,
+    repeats: Annotated[
+        int | None,
+        Option(metavar="N", help="The most rounds of confirming runs. [default: as needed]"),
+    ] = None,
+    details: options.Details = False,
     reserve: options.Reserve = False,
     json: options.Json = None,
 ) -> None:
@@ -73,30 +75,28 @@ def advise(
         for warning in program.warnings:
             warn(warning if is_alone else f"{program.study}: {warning}")
         parts += [] if is_alone else [f"== {program.study}: {shlex.join(program.command)}"]
-        parts += _paragraphs(program)
-    parts += [_show(split_table(advice.split))] if advice.split else []
+        parts += _paragraphs(program, details)
+    parts += [str(split_table(advice.split))] if advice.split else []
     emit(advice.to_dict(), json, "\n\n".join(parts))
 
 
-def _show(table: "Table") -> str:
-    lines = format_table(table.header, table.rows).splitlines()
-    return "\n".join([table.caption, *map(str.rstrip, lines)])
-
-
-def _paragraphs(advice: "ProgramAdvice") -> list[str]:
+def _paragraphs(advice: "ProgramAdvice", details: bool) -> list[str]:
     from pagelab.advice import text
+    from pagelab.study.screen import as_text
 
-    parts = [advice.sentence]
-    if advice.curve:
-        parts.append(_show(text.curve_table(advice.curve, advice.layout)))
+    assert advice.decision
+    # The study's command is for its own directory, which may not be this one.
+    from_here = {"action": advice.deployment.command} if advice.outcome == "helps" else {}
+    parts = [as_text(advice.decision.model_copy(update=from_here), with_systemd=details)]
+    if note := advice.deployment.reason.removeprefix(advice.sentence).strip():
+        parts.append(note)
     if advice.layout:
         parts.append(f"{text.layout_sentence(advice)}\nLayout: {shlex.quote(advice.layout.file)}")
     if advice.hot_memory:
         places = ("\n      ".join(text.hot_memory_lines(hot)) for hot in advice.hot_memory)
         parts.append("\n  ".join(["The memory in it, by simulated walks:", *places]))
-    if advice.confirmation:
-        parts.append(_show(text.confirmation_table(advice.confirmation)))
-    deployment = advice.deployment
-    command = f"\n  {deployment.command}" if deployment.command else ""
-    parts.append(f"The simplest way to deploy: {deployment.way}. {deployment.reason}{command}")
+    if advice.curve and details:
+        parts.append(str(text.curve_table(advice.curve, advice.layout)))
+    if advice.confirmation and details:
+        parts.append(str(text.confirmation_table(advice.confirmation)))
     return [*parts, f"Report: {shlex.quote(advice.report)}"]

@@ -8,7 +8,6 @@ import pagelab
 from pagelab.cli import options
 from pagelab.cli.output import emit, require_writable, say, warn
 from pagelab.report.table import Table
-from pagelab.units import optional
 
 if TYPE_CHECKING:
     from pagelab import Campaign
@@ -49,13 +48,23 @@ def campaign(
 
 
 def _describe(results: "Campaign", machine: str) -> str:
+    from pagelab.timing.estimates import describe_speedup  # Late, since it loads NumPy.
+
     rows = []
     for it in results.programs:
         if it.machine == machine:
-            speedup = it.verdict.over_today.speedup
-            bounds = "–" if speedup.low is None else f"{speedup.low:.2f}–{speedup.high:.2f}"
-            figures = [optional(it.runtime, ".3f"), f"{speedup.value:.2f}×", bounds]
-            rows.append([it.name, *figures, it.verdict.outcome, str(len(it.warnings))])
-    header = ["program", "today (s)", "speed on 2M", "95% interval", "outcome", "warnings"]
+            speedup = describe_speedup(it.speedup) if it.speedup else "–"
+            way = it.decision.way if it.decision else "–"
+            rows.append(
+                [it.name, f"{it.runtime:.3f}", speedup, it.outcome, way, str(len(it.warnings))]
+            )
+    header = [
+        "program",
+        "today (s)",
+        "best speed-up (95% interval)",
+        "outcome",
+        "switch on",
+        "warnings",
+    ]
     title = f"Measured on {results.machines[machine].processor.name} ({machine}):"
     return str(Table(header, rows, title))

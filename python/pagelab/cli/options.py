@@ -10,6 +10,9 @@ Json = Annotated[
     Path | None,
     Option("--json", metavar="FILE", help="Write the result as JSON; - is standard output."),
 ]
+Details = Annotated[
+    bool, Option("--details", help="Also print the tables and notes of the report.")
+]
 Backing = Annotated[
     Literal["auto", "thp", "hugetlb"],
     Option(case_sensitive=False, help="Where huge pages come from; auto prefers THP."),

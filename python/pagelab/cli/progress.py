@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pagelab import Progress
 
 _SECONDS_BETWEEN_LINES = 20
+_PHASES = {"baselines": "the candidates", "confirmation": "the layout"}
 
 
 class ProgressDisplay:
@@ -29,7 +30,9 @@ class ProgressDisplay:
         self._remove_bar()
 
     def show(self, progress: "Progress") -> None:
-        text = f"Timing {progress.phase}: {progress.runs_done} runs done"
+        text = (
+            f"Timing {_PHASES.get(progress.phase, progress.phase)}: {progress.runs_done} runs done"
+        )
         if not progress.most_runs_left:
             self._remove_bar()
             self._next_line = 0.0

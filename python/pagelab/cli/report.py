@@ -17,6 +17,7 @@ def report(
     figures: Annotated[
         Path | None, Option(metavar="FOLDER", help="Also write each chart there, as SVG and PDF.")
     ] = None,
+    details: options.Details = False,
     json: options.Json = None,
 ) -> None:
     """Rebuild a study's report from the runs that it has recorded."""
@@ -27,19 +28,33 @@ def report(
     study = rebuild_report(directory, figures)
     if figures:
         say(f"Wrote each chart to {figures}, as SVG and PDF.")
-    show_study(study, directory, json)
+    show_study(study, directory, json, details)
 
 
-def show_study(study: "Study", directory: Path, json: Path | None) -> None:
-    # Imported late, to keep it out of every other command's start-up.
-    from pagelab.study.sentences import describe_1g, describe_scaling
+def show_study(study: "Study", directory: Path, json: Path | None, details: bool) -> None:
+    # Imported late, to keep them out of every other command's start-up.
+    from pagelab.study.screen import as_text
+    from pagelab.study.sentences import describe_1g, describe_model, describe_scaling
 
-    for warning in study.warnings:
-        warn(warning)
-    if study.disturbances:
-        say("Less noise is possible:" + "".join(f"\n  - {it}" for it in study.disturbances))
-    parts = [describe_fit(study.fit)] if study.fit else []
-    parts += filter(None, [describe_1g(study), describe_scaling(study)])
-    parts += filter(None, [study.verdict.gap_sentence])
-    parts += [study.verdict.sentence, f"Report: {shlex.quote(str(directory / 'report.html'))}"]
-    emit(study.to_dict(), json, "\n\n".join(parts))
+    assert study.decision
+    notes = [it for it in study.warnings if it not in study.decision.caveats]
+    parts: list[str | None] = [as_text(study.decision, study.subject.service is not None)]
+    parts += [describe_1g(study), describe_scaling(study)]
+    if details:
+        for note in notes:
+            warn(note)
+        if study.disturbances:
+            say("Less noise is possible:" + "".join(f"\n  - {it}" for it in study.disturbances))
+        if because := study.decision.unsliced_because:
+            say(f"Time slices were not used, because {because}.")
+        parts += [study.verdict.sensitivity_sentence, study.verdict.gap_sentence]
+        parts.append(describe_fit(study.fit) if study.fit else None)
+    more = f" ({len(notes)} further note(s) are there, or under --details)" * bool(
+        notes and not details
+    )
+    last = [
+        None if details else describe_model(study),
+        f"Report: {shlex.quote(str(directory / 'report.html'))}{more}",
+    ]
+    parts.append("\n".join(filter(None, last)))
+    emit(study.to_dict(), json, "\n\n".join(filter(None, parts)))

@@ -28,16 +28,47 @@ def study(
     output: Annotated[
         Path, Option("--output", "-o", metavar="DIR", help="The study's directory.")
     ] = Path("pagelab-study"),
-    layouts: Annotated[int, Option(metavar="N", help="Layouts besides the baselines.")] = 54,
-    repeats: Annotated[int, Option(metavar="N", help="The most runs of one layout.")] = 8,
+    quick: Annotated[
+        bool, Option("--quick", help="Stop at the decision, without a model.")
+    ] = False,
+    time: Annotated[
+        str | None,
+        Option(metavar="DURATION", help="The most that the study may take, as in 90s or 5m."),
+    ] = None,
+    tries: Annotated[
+        list[str] | None,
+        Option(
+            "--try",
+            metavar="LABEL=CHANGE",
+            help="A candidate of your own: 'LABEL=NAME=VALUE ...' or 'LABEL=-- COMMAND ...'.",
+        ),
+    ] = None,
+    sliced: Annotated[
+        bool | None,
+        Option(
+            help="Let copies take turns, against noise. [default: where that is safe]",
+            show_default=False,
+        ),
+    ] = None,
+    details: options.Details = False,
+    layouts: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            help="Layouts for the model; the paper has 54. [default: as few as it needs]",
+        ),
+    ] = None,
+    repeats: Annotated[
+        int | None,
+        Option(metavar="N", help="The most runs of one candidate or layout. [default: as needed]"),
+    ] = None,
     precision: Annotated[
         float,
         Option(
             metavar="FRACTION",
-            help="Stop repeating a layout once its mean is known this well; 0 never stops early.",
+            help="Stop repeating once a speed-up is known this well; 0 never stops early.",
         ),
     ] = 0.03,
-    quick: Annotated[bool, Option("--quick", help="Stop after the baselines.")] = False,
     no_trace: Annotated[
         bool, Option("--no-trace", help="Do without Valgrind, and so without simulated counts.")
     ] = False,
@@ -121,7 +152,7 @@ def study(
     restart: Annotated[bool, Option("--restart", help="Discard the study that is in DIR.")] = False,
     json: options.Json = None,
 ) -> None:
-    """Find how a program's runtime depends on which of its memory is on huge pages."""
+    """Find out whether huge pages speed a program up, and what to switch on."""
     if json and json.parent.resolve() != output.resolve():
         require_writable(json)
     spare_the_study(json, output, but="summary.json")
@@ -130,6 +161,9 @@ def study(
             results = pagelab.study(
                 command,
                 output,
+                time=time,
+                tries=tries or (),
+                sliced=sliced,
                 layouts=layouts,
                 repeats=repeats,
                 precision=precision,
@@ -167,4 +201,4 @@ def study(
         without = ", without --restart," if restart else ""
         say(f"interrupted; finished runs are kept, and the same command{without} continues")
         raise Exit(130) from None
-    show_study(results, output, json)
+    show_study(results, output, json, details)

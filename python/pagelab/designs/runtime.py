@@ -21,7 +21,8 @@ from pagelab.models.formula import CannotFit
 from pagelab.models.samples import INPUTS
 from pagelab.sim.results import DesignResult, Prediction, PredictionBasis
 from pagelab.study.directory import StudyDirectory
-from pagelab.timing.records import ALL_2M, ALL_4K, SimulationFile, StudyFile
+from pagelab.study.files import SimulationFile, StudyFile
+from pagelab.timing.subject import ALL_2M, ALL_4K
 
 _UNDER_A_HYPERVISOR = (
     "The study ran under a hypervisor, where walks are nested and the host may split huge pages. "

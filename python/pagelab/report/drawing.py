@@ -37,4 +37,6 @@ def to_svg(chart: Chart) -> str:
         )
         .configure_view(stroke=None)
     )
-    return vl_convert.vegalite_to_svg(styled.to_dict())
+    # Altair's limit of 5,000 rows protects notebooks, which keep the data; an SVG does not.
+    with alt.data_transformers.enable("default", max_rows=None):
+        return vl_convert.vegalite_to_svg(styled.to_dict())

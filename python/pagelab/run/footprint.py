@@ -32,6 +32,7 @@ class MemorySample(BaseModel):
     huge: int | None
     #: At least this much was used since the last sample that has a value; hugetlb is left out.
     referenced: int | None = None
+    page_tables: int | None = None
 
 
 class Footprint(BaseModel):
@@ -56,7 +57,7 @@ def _read_process(pid: int) -> dict[str, int]:
                 if "VmRSS" not in (status := _sizes(task / "status")):
                     continue
                 with suppress(PermissionError):
-                    return _sizes(task / "smaps_rollup")
+                    return status | _sizes(task / "smaps_rollup")
                 hugetlb = status.get("HugetlbPages", 0)
                 rss, anonymous = status["VmRSS"], status["RssAnon"]
                 return {"Rss": rss, "Anonymous": anonymous, "Private_Hugetlb": hugetlb}
@@ -87,6 +88,7 @@ def look_at(pids: list[int], at: float = 0.0) -> MemorySample | None:
         anonymous=round(anonymous + shared_hugetlb),
         huge=round(huge + shared_hugetlb) if is_whole else None,
         referenced=round(referenced) if is_whole else None,
+        page_tables=sum(it["VmPTE"] for it in processes) if is_whole else None,
     )
 
 

@@ -4,9 +4,9 @@ import errno
 import os
 import signal
 import time
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pagelab.errors import PagelabError, file_errors
@@ -36,6 +36,13 @@ class Unattended:
 
 
 @dataclass(frozen=True)
+class Served:
+    #: Why the server did not serve its client to the end.
+    failure: str | None = None
+    merit: float | None = None
+
+
+@dataclass(frozen=True)
 class Exit:
     """Measured times, in seconds, of a process and the children that it waited for."""
 
@@ -51,6 +58,8 @@ class Exit:
     timed_out: bool = False
     #: pagelab itself was stopped for a while, so `runtime` may be too long.
     suspended: bool = False
+    #: Set for a server, whose times are then those of its client's run.
+    served: Served | None = None
 
     @property
     def failure(self) -> str | None:
@@ -67,22 +76,49 @@ Launcher = Callable[[Command, Unattended | None], Exit]
 
 def launch(command: Command, unattended: Unattended | None = None) -> Exit:
     """Runs a command to its end. Unless it is `unattended`, it gets our streams and signals."""
-    program = find_program(command.arguments[0])
     handled = _STOPPING if unattended else _FORWARDED
     awaited = {each for each in handled if signal.getsignal(each) != signal.SIG_IGN}
     awaited |= {signal.SIGCHLD, signal.SIGCONT}
     with ExitStack() as cleanup:
-        files = open_streams(unattended, cleanup) if unattended else []
-        redirections = [(os.POSIX_SPAWN_DUP2, file, stream) for stream, file in enumerate(files)]
-        if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:  # The child could not be awaited.
-            cleanup.callback(
-                signal.signal, signal.SIGCHLD, signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            )
+        cleanup.enter_context(children_awaitable())
+        start = _prepare(command, unattended, cleanup)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
         cleanup.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
         started = time.perf_counter()
+        return _wait(start(), started, awaited, unattended)
+
+
+def spawn(command: Command, unattended: Unattended) -> int:
+    """Starts a command as the leader of a process group, for the caller to `reap`."""
+    with ExitStack() as cleanup:
+        return _prepare(command, unattended, cleanup)()
+
+
+@contextmanager
+def children_awaitable() -> Iterator[None]:
+    """While SIGCHLD is ignored, the kernel discards a child's status."""
+    is_ignored = signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN
+    if is_ignored:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        if is_ignored:
+            signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+
+
+def _prepare(
+    command: Command, unattended: Unattended | None, cleanup: ExitStack
+) -> Callable[[], int]:
+    """Does all that need not be timed, and returns what starts the command."""
+    program = find_program(command.arguments[0])
+    files = open_streams(unattended, cleanup) if unattended else []
+    redirections = [(os.POSIX_SPAWN_DUP2, file, stream) for stream, file in enumerate(files)]
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+
+    def start() -> int:
         try:
-            pid = os.posix_spawn(
+            return os.posix_spawn(
                 program,
                 command.arguments,
                 command.environment,
@@ -93,7 +129,8 @@ def launch(command: Command, unattended: Unattended | None = None) -> Exit:
             )
         except OSError as error:
             raise cannot_start(program, error.errno or 0) from error
-        return _wait(pid, started, awaited, unattended)
+
+    return start
 
 
 def cannot_start(program: Path, code: int) -> PagelabError:
@@ -139,9 +176,14 @@ def _wait(
     suspended |= signal.SIGCONT in signal.sigpending()
     if unattended:
         _end_group(pid)
-    _, status, usage = os.wait4(pid, 0)
+    ended = reap(pid, runtime)
     if stopped_by:
         raise KeyboardInterrupt
+    return replace(ended, timed_out=timed_out, suspended=suspended)
+
+
+def reap(pid: int, runtime: float) -> Exit:
+    _, status, usage = os.wait4(pid, 0)
     return Exit(
         pid=pid,
         status=os.waitstatus_to_exitcode(status),
@@ -150,8 +192,6 @@ def _wait(
         system_time=usage.ru_stime,
         faults=usage.ru_minflt + usage.ru_majflt,
         peak_memory=usage.ru_maxrss * KIB,
-        timed_out=timed_out,
-        suspended=suspended,
     )
 
 

@@ -1,6 +1,8 @@
 """One run of a program on a layout."""
 
 import signal
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 
 from pagelab.errors import PagelabError
@@ -8,9 +10,10 @@ from pagelab.files import require_space, scratch_directory
 from pagelab.host import limits
 from pagelab.host.machine import require_supported_platform
 from pagelab.layouts.layout import Layout
-from pagelab.run.backing import choose_backings, page_needs
-from pagelab.run.evidence import Process, read_evidence
-from pagelab.run.launch import Exit, Launcher, Unattended, launch
+from pagelab.run.backing import Backing, choose_backings, page_needs
+from pagelab.run.caveats import Caveat
+from pagelab.run.evidence import Evidence, Process, read_evidence
+from pagelab.run.launch import Command, Exit, Launcher, Unattended, launch
 from pagelab.run.placement import Span
 from pagelab.run.plan import Conditions, Plan
 from pagelab.run.program import user_environment
@@ -29,13 +32,7 @@ class RunResult:
 
     @property
     def caveats(self) -> list[str]:
-        share = self.proof.residual_overhead / self.exit.runtime
-        overhead = (
-            "looks and injections in child processes or beside threads, "
-            f"whose time stays in the runtime: {share:.0%}"
-        )
-        is_notable = share > _NOTABLE_SHARE and self.proof.residual_overhead > _NOTABLE_SECONDS
-        return self.proof.caveats + ([overhead] if is_notable else [])
+        return list(map(str, caveats_of(self)))
 
     def to_dict(self) -> dict[str, object]:
         return {
@@ -50,6 +47,14 @@ class RunResult:
             "missed_layout": self.proof.miss,
             **asdict(self.proof),
         }
+
+
+def caveats_of(run: RunResult) -> list[Caveat]:
+    overhead = run.proof.residual_overhead
+    # A server is looked at when it exits, after its client has ended.
+    if run.exit.served or overhead <= max(_NOTABLE_SHARE * run.exit.runtime, _NOTABLE_SECONDS):
+        return run.proof.caveats
+    return [*run.proof.caveats, Caveat("proof overhead", overhead / run.exit.runtime)]
 
 
 @dataclass(frozen=True)
@@ -67,23 +72,42 @@ def run_on_layout(
     unattended: Unattended | None = None,
     launcher: Launcher = launch,
 ) -> ObservedRun:
+    with placed(arguments, layout, conditions, unattended is not None) as (command, observe):
+        return observe(launcher(command, unattended))
+
+
+@contextmanager
+def placed(
+    arguments: list[str], layout: Layout, conditions: Conditions, is_unattended: bool = True
+) -> Iterator[tuple[Command, Callable[[Exit], ObservedRun]]]:
+    """Yields the command that runs on the layout, and what reads its proof once it has ended."""
     require_supported_platform()
     backings = choose_backings(page_needs(layout, conditions.rule), conditions.backing)
     kills = limits.out_of_memory_kills()
     with scratch_directory() as scratch:
         plan = Plan(scratch, layout, backings, conditions)
+
+        def observe(ended: Exit) -> ObservedRun:
+            evidence = read_evidence(plan, ended.pid)
+            if is_unattended and evidence.proof.miss:
+                require_space(scratch)
+            return _observed(ended, evidence, backings, kills)
+
         with plan.command(arguments, user_environment()) as command:
-            ended = launcher(command, unattended)
-        evidence = read_evidence(plan, ended.pid)
-        if unattended and evidence.proof.miss:
-            require_space(scratch)
+            yield command, observe
+
+
+def _observed(
+    ended: Exit, evidence: Evidence, backings: Mapping[int, Backing], kills: int
+) -> ObservedRun:
     if evidence.proof.stopped_by_strict:
         raise _strict_error(evidence.proof)
-    ended = replace(
-        ended,
-        runtime=ended.runtime - evidence.delay,
-        system_time=max(ended.system_time - evidence.looking_cpu_time, 0.0),
-    )
+    if not ended.served:
+        ended = replace(
+            ended,
+            runtime=ended.runtime - evidence.delay,
+            system_time=max(ended.system_time - evidence.looking_cpu_time, 0.0),
+        )
     killed_because = None
     if limits.out_of_memory_kills() > kills and (ended.status or evidence.proof.caveats):
         killed_because = limits.describe_memory_limit()

@@ -49,7 +49,7 @@ def children_of(pid: int) -> list[int]:
     if not Path("/proc/thread-self/children").exists():
         return _children_by_parent().get(pid, [])
     children: list[int] = []
-    for thread in _threads_of(pid):
+    for thread in threads_of(pid):
         with suppress(OSError):
             children += map(int, Path(f"/proc/{pid}/task/{thread}/children").read_text().split())
     return children
@@ -57,7 +57,7 @@ def children_of(pid: int) -> list[int]:
 
 def threads_under(pid: int) -> set[int]:
     """Those that have not ended."""
-    threads = (thread for process in processes_under(pid) for thread in _threads_of(process))
+    threads = (thread for process in processes_under(pid) for thread in threads_of(process))
     return set(filter(is_alive, threads))
 
 
@@ -97,7 +97,7 @@ def _children_by_parent() -> dict[int, list[int]]:
     return children
 
 
-def _threads_of(pid: int) -> list[int]:
+def threads_of(pid: int) -> list[int]:
     with suppress(OSError):
         return [int(task.name) for task in Path(f"/proc/{pid}/task").iterdir()]
     return []

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from pagelab.layouts.layout import Pool
 from pagelab.run.backing import Backing
+from pagelab.run.caveats import Caveat
 from pagelab.units import MIB, describe_size
 
 #: A run with less of its touched window memory on huge pages did not run its layout.
@@ -164,40 +165,21 @@ class Proof:
         )
 
     @property
-    def caveats(self) -> list[str]:
+    def caveats(self) -> list[Caveat]:
         """What else made the run differ from what was asked."""
-        reach = self.refusals[0] if self.refusals else _OUT_OF_REACH
-        messages = {
-            f"programs that ran outside the pools ({reach})": self.unplaced_programs,
-            "programs that were killed or left running unseen": self.unfinished_programs,
-            "MiB that mremap had to copy to or from huge pages, which slows the run": (
-                self.copied_bytes // MIB if self.copied_bytes >= _NOTABLE_COPYING else 0
-            ),
-            "protections that were finer than a hugetlb page and were not enforced "
-            "(THP enforces them)": self.unenforced_protections,
-            "mapping calls that failed because they would have split a hugetlb page under running "
-            "threads (THP allows them, and so does userfaultfd)": self.refused_calls,
-            "MiB that forked children copied out of hugetlb pages, lest a write with no spare "
-            "page kill them with SIGBUS (twice the pages would spare the copy)": (
-                self.copied_at_fork // MIB
-            ),
-            "forked children that did not reach their exit (if SIGBUS killed them, hugetlb had no "
-            "spare page for a write; reserve twice the pages, or use THP)": self.lost_children,
-            f"requests for memory that the kernel refused under {' and '.join(self.limits)}": (
-                self.denials if self.limits else 0
-            ),
-            "system-call instructions that could not be led to the pools": self.unpatched_sites,
-            "processes that installed a seccomp filter, so that the proof ends there": (
-                self.sandboxed_processes
-            ),
-            "logs that filled up, so that later processes are not in the proof": (
-                int(self.is_partial)
-            ),
-        }
-        caveats = [f"{text}: {count}" for text, count in messages.items() if count]
-        if self.is_split_by_forks:
-            caveats.append(
-                "forks after which writes split the THPs (hugetlb keeps them whole), leaving "
-                f"this share of window memory huge: {self.huge_share:.1%}"
-            )
-        return caveats
+        is_copied = self.copied_bytes >= _NOTABLE_COPYING
+        possible = [
+            Caveat("unplaced", self.unplaced_programs, next(iter(self.refusals), _OUT_OF_REACH)),
+            Caveat("unfinished", self.unfinished_programs),
+            Caveat("mremap copies", self.copied_bytes // MIB if is_copied else 0),
+            Caveat("unenforced", self.unenforced_protections),
+            Caveat("refused", self.refused_calls),
+            Caveat("fork copies", self.copied_at_fork // MIB),
+            Caveat("lost children", self.lost_children),
+            Caveat("denied", self.denials if self.limits else 0, " and ".join(self.limits)),
+            Caveat("unpatched", self.unpatched_sites),
+            Caveat("sandboxed", self.sandboxed_processes),
+            Caveat("full log", self.is_partial),
+        ]
+        split = [Caveat("split by forks", self.huge_share or 0)] if self.is_split_by_forks else []
+        return [it for it in possible if it.amount] + split

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from pagelab.errors import file_errors
 from pagelab.host.isolation import Pinning, pinned
-from pagelab.run.launch import Command, Exit, Unattended
+from pagelab.run.launch import Command, Exit, Served, Unattended
 from pagelab.run.output import Output
 from pagelab.run.server import Server, started
 from pagelab.run.service import Service
@@ -31,20 +31,16 @@ class _ServerEnded(Exception):
     pass
 
 
-@dataclass
+@dataclass(frozen=True)
 class Serving:
     service: Service
     output: Output
     server_pinning: Pinning | None
     client_pinning: Pinning | None
-    #: Afterwards: the client's time, with what the server used in it; or why there is none.
-    window: Exit | None = None
-    failure: str | None = None
-    merit: float | None = None
 
     def serve(self, command: Command, streams: Unattended, around: Around) -> Exit:
-        """The result is that of the server's whole life."""
-        has_ended = False
+        """The result has the client's time, with what the server used in it."""
+        has_ended, measured, failure = False, None, None
         with ExitStack() as cleanup:
             with pinned(self.server_pinning):
                 server = cleanup.enter_context(started(command, streams))
@@ -53,20 +49,20 @@ class Serving:
                     self._await_readiness(server, streams)
                     if self.service.load:
                         self._run("load", self.service.load, server, streams)
-                    self._measure(server, streams, around)
+                    measured = self._measure(server, streams, around)
                     self._stop(server, streams)
                 except _Failed as reason:
-                    self.failure = str(reason)
+                    failure = str(reason)
                 except _ServerEnded:
                     has_ended = True
             ended = server.finish()
         if has_ended:
             how = ended.failure or "exited"
-            self.failure = self.output.explain_server(f"the server {how} too soon", streams)
-        if self.window:
-            self.window = replace(self.window, peak_memory=ended.peak_memory)
+            failure = self.output.explain_server(f"the server {how} too soon", streams)
+        if failure or not measured:
+            return replace(ended, served=Served(failure))
         # How a server answers being stopped says nothing of the run.
-        return ended if self.failure else replace(ended, status=0)
+        return replace(measured, peak_memory=ended.peak_memory)
 
     def _shell(self, name: str, line: str, server: Server, timeout: float | None) -> Exit:
         ended = self.output.shell(name, line, timeout, PAGELAB_SERVER=str(server.pid))
@@ -98,20 +94,22 @@ class Serving:
             + ("raise --timeout" if ready else "say with --ready when it is, or raise --timeout")
         )
 
-    def _measure(self, server: Server, streams: Unattended, around: Around) -> None:
+    def _measure(self, server: Server, streams: Unattended, around: Around) -> Exit:
         with around(server.root):
             before = server.usage()
             client = self._run("client", self.service.client, server, streams)
             used = server.usage().since(before)
-        self.window = replace(client, pid=server.pid, **used._asdict())
-        if self.service.merit:
-            files = self.output.streams("client")
-            with file_errors("read", files.stdout):
-                printed = b"\n".join(it.read_bytes() for it in (files.stderr, files.stdout))
-            try:
-                self.merit = self.service.read_merit(printed.decode(errors="replace"))
-            except ValueError as reason:
-                raise _Failed(f"{reason}; see {files.stdout}") from None
+        served = Served(merit=self._read_merit() if self.service.merit else None)
+        return replace(client, pid=server.pid, served=served, **used._asdict())
+
+    def _read_merit(self) -> float:
+        files = self.output.streams("client")
+        with file_errors("read", files.stdout):
+            printed = b"\n".join(it.read_bytes() for it in (files.stderr, files.stdout))
+        try:
+            return self.service.read_merit(printed.decode(errors="replace"))
+        except ValueError as reason:
+            raise _Failed(f"{reason}; see {files.stdout}") from None
 
     def _stop(self, server: Server, streams: Unattended) -> None:
         patience = max(_STOP_PATIENCE, streams.timeout or 0)

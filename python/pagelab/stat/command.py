@@ -36,6 +36,7 @@ from pagelab.stat.options import (
     require_counts,
 )
 from pagelab.stat.results import Stat
+from pagelab.stat.rounds import observe_in_rounds
 from pagelab.stat.runs import Case, Pages, Runs, layout_of
 from pagelab.stat.setups import prepared
 from pagelab.stat.summary import Series, summarise
@@ -96,17 +97,16 @@ def stat(
             runs.explore(case, preset if wants_functions and not no_sampling else None, functions)
         used = pinning.cpus if pinning else sorted(os.sched_getaffinity(0))
         with isolation.watching(used) as watch:
-            # In turns, so that a drift of the machine reaches every case alike.
-            for _ in range(repeats):
-                for case in cases:
-                    case.series.observations.append(runs.count(case, plan))
+            by_label = {case.series.label: case for case in cases}
+            series = [case.series for case in cases]
+            observe_in_rounds(series, repeats, lambda label: runs.count(by_label[label], plan))
         if simulates:
             simulation.supply_counts(runs, cases, preset, detail, no_pmu)
         if profiles:
             simulation.supply_functions(runs, cases, preset, functions)
     caveats += other_cpu_caveats(preset) + describe_disturbances(used, watch.disturbances())
     subject = shlex.join(as_texts(arguments))
-    result = summarise(subject, [case.series for case in cases], preset, caveats)
+    result = summarise(subject, series, preset, caveats)
     result.recording = recorded
     return result
 

@@ -30,6 +30,7 @@ from pagelab.stat.options import (
     require_counts,
 )
 from pagelab.stat.results import Stat
+from pagelab.stat.rounds import observe_in_rounds
 from pagelab.stat.setups import prepared
 from pagelab.stat.summary import Observation, Series, summarise
 from pagelab.text import as_text
@@ -79,11 +80,15 @@ def stat_process(
             each.baseline = first.label
         _log.info("Watching PID %d for %g s.", pid, len(series) * (repeats * duration + sampled))
         before = process.usage()
+        setup_of = {each.label: setup for setup, each in series.items()}
+
+        def observe(label: str) -> Observation:
+            each = series[setup_of[label]]
+            with setups.applied(setup_of[label]), footprint_of_process(pid) as each.footprint:
+                return _watch_for(process, plan, duration)
+
         with isolation.watching(used) as watch:
-            for _ in range(repeats):
-                for setup, each in series.items():
-                    with setups.applied(setup), footprint_of_process(pid) as each.footprint:
-                        each.observations.append(_window(process, plan, duration))
+            observe_in_rounds(list(series.values()), repeats, observe)
         spent = process.usage().since(before)
         seen = watch.disturbances(spent.user_time + spent.system_time)
         for setup, each in series.items() if sampled else ():
@@ -139,7 +144,7 @@ class _Process:
         return used
 
 
-def _window(process: _Process, plan: CounterPlan, duration: float) -> Observation:
+def _watch_for(process: _Process, plan: CounterPlan, duration: float) -> Observation:
     count = len(plan.passes)
     rounds = 1 if count == 1 else min(math.ceil(duration / count / _SHORTEST_TURN), _MOST_ROUNDS)
     turns: list[list[Turn]] = [[] for _ in plan.passes]

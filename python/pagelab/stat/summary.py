@@ -13,6 +13,7 @@ from pagelab.stat.analysis.figures import Figure, Known, Unknown, average, deriv
 from pagelab.stat.analysis.formulas import WalkCosts, ratio, walk_costs
 from pagelab.stat.analysis.metrics import metrics_of, scope_of
 from pagelab.stat.results import Comparison, Configuration, Flag, Stat, StatRun
+from pagelab.timing.records import RunRecord
 
 
 @dataclass
@@ -24,6 +25,8 @@ class Observation:
     supplied: dict[str, Figure] = field(default_factory=dict)
     huge_share: float | None = None
     rejected: str | None = None
+    #: Set if pagelab timed it, in a round with the other configurations.
+    run: RunRecord | None = None
 
     def figures(self) -> dict[str, Figure]:
         counts = self.counts
@@ -92,7 +95,8 @@ def _side(series: Series, costs: WalkCosts) -> Side:
     metrics = metrics_of(mean, costs, scope)
     if not accepted:
         metrics = dict.fromkeys(metrics, Unknown(f"every run of {series.label} was rejected"))
-    return Side(metrics, [metrics_of(it, costs, scope) for it in accepted], scope)
+    rounds = [it.run.round for it in series.observations if it.run and not it.rejected]
+    return Side(metrics, [metrics_of(it, costs, scope) for it in accepted], scope, rounds)
 
 
 def _run(label: str, observation: Observation, costs: WalkCosts) -> StatRun:

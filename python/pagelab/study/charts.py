@@ -6,11 +6,11 @@ import pandas as pd
 
 from pagelab.layouts.layout import PAGE_2M
 from pagelab.models.fitted import Fit
-from pagelab.report.drawing import BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, WIDTH, Chart
+from pagelab.report.drawing import BLUE, GREEN, ORANGE, PINK, RED, SKY, WIDTH, Chart
 from pagelab.sim.results import Area, RegionMisses
 from pagelab.study.scaling import Scaling
 from pagelab.study.summary import Study
-from pagelab.timing.records import ALL_2M, ALL_4K, NATIVE
+from pagelab.timing.subject import ALL_2M, ALL_4K, NATIVE
 
 AREA_NAMES: dict[Area, str] = {
     "brk": "brk pool",
@@ -45,6 +45,7 @@ def baseline_times(study: Study) -> Chart:
             "seconds": getattr(study.layouts[name], key),
         }
         for name, label in BASELINE_NAMES.items()
+        if name in study.layouts
         for order, (key, kind) in enumerate(kinds.items())
     ]
     # A browser's font may be wider than the one that the labels were measured in.
@@ -97,7 +98,7 @@ def main_input(fit: Fit) -> str:
 
 
 def runtime_against_walks(study: Study, fit: Fit) -> Chart:
-    """Each model is drawn through its predictions for the sampled layouts."""
+    """The default model is drawn through its predictions for the sampled layouts."""
     column = main_input(fit)
     source = study.count_sources.get(column, "measured")
     is_rough = (column, source) == ("walk_cycles", "simulated")
@@ -109,31 +110,11 @@ def runtime_against_walks(study: Study, fit: Fit) -> Chart:
     low, high = points["fastest"].min(), points["slowest"].max()
     margin = 0.15 * (high - low) + 0.01 * high
     scale = alt.Scale(domain=[max(0.0, low - margin), high + margin], zero=False)
-    title = "runtime in seconds (dots measured, lines predicted)"
+    title = "runtime in seconds (dots measured, line predicted)"
     y = alt.Y("runtime:Q", title=title, scale=scale)
 
-    curves = pd.concat(
-        points[[column]].assign(runtime=model.evaluate(points), model=name)
-        for name, model in fit.models.items()
-    )
-    colours = [ORANGE, PINK, SKY, "#8c6d31", GREEN, BLUE, "#7570b3", GREY, "#a6a600", RED]
-    names = list(fit.models)
-    anchored = [name for name in names if name in ("basu", "gandhi", "pham", "alam", "yaniv")]
-    lines = (
-        alt.Chart(curves)
-        .mark_line(clip=True)
-        .encode(
-            x=x,
-            y=y,
-            color=alt.Color("model:N").scale(domain=names, range=colours[: len(names)]),
-            strokeDash=alt.StrokeDash("model:N").scale(
-                domain=names, range=[[5, 3] if name in anchored else [1, 0] for name in names]
-            ),
-            strokeWidth=alt.when(alt.datum.model == fit.default)
-            .then(alt.value(3))
-            .otherwise(alt.value(1.2)),
-        )
-    )
+    predicted = points[[column]].assign(runtime=fit.models[fit.default].evaluate(points))
+    lines = alt.Chart(predicted).mark_line(clip=True, color=BLUE, strokeWidth=2.5).encode(x=x, y=y)
     measured = alt.Chart(points.reset_index(names="layout"))
     ranges = measured.mark_rule(color="#c4c8cf").encode(
         x=x, y=alt.Y("fastest:Q", title=title, scale=scale), y2="slowest:Q"

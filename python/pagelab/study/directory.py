@@ -3,15 +3,14 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-
-from pydantic import ValidationError
 
 from pagelab.errors import PagelabError, file_errors
 from pagelab.files import locked
-from pagelab.stored import first_problem
-from pagelab.timing.records import RunRecord, SimulationFile, StudyFile
+from pagelab.study.files import SimulationFile, StudyFile
+from pagelab.timing.journal import Journal
+from pagelab.timing.records import RunRecord
 from pagelab.units import KIB
 
 
@@ -74,17 +73,9 @@ class StudyDirectory:
             self.output.mkdir(exist_ok=True)
             # Given up when the disk fills, so that the run in hand can still be recorded.
             self._ballast.write_bytes(os.urandom(128 * KIB))
-            with self.journal.open("ab") as journal:
-                journal.truncate(len(self._whole_lines()))
 
     def layout_file(self, name: str) -> Path:
         return self.layouts / f"{name}.csv"
-
-    def _whole_lines(self) -> bytes:
-        """A kill can leave the last line unfinished; that run was never reported as recorded."""
-        with file_errors("read", self.journal):
-            data = self.journal.read_bytes() if self.journal.exists() else b""
-        return data[: data.rfind(b"\n") + 1]
 
     def require_study(self) -> None:
         with file_errors("read", self.path):
@@ -96,41 +87,10 @@ class StudyDirectory:
     def read_simulation(self) -> SimulationFile | None:
         return SimulationFile.load(self.simulation) if self.simulation.exists() else None
 
-    def read_runs(self) -> list[RunRecord]:
+    def open_journal(self) -> Journal:
         if self.study_file.exists():
             StudyFile.load(self.study_file)  # Its version is also the journal's.
-        runs = []
-        for number, line in enumerate(self._whole_lines().splitlines(), start=1):
-            try:
-                run = RunRecord.model_validate_json(line)
-            except ValidationError as error:
-                raise self._damaged(number, first_problem(error)) from error
-            if name := run.impossible_field():
-                raise self._damaged(number, f"{name} is out of range")
-            runs.append(run)
-        return runs
+        return Journal(self.journal, self._ballast)
 
-    def _damaged(self, line: int, problem: str) -> PagelabError:
-        return PagelabError(
-            f"{self.journal}, line {line} is damaged ({problem}); delete that line and the run "
-            "will be repeated"
-        )
-
-    def append_run(self, run: RunRecord) -> None:
-        line = run.model_dump_json().encode() + b"\n"
-        with file_errors("write", self.path):
-            size = self.journal.stat().st_size
-            try:
-                self._write_at(size, line)
-            except OSError:
-                with suppress(OSError):
-                    self._ballast.unlink()
-                    self._write_at(size, line)
-                raise
-
-    def _write_at(self, offset: int, line: bytes) -> None:
-        with self.journal.open("r+b") as journal:
-            journal.seek(offset)
-            journal.write(line)
-            journal.flush()
-            os.fsync(journal.fileno())
+    def read_runs(self) -> list[RunRecord]:
+        return self.open_journal().runs

@@ -2,19 +2,18 @@
 
 import os
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pagelab.errors import PagelabError
 from pagelab.files import file_digest
 from pagelab.host.machine import this_machine
-from pagelab.run.plan import Conditions
 from pagelab.run.program import chosen_variables, find_program, user_environment
 from pagelab.run.service import Service
-from pagelab.text import as_text, as_texts
-from pagelab.timing.records import StudyFile, Subject
-from pagelab.timing.rig import Rig
-from pagelab.timing.trial import Trials
+from pagelab.study.files import StudyFile
+from pagelab.text import as_text
+from pagelab.timing.subject import Subject
 
 REMEDY = "choose another directory with -o, or discard that study with --restart"
 _FACT_NAMES = {"counted": "set of counted events", "threads": "largest count of --threads"}
@@ -23,60 +22,26 @@ _TELLING_VARIABLES = re.compile(
 )
 
 
-def describe_subject(trials: Trials, variables: Iterable[str] = ()) -> Subject:
-    """`variables` are further ones that are known to matter."""
-    named = {*variables, *chosen_variables()}
-    here, stdin, prepare = as_texts(
-        [str(Path.cwd()), str(trials.stdin or ""), trials.prepare or ""]
-    )
-    return Subject(
-        command=as_texts(trials.arguments),
-        working_directory=here,
-        stdin=stdin or None,
-        prepare=prepare or None,
-        environment={
-            name: as_text(value)
-            for name, value in sorted(user_environment().items())
-            if name in named or _TELLING_VARIABLES.fullmatch(name)
-        },
-        backing=trials.conditions.backing,
-        strict=trials.conditions.strict,
-        target=as_text(trials.conditions.target or "") or None,
-        bases=dict(trials.bases),
-        warm_memory=trials.warm_memory,
-        machine=this_machine(),
-        pinning=trials.rig.pinning,
-        service=trials.rig.service,
-        client_pinning=trials.rig.client_pinning,
-        counted=trials.rig.counted,
-        threads=trials.rig.threads,
-    )
+def telling_variables(further: Iterable[str] = ()) -> dict[str, str]:
+    """Those of the environment that are known to matter."""
+    named = {*further, *chosen_variables()}
+    return {
+        name: as_text(value)
+        for name, value in sorted(user_environment().items())
+        if name in named or _TELLING_VARIABLES.fullmatch(name)
+    }
 
 
-def trials_of(study: StudyFile, output: Path) -> Trials:
-    """For further runs of a stored study's program, from its working directory and uncounted."""
-    subject = study.subject
-    return Trials(
-        subject.command,
-        Path(subject.stdin) if subject.stdin else None,
-        subject.prepare,
-        Conditions(subject.backing, subject.strict, subject.target),
-        subject.bases,
-        None,
-        output,
-        subject.warm_memory,
-        rig=Rig(subject.pinning, subject.service, subject.client_pinning, threads=subject.threads),
-    )
-
-
-def warm_up_and_digest(trials: Trials) -> dict[str, str]:
-    """Digests the files on the command line that a first run leaves alone; the rest are outputs."""
-    names = [str(find_program(trials.arguments[0])), *trials.arguments[1:], str(trials.stdin or "")]
+@contextmanager
+def finding_inputs(subject: Subject) -> Iterator[dict[str, str]]:
+    """Digests the files on the command line that the block leaves alone; the rest are outputs."""
+    names = [str(find_program(subject.command[0])), *subject.command[1:], subject.stdin or ""]
     names += [name.partition("=")[2] for name in names]  # As in --input=FILE.
     before = {name: _stamp(name) for name in names if as_text(name) == name}
-    trials.warm_up()
+    digests: dict[str, str] = {}
+    yield digests
     unchanged = [name for name, stamp in before.items() if stamp and stamp == _stamp(name)]
-    return {name: file_digest(Path(name)) for name in unchanged}
+    digests |= {name: file_digest(Path(name)) for name in unchanged}
 
 
 def _stamp(name: str) -> tuple[int, int] | None:
@@ -93,23 +58,23 @@ def _facts(subject: Subject) -> dict[str, object]:
         f"--{name.replace('_', '-')}": getattr(subject.service, name, None)
         for name in Service.model_fields
     }
-    return {"threads": subject.threads, **service} | dict(subject)
+    return {"threads": subject.threads, **service} | dict(
+        Subject.model_validate(subject.model_dump())
+    )
 
 
-def require_same_subject(
-    study: StudyFile, trials: Trials, directory: Path, ignored: Container[str] = ()
-) -> None:
-    earlier = _facts(study.subject)
-    current = _facts(describe_subject(trials, study.subject.environment))
+def require_same_subject(study: StudyFile, subject: Subject, directory: Path) -> None:
+    now = {"environment": telling_variables(study.subject.environment), "machine": this_machine()}
+    earlier, current = _facts(study.subject), _facts(subject.model_copy(update=now))
     for name, old in earlier.items():
-        if old != current[name] and name not in ignored:
-            then, now = (
+        if old != current[name]:
+            then, new = (
                 (" ".join(it) or None) if isinstance(it, list) else it
                 for it in (old, current[name])
             )
             what = _FACT_NAMES.get(name, name.replace("_", " "))
             raise PagelabError(
-                f"{directory} holds a study with another {what} (then {then}; now {now}); {REMEDY}"
+                f"{directory} holds a study with another {what} (then {then}; now {new}); {REMEDY}"
             )
     for name, digest in study.inputs.items():
         if not _stamp(name) or file_digest(Path(name)) != digest:

@@ -1,4 +1,4 @@
-"""Chooses a study's layouts, simulates them, and has them timed."""
+"""Chooses a study's layouts, and simulates them."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -10,45 +10,22 @@ from pagelab.host.cpu import Cpu
 from pagelab.layouts.adaptive import GapFiller
 from pagelab.layouts.generators import Region, generate_layouts, on_1g_pages
 from pagelab.layouts.layout import Layout
-from pagelab.models.validation import held_out_error
+from pagelab.run.output import Output
 from pagelab.sim.recording import Untraceable
 from pagelab.sim.results import DesignResult
 from pagelab.sim.simulator import replay_layouts
+from pagelab.study.files import ADAPTIVE, SimulationFile, walks_by_region
 from pagelab.study.profile import Sources, sample_profile, trace_program
 from pagelab.study.steps import StudyInProgress
-from pagelab.study.tables import SampleTables, model_samples
-from pagelab.timing.records import (
-    ADAPTIVE,
-    ALL_1G,
-    ALL_4K,
-    BASELINES,
-    SimulationFile,
-    touched_regions,
-    walks_by_region,
-)
+from pagelab.timing.records import touched_regions
+from pagelab.timing.subject import ALL_1G, ALL_4K, BASELINES
 
 _log = logging.getLogger(__name__)
-
-#: Adaptive layouts are timed in batches, after each of which the model is judged.
-_FIRST_BATCH, _LATER_BATCHES = 6, 4
-#: They end after this many batches in a row that did not cut the error by this share.
-_PATIENCE, _IMPROVEMENT = 2, 0.1
 _MOST_WALKS_ASTRAY = 0.2
-_TIMED_APART = (
-    "The 1G layout was timed later than the others, so any drift in the machine's speed counts as "
-    "the models' error on it."
-)
 
 
-def begin_layouts(
-    job: StudyInProgress,
-    baselines: dict[str, Layout],
-    sources: Sources,
-    cpu: Cpu,
-    count: int,
-    adaptive: bool,
-) -> SimulationFile:
-    """Finds the misses, and chooses the layouts unless they are to be adaptive."""
+def begin_layouts(job: StudyInProgress, sources: Sources, cpu: Cpu) -> SimulationFile:
+    """Finds the misses. The result has no layouts yet, and is not yet stored."""
     info, reason = None, sources.untraced_because
     try:
         info = None if reason else trace_program(job)
@@ -56,11 +33,11 @@ def begin_layouts(
         reason = str(error)
         job.folder.trace.unlink(missing_ok=True)
         _log.warning("Going on without a trace, because %s.", reason)
-    printed = job.trials.streams("trace").stdout
+    printed = Output(job.folder.output).streams("trace").stdout
     simulation = SimulationFile(
         cpu=cpu,
-        layout_count=count,
-        seed=job.seed,
+        layout_count=0,
+        seed=job.effort.seed,
         trace=info,
         untraced_because=reason,
         trace_stdout_digest=file_digest(printed) if info and printed.exists() else None,
@@ -69,32 +46,20 @@ def begin_layouts(
         counts={},
         caveats=[],
         sampled_from=sources.sampled_from,
-        adaptive=adaptive,
     )
     if sources.sampled_from:
         recording, simulation.profile = sample_profile(job, sources, cpu)
         simulation.caveats += recording.caveats
     if info:
-        only_4k = {ALL_4K: baselines[ALL_4K]}
-        profile = replay_layouts(job.folder.trace, cpu, only_4k, profile=True).results[0].profile
-        simulation.traced_regions = sorted(region.address for region in profile or [])
+        only_4k = {ALL_4K: job.subject.layout()}
+        (result,) = replay_layouts(job.folder.trace, cpu, only_4k, profile=True).results
+        simulation.traced_regions = sorted(region.address for region in result.profile or [])
+        simulation.counts[ALL_4K] = result.model_copy(update={"profile": None})
         if not sources.sampled_from:
-            simulation.profile = profile or []
-    chooser = Chooser(job, simulation)
-    walks = chooser.walks()
+            simulation.profile = result.profile or []
     if sources.recording:
+        walks = Chooser(job, simulation).walks()
         simulation.caveats += _doubts_about_recording(walks, touched_regions(job.runs))
-    generated = {}
-    if not (adaptive and walks):
-        regions = walks or touched_regions(job.runs)
-        generated = generate_layouts(regions, count, job.seed)
-        if len(generated) < count:
-            _log.info(
-                "The program touches %d 2 MiB regions in the pools, which allow only %d layouts.",
-                len(regions),
-                len(generated),
-            )
-    chooser.add(baselines | generated)
     return simulation
 
 
@@ -113,8 +78,6 @@ def _doubts_about_recording(walks: Mapping[Region, int], touched: set[Region]) -
 class Chooser:
     job: StudyInProgress
     simulation: SimulationFile
-    #: The 1G layout is to be timed with the others.
-    with_1g: bool = False
 
     def walks(self) -> dict[Region, int]:
         """By region of the pools; empty without a profile that describes the timed runs."""
@@ -132,23 +95,78 @@ class Chooser:
         )
 
     def layouts(self) -> dict[str, Layout]:
-        return {
-            name: self.job.trials.layout(windows)
-            for name, windows in self.simulation.layouts.items()
-            if name != ALL_1G or self.with_1g
-        }
+        return {name: self.job.subject.layout(it) for name, it in self.simulation.layouts.items()}
 
-    def add(
+    @property
+    def count(self) -> int:
+        return len(self.simulation.layouts.keys() - {*BASELINES, ALL_1G})
+
+    def add_families(self, count: int) -> None:
+        regions = self.walks() or touched_regions(self.job.runs)
+        generated = generate_layouts(regions, count, self.simulation.seed)
+        if len(generated) < count:
+            _log.info(
+                "The program touches %d 2 MiB regions in the pools, which allow only %d layouts.",
+                len(regions),
+                len(generated),
+            )
+        # A name that has runs keeps its windows.
+        taken = self.simulation.layouts
+        self._add({f"{name}b" if name in taken else name: it for name, it in generated.items()})
+
+    def add_1g(self) -> Layout:
+        if ALL_1G not in self.simulation.layouts:
+            regions = touched_regions(self.job.runs) | set(self.walks())
+            if not regions:
+                raise PagelabError("the program touches nothing in the pools; drop --validate-1g")
+            self._add({ALL_1G: on_1g_pages(regions)})
+        return self.layouts()[ALL_1G]
+
+    def fill_gaps(self, size: int, left: int, by_simulation: bool) -> bool:
+        """Adds up to `size` layouts, of the `left` that may still follow, and says if it did.
+
+        Without `by_simulation`, the walks that stay on 4K pages stand in for walk cycles.
+        """
+        simulated: dict[Layout, DesignResult] = {}
+        by_simulation = by_simulation and self._is_trace_faithful()
+        if by_simulation:
+            self._add({})
+
+        def cycles(candidates: Sequence[Layout]) -> list[float]:
+            if not by_simulation:
+                return [1 - filler.covered_share(layout) for layout in candidates]
+            simulated.update(self._simulate(candidates))
+            return [simulated[layout].walk_cycles for layout in candidates]
+
+        filler, counts = (
+            GapFiller(self.walks(), cycles, self.simulation.seed),
+            self.simulation.counts,
+        )
+        known = {
+            Layout(layout.windows): counts[name].walk_cycles
+            if by_simulation
+            else cycles([layout])[0]
+            for name, layout in (self.job.subject.baselines() | self.layouts()).items()
+            if name != ALL_1G
+        }
+        chosen = filler.choose(known, size, left)
+        self._add(
+            {f"{ADAPTIVE}{at}": it for at, it in enumerate(chosen, self.count + 1)}, simulated
+        )
+        return bool(chosen)
+
+    def _add(
         self, layouts: Mapping[str, Layout], known: Mapping[Layout, DesignResult] | None = None
     ) -> None:
-        """Records layouts with their simulated counts, of which some may be `known`."""
-        simulation = self.simulation
+        """Records layouts and the baselines with their counts, of which some may be `known`."""
+        simulation, layouts = self.simulation, self.job.subject.baselines() | dict(layouts)
+        new = {name: it for name, it in layouts.items() if name not in simulation.counts}
         if simulation.trace:
             counts = dict(known or {})
-            if missing := [layout for layout in layouts.values() if layout not in counts]:
+            if missing := [layout for layout in new.values() if layout not in counts]:
                 _log.info("Simulating %d layout(s) on %s.", len(missing), simulation.cpu.name)
                 counts |= self._simulate(missing)
-            for name, layout in layouts.items():
+            for name, layout in new.items():
                 naming = {"design": name, "series": name}
                 simulation.counts[name] = counts[layout].model_copy(update=naming)
         simulation.layouts |= {name: list(layout.windows) for name, layout in layouts.items()}
@@ -158,74 +176,7 @@ class Chooser:
         trace = self.job.folder.trace
         if not trace.exists():
             raise PagelabError(f"further layouts need {trace}, which is missing; use --restart")
-        placed = {str(at): self.job.trials.layout(it.windows) for at, it in enumerate(layouts)}
+        placed = {str(at): self.job.subject.layout(it.windows) for at, it in enumerate(layouts)}
         simulated = replay_layouts(trace, self.simulation.cpu, placed)
         self.simulation.caveats = list(dict.fromkeys(self.simulation.caveats + simulated.caveats))
         return dict(zip(layouts, simulated.results, strict=True))
-
-    def add_1g(self) -> Layout:
-        if ALL_1G not in self.simulation.layouts:
-            regions = touched_regions(self.job.runs) | set(self.walks())
-            if not regions:
-                raise PagelabError("the program touches nothing in the pools; drop --validate-1g")
-            if any(run.phase == "layouts" for run in self.job.runs):
-                self.simulation.caveats.append(_TIMED_APART)
-            self.add({ALL_1G: on_1g_pages(regions)})
-        return self.layouts()[ALL_1G]
-
-    def adapt(self) -> None:
-        """Times batches of layouts that fill gaps, until the model stops improving."""
-        simulation, walks = self.simulation, self.walks()
-        while walks and not simulation.has_families:
-            layouts = {name: it for name, it in self.layouts().items() if name != ALL_1G}
-            count = len(layouts.keys() - BASELINES)
-            if count and count not in simulation.held_out_errors:
-                self.job.measure("layouts", self.layouts())
-                simulation.held_out_errors[count] = error = self._held_out_error()
-                self.job.keep(simulation)
-                if error is not None:
-                    _log.info("With %d layouts the held-out error is %.1f%%.", count, 100 * error)
-            left = simulation.layout_count - count
-            if left and has_stopped_improving(list(simulation.held_out_errors.values())):
-                _log.info("The model has stopped improving, so %d layouts will do.", count)
-                return
-            size = min(left, _LATER_BATCHES if count else _FIRST_BATCH)
-            if not self._add_batch(walks, layouts, size, left):
-                if left:
-                    _log.info("After %d layouts, no gap is left that a window can fill.", count)
-                return
-
-    def _add_batch(
-        self, walks: dict[Region, int], layouts: dict[str, Layout], size: int, left: int
-    ) -> bool:
-        simulated: dict[Layout, DesignResult] = {}
-        counts = self.simulation.counts if self._is_trace_faithful() else {}
-
-        def cycles(candidates: Sequence[Layout]) -> list[float]:
-            if not counts:  # The walks that stay on 4K pages stand in for them.
-                return [1 - filler.covered_share(layout) for layout in candidates]
-            simulated.update(self._simulate(candidates))
-            return [simulated[layout].walk_cycles for layout in candidates]
-
-        filler = GapFiller(walks, cycles, self.job.seed)
-        known = {
-            Layout(layout.windows): counts[name].walk_cycles if counts else cycles([layout])[0]
-            for name, layout in layouts.items()
-        }
-        chosen = filler.choose(known, size, left)
-        first = len(layouts.keys() - BASELINES) + 1
-        self.add({f"{ADAPTIVE}{at}": it for at, it in enumerate(chosen, first)}, simulated)
-        return bool(chosen)
-
-    def _held_out_error(self) -> float | None:
-        tables = SampleTables(self.job.runs, self.simulation, self.job.study.clock_hz)
-        try:
-            return held_out_error(model_samples(tables.runs()))
-        except PagelabError:
-            return None
-
-
-def has_stopped_improving(errors: Sequence[float | None]) -> bool:
-    known = [error for error in errors if error is not None]
-    earlier, latest = known[:-_PATIENCE], known[-_PATIENCE:]
-    return bool(earlier) and min(latest) > (1 - _IMPROVEMENT) * min(earlier)

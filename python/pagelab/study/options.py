@@ -1,18 +1,17 @@
-"""Turns a study's options on cores, servers, counters and threads into its rig."""
+"""Turns a study's options on cores, servers, counters and threads into its subject."""
 
+import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 from pagelab.errors import PagelabError
 from pagelab.host.cpu import Cpu, describes
-from pagelab.host.isolation import Pinning, choose_pinning
+from pagelab.host.isolation import Pinning, choose_pinning, other_cores
 from pagelab.host.machine import this_processor
 from pagelab.models.samples import INPUTS
 from pagelab.run.counters import CounterPlan, plan_counters, why_no_pmu
 from pagelab.run.service import Service
-from pagelab.timing.rig import Rig, divide_cores
-from pagelab.timing.trial import Trials
+from pagelab.timing.subject import Candidate
 
 #: `${threads}` is the shell's.
 _PLACEHOLDER = re.compile(r"(?<!\$)\{threads\}")
@@ -28,12 +27,16 @@ def describe_service(client: str | None, **rest: str | bool | None) -> Service |
     return service
 
 
-def choose_counters(cpu: Cpu, wanted: bool) -> tuple[CounterPlan | None, str | None]:
+def choose_counters(
+    cpu: Cpu, wanted: bool, is_sliced: bool
+) -> tuple[CounterPlan | None, str | None]:
     """The plan for H, M and C, and why it leaves any of them out."""
     if not wanted:
         return None, "--no-counters was given"
     if reason := why_no_pmu(cpu):
         return None, reason
+    if is_sliced:
+        return None, "--sliced was given, and slices add misses of their own"
     if not describes(cpu, this_processor()):
         return None, f"--cpu asks for the counts of {cpu.name}, which is not this machine's CPU"
     # A trace has only the program's own accesses, so the kernel's are left out here too.
@@ -57,14 +60,14 @@ def with_threads(arguments: list[str], threads: int | None) -> list[str]:
     return [_PLACEHOLDER.sub(str(threads), argument) for argument in arguments]
 
 
-def build_rig(
+def choose_cores(
     cores: str | None,
     node: int | None,
     client_cores: str | None,
     service: Service | None,
-    counters: CounterPlan | None,
     threads: int | None,
-) -> Rig:
+) -> tuple[Pinning | None, Pinning | None]:
+    """The program's cores, and its client's."""
     if client_cores and not service:
         raise PagelabError("--client-cores is for a server; give its --client too")
     if threads and (cores or "auto").strip().lower() == "auto":
@@ -85,27 +88,34 @@ def build_rig(
                 f"--threads takes a core for each of {threads} threads, but --cores gives "
                 f"{len(pinning.cpus)}"
             )
-        pinning = _first_cores(pinning, threads)
-    return Rig(pinning, service, client_pinning, counters, threads)
+        pinning = Pinning(cpus=pinning.cpus[:threads], node=pinning.node)
+    return pinning, client_pinning
 
 
-def thread_sweep(trials: Trials, arguments: list[str], counts: list[int]) -> dict[str, Trials]:
-    """The trials for each count, by name. `arguments` still have their placeholders."""
-    pinning = trials.rig.pinning
-    return {
-        f"threads-{count}": replace(
-            trials,
-            arguments=with_threads(arguments, count),
-            rig=replace(
-                trials.rig,
-                pinning=pinning and _first_cores(pinning, count),
-                counters=None,
-                threads=count,
-            ),
-        )
+def divide_cores(
+    cores: str | None, node: int | None, client_cores: str | None
+) -> tuple[Pinning | None, Pinning | None]:
+    """A server's cores and its client's. By default the server gets up to half of them."""
+    client = choose_pinning(client_cores, None) if client_cores else None
+    taken = client.cpus if client else []
+    count = max(1, len(os.sched_getaffinity(0)) // 2)
+    while True:
+        try:
+            server = choose_pinning(cores or f"auto:{count}", node, taken)
+            break
+        except PagelabError:  # One node, or one kind of core, may have fewer.
+            if cores or count == 1:
+                raise
+            count //= 2
+    assert server
+    if not client and (rest := other_cores(server)):
+        client = Pinning(cpus=rest)
+    return server, client
+
+
+def thread_sweep(arguments: list[str], counts: list[int]) -> list[Candidate]:
+    """`arguments` still have their placeholders."""
+    return [
+        Candidate(name=f"threads-{count}", command=with_threads(arguments, count), threads=count)
         for count in counts
-    }
-
-
-def _first_cores(pinning: Pinning, count: int) -> Pinning:
-    return Pinning(cpus=pinning.cpus[:count], node=pinning.node)
+    ]

@@ -7,10 +7,12 @@ from collections.abc import Mapping
 from markupsafe import Markup
 
 from pagelab.models.samples import LETTERS
+from pagelab.report.model_errors import error_table
 from pagelab.report.page import draw_all, render_page
 from pagelab.study import charts as figures
-from pagelab.study import sentences
+from pagelab.study import screen, sentences
 from pagelab.study.summary import Study
+from pagelab.timing.subject import ALL_2M
 
 _HOTTEST_REGIONS = 5
 
@@ -46,6 +48,9 @@ def render_report(study: Study, drawings: Mapping[str, Markup] | None = None) ->
         "study/page.html",
         drawings or draw_study(study),
         study=study,
+        screen=screen,
+        error_table=error_table,
+        switches={it.name for it in study.decision.candidates} - {ALL_2M} if study.decision else (),
         command=shlex.join(study.subject.command),
         about_1g=sentences.describe_1g(study),
         about_scaling=sentences.describe_scaling(study),

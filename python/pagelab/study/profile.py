@@ -2,7 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,15 +14,15 @@ from pagelab.host.cpu import Cpu
 from pagelab.layouts.layout import PAGE_2M, PLACED_POOLS, Layout, Pool
 from pagelab.models.samples import INPUTS
 from pagelab.run.evidence import largest_bss
+from pagelab.run.on_layout import ObservedRun
 from pagelab.run.output import Output
 from pagelab.run.placement import Span
-from pagelab.run.sampling import why_no_sampling
+from pagelab.run.sampling import sampling_children, sampling_process, why_no_sampling
 from pagelab.sim.recording import TraceInfo, Untraceable, read_trace_info, record_trace
 from pagelab.sim.results import RegionMisses
 from pagelab.study.steps import StudyInProgress
 from pagelab.text import as_text
-from pagelab.timing.records import NATIVE
-from pagelab.timing.rig import Rig
+from pagelab.timing.subject import ALL_4K, NATIVE, Subject
 
 _log = logging.getLogger(__name__)
 
@@ -39,15 +40,15 @@ class Sources:
     untraced_because: str | None
 
     @classmethod
-    def choose(cls, profile: StrPath, trace: bool, rig: Rig, cpu: Cpu, bases: Layout) -> Self:
-        is_counted = set(INPUTS) <= set(rig.counted)
+    def choose(cls, profile: StrPath, trace: bool, subject: Subject, cpu: Cpu) -> Self:
+        is_counted = set(INPUTS) <= set(subject.counted)
         sampled_from = recording = None
         if profile == "trace":
             if not trace:
                 raise PagelabError("--profile trace needs a trace; leave out --no-trace")
         elif profile == "auto":
             # A trace that is needed for the counts gives an exact profile too.
-            is_worth_it = is_counted or (rig.counted and not trace)
+            is_worth_it = is_counted or (subject.counted and not trace)
             if is_worth_it and not why_no_sampling(cpu, addresses=True):
                 sampled_from = _BY_THE_PMU
         elif profile == "sample":
@@ -56,7 +57,7 @@ class Sources:
             sampled_from = _BY_THE_PMU
         else:
             sampled_from, recording = as_text(profile), read_recording(profile)
-            _require_pools(recording, sampled_from, bases)
+            _require_pools(recording, sampled_from, subject.layout())
         unneeded = "the PMU counts H, M and C" if is_counted and sampled_from else None
         return cls(sampled_from, recording, unneeded if trace else "--no-trace was given")
 
@@ -76,25 +77,37 @@ def _require_pools(recording: Recording, name: str, layout: Layout) -> None:
 def sample_profile(
     job: StudyInProgress, sources: Sources, cpu: Cpu
 ) -> tuple[Recording, list[RegionMisses]]:
-    trials, recording = job.trials, sources.recording
-    pools = _placed_pools(trials.layout())
+    recording, pools = sources.recording, _placed_pools(job.subject.layout())
     if recording is None:
         _log.info("Sampling the program's TLB misses.")
         try:
-            attempt = trials.attempt(trials.layout(), trials.take(sample_on=cpu))
-            if attempt.rejected:
-                raise PagelabError(attempt.rejected)
+            recording, result = _sample(job, cpu)
         except PagelabError as error:
             raise PagelabError(
                 f"the run that samples misses failed: {error}. Start the study again, or give "
                 "--profile trace"
             ) from error
-        recording = attempt.take.recording
-        assert recording
-        assert attempt.result
-        if bss := largest_bss(attempt.result.processes):
+        if bss := largest_bss(result.processes):
             pools["bss"] = bss
     return recording, _by_region(recording, pools)
+
+
+def _sample(job: StudyInProgress, cpu: Cpu) -> tuple[Recording, ObservedRun]:
+    sampler = None
+
+    @contextmanager
+    def sampling(server: int | None) -> Iterator[None]:
+        nonlocal sampler
+        with sampling_process(server, cpu) if server else sampling_children(cpu) as sampler:
+            yield
+
+    runner = job.runner
+    run, result = runner.run_once(runner.candidates[ALL_4K], "proof", runner.launcher(sampling))
+    if run.rejected:
+        raise PagelabError(run.rejected)
+    assert sampler
+    assert result
+    return sampler.recording, result
 
 
 def _placed_pools(layout: Layout) -> dict[Pool, Span]:
@@ -128,28 +141,26 @@ def _by_region(recording: Recording, pools: Mapping[Pool, Span]) -> list[RegionM
 
 def trace_program(job: StudyInProgress) -> TraceInfo:
     """Raises Untraceable if the study must go on without a trace."""
-    folder, trials = job.folder, job.trials
-    if folder.trace.exists() and _is_usable(kept := read_trace_info(folder.trace), trials.rig):
+    folder, runner, subject = job.folder, job.runner, job.subject
+    if folder.trace.exists() and _is_usable(kept := read_trace_info(folder.trace), subject):
         return kept
     _log.info("Tracing the program under Valgrind.")
-    trials.run_prepare()
+    runner.prepare()
     longest = max(max(run.runtime, run.user_time) for run in job.runs if run.layout == NATIVE)
-    streams, take = trials.traced_streams("trace", longest), trials.take()
+    streams = runner.traced_streams("trace", longest)
     info = record_trace(
-        trials.arguments,
+        subject.command,
         folder.trace,
         "pages",
-        trials.layout(),
+        subject.layout(),
         streams,
-        trials.conditions.target,
-        take.launch_traced,
-        is_marked=trials.rig.service is not None,
+        subject.target,
+        runner.launch_traced,
+        is_marked=subject.service is not None,
     )
-    if take.serving and take.serving.failure:
-        raise Untraceable(f"under Valgrind {take.serving.failure}")
     if failure := Output(folder.output).explain(info.failure, streams):
         raise Untraceable(f"under Valgrind the program {failure}")
-    if not _is_usable(info, trials.rig):
+    if not _is_usable(info, subject):
         raise Untraceable(
             "the server did too little for its client to tell that work from its start; give the "
             "client more requests"
@@ -157,7 +168,7 @@ def trace_program(job: StudyInProgress) -> TraceInfo:
     return info
 
 
-def _is_usable(info: TraceInfo, rig: Rig) -> bool:
+def _is_usable(info: TraceInfo, subject: Subject) -> bool:
     """The marks lag a little, so a client that asks for next to nothing can count as nothing."""
     start, end = info.served or (0, 0)
-    return not info.failure and (rig.service is None or start < end)
+    return not info.failure and (subject.service is None or start < end)

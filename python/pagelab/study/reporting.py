@@ -6,9 +6,9 @@ from pathlib import Path
 from pagelab.errors import file_errors
 from pagelab.files import StrPath, replacing, write_text
 from pagelab.study.directory import StudyDirectory
+from pagelab.study.files import StudyFile
 from pagelab.study.summary import Study, summarise_study
 from pagelab.study.tables import SampleTables
-from pagelab.timing.records import StudyFile
 
 
 def build_report(directory: StrPath) -> Study:
@@ -53,7 +53,7 @@ def write_results(folder: StudyDirectory, figures: Path | None = None) -> Study:
     simulation = folder.read_simulation()
     tables = SampleTables(runs, simulation, study.clock_hz)
     tables.write(folder)
-    results = summarise_study(study, runs, simulation, tables.runs())
+    results = summarise_study(study, runs, simulation, tables)
     if results.fit:
         results.fit.save(folder.model)
     else:

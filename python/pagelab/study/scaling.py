@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from pagelab.errors import PagelabError
 from pagelab.models.threads import ThreadLaw, fit_thread_law
-from pagelab.study.verdict import compare
+from pagelab.timing.comparison import compare, pairs_of
 from pagelab.timing.estimates import Estimate
 from pagelab.timing.records import RunRecord
 
@@ -38,7 +38,8 @@ def fit_scaling(runs: Sequence[RunRecord], threads: int) -> Scaling:
     swept = [(run.threads, run) for run in runs if run.threads and not run.rejected]
     groups = {count: [run for it, run in swept if it == count] for count in sorted(dict(swept))}
     names = [group[0].layout for group in groups.values()]
-    if len(names) < 2 or not (ends := compare(runs, names[0], names[-1])):
+    pairs = pairs_of([run for _, run in swept], names[0], names[-1]) if len(names) > 1 else []
+    if not (ends := compare(pairs, may_use_cpu=False)):
         raise PagelabError("fewer than two counts of --threads have a sample")
     times = {count: statistics.median(run.runtime for run in it) for count, it in groups.items()}
     energies = {
@@ -58,7 +59,7 @@ def fit_scaling(runs: Sequence[RunRecord], threads: int) -> Scaling:
             )
             for count, group in groups.items()
         ],
-        speedup=ends.speedup,
+        speedup=ends.overall.speedup,
         runtime=fit_thread_law(times, times.values()),
         energy=fit_thread_law(energies, energies.values()) if len(energies) > 1 else None,
     )

@@ -2,10 +2,19 @@
 
 from pagelab.study.summary import Study
 from pagelab.study.verdict import describe_interval
-from pagelab.timing.records import ALL_1G, ALL_2M
+from pagelab.timing.subject import ALL_1G, ALL_2M, NATIVE
 
 #: Extra system time on 1G pages is mentioned once it is this share of the runtime.
 _NOTABLE_ZEROING = 0.05
+
+
+def describe_model(study: Study) -> str | None:
+    if not (fit := study.fit) or (error := fit.models[fit.default].cv_max_error) is None:
+        return None
+    return (
+        f"The runtime model, fitted to {len(fit.points)} layouts, is off by at most {error:.1%} on "
+        "one that it has not seen."
+    )
 
 
 def describe_1g(study: Study) -> str | None:
@@ -42,7 +51,7 @@ def describe_scaling(study: Study) -> str | None:
         if law.cv_max_error is None
         else f"it is off by at most {law.cv_max_error:.1%} on a count that it has not seen"
     )
-    by_merit = ", by the client's figure of merit" if study.layouts[ALL_2M].merit else ""
+    by_merit = ", by the client's figure of merit" if study.layouts[NATIVE].merit else ""
     return (
         f"With {last.threads} threads the program runs at {scaling.speedup.value:.2f}× its speed "
         f"with {first.threads} (measured; {describe_interval(scaling.speedup)}){by_merit}. By the "

@@ -1,176 +1,192 @@
-"""A study's timed runs, which pick up where an earlier start left off."""
+"""A study's runs, which pick up where an earlier start left off."""
 
 import logging
-import statistics
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import get_args
 
 from pagelab import _native
 from pagelab.errors import PagelabError
 from pagelab.host.isolation import disturbances
-from pagelab.layouts.formats import write_layout
-from pagelab.layouts.layout import Layout
+from pagelab.run.counters import CounterPlan
 from pagelab.study.directory import StudyDirectory
-from pagelab.study.identity import (
-    REMEDY,
-    describe_subject,
-    require_same_subject,
-    warm_up_and_digest,
-)
-from pagelab.study.tables import SampleTables
-from pagelab.study.verdict import reach_verdict
-from pagelab.timing.records import (
-    BASELINES,
-    NATIVE,
-    Phase,
-    SimulationFile,
-    StudyFile,
-)
-from pagelab.timing.schedule import MOST_REJECTIONS, Schedule, Stability
-from pagelab.timing.trial import Trials
-from pagelab.units import describe_duration
+from pagelab.study.files import SimulationFile, StudyFile
+from pagelab.study.identity import REMEDY, finding_inputs, require_same_subject
+from pagelab.study.switches import PYTHON_MALLOC, TUNABLE, switches_for
+from pagelab.timing.contest import Contest
+from pagelab.timing.engine import Engine, OutOfTime, Progress
+from pagelab.timing.proofs import most_copies, why_no_slices, why_unproved
+from pagelab.timing.records import RunRecord, proofs_of
+from pagelab.timing.runner import Runner
+from pagelab.timing.subject import ALL_2M, ALL_4K, NATIVE, Candidate, Subject, Way
+from pagelab.timing.survey import Survey
 
 _log = logging.getLogger(__name__)
 
-#: Seconds of tracing, and of simulating one layout, for a second of the program's user time.
-_TRACING_COST = 10
-_SIMULATION_COST = 1.5
+#: A default study takes at most so many runs, or their time. The decision may take most of them.
+MOST_RUNS, MOST_DECIDING_RUNS = 100, 85
+#: Where time is the only limit.
+MOST_ROUNDS = 400
+#: The rounds of whatever is repeated a set number of times.
+USUAL_REPEATS = 8
+#: Once the tunable alone puts this share on huge pages, Python's own allocator holds too little.
+_MOST_OF_THE_HEAP = 0.85
 
 
 @dataclass(frozen=True)
-class Progress:
-    """How far a phase of timed runs has come. The limits fall as layouts become stable."""
+class Effort:
+    """What a start of a study may spend."""
 
-    phase: Phase | Literal["confirmation"]
-    runs_done: int
-    most_runs_left: int
-    most_seconds_left: float
+    repeats: int | None = None
+    #: None stops as soon as the outcome is clear.
+    precision: float | None = None
+    #: On the monotonic clock.
+    deadline: float = math.inf
+    timeout: float | None = None
+    sliced: bool | None = None
+    seed: int = 0
+    on_progress: Callable[[Progress], None] | None = None
 
 
 class StudyInProgress:
     def __init__(
         self,
         folder: StudyDirectory,
-        trials: Trials,
-        stability: Stability,
-        seed: int,
-        on_progress: Callable[[Progress], None] | None,
-        uncounted_because: str | None,
+        subject: Subject,
+        effort: Effort,
+        counters: CounterPlan | None = None,
+        uncounted_because: str | None = None,
     ) -> None:
-        self.folder, self.trials, self.stability = folder, trials, stability
-        self.seed, self.on_progress = seed, on_progress
-        self.study = (
-            self._resume() if folder.study_file.exists() else self._begin(uncounted_because)
-        )
-        self.runs = folder.read_runs()
-        if self.runs:
-            _log.info("Continuing the study in %s after %d runs.", folder.path, len(self.runs))
+        self.folder, self.subject, self.effort = folder, subject, effort
+        self.started = time.monotonic()
+        stored = StudyFile.load(folder.study_file) if folder.study_file.exists() else None
+        if stored:
+            require_same_subject(stored, subject, folder.path)
+        journal = folder.open_journal()
+        self.runs: Sequence[RunRecord] = journal.runs
         self.simulation = folder.read_simulation()
         if not self.simulation and any(run.phase == "layouts" for run in self.runs):
             raise PagelabError(
                 f"{folder.simulation}, which defines the layouts, is missing; {REMEDY}"
             )
-        #: What a run takes with all that surrounds it, in seconds.
-        self.run_costs: list[float] = []
-
-    def _begin(self, uncounted_because: str | None) -> StudyFile:
-        self.folder.prepare_for_runs()
-        _log.info("Running the program once, untimed, without pagelab.")
-        inputs = warm_up_and_digest(self.trials)
-        subject = describe_subject(self.trials)
-        begun = StudyFile(
-            subject=subject,
-            inputs=inputs,
-            clock_hz=_native.clock_rate(),
-            disturbances=list(map(str, disturbances(self.trials.rig.cpus))),
-            uncounted_because=uncounted_because,
+        folder.prepare_for_runs()
+        observes = effort.sliced is None and not subject.service and not subject.prepare
+        self.runner = Runner(
+            subject, folder.output, self.runs, effort.timeout, counters, observes, effort.deadline
         )
-        begun.save(self.folder.study_file)
-        return begun
+        self.runner.add(Candidate.on_layout(*it) for it in subject.baselines().items())
+        self.engine = Engine(self.runner, journal, effort.seed, effort.on_progress, {NATIVE})
+        if self.runs:
+            _log.info("Continuing the study in %s after %d runs.", folder.path, len(self.runs))
+        first = None
+        if stored is None:
+            with finding_inputs(subject) as inputs:
+                first = self._run_today()
+            stored = StudyFile(
+                subject=subject,
+                inputs=inputs,
+                clock_hz=_native.clock_rate(),
+                disturbances=list(map(str, disturbances(subject.cpus))),
+                uncounted_because=uncounted_because,
+            )
+        elif NATIVE not in proofs_of(self.runs):
+            first = self._run_today()
+        self.study = stored
+        self.note(sliced=effort.sliced, cut_short_because=None)
+        if first:
+            first.round = journal.next_round()
+            journal.append(first)
 
-    def _resume(self) -> StudyFile:
-        stored = StudyFile.load(self.folder.study_file)
-        require_same_subject(stored, self.trials, self.folder.path)
-        self.folder.prepare_for_runs()
-        return stored
-
-    def _run_cost(self) -> float:
-        return statistics.fmean(self.run_costs or [run.runtime for run in self.runs] or [0.0])
+    def note(self, **facts: object) -> None:
+        self.study = self.study.model_copy(update=facts)
+        self.study.save(self.folder.study_file)
 
     def keep(self, simulation: SimulationFile) -> None:
         self.simulation = simulation
         simulation.save(self.folder.simulation)
 
-    def measure(self, phase: Phase, layouts: dict[str, Layout]) -> None:
-        if phase == "layouts":
-            self._write_copies(layouts)
-        self._time(phase, dict.fromkeys([NATIVE, *layouts], self.trials), layouts)
-        self._write_copies(layouts)
+    def _run_today(self) -> RunRecord:
+        _log.info("Running the program once, untimed, to see what it uses.")
+        try:
+            run = self.runner.run(NATIVE, "proof")
+        except OutOfTime:
+            raise PagelabError("the program did not end once within --time; raise it") from None
+        if run.rejected and self.subject.service:
+            raise PagelabError(f"in a run without pagelab, {run.rejected}")
+        if run.rejected:
+            remedy = "make it work first (--stdin and --prepare give it input and a clean start)"
+            remedy = "raise --timeout" if "time limit" in run.rejected else remedy
+            raise PagelabError(f"{run.rejected} when run without pagelab; {remedy}")
+        return run
 
-    def sweep(self, by_threads: dict[str, Trials]) -> None:
-        self._time("threads", by_threads, {})
+    def most_copies(self, runs: Sequence[RunRecord]) -> int:
+        is_barred = why_no_slices(self.subject, runs, self.effort.sliced)
+        return 0 if is_barred else most_copies(self.subject, runs)
 
-    def _time(self, phase: Phase, trials: dict[str, Trials], layouts: dict[str, Layout]) -> None:
-        """Those without a layout run without pagelab."""
-        schedule = Schedule(phase, trials, self.stability, self.seed, self.runs)
-        tables = SampleTables(self.runs, self.simulation, self.study.clock_hz)
-        while upcoming := schedule.next_run():
-            name, repeat = upcoming
-            started = time.monotonic()
-            run = trials[name].run(name, layouts.get(name), phase, repeat)
-            self.folder.append_run(run)
-            self.runs.append(run)
-            schedule.record(run)
-            tables.add(run)
-            tables.write(self.folder)
-            self.run_costs.append(time.monotonic() - started)
-            if schedule.has_given_up(name) and name in BASELINES:
+    def decide(self, tries: Sequence[Candidate] = (), deadline: float = math.inf) -> None:
+        """Proves the candidates, and times them against today until one can be advised."""
+        self._gather_candidates(tries)
+        deadline = min(deadline, self.effort.deadline)
+        self._prove()
+        names = [it.name for it in self.study.candidates if not why_unproved(self.runs, it.name)]
+        is_unbounded = self.effort.repeats or math.isfinite(deadline)
+        never_stops = self.effort.precision == 0
+        contest = Contest(
+            "baselines",
+            names,
+            most_runs=2**31 if is_unbounded or never_stops else MOST_DECIDING_RUNS,
+            most_rounds=self.effort.repeats or (USUAL_REPEATS if never_stops else MOST_ROUNDS),
+            bystanders=[it for it in (ALL_4K, ALL_2M) if it not in names and self.has_layouts],
+            precision=self.effort.precision,
+            most_copies=self.most_copies,
+        )
+        if not self.engine.time("baselines", contest, deadline) and not contest.samples(self.runs):
+            self.engine.time("baselines", contest, self.effort.deadline)
+        self.note(unsliced_because=why_no_slices(self.subject, self.runs, self.effort.sliced))
+
+    @property
+    def has_layouts(self) -> bool:
+        """Whether the program runs on them as it should."""
+        proof = proofs_of(self.runs).get(ALL_2M)
+        return (
+            bool(proof and not proof.rejected)
+            and not {ALL_4K, ALL_2M} & self.engine.given_up.keys()
+        )
+
+    def _gather_candidates(self, tries: Sequence[Candidate]) -> None:
+        known = {it.name: it for it in self.study.candidates}
+        if not known:
+            use = proofs_of(self.runs)[NATIVE].use
+            switches = switches_for(self.subject, use.modules if use else [])
+            known = {it.name: it for it in (*switches, self.runner.candidates[ALL_2M])}
+        for it in tries:
+            if known.setdefault(it.name, it) != it:
                 raise PagelabError(
-                    f"the {name} baseline gave no sample in {MOST_REJECTIONS} tries: {run.rejected}"
+                    f"{self.folder.path} holds a study with another --try {it.name}; give the new "
+                    f"one another label, {REMEDY}"
                 )
-            if run.rejected:
-                sequel = "giving the layout up" if schedule.has_given_up(name) else "trying again"
-                _log.warning("A run of %s is not a sample: %s; %s.", name, run.rejected, sequel)
-            if self.on_progress:
-                left = schedule.most_runs_left()
-                self.on_progress(
-                    Progress(phase, schedule.runs_done(), left, left * self._run_cost())
-                )
+        ordered = sorted(known.values(), key=lambda it: get_args(Way).index(it.way))
+        self.note(candidates=ordered)
+        self.runner.add(ordered)
 
-    def _write_copies(self, layouts: dict[str, Layout]) -> None:
-        # Mosalloc has no bss pool, so the copies name it only for a program that has one.
-        has_bss = any("bss" in run.touched for run in self.runs)
-        for name, layout in layouts.items():
-            if not self.folder.layout_file(name).exists():
-                windows = [it for it in layout.windows if has_bss or it.pool != "bss"]
-                write_layout(layout.with_windows(windows), self.folder.layout_file(name))
+    def _prove(self) -> None:
+        for candidate in self.study.candidates:
+            proofs = proofs_of(self.runs)
+            tunable = proofs[TUNABLE].use if TUNABLE in proofs else None
+            if (
+                candidate.name == PYTHON_MALLOC
+                and tunable
+                and tunable.huge_share > _MOST_OF_THE_HEAP
+            ):
+                self.note(candidates=[it for it in self.study.candidates if it != candidate])
+            elif candidate.name not in proofs or proofs[candidate.name].rejected:
+                self.engine.prove(candidate.name)
 
-    def announce(self, layout_count: int, quick: bool, trace: bool) -> None:
-        """Says whether the full study is worth its cost."""
-        verdict = reach_verdict(self.runs)
-        if self.simulation or verdict is None:
-            return
-        _log.info("%s", verdict.sensitivity_sentence)
-        user_time = statistics.median(run.user_time for run in self.runs if run.layout == NATIVE)
-        offline = user_time * (
-            _TRACING_COST + _SIMULATION_COST * layout_count / self.study.subject.machine.cpus
-        )
-        least, most = (
-            (layout_count + len(BASELINES)) * repeats
-            for repeats in (self.stability.least_repeats("layouts"), self.stability.most_repeats)
-        )
-        runs = " to ".join(map(str, sorted({least, most})))
-        durations = dict.fromkeys(
-            describe_duration(count * self._run_cost()) for count in (least, most)
-        )
-        _log.info(
-            "The full study %s %s more runs (%s)%s.",
-            "would take" if quick else "takes",
-            runs,
-            " to ".join(durations),
-            f", and roughly {describe_duration(offline + 2)} to trace and simulate"
-            if trace
-            else "",
-        )
+    def sweep(self, candidates: Sequence[Candidate]) -> None:
+        self.runner.add(candidates)
+        *others, fewest = (it.name for it in reversed(candidates))
+        repeats, precision = self.effort.repeats or USUAL_REPEATS, self.effort.precision or 0
+        survey = Survey("threads", others, repeats, [fewest], precision=precision)
+        self.engine.time("threads", survey, self.effort.deadline)

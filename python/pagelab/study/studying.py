@@ -1,33 +1,30 @@
-"""`study`: baselines, one trace, layouts, timed runs, models and a report."""
+"""`study`: a decision, then one trace, layouts, models and a report."""
 
 import logging
+import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from inspect import signature
 from pathlib import Path
+from time import monotonic
 
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath
 from pagelab.host.cpu import Cpu, resumed_cpu
+from pagelab.host.machine import this_machine
 from pagelab.host.memory import host_reclaims_free_memory
 from pagelab.host.reservation import Need
-from pagelab.layouts.generators import PAPER_LAYOUT_COUNT
-from pagelab.layouts.layout import PAGE_1G, PAGE_2M, Pool
-from pagelab.layouts.specs import build_layout
+from pagelab.layouts.layout import PAGE_1G, Pool
 from pagelab.run.backing import BackingChoice, page_needs
 from pagelab.run.plan import Conditions
-from pagelab.run.program import (
-    Arguments,
-    as_arguments,
-    require_rereadable,
-    require_runnable,
-)
+from pagelab.run.program import Arguments, as_arguments, require_rereadable, require_runnable
 from pagelab.sim.valgrind import find_valgrind
 from pagelab.study.directory import StudyDirectory
-from pagelab.study.identity import REMEDY
-from pagelab.study.layouts import Chooser, begin_layouts
+from pagelab.study.files import SimulationFile
+from pagelab.study.identity import REMEDY, telling_variables
+from pagelab.study.judging import judge_study
+from pagelab.study.modelling import Modeller
 from pagelab.study.options import (
-    build_rig,
+    choose_cores,
     choose_counters,
     describe_service,
     thread_counts,
@@ -36,21 +33,30 @@ from pagelab.study.options import (
 )
 from pagelab.study.profile import Sources
 from pagelab.study.reporting import write_results
-from pagelab.study.steps import Progress, StudyInProgress
+from pagelab.study.steps import Effort, StudyInProgress
 from pagelab.study.summary import Study
-from pagelab.timing.records import ALL_2M, ALL_4K, SimulationFile
-from pagelab.timing.schedule import Stability
-from pagelab.timing.trial import Trials
+from pagelab.study.switches import parse_tries
+from pagelab.timing.engine import Progress
+from pagelab.timing.subject import ALL_2M, Subject
+from pagelab.units import parse_duration
 
 _log = logging.getLogger(__name__)
+
+#: Of `--time`: the seconds that are kept for starting and for the report, and at most this share.
+_RESERVED_SECONDS, _RESERVED_SHARE = 8, 0.5
+#: The share that the decision may take, where a model is to follow.
+_DECIDING_SHARE = 0.75
 
 
 def study(
     command: Arguments,
     directory: StrPath,
     *,
-    layouts: int = PAPER_LAYOUT_COUNT,
-    repeats: int = 8,
+    time: float | str | None = None,
+    tries: Sequence[str] = (),
+    sliced: bool | None = None,
+    layouts: int | None = None,
+    repeats: int | None = None,
     precision: float = 0.03,
     quick: bool = False,
     trace: bool = True,
@@ -82,90 +88,92 @@ def study(
     restart: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Study:
-    """Finds how a command's runtime depends on its layout, continuing any study in `directory`.
+    """Decides what to switch on for a command, and models its runtime. It continues any study in
+    `directory`.
 
-    The arguments are the flags of `pagelab study`. Messages go to the `pagelab` logger.
+    The arguments are the flags of `pagelab study`; `time` is seconds, or a duration such as "5m",
+    and `tries` has the values of `--try`. Messages go to the `pagelab` logger.
     """
-    if (
-        layouts < 0
-        or repeats < 1
-        or not 0 <= precision < 1
-        or (timeout is not None and not timeout > 0)
-    ):
-        raise PagelabError(
-            "a study needs --layouts of 0 or more, --repeats of 1 or more, a --precision "
-            "from 0 to below 1, and any --timeout above 0"
-        )
-    if prepare is None or (stdin is not None and Path(stdin).exists()):  # It may make the file.
-        require_rereadable(stdin)
-    folder = StudyDirectory(Path(directory))
-    input_file = None if stdin is None else Path(stdin)
-    if warm_memory is None:
-        warm_memory = host_reclaims_free_memory()
+    started = monotonic()
+    seconds = parse_duration(time, "90s or 5m") if isinstance(time, str) else time
+    _check(layouts, repeats, precision, timeout, seconds)
     if quick and (adaptive or validate_1g):
         raise PagelabError("--quick runs no layouts; leave out --adaptive and --validate-1g")
-    arguments, conditions = as_arguments(command), Conditions(backing, strict, target)
+    if prepare is None or (stdin is not None and Path(stdin).exists()):  # It may make the file.
+        require_rereadable(stdin)
+    folder, arguments = StudyDirectory(Path(directory)), as_arguments(command)
     counts = thread_counts(
         threads, prepare=prepare, client=client, ready=ready, load=load, stop=stop
     )
     service = describe_service(
         client, ready=ready, load=load, stop=stop, merit=merit, lower_is_better=lower_is_better
     )
+    if sliced and service:
+        raise PagelabError(
+            "copies of a server cannot take turns under one client; leave out --sliced"
+        )
 
     # Whatever is lacking should show before the first run, and before --restart discards anything.
     require_runnable(arguments)
+    most_threads = max(counts, default=None)
+    own = parse_tries(tries)
+    for candidate in own:
+        candidate.command = candidate.command and with_threads(candidate.command, most_threads)
     earlier = None if restart else folder.read_simulation()
     preset = resumed_cpu(cpu, earlier.cpu if earlier else None)
-    plan, uncounted_because = choose_counters(preset, counters)
-    rig = build_rig(cores, node, client_cores, service, plan, max(counts, default=None))
-    trials = Trials(
-        with_threads(arguments, rig.threads),
-        input_file,
-        prepare,
-        conditions,
-        bases or {},
-        timeout,
-        folder.output,
-        warm_memory,
-        rig=rig,
+    plan, uncounted_because = choose_counters(preset, counters, bool(sliced))
+    pinning, client_pinning = choose_cores(cores, node, client_cores, service, most_threads)
+    conditions = Conditions(backing, strict, target)
+    # Not validated, so that a backing that does not exist gets a message of ours.
+    subject = Subject.model_construct(
+        command=with_threads(arguments, most_threads),
+        working_directory=str(Path.cwd()),
+        stdin=None if stdin is None else str(Path(stdin)),
+        prepare=prepare or None,
+        environment=telling_variables(),
+        backing=conditions.backing,
+        strict=conditions.strict,
+        target=conditions.target,
+        bases=dict(bases or {}),
+        warm_memory=host_reclaims_free_memory() if warm_memory is None else warm_memory,
+        machine=this_machine(),
+        pinning=pinning,
+        service=service,
+        client_pinning=client_pinning,
+        counted=[name.removesuffix(":u") for name in plan.sums] if plan else [],
+        threads=most_threads,
     )
-    baselines = {ALL_4K: trials.layout(), ALL_2M: build_layout(trials.layout(), huge="all")}
-    sources = Sources.choose(profile, trace, rig, preset, trials.layout())
-    will_trace = not (quick or earlier or sources.untraced_because)
-    if will_trace and (restart or not folder.trace.exists()):
-        try:
-            find_valgrind()
-        except PagelabError as error:
-            raise PagelabError(f"{error}, or use --quick or --no-trace") from error
-    if adaptive and not earlier and sources.untraced_because and not sources.sampled_from:
-        raise PagelabError(
-            "--adaptive needs a miss profile; leave out --no-trace, or give --profile"
-        )
+    sources = Sources.choose(profile, trace, subject, preset)
+    if not quick and earlier:
+        _require_same_layouts(earlier, folder, preset, layouts, seed, adaptive)
+        _require_same_profile(earlier, folder, profile, sources)
+    elif not quick:
+        _require_profile(sources, adaptive, has_trace=not restart and folder.trace.exists())
     if validate_1g:
-        with rig.pages_for({PAGE_1G: Need(1, is_open_ended=True)}, backing, reserve):
+        with subject.pages_for({PAGE_1G: Need(1, is_open_ended=True)}, reserve):
             pass
 
-    with (
-        rig.pages_for(page_needs(baselines[ALL_2M]), backing, reserve) as source,
-        folder.claimed(),
-    ):
-        trials.conditions = replace(conditions, backing=source)
+    allowed = math.inf
+    if seconds is not None:
+        allowed = seconds - min(_RESERVED_SECONDS, _RESERVED_SHARE * seconds)
+    sharpness = None if quick and precision else precision
+    effort = Effort(repeats, sharpness, started + allowed, timeout, sliced, seed, on_progress)
+    needs = page_needs(subject.baselines()[ALL_2M])
+    with subject.pages_for(needs, reserve) as subject.backing, folder.claimed():
         if restart:
             folder.clear()
-        stability = Stability(repeats, precision)
-        job = StudyInProgress(folder, trials, stability, seed, on_progress, uncounted_because)
-        if job.simulation and not quick:
-            _require_same_layouts(job.simulation, folder, preset, layouts, seed, adaptive)
-            _require_same_profile(job.simulation, folder, profile, sources)
-        job.measure("baselines", baselines)
-        job.announce(layouts, quick, trace=not sources.untraced_because)
-        if not quick:
-            begun = job.simulation or begin_layouts(
-                job, baselines, sources, preset, layouts, adaptive
-            )
-            _time_layouts(Chooser(job, begun, validate_1g), reserve)
+        job = StudyInProgress(folder, subject, effort, plan, uncounted_because)
+        job.decide(own, started + allowed * (1 if quick and not counts else _DECIDING_SHARE))
+        if not quick and job.has_layouts:
+            _log.info("%s", judge_study(job.study, job.runs).sentence)
+            is_default = (seconds, layouts, repeats) == (None, None, None) and profile == "auto"
+            has_budget = is_default and not (adaptive or validate_1g or not precision)
+            has_budget = has_budget and (earlier is None or earlier.is_sized)
+            Modeller(
+                job, sources, preset, layouts, adaptive, validate_1g, reserve, has_budget
+            ).run()
         if counts:
-            job.sweep(thread_sweep(trials, arguments, counts))
+            job.sweep(thread_sweep(arguments, counts))
         _log.info("Writing the report.")
         return write_results(folder)
 
@@ -179,29 +187,55 @@ STUDY_OPTIONS = {
 }
 
 
-def _time_layouts(chooser: Chooser, reserve: bool) -> None:
-    job, needs = chooser.job, {}
-    if chooser.with_1g:
-        needs = page_needs(chooser.add_1g())
-        needs.pop(PAGE_2M, None)  # Those are at hand already.
-    with job.trials.rig.pages_for(needs, job.trials.conditions.backing, reserve and bool(needs)):
-        if chooser.simulation.adaptive:
-            chooser.adapt()
-        job.measure("layouts", chooser.layouts())
+def _check(
+    layouts: int | None,
+    repeats: int | None,
+    precision: float,
+    timeout: float | None,
+    seconds: float | None,
+) -> None:
+    if (
+        (layouts is not None and layouts < 0)
+        or (repeats is not None and repeats < 1)
+        or not 0 <= precision < 1
+        or any(it is not None and not it > 0 for it in (timeout, seconds))
+    ):
+        raise PagelabError(
+            "a study needs --layouts of 0 or more, --repeats of 1 or more, a --precision "
+            "from 0 to below 1, and any --timeout or --time above 0"
+        )
+
+
+def _require_profile(sources: Sources, adaptive: bool, has_trace: bool) -> None:
+    if not sources.untraced_because and not has_trace:
+        try:
+            find_valgrind()
+        except PagelabError as error:
+            raise PagelabError(f"{error}, or use --quick or --no-trace") from error
+    if adaptive and sources.untraced_because and not sources.sampled_from:
+        raise PagelabError(
+            "--adaptive needs a miss profile; leave out --no-trace, or give --profile"
+        )
 
 
 def _require_same_layouts(
     simulation: SimulationFile,
     folder: StudyDirectory,
     cpu: Cpu,
-    count: int,
+    count: int | None,
     seed: int,
     adaptive: bool,
 ) -> None:
-    then = simulation.layout_count, simulation.seed, simulation.cpu, simulation.adaptive
-    if then != (count, seed, cpu, adaptive):
+    """A study that sized itself can be extended to any number."""
+    is_same_count = simulation.is_sized or count in (None, simulation.layout_count)
+    if not is_same_count or (simulation.seed, simulation.cpu, simulation.adaptive) != (
+        seed,
+        cpu,
+        adaptive,
+    ):
+        number = "" if simulation.is_sized else f"--layouts {simulation.layout_count}, "
         raise PagelabError(
-            f"{folder.path} holds a study with --layouts {simulation.layout_count}, "
+            f"{folder.path} holds a study with {number}"
             f"--seed {simulation.seed}, {'' if simulation.adaptive else 'no '}--adaptive and the "
             f"CPU {simulation.cpu.name} as it then was; give those, {REMEDY}"
         )

@@ -16,21 +16,21 @@ from pagelab.models.validation import fit_models
 from pagelab.sim.results import DesignResult, RegionMisses
 from pagelab.stored import Document
 from pagelab.study import warnings
+from pagelab.study.decision import Decision
+from pagelab.study.files import SimulationFile, StudyFile
+from pagelab.study.judging import judge_study
 from pagelab.study.scaling import Scaling, fit_scaling
-from pagelab.study.tables import model_samples
+from pagelab.study.tables import SampleTables, model_samples
 from pagelab.study.verdict import Verdict, reach_verdict
-from pagelab.timing.records import (
-    ALL_1G,
-    RunRecord,
-    SimulationFile,
-    StudyFile,
-    Subject,
-)
+from pagelab.timing.comparison import is_bound_by_cpu
+from pagelab.timing.levelling import levelled_cpu_times
+from pagelab.timing.records import RunRecord
+from pagelab.timing.subject import ALL_1G, NATIVE, Subject
 
 
 class LayoutSummary(BaseModel):
     samples: int
-    #: Medians of measured values; times are in seconds.
+    #: Medians of measured values. Times are in seconds, and levelled to the machine's usual pace.
     runtime: float
     user_time: float
     system_time: float
@@ -64,6 +64,8 @@ class Study(Document):
 
     subject: Subject
     clock_hz: float
+    #: None in a summary from before there were decisions; `build_report` adds it.
+    decision: Decision | None = None
     verdict: Verdict
     #: Whether the runs printed what the program prints without pagelab; None if that varies.
     output_unchanged: bool | None
@@ -94,16 +96,27 @@ def summarise_study(
     study: StudyFile,
     runs: Sequence[RunRecord],
     simulation: SimulationFile | None,
-    table: pd.DataFrame,
+    tables: SampleTables,
 ) -> Study:
-    verdict = reach_verdict(runs)
-    if verdict is None:
-        raise PagelabError("the study has not run its baselines yet; start it again to continue")
-    subject = study.subject
-    samples = [run for run in runs if not run.rejected and run.phase != "threads"]
-    layouts = _summarise_layouts(samples, simulation, table)
-    output_unchanged, about_output = warnings.check_output(samples)
-    found = [*warnings.about_runs(subject, samples), *about_output]
+    subject, samples, table = study.subject, tables.samples, tables.runs()
+    if not any(run.layout == NATIVE for run in samples):
+        raise PagelabError(
+            "the study has not timed the program yet; start it again to continue, with a longer "
+            "--time if it had one"
+        )
+    decision = judge_study(study, runs, simulation)
+    verdict = reach_verdict(samples, decision, is_bound_by_cpu(runs))
+    layouts = _summarise_layouts(tables, simulation, table)
+    output_unchanged = warnings.check_output(runs, set(table["layout"]))
+    doubts = warnings.about_runs(subject, samples, on_layouts=True)
+    found = list(dict.fromkeys([*decision.caveats, *(it.text for it in doubts)]))
+    if output_unchanged is False:
+        found.append(
+            "The program's standard output was the same in all runs without pagelab, but different "
+            "in some with it. Unless it prints times or addresses, do not trust the layouts; "
+            "compare output/native.stdout with output/latest.stdout."
+        )
+    found += filter(None, [study.cut_short_because])
     rejected = _rejected(runs)
     if rejected:
         total = sum(each.runs for each in rejected)
@@ -111,6 +124,7 @@ def summarise_study(
     results = Study(
         subject=subject,
         clock_hz=study.clock_hz,
+        decision=decision,
         verdict=verdict,
         output_unchanged=output_unchanged,
         warnings=found,
@@ -132,7 +146,10 @@ def summarise_study(
     if simulation:
         results.warnings += warnings.about_counts(study, simulation, table)
         traced_output = simulation.trace_stdout_digest
-        if output_unchanged and traced_output not in (None, samples[0].stdout_digest):
+        if output_unchanged and traced_output not in (
+            None,
+            next(it for it in samples if it.layout == NATIVE).stdout_digest,
+        ):
             results.warnings.append(
                 "The traced run printed something other than every timed run, so it may have done "
                 "other work; compare output/trace.stdout with output/native.stdout."
@@ -174,11 +191,16 @@ def _add_models(results: Study, simulation: SimulationFile, table: pd.DataFrame)
 
 
 def _summarise_layouts(
-    samples: list[RunRecord], simulation: SimulationFile | None, table: pd.DataFrame
+    tables: SampleTables, simulation: SimulationFile | None, table: pd.DataFrame
 ) -> dict[str, LayoutSummary]:
     by_layout: dict[str, list[RunRecord]] = defaultdict(list)
-    for run in samples:
-        by_layout[run.layout].append(run)
+    cpu_times = levelled_cpu_times(tables.samples)
+    for run, runtime, cpu_time in zip(tables.samples, tables.levelled, cpu_times, strict=True):
+        factor = cpu_time / max(run.cpu_time, 1e-6)
+        times = {"user_time": factor * run.user_time, "system_time": factor * run.system_time}
+        by_layout[run.layout].append(
+            run.model_copy(update=times | {"runtime": runtime or run.runtime})
+        )
     layouts = {name: _summarise_layout(group) for name, group in by_layout.items()}
     for name, rows in table.groupby("layout"):
         summary = layouts[str(name)]

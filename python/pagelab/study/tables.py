@@ -1,17 +1,22 @@
 """`runs.csv`, `native.csv` and `threads.csv`: the journal's samples, joined with their counts."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import pandas as pd
 
 from pagelab.formats.samples.table import read_samples
-from pagelab.models.samples import INPUTS
+from pagelab.models.samples import INPUTS, LEVELLED
 from pagelab.study.directory import StudyDirectory
+from pagelab.study.files import SimulationFile
 from pagelab.tables import write_table
-from pagelab.timing.records import ALL_1G, NATIVE, RunRecord, SimulationFile
+from pagelab.timing.comparison import is_bound_by_cpu
+from pagelab.timing.levelling import levelled_runtimes
+from pagelab.timing.records import RunRecord, samples_of
+from pagelab.timing.subject import ALL_1G, ALL_2M, ALL_4K, NATIVE
 
 _TIMES = ["runtime", "runtime_unit", "user_time", "system_time"]
-_WHEN = ["phase", "repeat", "finished"]
+_WHEN = ["phase", "repeat", "finished", "round", "sliced", LEVELLED]
 _NATIVE_COLUMNS = [*_TIMES, "faults", "energy", "merit", *_WHEN]
 _COUNTS = [*INPUTS, "faults", "energy", "counts_source", "counts_missing_because", "clock_hz"]
 _COLUMNS = ["layout", *_TIMES, *_COUNTS, "merit", "pool_share", "huge_share", *_WHEN]
@@ -19,7 +24,7 @@ _WHOLE = dict.fromkeys(INPUTS, "Int64")
 
 
 def _tidy(table: pd.DataFrame) -> pd.DataFrame:
-    numbers = table.astype({"energy": float, "merit": float})
+    numbers = table.astype({"energy": float, "merit": float, LEVELLED: float})
     return numbers.round(6).assign(merit=numbers["merit"])
 
 
@@ -27,15 +32,21 @@ class SampleTables:
     def __init__(
         self, runs: Sequence[RunRecord], simulation: SimulationFile | None, clock_hz: float
     ) -> None:
-        self._simulation, self._clock_hz = simulation, clock_hz
-        self._rows: list[dict[str, object]] = []
-        for run in runs:
-            self.add(run)
-
-    def add(self, run: RunRecord) -> None:
-        if not run.rejected:
-            fixed = {"runtime_unit": "seconds", "clock_hz": round(self._clock_hz)}
-            self._rows.append(run.model_dump() | fixed | self._counts(run))
+        self._simulation = simulation
+        samples = samples_of(runs)
+        #: The samples outside the sweep of thread counts, each with its levelled runtime.
+        self.samples = [run for run in samples if not run.threads]
+        self.levelled = levelled_runtimes(self.samples, is_bound_by_cpu(runs))
+        self._layouts = {ALL_4K, ALL_2M, *(simulation.layouts if simulation else ())}
+        fixed = {"runtime_unit": "seconds", "clock_hz": round(clock_hz)}
+        swept = [run for run in samples if run.threads]
+        self._rows = [
+            run.model_dump(include={*_COLUMNS, "threads"})
+            | fixed
+            | self._counts(run)
+            | {LEVELLED: level}
+            for run, level in zip_longest(self.samples + swept, self.levelled)
+        ]
 
     def _counts(self, run: RunRecord) -> dict[str, object]:
         """A column has one source: what the PMU failed to count is not filled in."""
@@ -60,7 +71,7 @@ class SampleTables:
         return reason or self._simulation.counts[run.layout].model_dump(include=set(INPUTS))
 
     def runs(self) -> pd.DataFrame:
-        rows = [row for row in self._rows if row["layout"] != NATIVE and not row["threads"]]
+        rows = [row for row in self._rows if row["layout"] in self._layouts]
         return pd.DataFrame(rows, columns=_COLUMNS).pipe(_tidy).astype(_WHOLE)
 
     def native(self) -> pd.DataFrame:

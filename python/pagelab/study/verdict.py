@@ -1,20 +1,22 @@
-"""Compares the baselines, round by round, and says the result in words."""
+"""The decision in brief, and what page size itself does to the program."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from pydantic import BaseModel
 
-from pagelab.timing.estimates import Estimate, mean_interval, ratio_interval
-from pagelab.timing.records import ALL_2M, ALL_4K, NATIVE, RunRecord
+from pagelab.study.decision import Decision
+from pagelab.timing.comparison import Pair, compare, pairs_of
+from pagelab.timing.estimates import Estimate, Mean, undisturbed
+from pagelab.timing.records import RunRecord
+from pagelab.timing.subject import ALL_2M, ALL_4K, NATIVE
 
 #: The paper studies only programs whose runtime changes by this much with huge pages.
 SENSITIVITY_THRESHOLD = 0.05
-_NOTABLE_GAP = 1.01
+_NOTABLE_GAP = 1.03
 #: Seconds. No minor fault costs this much, even if a hypervisor takes one too.
 _DEAREST_FAULT = 100e-6
-_NOISE_MAY_HIDE = " Noise this large could hide a real change; try more --repeats."
 
 Outcome = Literal["faster", "slower", "no difference", "unknown"]
 
@@ -28,7 +30,7 @@ class Comparison(BaseModel):
     saved_on_faults: Estimate
     #: Seconds of user time saved, which is where fewer walks show.
     saved_on_walks: Estimate
-    #: The mean number of faults that a run is spared.
+    #: The faults that a run is typically spared.
     fewer_faults: float = 0
 
     @property
@@ -38,12 +40,12 @@ class Comparison(BaseModel):
 
 
 class Verdict(BaseModel):
+    #: These two restate the decision.
     sentence: str
     outcome: Outcome
-    #: All-2M against the program as it runs today.
-    over_today: Comparison
-    #: All-2M against all-4K.
-    over_4k: Comparison
+    #: All-2M against the program as it runs today, and against all-4K; None if it did not run.
+    over_today: Comparison | None
+    over_4k: Comparison | None
     #: Whether page size changes the runtime by 5% or more; None if noise hides the answer.
     sensitive: bool | None
     sensitivity_sentence: str
@@ -51,90 +53,77 @@ class Verdict(BaseModel):
     gap_sentence: str | None
 
 
-def compare(runs: Sequence[RunRecord], before: str, after: str) -> Comparison | None:
-    samples = {(run.layout, run.phase, run.repeat): run for run in runs if not run.rejected}
-    pairs = [
-        (run, samples[after, phase, repeat])
-        for (layout, phase, repeat), run in samples.items()
-        if layout == before and (after, phase, repeat) in samples
-    ]
-    if not pairs:
+def compare_baselines(
+    samples: Sequence[RunRecord], before: str, after: str, may_use_cpu: bool
+) -> Comparison | None:
+    pairs = pairs_of(samples, before, after)
+    if not (gains := compare(pairs, may_use_cpu)):
         return None
     return Comparison(
         pairs=len(pairs),
-        speedup=ratio_interval([old.cost / new.cost for old, new in pairs]),
-        saved_on_faults=mean_interval([old.system_time - new.system_time for old, new in pairs]),
-        saved_on_walks=mean_interval([old.user_time - new.user_time for old, new in pairs]),
-        fewer_faults=statistics.fmean(old.faults - new.faults for old, new in pairs),
+        speedup=gains.overall.speedup,
+        saved_on_faults=_saved(pairs, lambda run: run.system_time),
+        saved_on_walks=_saved(pairs, lambda run: run.user_time),
+        fewer_faults=statistics.median(old.faults - new.faults for old, new in pairs),
     )
 
 
-def reach_verdict(runs: Sequence[RunRecord]) -> Verdict | None:
-    """None until each baseline has a sample."""
-    over_today, over_4k = compare(runs, NATIVE, ALL_2M), compare(runs, ALL_4K, ALL_2M)
-    pools = compare(runs, NATIVE, ALL_4K)
-    if over_today is None or over_4k is None or pools is None:
-        return None
-    has_gap = pools.speedup.is_above(_NOTABLE_GAP) or pools.speedup.is_below(1 / _NOTABLE_GAP)
-    size_matters = over_4k.speedup.is_above(1) or over_4k.speedup.is_below(1)
-    speedup = over_today.speedup
-    by_merit = ", by the client's figure of merit" if any(run.merit for run in runs) else ""
-    outcome: Outcome
-    if speedup.low is None:
-        outcome = "unknown"
-        sentence = (
-            f"One pair of runs cannot tell: 2 MiB pages gave {_speed(speedup)} today's speed, "
-            "but the noise is unknown without more --repeats."
-        )
-    elif has_gap and not size_matters:
-        baseline = "the speed of 4K pages under pagelab"
-        outcome, sentence = _within_noise(over_4k.speedup, baseline, by_merit)
-    elif speedup.is_above(1) or speedup.is_below(1):
-        outcome = "faster" if speedup.value > 1 else "slower"
-        # A client that runs for a set time gets more work done, so CPU times do not compare.
-        causes = by_merit or f": {_causes(over_today)}"
-        opening = "makes this program run at" if outcome == "faster" else "slows this program to"
-        sentence = (
-            f"Putting its heap on 2 MiB pages {opening} {_speed(speedup)} today's speed "
-            f"({describe_interval(speedup)}){causes}."
-        )
-    else:
-        outcome, sentence = _within_noise(speedup, "today's speed", by_merit)
-    sensitive = _is_sensitive(over_4k.speedup)
-    finding = {
-        True: "The program is sensitive to page size",
-        False: "The program is not sensitive to page size",
-        None: "These runs cannot tell whether the program is sensitive to page size",
-    }[sensitive]
+def _saved(pairs: Sequence[Pair], seconds: Callable[[RunRecord], float]) -> Estimate:
+    kept = undisturbed(
+        *([max(it.cpu_time, 1e-6) for it in side] for side in zip(*pairs, strict=True))
+    )
+    differences = [seconds(old) - seconds(new) for old, new in pairs]
+    return Mean.of(
+        [it for it, is_kept in zip(differences, kept, strict=True) if is_kept]
+    ).estimate()
+
+
+def reach_verdict(samples: Sequence[RunRecord], decision: Decision, may_use_cpu: bool) -> Verdict:
+    over_today, over_4k, pools = (
+        compare_baselines(samples, *names, may_use_cpu)
+        for names in ((NATIVE, ALL_2M), (ALL_4K, ALL_2M), (NATIVE, ALL_4K))
+    )
+    outcomes: dict[str, Outcome] = {
+        "helps": "faster",
+        "does not help": "slower" if decision.speedup.is_below(1) else "no difference",
+        "cannot tell": "unknown",
+    }
+    sensitive = _is_sensitive(over_4k.speedup) if over_4k else None
+    gap = pools and pools.speedup
     return Verdict(
-        sentence=sentence,
-        outcome=outcome,
+        sentence=decision.sentence,
+        outcome=outcomes[decision.outcome],
         over_today=over_today,
         over_4k=over_4k,
         sensitive=sensitive,
+        sensitivity_sentence=_describe_sensitivity(over_4k, sensitive, samples),
         gap_sentence=(
-            f"All-4K under pagelab runs at {_speed(pools.speedup)} today's speed "
-            f"({describe_interval(pools.speedup)}): the program already gets huge pages, or the "
+            f"All-4K under pagelab runs at {gap.value:.2f}× today's speed "
+            f"({describe_interval(gap)}): the program already gets huge pages, or the "
             "pools themselves change its speed, as they do when it starts many short processes."
-            if has_gap
+            if gap and (gap.is_above(_NOTABLE_GAP) or gap.is_below(1 / _NOTABLE_GAP))
             else None
-        ),
-        sensitivity_sentence=(
-            f"{finding}: all-2M runs at {_speed(over_4k.speedup)} the speed of all-4K "
-            f"({describe_interval(over_4k.speedup)}){by_merit}, and the threshold is "
-            f"{SENSITIVITY_THRESHOLD:.0%}."
         ),
     )
 
 
-def _within_noise(speedup: Estimate, baseline: str, by_merit: str) -> tuple[Outcome, str]:
-    """Only a narrow interval around 1 shows that there is no difference."""
-    found = f"{_speed(speedup)} {baseline} ({describe_interval(speedup)}){by_merit}."
-    if _is_sensitive(speedup) is False:
-        opening = "Putting its heap on 2 MiB pages makes no difference beyond noise"
-        return "no difference", f"{opening}: {found}"
-    opening = "These runs cannot tell whether 2 MiB pages help"
-    return "unknown", f"{opening}: they gave {found}{_NOISE_MAY_HIDE}"
+def _describe_sensitivity(
+    over_4k: Comparison | None, sensitive: bool | None, samples: Sequence[RunRecord]
+) -> str:
+    if over_4k is None:
+        return "The program has not been timed on both 4K and 2M pages."
+    speedup = over_4k.speedup
+    text = (
+        f"On 2M pages the program runs at {speedup.value:.2f}× its speed on 4K pages "
+        f"({describe_interval(speedup)})"
+    )
+    if sensitive is not None:
+        size = "at least" if sensitive else "less than"
+        text += f", so page size changes its runtime by {size} {SENSITIVITY_THRESHOLD:.0%}"
+    # A client that runs for a set time gets more work done, so CPU times do not compare.
+    if speedup.is_above(1) and not any(run.merit for run in samples):
+        text += _causes(over_4k)
+    return f"{text}."
 
 
 def _is_sensitive(speedup: Estimate) -> bool | None:
@@ -144,35 +133,23 @@ def _is_sensitive(speedup: Estimate) -> bool | None:
     return False if speedup.is_below(threshold) and speedup.is_above(1 / threshold) else None
 
 
-def _speed(speedup: Estimate) -> str:
-    return f"{speedup.value:.2f}×"
-
-
 def describe_interval(speedup: Estimate) -> str:
     if speedup.low is None:
-        return "no interval from one pair of runs"
+        return "too few runs for an interval"
     return f"95% interval {speedup.low:.2f}–{speedup.high:.2f}×"
 
 
 def _causes(comparison: Comparison) -> str:
+    """Only the savings that stand out from the noise."""
     faults, walks = comparison.saved_on_faults, comparison.saved_on_walks
-    if faults.is_above(0) and not comparison.faults_explain_saving:
-        return (
-            f"system time falls by {faults.value:.3g} s, which is too much to come from page "
-            f"faults, and {_cause('walks', 'user', walks)}"
+    causes = []
+    if faults.is_above(0):
+        causes.append(
+            f"fewer page faults save {faults.value:.2g} s of system time"
+            if comparison.faults_explain_saving
+            else f"system time falls by {faults.value:.2g} s, too much to come from page faults"
         )
-    if faults.is_above(0) and walks.is_above(0) and comparison.speedup.value > 1:
-        total = faults.value + walks.value
-        return (
-            f"of the {total:.3g} s of CPU time saved, {faults.value / total:.0%} is fewer page "
-            f"faults (system time) and {walks.value / total:.0%} is fewer page walks (user time)"
-        )
-    return f"{_cause('faults', 'system', faults)}, and {_cause('walks', 'user', walks)}"
-
-
-def _cause(what: str, kind: str, saved: Estimate) -> str:
-    if saved.is_above(0):
-        return f"fewer page {what} save {saved.value:.3g} s of {kind} time"
-    if saved.is_below(0):
-        return f"{kind} time rises by {-saved.value:.3g} s despite any saving in page {what}"
-    return f"any saving from fewer page {what} ({kind} time) is within noise"
+    if walks.is_above(0):
+        causes.append(f"fewer page walks save {walks.value:.2g} s of user time")
+    text = ", and ".join(causes)
+    return text and f". {text[0].upper()}{text[1:]}"

@@ -3,24 +3,29 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass
 
 import pandas as pd
 
 from pagelab.host.cpu import Cpu
 from pagelab.layouts.layout import ANONYMOUS_POOLS
 from pagelab.models.samples import INPUTS, LETTERS
+from pagelab.study.files import SimulationFile, StudyFile
 from pagelab.study.tables import scarce_counts
-from pagelab.timing.records import ALL_4K, NATIVE, RunRecord, SimulationFile, StudyFile, Subject
+from pagelab.timing.comparison import is_set_time
+from pagelab.timing.records import RunRecord
+from pagelab.timing.subject import ALL_4K, NATIVE, Subject
+from pagelab.units import MIB
 
+#: Less memory than this fits the TLBs anyway, and costs next to nothing.
+NOTABLE_BYTES = 16 * MIB
 _LEAST_POOL_SHARE = 0.9
 _MOST_WALKS_OUTSIDE = 0.1
 #: The kernel gives a running process's CPU time in ticks of 10 ms.
 _LEAST_SERVER_SECONDS = 1.0
 #: A server that is busy for less of its client's run is not what limits that run.
 _LEAST_BUSY_SHARE = 0.7
-#: Runs that all take this nearly the same time were timed by the client.
-_SET_TIME_SPREAD = 0.01
 #: Figures of merit that differ by this factor, beyond their runtimes, are not in one unit.
 _UNIT_FACTOR = 100
 #: Costs that correlate with runtimes below this are upside down.
@@ -31,43 +36,52 @@ _LEAST_SERVED_INSTRUCTIONS = 10_000_000
 _NOTABLE_SHARE_OF_RUNS = 0.1
 
 
-def check_output(samples: Sequence[RunRecord]) -> tuple[bool | None, list[str]]:
-    """Whether runs printed what they do without pagelab, or None if that varies; and warnings."""
-    native = [run.stdout_digest for run in samples if run.layout == NATIVE]
-    differing = sum(run.stdout_digest != native[0] for run in samples)
-    if not differing:
-        return True, []
-    if len(native) < 2 or len(set(native)) > 1:
-        return None, []
-    return False, [
-        f"The program's standard output was the same in all {len(native)} runs without pagelab, "
-        f"but different in {differing} run(s) with it. Unless it prints times or addresses, do "
-        "not trust this study; compare output/native.stdout with output/latest.stdout."
-    ]
+@dataclass(frozen=True)
+class Doubt:
+    text: str
+    #: Whether it could change the decision, and so belongs on the first screen.
+    is_decisive: bool = False
 
 
-def about_runs(subject: Subject, samples: Sequence[RunRecord]) -> Iterator[str]:
-    caveats = {caveat.rpartition(":")[0]: caveat for run in samples for caveat in run.caveats}
-    yield from (f"In some runs there were {caveat}." for caveat in caveats.values())
+def check_output(runs: Sequence[RunRecord], names: Container[str]) -> bool | None:
+    """Whether these printed what the program prints without pagelab; None if that varies."""
+    ended = [run for run in runs if not run.rejected and not run.threads]
+    native = [run.stdout_digest for run in ended if run.layout == NATIVE]
+    if all(
+        run.stdout_digest == native[0]
+        for run in ended
+        if run.layout in names or run.layout == NATIVE
+    ):
+        return True
+    return None if len(native) < 2 or len(set(native)) > 1 else False
+
+
+def about_runs(subject: Subject, samples: Sequence[RunRecord], on_layouts: bool) -> Iterator[Doubt]:
+    """`on_layouts` says whether the decision rests on runs under pagelab."""
+    caveats = {(it.kind, it.detail): it for run in samples for it in run.caveats}
+    for it in caveats.values():
+        yield Doubt(f"In some runs under pagelab, {it}.", on_layouts and it.is_severe)
     shares = [
         run.pool_share for run in samples if run.layout == ALL_4K and run.pool_share is not None
     ]
+    sizes = [run.anonymous_bytes or 0 for run in samples if run.layout == ALL_4K]
     if shares and (share := statistics.median(shares)) < _LEAST_POOL_SHARE:
-        yield (
+        yield Doubt(
             f"Only {share:.0%} of the program's anonymous memory is in the pools. The rest "
             "(stacks, and static data that is small or in libraries) keeps its page size in every "
-            "layout, so this study cannot say what huge pages would do for it."
+            "layout, so this study cannot say what huge pages would do for it.",
+            on_layouts and (1 - share) * max(sizes) > NOTABLE_BYTES,
         )
     disturbed = [run.disturbances for run in samples if run.disturbances]
-    if 2 * len(disturbed) > len(samples):
+    if 2 * len(disturbed) > (whole := sum(not run.sliced for run in samples)):
         commonest = statistics.mode(kind for each in disturbed for kind in each)
         latest = next(each[commonest] for each in reversed(disturbed) if commonest in each)
-        yield (
-            f"Other work competed with the program in {len(disturbed)} of {len(samples)} runs, so "
-            f"these times, and the verdict, may not hold on a quiet machine. In one, {latest}."
+        yield Doubt(
+            f"Other work competed with the program in {len(disturbed)} of {whole} runs, so the "
+            f"gain may be another on a quiet machine. In one, {latest}."
         )
     if subject.warm_memory:
-        yield (
+        yield Doubt(
             "Free memory was touched just before each run, so that no run waited for a hypervisor "
             "to back it. A program that starts on cold memory pays more for its faults, above all "
             "on huge pages; --no-warm-memory measures that."
@@ -78,73 +92,70 @@ def about_runs(subject: Subject, samples: Sequence[RunRecord]) -> Iterator[str]:
         for run in samples
         for caveat in run.counter_caveats
     }
-    yield from kinds.values()
-    if subject.service:
+    yield from map(Doubt, kinds.values())
+    if subject.service and samples:
         yield from _about_serving(subject, samples)
 
 
-def _about_serving(subject: Subject, samples: Sequence[RunRecord]) -> Iterator[str]:
+def _about_serving(subject: Subject, samples: Sequence[RunRecord]) -> Iterator[Doubt]:
     runtimes = [run.runtime for run in samples]
     typical = statistics.median(runtimes)
     busy = statistics.median(run.user_time + run.system_time for run in samples)
     if samples[0].merit:
-        yield from _about_merit(samples)
+        yield from (Doubt(it, is_decisive=True) for it in _about_merit(samples))
     if subject.client_pinning is None:
-        yield "The server and its client shared their cores, so the runtime is that of both."
-    if len(samples) > 3 and _is_set_time(runtimes):
-        yield (
+        yield Doubt(
+            "The server and its client shared their cores, so the runtime is that of both.", True
+        )
+    if is_set_time(runtimes):
+        yield Doubt(
             "The client took the same time in nearly every run. If it runs for a set time, "
             "runtimes and their models say nothing; give it a number of requests instead"
-            + ("." if samples[0].merit else ", or compare its own figure with --merit.")
+            + ("." if samples[0].merit else ", or compare its own figure with --merit."),
+            is_decisive=not samples[0].merit,
         )
     if busy < _LEAST_SERVER_SECONDS:
-        yield (
+        yield Doubt(
             f"The server used only {busy:.2f} s of CPU time in a run, which the kernel counts in "
             "steps of 0.01 s; a longer client gives a sharper split into user and system time."
         )
     if busy < _LEAST_BUSY_SHARE * typical:
-        yield (
+        yield Doubt(
             f"The server was busy for {busy / typical:.0%} of its client's run, so the client "
             "sets the pace and hides part of any gain; check that it reaches the server, and give "
-            "it more connections or pipelining."
+            "it more connections or pipelining.",
+            is_decisive=True,
         )
 
 
 def _about_merit(samples: Sequence[RunRecord]) -> Iterator[str]:
-    """The verdict rests on the figure, so it is checked against the client's runtime."""
+    """The decision rests on the figure, so it is checked against the client's runtime."""
     costs, runtimes = zip(*((run.cost, run.runtime) for run in samples), strict=True)
     if max(costs) / min(costs) > _UNIT_FACTOR * max(runtimes) / min(runtimes):
         merits = [run.merit or 0 for run in samples]
         yield (
             f"The figure of merit ran from {min(merits):g} to {max(merits):g}. If the client "
-            "changes its unit, as from us to ms, the verdict is wrong; make it print one unit."
+            "changes its unit, as from us to ms, the decision is wrong; make it print one unit."
         )
-    elif len(samples) > 4 and len(set(costs)) > 1 and not _is_set_time(runtimes):
+    elif len(samples) > 4 and len(set(costs)) > 1 and not is_set_time(runtimes):
         logarithms = (list(map(math.log, it)) for it in (costs, runtimes))
         if statistics.correlation(*logarithms) < _OPPOSED:
             kind, remedy = ("rate", "without") if samples[0].lower_is_better else ("time", "with")
             yield (
                 f"The longer the client took, the better its figure of merit looked. If that is a "
-                f"{kind}, the verdict is upside down; start again {remedy} --lower-is-better."
+                f"{kind}, the decision is upside down; start again {remedy} --lower-is-better."
             )
-
-
-def _is_set_time(runtimes: Sequence[float]) -> bool:
-    """A tenth of the runs at either end are left out: in a long study, some run always stalls."""
-    ordered, left_out = sorted(runtimes), len(runtimes) // 10
-    return ordered[-1 - left_out] - ordered[left_out] < _SET_TIME_SPREAD * statistics.median(
-        ordered
-    )
 
 
 def disturbances(study: StudyFile, samples: Sequence[RunRecord]) -> list[str]:
     """The machine's settings, and what else used the cores."""
+    whole = sum(not run.sliced for run in samples)
     met = Counter(kind for run in samples for kind in run.disturbances)
     latest = {kind: text for run in samples for kind, text in run.disturbances.items()}
     return study.disturbances + [
-        f"in {count} of {len(samples)} runs, as in this one: {latest[kind]}"
+        f"in {count} of {whole} runs, as in this one: {latest[kind]}"
         for kind, count in met.most_common()
-        if count >= _NOTABLE_SHARE_OF_RUNS * len(samples)
+        if count >= _NOTABLE_SHARE_OF_RUNS * whole
     ]
 
 

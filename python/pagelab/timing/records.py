@@ -1,151 +1,59 @@
-"""What a study stores about itself and about each run."""
+"""The record of one run, which is a line of the journal."""
 
-from collections.abc import Iterable, Sequence
-from typing import ClassVar, Literal
+from collections.abc import Iterable
+from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, field_validator
 
-from pagelab.host.cpu import Cpu
-from pagelab.host.isolation import Pinning
-from pagelab.host.machine import Machine
 from pagelab.layouts.generators import Region
-from pagelab.layouts.layout import ANONYMOUS_POOLS, PAGE_2M, Pool, Window
-from pagelab.run.backing import BackingChoice
-from pagelab.run.placement import Span, placement_mismatch
-from pagelab.run.service import Service
-from pagelab.sim.recording import TraceInfo
-from pagelab.sim.results import DesignResult, RegionMisses
-from pagelab.stored import Document
+from pagelab.layouts.layout import PAGE_2M, Pool
+from pagelab.run.caveats import Caveat
+from pagelab.run.observing import Sharing
+from pagelab.run.placement import Span
+from pagelab.run.usage import ResourceUse
 
-#: The program as it runs today, without pagelab.
-NATIVE = "native"
-ALL_4K = "all-4k"
-ALL_2M = "all-2m"
-ALL_1G = "all-1g"
-BASELINES = (NATIVE, ALL_4K, ALL_2M)
-#: How the names of adaptive layouts begin.
-ADAPTIVE = "adaptive-"
 #: Bounds on the numbers of a run, far beyond any real ones.
 _LEAST_COST, _MOST = 1e-15, 2**63 - 1
 
-Phase = Literal["baselines", "layouts", "threads"]
-
-
-class Subject(BaseModel):
-    """What is studied, and where. Runs of different subjects must not share a directory."""
-
-    command: list[str]
-    working_directory: str
-    stdin: str | None
-    prepare: str | None
-    #: The variables that commonly change a program's work or its allocator, and a campaign's.
-    environment: dict[str, str]
-    backing: BackingChoice
-    strict: bool
-    target: str | None
-    bases: dict[Pool, int]
-    #: Free memory was touched just before each run.
-    warm_memory: bool
-    machine: Machine
-    pinning: Pinning | None = None
-    service: Service | None = None
-    client_pinning: Pinning | None = None
-    #: Those of H, M and C that the PMU counts.
-    counted: list[str] = []
-    #: With a sweep of thread counts, the one at which the layouts run.
-    threads: int | None = None
-
-
-class StudyFile(Document):
-    FORMAT: ClassVar[str] = "pagelab-study"
-
-    subject: Subject
-    #: Digests of the program and of the files on its command line that it does not write.
-    inputs: dict[str, str]
-    #: Measured when the study began; it converts cycles to seconds.
-    clock_hz: float
-    #: The settings of the machine that could disturb the runs when the study began, with remedies.
-    disturbances: list[str] = Field(default_factory=list)
-    #: Why the PMU does not count the rest of H, M and C.
-    uncounted_because: str | None = None
-
-
-class SimulationFile(Document):
-    """The layouts of a study, and their simulated counts."""
-
-    FORMAT: ClassVar[str] = "pagelab-study-simulation"
-
-    cpu: Cpu
-    layout_count: int
-    seed: int
-    #: None if there is no trace. There is then a reason, and no simulated counts.
-    trace: TraceInfo | None
-    untraced_because: str | None
-    trace_stdout_digest: str | None
-    #: What the names stand for. The files in `layouts/` are copies, which users may edit.
-    layouts: dict[str, list[Window]]
-    #: Misses on 4K pages.
-    profile: list[RegionMisses]
-    counts: dict[str, DesignResult]
-    caveats: list[str]
-    #: The addresses of the 2 MiB regions that the trace touched, in order.
-    traced_regions: list[int] = Field(default_factory=list)
-    #: What the profile was sampled from, if it is not simulated.
-    sampled_from: str | None = None
-    adaptive: bool = False
-    #: The held-out error after each batch of adaptive layouts, by the number of them so far.
-    held_out_errors: dict[int, float | None] = Field(default_factory=dict)
-
-    @property
-    def has_families(self) -> bool:
-        """An adaptive study falls back on them without a miss profile."""
-        others = self.layouts.keys() - {*BASELINES, ALL_1G}
-        return not all(name.startswith(ADAPTIVE) for name in others)
-
-    @property
-    def instructions(self) -> int | None:
-        """Those that the simulated counts cover: for a server, while its client ran."""
-        if self.trace is None:
-            return None
-        start, end = self.trace.served or (0, self.trace.instructions)
-        return end - start
-
-    def mismatch(self, placement: Sequence[Span]) -> str | None:
-        """How a run's mappings differ from the trace's, if there is a trace and they do."""
-        if self.trace is None:
-            return None
-        return placement_mismatch(self.trace.placement, self.traced_regions, placement)
-
-    def why_undescribed(self, run: "RunRecord") -> str | None:
-        """Why the counts of a run's layout are not those of the run."""
-        if run.split_by_forks:
-            return "its huge pages were split after a fork"
-        return self.mismatch(run.placement)
+#: `proof` runs are watched and not timed. `baselines` are those that reach the decision, and
+#: `confirmation` those of an advised layout.
+Phase = Literal["proof", "baselines", "layouts", "threads", "confirmation"]
 
 
 class RunRecord(BaseModel):
-    """One line of the journal. Times are measured, in seconds."""
+    """Times are measured, in seconds."""
 
+    #: The candidate's name.
     layout: str
     phase: Phase
-    #: Runs of one phase with the same number ran close together, so they can be paired.
-    repeat: int
-    finished: str
+    #: How many samples it had in this phase before.
+    repeat: int = 0
+    #: Runs with the same number ran close together, and only those are compared.
+    round: int = -1
+    #: It took turns with the rest of its round, so only its CPU time compares.
+    sliced: bool = False
+    finished: str = ""
     #: Why the run is not a sample.
-    rejected: str | None
+    rejected: str | None = None
+    #: How the slices changed what it did. No sliced run counts after that.
+    harmed_by_slices: str | None = None
     runtime: float
     user_time: float
     system_time: float
     faults: int
-    stdout_digest: str
+    stdout_digest: str = ""
+    #: These two come from the watched runs.
+    use: ResourceUse | None = None
+    sharing: Sharing | None = None
+    #: The rest of this group comes from the runs on a layout.
     anonymous_bytes: int | None = None
     pool_share: float | None = None
     huge_share: float | None = None
     split_by_forks: bool = False
     placement: list[Span] = []
-    #: For all-4K runs, the offsets of the 2 MiB regions that held memory.
+    #: The offsets of the 2 MiB regions that held memory, if the layout has no huge pages.
     touched: dict[Pool, list[Span]] = {}
-    caveats: list[str] = []
+    caveats: list[Caveat] = []
     #: Joules, of the whole machine.
     energy: float | None = None
     #: What the PMU was to count, in user mode; None where it failed.
@@ -160,6 +68,13 @@ class RunRecord(BaseModel):
     #: Set in the sweep of thread counts.
     threads: int | None = None
 
+    @field_validator("caveats", mode="before")
+    @classmethod
+    def _from_version_1(cls, caveats: object) -> object:
+        if not isinstance(caveats, list):
+            return caveats
+        return [{"kind": "worded", "detail": it} if isinstance(it, str) else it for it in caveats]
+
     def impossible_field(self) -> str | None:
         """One whose number no run could have given."""
         for name, value in [*self, *self.counts.items()]:
@@ -171,10 +86,37 @@ class RunRecord(BaseModel):
 
     @property
     def cost(self) -> float:
-        """What runs are compared by; less is better."""
+        """Its wall time, or what the client's figure of merit says; less is better."""
         if self.merit is None:
             return self.runtime
         return self.merit if self.lower_is_better else 1 / self.merit
+
+    @property
+    def cpu_time(self) -> float:
+        return self.user_time + self.system_time
+
+
+def samples_of(runs: Iterable[RunRecord]) -> list[RunRecord]:
+    """The runs whose times count."""
+    runs = list(runs)
+    are_slices_void = any(run.harmed_by_slices for run in runs)
+    return [
+        run
+        for run in runs
+        if not run.rejected and run.phase != "proof" and not (run.sliced and are_slices_void)
+    ]
+
+
+def proofs_of(runs: Iterable[RunRecord]) -> dict[str, RunRecord]:
+    """Each candidate's latest watched run, which may have been rejected."""
+    return {run.layout: run for run in runs if run.phase == "proof"}
+
+
+def peak_memory(runs: Iterable[RunRecord]) -> int:
+    """Not the kernel's figure for a child, which is at least pagelab's own peak."""
+    return max(
+        (run.use.resident if run.use else run.anonymous_bytes or 0 for run in runs), default=0
+    )
 
 
 def touched_regions(runs: Iterable[RunRecord]) -> set[Region]:
@@ -184,14 +126,4 @@ def touched_regions(runs: Iterable[RunRecord]) -> set[Region]:
         for pool, spans in run.touched.items()
         for start, end in spans
         for offset in range(start, end, PAGE_2M)
-    }
-
-
-def walks_by_region(profile: list[RegionMisses]) -> dict[Region, int]:
-    """In the regions that a layout can make huge."""
-    return {
-        (pool, region.offset): region.walks
-        for region in profile
-        for pool in ANONYMOUS_POOLS
-        if region.area == pool and region.offset is not None
     }

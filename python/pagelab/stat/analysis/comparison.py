@@ -1,13 +1,15 @@
 """One configuration against a baseline."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from operator import sub
 from statistics import fmean, variance
 
 from pagelab.stat.analysis.figures import Figure, Figures, Known, Unknown, derive
 from pagelab.stat.analysis.formulas import expected_speedup, ratio, share_saved
 from pagelab.stat.analysis.metrics import CACHES, SIDES, Scope
+from pagelab.timing.estimates import paired_speedup
 
 Interval = tuple[float, float]
 _OF_WALKS = ("walks", "walks_pki", "cycles_per_walk", "walk_cycles")
@@ -24,6 +26,8 @@ class Side:
     metrics: Figures
     runs: list[Figures]
     scope: Scope
+    #: The round of each run. Saved counts have none, and so cannot be paired.
+    rounds: Sequence[int] = ()
 
 
 def compare(
@@ -39,8 +43,14 @@ def compare(
     intervals = {}
     for name, basis in _SPEEDUPS.items():
         metrics[name] = derive(ratio, before[basis], after[basis])
-        sides = [_values(side.runs, basis) for side in (baseline, other)]
-        if isinstance(metrics[name], Known) and (interval := ratio_interval(*sides)):
+        if not isinstance(of_means := metrics[name], Known):
+            continue
+        if pairs := _pairs(baseline, other, basis):
+            speedup = paired_speedup(*zip(*pairs, strict=True))
+            metrics[name] = replace(of_means, value=speedup.value)
+            if speedup.low and speedup.high:
+                intervals[name] = speedup.low, speedup.high
+        elif interval := ratio_interval(*(_values(it.runs, basis) for it in (baseline, other))):
             intervals[name] = interval
     metrics["expected_speedup"] = _expected(before, after)
     metrics["speedup_gap"] = derive(sub, metrics["cycles_speedup"], metrics["expected_speedup"])
@@ -67,8 +77,20 @@ def _values(runs: list[Figures], name: str) -> list[float]:
     return [it.value for run in runs if isinstance(it := run[name], Known)]
 
 
+def _pairs(baseline: Side, other: Side, name: str) -> list[tuple[float, float]]:
+    before, after = (
+        {
+            number: it.value
+            for number, run in zip(side.rounds, side.runs, strict=False)
+            if isinstance(it := run[name], Known) and it.value > 0
+        }
+        for side in (baseline, other)
+    )
+    return [(value, after[number]) for number, value in before.items() if number in after]
+
+
 def ratio_interval(above: list[float], below: list[float]) -> Interval | None:
-    """For the ratio of two means: Welch's interval, on the logarithm."""
+    """For the ratio of two means of unpaired runs: Welch's interval, on the logarithm."""
     sides = (above, below)
     if any(len(side) < 2 or fmean(side) <= 0 for side in sides):
         return None

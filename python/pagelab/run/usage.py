@@ -1,0 +1,107 @@
+"""What a program uses, seen from outside: memory, huge pages, libraries, and the CPU."""
+
+import os
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from pagelab.run.footprint import MemorySample, look_at
+from pagelab.run.processes import task_status, threads_of
+from pagelab.text import as_text
+from pagelab.threads import in_background
+
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.1
+#: A look is followed by a pause this many times as long.
+_PAUSE_PER_LOOK = 4
+#: A process with less of the memory than this does not decide which switches fit.
+_NOTABLE_SHARE = 0.1
+#: Running or ready to, or held at a system call by the observer.
+_BUSY = (b"R", b"t")
+
+
+class ResourceUse(BaseModel):
+    """Measured bytes at the peak, over all of a program's processes."""
+
+    resident: int
+    anonymous: int
+    page_tables: int
+    #: The share of the anonymous memory that was on huge pages, over the whole run.
+    huge_share: float
+    #: The share of the time in which some thread could run.
+    busy_share: float
+    #: The executables and libraries of the processes that held the memory.
+    modules: list[str]
+
+
+@dataclass
+class Watch:
+    _find: Callable[[], list[int]]
+    _samples: list[MemorySample] = field(default_factory=list)
+    _busy: list[bool] = field(default_factory=list)
+    _sizes: Counter[int] = field(default_factory=Counter)
+    _modules: dict[int, set[str]] = field(default_factory=dict)
+
+    def look(self) -> None:
+        pids = self._find()
+        threads = (task_status(f"{pid}/task/{it}") for pid in pids for it in threads_of(pid))
+        is_busy = any(status and status[0] in _BUSY for status in threads)
+        if not (sample := look_at(pids, time.perf_counter())) or sample.huge is None:
+            return
+        self._samples.append(sample)
+        self._busy.append(is_busy)
+        for pid in pids:
+            pages = int(status[21]) if (status := task_status(pid)) else 0
+            # Libraries come as a process grows, so its map is read again only then.
+            if pages > 1.2 * self._sizes[pid]:
+                self._sizes[pid] = pages
+                self._modules[pid] = _modules_of(pid) or self._modules.get(pid, set())
+
+    def follow(self, stop: threading.Event) -> None:
+        started, pause = time.perf_counter(), _SHORTEST_PAUSE
+        while not stop.wait(pause):
+            before = time.thread_time()
+            self.look()
+            wanted = min(max((time.perf_counter() - started) / 50, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+            pause = max(wanted, _PAUSE_PER_LOOK * (time.thread_time() - before))
+
+    def result(self) -> ResourceUse | None:
+        """None if the program ended before the first look, or hides its memory."""
+        if not (samples := self._samples):
+            return None
+        times = [it.time for it in samples]
+        spans = [_SHORTEST_PAUSE, *map(float.__sub__, times[1:], times)]
+        timed = list(zip(samples, spans, self._busy, strict=True))
+        anonymous = sum(it.anonymous * span for it, span, _ in timed)
+        least = _NOTABLE_SHARE * max(self._sizes.values(), default=0)
+        notable = (self._modules[pid] for pid, size in self._sizes.items() if size >= least)
+        return ResourceUse(
+            resident=max(it.resident for it in samples),
+            anonymous=max(it.anonymous for it in samples),
+            page_tables=max(it.page_tables or 0 for it in samples),
+            huge_share=sum((it.huge or 0) * span for it, span, _ in timed) / (anonymous or 1),
+            busy_share=sum(span for _, span, is_busy in timed if is_busy) / sum(spans),
+            modules=sorted({as_text(name) for names in notable for name in names}),
+        )
+
+
+def _modules_of(pid: int) -> set[str]:
+    with suppress(OSError):
+        lines = os.fsdecode(Path(f"/proc/{pid}/maps").read_bytes()).splitlines()
+        rows = (line.split(maxsplit=5) for line in lines)
+        return {row[5] for row in rows if len(row) == 6 and "x" in row[1] and row[5][0] == "/"}
+    return set()
+
+
+@contextmanager
+def watching_use(find: Callable[[], list[int]]) -> Iterator[Watch]:
+    """Follows the processes that `find` gives. The looks slow them, so do not time the block."""
+    watch = Watch(find)
+    with in_background(watch.follow):
+        yield watch
+    watch.look()  # A server is still there, however short its client was.

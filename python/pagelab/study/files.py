@@ -1,0 +1,106 @@
+"""What a study stores beside its journal: what is studied, and its layouts with their counts."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from pydantic import Field
+
+from pagelab.host.cpu import Cpu
+from pagelab.layouts.generators import Region
+from pagelab.layouts.layout import ANONYMOUS_POOLS, Window
+from pagelab.run.placement import Span, placement_mismatch
+from pagelab.sim.recording import TraceInfo
+from pagelab.sim.results import DesignResult, RegionMisses
+from pagelab.stored import Document
+from pagelab.timing.records import RunRecord
+from pagelab.timing.subject import ALL_1G, BASELINES, Candidate, Subject
+
+#: How the names of adaptive layouts begin.
+ADAPTIVE = "adaptive-"
+
+
+class StudyFile(Document):
+    FORMAT: ClassVar[str] = "pagelab-study"
+    VERSION: ClassVar[int] = 2
+
+    subject: Subject
+    #: Digests of the program and of the files on its command line that it does not write.
+    inputs: dict[str, str]
+    #: Measured when the study began; it converts cycles to seconds.
+    clock_hz: float
+    #: The settings of the machine that could disturb the runs when the study began, with remedies.
+    disturbances: list[str] = Field(default_factory=list)
+    #: Why the PMU does not count the rest of H, M and C.
+    uncounted_because: str | None = None
+    #: What is compared with today's run, from the simplest to deploy.
+    candidates: list[Candidate] = Field(default_factory=list)
+    #: The choice of `--sliced` or `--no-sliced` at the latest start, and what came of it.
+    sliced: bool | None = None
+    unsliced_because: str | None = None
+    #: Why the latest start ended before the layouts had all their runs.
+    cut_short_because: str | None = None
+
+
+class SimulationFile(Document):
+    """The layouts of a study, and their simulated counts."""
+
+    FORMAT: ClassVar[str] = "pagelab-study-simulation"
+
+    cpu: Cpu
+    layout_count: int
+    seed: int
+    #: None if there is no trace. There is then a reason, and no simulated counts.
+    trace: TraceInfo | None
+    untraced_because: str | None
+    trace_stdout_digest: str | None
+    #: What the names stand for. The files in `layouts/` are copies, which users may edit.
+    layouts: dict[str, list[Window]]
+    #: Misses on 4K pages.
+    profile: list[RegionMisses]
+    counts: dict[str, DesignResult]
+    caveats: list[str]
+    #: The addresses of the 2 MiB regions that the trace touched, in order.
+    traced_regions: list[int] = Field(default_factory=list)
+    #: What the profile was sampled from, if it is not simulated.
+    sampled_from: str | None = None
+    adaptive: bool = False
+    #: The study chose the number of layouts itself.
+    is_sized: bool = False
+    #: The held-out error after each batch of adaptive layouts, by the number of them so far.
+    held_out_errors: dict[int, float | None] = Field(default_factory=dict)
+
+    @property
+    def has_families(self) -> bool:
+        """An adaptive study falls back on them without a miss profile."""
+        others = self.layouts.keys() - {*BASELINES, ALL_1G}
+        return not all(name.startswith(ADAPTIVE) for name in others)
+
+    @property
+    def instructions(self) -> int | None:
+        """Those that the simulated counts cover: for a server, while its client ran."""
+        if self.trace is None:
+            return None
+        start, end = self.trace.served or (0, self.trace.instructions)
+        return end - start
+
+    def mismatch(self, placement: Sequence[Span]) -> str | None:
+        """How a run's mappings differ from the trace's, if there is a trace and they do."""
+        if self.trace is None:
+            return None
+        return placement_mismatch(self.trace.placement, self.traced_regions, placement)
+
+    def why_undescribed(self, run: RunRecord) -> str | None:
+        """Why the counts of a run's layout are not those of the run."""
+        if run.split_by_forks:
+            return "its huge pages were split after a fork"
+        return self.mismatch(run.placement)
+
+
+def walks_by_region(profile: list[RegionMisses]) -> dict[Region, int]:
+    """In the regions that a layout can make huge."""
+    return {
+        (pool, region.offset): region.walks
+        for region in profile
+        for pool in ANONYMOUS_POOLS
+        if region.area == pool and region.offset is not None
+    }

@@ -1,0 +1,86 @@
+"""A study's decision from its journal, with the caveats that could change it."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+
+from pagelab.study import warnings
+from pagelab.study.decision import LEAVE_IT, Decision, Judge
+from pagelab.study.files import SimulationFile, StudyFile
+from pagelab.timing.records import RunRecord, proofs_of, samples_of
+from pagelab.timing.subject import ALL_2M, ALL_4K, Candidate, Subject
+from pagelab.units import describe_size
+
+#: Seconds, each several times what it takes on a slow virtual machine.
+_MOST_FOR_L2_HIT, _MOST_FOR_WALK, _MOST_FOR_FAULT = 10e-9, 1e-6, 20e-6
+_NEGLIGIBLE = 0.01
+#: Shares of the resident memory: growth that a user must weigh, and memory that was not varied.
+_NOTABLE_GROWTH, _NOTABLE_UNVARIED = 0.1, 0.3
+_NO_SWITCH_TRIED = (
+    "No switch of the program's own has been tried, and one may be simpler or faster. "
+    "`pagelab advise` on this study tries them."
+)
+
+
+def judge_study(
+    study: StudyFile, runs: Sequence[RunRecord], simulation: SimulationFile | None = None
+) -> Decision:
+    subject, is_watched = study.subject, bool(proofs_of(runs))
+    candidates = study.candidates or [Candidate.on_layout(ALL_2M, subject.baselines()[ALL_2M])]
+    # The layouts' rounds come after the decision, and do not reopen it.
+    samples = [run for run in samples_of(runs) if run.phase == "baselines" or not is_watched]
+    decision = Judge(subject, candidates, runs, samples).decide()
+    is_about_pages = all(it.way != "own candidate" for it in candidates)
+    if decision.outcome == "cannot tell" and is_about_pages and _has_no_mmu_cost(runs, simulation):
+        decision.outcome, decision.action = "does not help", LEAVE_IT
+        decision.sentence = (
+            "Huge pages will not speed this program up. The runs are too noisy to show it, but its "
+            f"simulated TLB misses and measured page faults cannot take even {_NEGLIGIBLE:.0%} of "
+            "its time."
+        )
+    decision.unsliced_because = study.unsliced_because
+    decision.caveats = list(caveats_for(decision, subject, runs))
+    decision.caveats += [] if is_watched else [_NO_SWITCH_TRIED]
+    return decision
+
+
+def caveats_for(decision: Decision, subject: Subject, runs: Sequence[RunRecord]) -> Iterator[str]:
+    helps, today, after = decision.outcome == "helps", decision.memory_today, decision.memory
+    if today and not helps:
+        unvaried = today.resident - today.anonymous
+        if unvaried > max(warnings.NOTABLE_BYTES, _NOTABLE_UNVARIED * today.resident):
+            yield (
+                f"This speaks of the program's heap alone. Another {describe_size(unvaried)} of "
+                f"its {describe_size(today.resident)} is shared memory, code or files, which kept "
+                "its page size in every run."
+            )
+    if warnings.check_output(runs, {decision.candidate or ALL_2M}) is False:
+        yield (
+            f"The program's standard output was the same in all of today's runs, but different "
+            f"with {decision.candidate or ALL_2M}. Check that it still does the same work."
+        )
+    if today and after:
+        growth = after.resident - today.resident
+        if growth > max(warnings.NOTABLE_BYTES, _NOTABLE_GROWTH * today.resident):
+            yield (
+                f"The change takes {growth / today.resident:.0%} more memory. If that is too much, "
+                "`pagelab advise --budget` on a full study finds the best use of less."
+            )
+    samples = [run for run in samples_of(runs) if not run.threads]
+    doubts = warnings.about_runs(subject, samples, on_layouts=not helps or decision.way == "layout")
+    yield from (it.text for it in doubts if it.is_decisive)
+
+
+def _has_no_mmu_cost(runs: Sequence[RunRecord], simulation: SimulationFile | None) -> bool:
+    """Whether misses and faults, at the most that they can cost, would still not be notable."""
+    small, huge = (
+        [it for it in samples_of(runs) if it.layout == name] for name in (ALL_4K, ALL_2M)
+    )
+    counts = simulation.counts.get(ALL_4K) if simulation else None
+    if not (simulation and counts and huge) or all(
+        simulation.mismatch(it.placement) for it in small
+    ):
+        return False
+    before, after = (statistics.median(run.faults for run in it) for it in (small, huge))
+    seconds = max(0, before - after) * _MOST_FOR_FAULT
+    seconds += counts.l2_hits * _MOST_FOR_L2_HIT + counts.walks * _MOST_FOR_WALK
+    return seconds < _NEGLIGIBLE * statistics.median(min(it.cpu_time, it.runtime) for it in small)

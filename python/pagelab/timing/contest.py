@@ -1,0 +1,194 @@
+"""The policy that finds what to advise, and spends runs only where they could change that."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass
+from typing import Literal
+
+from pagelab.timing.comparison import Gain, Gains, compare, is_bound_by_cpu, pairs_of
+from pagelab.timing.engine import Round
+from pagelab.timing.estimates import error_rate_after
+from pagelab.timing.records import Phase, RunRecord, samples_of
+from pagelab.timing.subject import NATIVE
+
+Outcome = Literal["helps", "does not help", "cannot tell"]
+
+#: A smaller gain is not worth a change.
+LEAST_GAIN = math.log(1.01)
+#: A candidate is dropped once it cannot gain the first. It "does not help" if not the second.
+_FUTILE, NOTABLE_GAIN = math.log(1.03), math.log(1.05)
+#: A simpler candidate is preferred if it has this share of the best one's gain.
+_ENOUGH = 0.75
+#: The unsliced rounds that confirm a decision, and the most that go on to sharpen its interval.
+CONFIRMING_ROUNDS, _SHARPENING_ROUNDS = 3, 10
+#: An interval is sharp once its margin is this share of the gain.
+_SHARP = 0.25
+
+
+@dataclass(frozen=True)
+class Standings:
+    """The candidates' gains over today, the simplest first. The intervals hold together."""
+
+    gains: dict[str, Gains]
+
+    @classmethod
+    def of(
+        cls, samples: Sequence[RunRecord], names: Sequence[str], may_use_cpu: bool
+    ) -> "Standings":
+        def error_rate(rounds: int) -> float:
+            return error_rate_after(rounds) / len(names)
+
+        found = {
+            it: compare(pairs_of(samples, NATIVE, it), may_use_cpu, error_rate) for it in names
+        }
+        return cls({name: gains for name, gains in found.items() if gains})
+
+    def __getitem__(self, name: str) -> Gain:
+        return self.gains[name].overall
+
+    def is_shown(self, name: str) -> bool:
+        return self[name].value >= max(LEAST_GAIN, self[name].margin)
+
+    def may_gain(self, name: str, gain: float) -> bool:
+        return self[name].value + self[name].margin >= gain
+
+    def is_confirmed(self, name: str) -> bool:
+        """Whether runs without slices bear out what the slices say."""
+        sliced, unsliced = self.gains[name].sliced, self.gains[name].unsliced
+        if sliced is None or self[name] is unsliced:
+            return True
+        if unsliced is None or unsliced.rounds < CONFIRMING_ROUNDS:
+            return False
+        if self.is_shown(name):
+            return unsliced.value >= sliced.value / 2
+        return (
+            unsliced.value < NOTABLE_GAIN or unsliced.value < unsliced.noise / unsliced.rounds**0.5
+        )
+
+    def error(self, name: str) -> float:
+        """Roughly, the standard error. Few rounds say little of the noise, so all share one."""
+        noise = self[max(self.gains, key=lambda it: self[it].rounds)].noise
+        return noise / math.sqrt(self[name].rounds)
+
+    def favourite(self, names: Sequence[str]) -> str:
+        """The simplest that gains about as much as the best can be trusted to."""
+        best = max(names, key=lambda it: self[it].value - self.error(it))
+        enough = min(self[best].value, _ENOUGH * self[best].value)
+        return next(name for name in names if self[name].value >= enough)
+
+    def decide(self) -> tuple[Outcome, str | None]:
+        """With the candidate that is advised, or else the one that came nearest."""
+        if shown := [it for it in self.gains if self.is_shown(it) and self.is_confirmed(it)]:
+            return "helps", self.favourite(shown)
+        if not self.gains:
+            return "cannot tell", None
+        if undecided := [it for it in self.gains if self.may_gain(it, NOTABLE_GAIN)]:
+            return "cannot tell", self.favourite(undecided)
+        confirmed = list(filter(self.is_confirmed, self.gains))
+        if not confirmed or any(map(self.is_shown, self.gains)):
+            return "cannot tell", self.favourite(list(self.gains))
+        return "does not help", self.favourite(confirmed)
+
+
+@dataclass(frozen=True)
+class Contest:
+    phase: Phase
+    #: From the simplest to deploy.
+    names: Sequence[str]
+    #: With the watched ones.
+    most_runs: int
+    #: The most rounds of a candidate with slices, and again without.
+    most_rounds: int
+    #: These are no candidates, but join the first rounds.
+    bystanders: Sequence[str] = ()
+    #: The margin that the advised gain should reach. None stops once the outcome is clear, and
+    #: 0 never stops early.
+    precision: float | None = None
+    #: How many copies may take turns, given the runs so far; below 2, none do.
+    most_copies: Callable[[Sequence[RunRecord]], int] = lambda _: 0
+    #: Every candidate has this many rounds before any is preferred.
+    first_rounds: int = 2
+    #: The journal's runs before this one belong to other contests.
+    start: int = 0
+
+    def samples(self, runs: Sequence[RunRecord]) -> list[RunRecord]:
+        return [run for run in samples_of(runs[self.start :]) if run.phase == self.phase]
+
+    def _runs_left(self, runs: Sequence[RunRecord]) -> int:
+        return self.most_runs - sum(
+            run.phase in ("proof", self.phase) for run in runs[self.start :]
+        )
+
+    def next_round(self, runs: Sequence[RunRecord], given_up: Set[str]) -> Round | None:
+        names = [name for name in self.names if name not in given_up]
+        samples, left, copies = self.samples(runs), self._runs_left(runs), self.most_copies(runs)
+        standings = Standings.of(samples, names, is_bound_by_cpu(runs))
+        first = [it for it in (*names, *self.bystanders) if it not in given_up]
+        done = {sliced: Counter[str]() for sliced in (False, True)}
+        for name in first:
+            for _, run in pairs_of(samples, NATIVE, name):
+                done[run.sliced][name] += 1
+
+        def round_of(wanted: Sequence[str], sliced: bool) -> Round | None:
+            allowed = [name for name in wanted if done[sliced][name] < self.most_rounds]
+            allowed.sort(key=done[sliced].__getitem__)
+            allowed = allowed[: max(0, min(left, copies if sliced else left) - 1)]
+            return Round([NATIVE, *allowed], sliced) if allowed else None
+
+        # The last runs of the budget are kept for confirming.
+        may_slice = copies >= 2 and left >= 2 * CONFIRMING_ROUNDS + 2
+        least = (
+            min(self.first_rounds, self.most_rounds) if self.precision != 0 else self.most_rounds
+        )
+        if behind := [it for it in first if done[True][it] + done[False][it] < least]:
+            return round_of(behind, may_slice)
+        if not standings.gains:  # Today alone is timed once, for the report.
+            return None if samples else Round([NATIVE])
+        for wanted, is_confirming in self._wishes(standings):
+            upcoming = round_of(wanted, True) if may_slice and not is_confirming else None
+            if upcoming := upcoming or round_of(wanted, False):
+                return upcoming
+        return None
+
+    def _wishes(self, standings: Standings) -> list[tuple[list[str], bool]]:
+        """The candidates whose next run could change the decision, and whether it must be
+        unsliced. A later wish counts once the earlier ones have had all their rounds."""
+        names = list(standings.gains)
+        alive = [it for it in names if standings.is_shown(it) or standings.may_gain(it, _FUTILE)]
+        if not alive:
+            is_done = any(map(standings.is_confirmed, names))
+            return [] if is_done else [([standings.favourite(names)], True)]
+        leader = standings.favourite(alive)
+        gain = standings[leader]
+        rivals = [it for it in alive if it != leader and self._may_overtake(standings, it, leader)]
+        confirming = [] if standings.is_confirmed(leader) else [([leader], True)]
+        if not standings.is_shown(leader):
+            # Where none looks good, all must be ruled out, and they can share today's runs.
+            together = alive if gain.value < _FUTILE else [leader, *rivals]
+            # Once slices have done their part, what doubt is left is that of their bias.
+            return [(together, self._are_slices_spent(standings.gains[leader])), *confirming]
+        wishes = [(rivals, False), *confirming]
+        unsliced = standings.gains[leader].unsliced
+        if (
+            self.precision
+            and gain.margin > max(self.precision, _SHARP * gain.value)
+            and (unsliced.rounds if unsliced else 0) < _SHARPENING_ROUNDS
+        ):
+            wishes.append(([leader], True))
+        return wishes
+
+    @staticmethod
+    def _are_slices_spent(gains: Gains) -> bool:
+        return bool(gains.sliced and gains.unsliced and gains.overall is gains.unsliced)
+
+    def _may_overtake(self, standings: Standings, rival: str, leader: str) -> bool:
+        """A rival gets at most half the leader's rounds, unless it takes the lead."""
+        is_simpler = self.names.index(rival) < self.names.index(leader)
+        needed = standings[leader].value * (_ENOUGH if is_simpler else 1 / _ENOUGH)
+        is_behind = 2 * standings[rival].rounds < standings[leader].rounds
+        return is_behind and standings[rival].value + standings.error(rival) > needed
+
+    def most_runs_left(self, runs: Sequence[RunRecord], given_up: Set[str]) -> int:
+        by_rounds = self.most_rounds * (1 + len(self.names) + len(self.bystanders))
+        return max(0, min(self._runs_left(runs), by_rounds - len(self.samples(runs))))
