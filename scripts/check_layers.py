@@ -1,7 +1,7 @@
 """Checks the Rust code against the table of crates in docs/architecture.md.
 
-A crate may depend only on those in later rows. A module of `mmu` may use only those that its row
-names after it.
+A crate goes by its path under crates/, and may depend only on those in later rows. A module of
+`sim/mmu` may use only those that its row names after it.
 """
 
 import json
@@ -26,9 +26,13 @@ def read_table(root: Path) -> list[tuple[list[str], list[str]]]:
 def uses_of_crates(root: Path) -> Uses:
     command = ["cargo", "metadata", "--no-deps", "--offline", "--format-version", "1"]
     packages = json.loads(subprocess.check_output(command, cwd=root))["packages"]
+
+    def name(folder: Path) -> str:
+        return str(folder.relative_to(root / "crates"))
+
     return {
-        Path(package["manifest_path"]).parent.name: {
-            Path(it["path"]).name for it in package["dependencies"] if "path" in it
+        name(Path(package["manifest_path"]).parent): {
+            name(Path(it["path"])) for it in package["dependencies"] if "path" in it
         }
         for package in packages
     }
@@ -68,10 +72,10 @@ def faults(kind: str, layers: list[list[str]], uses: Uses) -> Iterator[str]:
 
 def main(root: Path) -> int:
     rows = read_table(root)
-    modules = [[name] for crates, names in rows if crates == ["mmu"] for name in names]
+    modules = [[name] for crates, names in rows if crates == ["sim/mmu"] for name in names]
     found = [
         *faults("crate", [crates for crates, _ in rows], uses_of_crates(root)),
-        *faults("mmu module", modules, uses_of_modules(root / "crates/mmu/src")),
+        *faults("mmu module", modules, uses_of_modules(root / "crates/sim/mmu/src")),
     ]
     for fault in found:
         print(fault, file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Other tools' traces through `sim`. `crates/import` tests the readers themselves."""
+"""Other tools' traces through `sim`. `crates/sim/import` tests the readers themselves."""
 
 import gzip
 import lzma

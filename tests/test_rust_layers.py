@@ -16,22 +16,27 @@ USE = "\nuse "
     ("path", "old", "new", "fault"),
     [
         (
-            "crates/trace/Cargo.toml",
+            "crates/sim/trace/Cargo.toml",
             DEPENDENCIES,
             "pagelab-mmu.workspace = true\n",
-            "trace uses mmu",
+            "sim/trace uses sim/mmu",
         ),
         (
-            "crates/sampling/Cargo.toml",
+            "crates/perf/sampling/Cargo.toml",
             DEPENDENCIES,
             "pagelab-counters.workspace = true\n",
-            "sampling uses counters",
+            "perf/sampling uses perf/counters",
         ),
-        ("crates/mmu/src/os/buddy.rs", USE, "crate::designs::Unit;\nuse ", "os uses designs"),
-        ("crates/mmu/src/lru.rs", USE, "crate::{Error, Replay};\nuse ", "lru uses replay"),
-        ("crates/mmu/src/tlb/first.rs", USE, "super::super::engine;\nuse ", "tlb uses engine"),
-        ("crates/mmu/src/lib.rs", "\nmod ", "extra;\nmod ", "does not list the mmu module extra"),
-        ("docs/architecture.md", "| `probe", "s", "does not list the crate probe"),
+        ("crates/sim/mmu/src/os/buddy.rs", USE, "crate::designs::Unit;\nuse ", "os uses designs"),
+        ("crates/sim/mmu/src/lru.rs", USE, "crate::{Error, Replay};\nuse ", "lru uses replay"),
+        ("crates/sim/mmu/src/tlb/first.rs", USE, "super::super::engine;\nuse ", "tlb uses engine"),
+        (
+            "crates/sim/mmu/src/lib.rs",
+            "\nmod ",
+            "extra;\nmod ",
+            "does not list the mmu module extra",
+        ),
+        ("docs/architecture.md", "| `perf/probe", "s", "does not list the crate perf/probe"),
     ],
 )
 def test_a_violation_is_named(tmp_path, path, old, new, fault):

@@ -2,7 +2,7 @@
 
 /* Does under Valgrind, which cannot be ptraced, what pagelab's launcher does natively: it loads the
    image that holds the pools, and leads the system calls of the executable and its dynamic linker
-   there. The constants are those of crates/frontend and crates/image. */
+   there. The constants are those of crates/inject/frontend and crates/inject/image. */
 
 #include "redirect.h"
 

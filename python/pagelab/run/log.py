@@ -1,4 +1,4 @@
-"""Reads what the processes of a run wrote of themselves (`crates/resident/src/record.rs`)."""
+"""Reads what the processes of a run wrote of themselves (`crates/inject/resident/src/record.rs`)."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Hands a layout to the code inside the program; `crates/pool/src/plan.rs` reads it."""
+"""Hands a layout to the code inside the program; `crates/inject/pool/src/plan.rs` reads it."""
 
 import importlib.util
 import os
