@@ -1,4 +1,4 @@
-"""Reads what the processes of a run wrote of themselves (`crates/inject/resident/src/record.rs`)."""
+"""Reads the records that a run's processes wrote (`crates/inject/in-process/src/record.rs`)."""
 
 import json
 import os

@@ -4,7 +4,7 @@ use core::ffi::{c_int, c_void};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
-use pagelab_resident::Call;
+use pagelab_in_process::Call;
 
 use crate::{Libc, Server, arch, syscall};
 

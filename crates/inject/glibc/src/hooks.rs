@@ -2,7 +2,7 @@
 
 use core::ffi::{CStr, c_long};
 
-use pagelab_resident::{Call, kernel};
+use pagelab_in_process::{Call, kernel};
 
 use crate::{Libc, OLD_LIBC, Server, forks, patch};
 

@@ -15,7 +15,7 @@ mod symbols;
 use core::ffi::{c_char, c_int};
 
 pub use hooks::{install, syscall, wrapper};
-use pagelab_resident::Call;
+use pagelab_in_process::Call;
 pub use symbols::{Function, Libc};
 
 pub const OLD_LIBC: &str = "it needs glibc 2.34 or later";
@@ -35,5 +35,5 @@ pub trait Server {
 /// Must come first, and also in a process that belongs to no run.
 pub fn find() -> Libc {
     let libc = Libc::find().filter(|libc| forks::find_originals(libc).is_some());
-    libc.unwrap_or_else(|| pagelab_resident::die(OLD_LIBC))
+    libc.unwrap_or_else(|| pagelab_in_process::die(OLD_LIBC))
 }

@@ -1,7 +1,7 @@
 //! Rewrites libc's code in this process's memory.
 
+use pagelab_in_process::kernel::Kernel;
 use pagelab_pool::{PageSize, Span, System};
-use pagelab_resident::kernel::Kernel;
 
 use crate::arch::{self, JUMP_LEN};
 use crate::symbols::Function;

@@ -166,7 +166,7 @@ global_asm!(
     start = sym crate::start,
     handle = sym crate::handle,
     fork = sym crate::fork,
-    serve = sym pagelab_resident::serve,
+    serve = sym pagelab_in_process::serve,
     stack_space = sym STACK_SPACE,
     taken = sym TAKEN_STACKS,
     all_signals = sym ALL_SIGNALS,

@@ -3,16 +3,16 @@
 //! The program's `syscall` instructions lead to a door in `arch`, which serves the few calls that
 //! matter and sends the rest back to the instruction that they came from.
 
-// Only the `resident` profile makes a usable image; the others link std so that lints can run.
+// Only the `freestanding` profile makes a usable image; the others link std for the lints.
 #![cfg_attr(panic = "abort", no_std)]
 
 mod arch;
 
 use core::ffi::c_char;
 
+use pagelab_in_process::exec::Attempt;
+use pagelab_in_process::{Call, Strings};
 use pagelab_pool::Span;
-use pagelab_resident::exec::Attempt;
-use pagelab_resident::{Call, Strings};
 
 /// What the door keeps on the program's stack, which in Go has little room to spare.
 #[repr(C)]
@@ -36,7 +36,7 @@ unsafe extern "C" fn start(stack: *const *const c_char) {
     unsafe {
         let arguments = stack.add(1);
         let environment = arguments.add(*stack as usize + 1);
-        pagelab_resident::start(Strings::new(arguments), Strings::new(environment));
+        pagelab_in_process::start(Strings::new(arguments), Strings::new(environment));
     }
 }
 
@@ -58,26 +58,26 @@ extern "C" fn handle(frame: &mut Frame) {
         frame.attempt.write(Attempt::default()).prepare(&frame.call);
         frame.is_in_exec = 1;
         return;
-    } else if !pagelab_resident::has_pools() {
+    } else if !pagelab_in_process::has_pools() {
         frame.mark = arch::PASSED_ON.into();
         return;
     } else if let Some(stack) = own_stack {
-        pagelab_resident::unmap_after_exit(stack);
+        pagelab_in_process::unmap_after_exit(stack);
         frame.call.number = 0;
     } else if frame.call.number == libc::SYS_clone && len != 0 {
         // The child takes its new stack only as it leaves the door.
         let mut as_fork = frame.call;
         as_fork.args[1] = 0;
-        frame.call.number = pagelab_resident::serve(&as_fork);
+        frame.call.number = pagelab_in_process::serve(&as_fork);
         if frame.call.number == 0 {
             frame.stack_pointer = len;
         }
     } else {
-        frame.call.number = pagelab_resident::serve(&frame.call);
+        frame.call.number = pagelab_in_process::serve(&frame.call);
     }
     (frame.site, frame.mark) = (frame.site + arch::SYSCALL_LEN, 0);
 }
 
 extern "C" fn fork(libc_fork: extern "C" fn() -> i64) -> i64 {
-    pagelab_resident::fork(&mut || libc_fork())
+    pagelab_in_process::fork(&mut || libc_fork())
 }

@@ -3,7 +3,7 @@
 //! It redirects libc's own mapping functions to the pool engine, so malloc's internal calls are
 //! caught too and the program keeps its allocator.
 
-// Only the `resident` profile makes a usable library; the others link std so that lints can run.
+// Only the `freestanding` profile makes a usable library; the others link std for the lints.
 #![cfg_attr(panic = "abort", no_std)]
 
 #[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu")))]
@@ -17,7 +17,7 @@ mod sigaction;
 use core::ffi::{c_char, c_int};
 
 use pagelab_glibc::Constructor;
-use pagelab_resident::Strings;
+use pagelab_in_process::Strings;
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -32,8 +32,8 @@ unsafe extern "C" fn start(
     let libc = pagelab_glibc::find();
     // SAFETY: the dynamic linker passes the kernel's arrays to the first constructor of all.
     let has_server = server::use_image()
-        || unsafe { pagelab_resident::start(Strings::new(arguments), Strings::new(environment)) };
+        || unsafe { pagelab_in_process::start(Strings::new(arguments), Strings::new(environment)) };
     if has_server && let Err(cause) = hooks::install(&libc) {
-        pagelab_resident::die(cause);
+        pagelab_in_process::die(cause);
     }
 }

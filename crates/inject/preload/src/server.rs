@@ -7,9 +7,9 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use pagelab_frontend::{Door, IMAGE_BASE};
 use pagelab_glibc::{LibcFork, Server};
+use pagelab_in_process::Call;
+use pagelab_in_process::kernel::Kernel;
 use pagelab_pool::{PAGE, Span, System};
-use pagelab_resident::Call;
-use pagelab_resident::kernel::Kernel;
 
 type Serve = extern "C" fn(&Call) -> i64;
 type Fork = extern "C" fn(LibcFork) -> i64;
@@ -42,7 +42,7 @@ impl Server for Pools {
         match door(Door::Serve) {
             // SAFETY: the image has a function of this type there.
             Some(address) => unsafe { core::mem::transmute::<u64, Serve>(address)(call) },
-            None => pagelab_resident::serve(call),
+            None => pagelab_in_process::serve(call),
         }
     }
 
@@ -50,7 +50,7 @@ impl Server for Pools {
         match door(Door::Fork) {
             // SAFETY: the image has a function of this type there.
             Some(address) => unsafe { core::mem::transmute::<u64, Fork>(address)(libc_fork) },
-            None => pagelab_resident::fork(&mut || libc_fork()),
+            None => pagelab_in_process::fork(&mut || libc_fork()),
         }
     }
 }

@@ -5,7 +5,7 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use pagelab_glibc::{Function, patch, syscall};
-use pagelab_resident::signals::{Action, start_deferring, swap_action};
+use pagelab_in_process::signals::{Action, start_deferring, swap_action};
 
 use crate::server::Pools;
 

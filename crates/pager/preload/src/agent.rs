@@ -6,11 +6,11 @@
 use core::sync::atomic::AtomicI32;
 use core::sync::atomic::Ordering::Relaxed;
 
+use pagelab_in_process::Call;
+use pagelab_in_process::kernel::{call, limit, process_id};
 use pagelab_pager_protocol::channel::Channel;
 use pagelab_pager_protocol::{Access, Faults, MOST_STEPS, Outcome, Step};
 use pagelab_pool::{PAGE, Span};
-use pagelab_resident::Call;
-use pagelab_resident::kernel::{call, limit, process_id};
 use rustix::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use crate::frames::Frames;

@@ -2,10 +2,10 @@
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE};
 use pagelab_glibc::{LibcFork, Server};
+use pagelab_in_process::kernel::{Kernel, outcome};
+use pagelab_in_process::{Call, file};
 use pagelab_pager_protocol::{Answer, Request};
 use pagelab_pool::{PAGE, Span, System};
-use pagelab_resident::kernel::{Kernel, outcome};
-use pagelab_resident::{Call, file};
 
 use crate::link::{self, Turn, with_turn};
 use crate::{clocks, direct_io, exec, fork, heap, identity, protection};

@@ -7,7 +7,7 @@ use core::mem::MaybeUninit;
 
 use libc::{mmsghdr, msghdr};
 use pagelab_glibc::syscall;
-use pagelab_resident::Call;
+use pagelab_in_process::Call;
 use rustix::fd::BorrowedFd;
 use rustix::fs::{self, FileType, Mode, OFlags, RawDir};
 

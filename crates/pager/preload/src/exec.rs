@@ -6,9 +6,9 @@ use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
 
 use pagelab_frontend::{FrontEnd, PRELOAD_VARIABLE, ProgramFile, classify, preload_entries};
+use pagelab_in_process::file::File;
+use pagelab_in_process::{Call, Strings};
 use pagelab_pager_protocol::LIBRARY_NAME;
-use pagelab_resident::file::File;
-use pagelab_resident::{Call, Strings};
 
 use crate::link;
 

@@ -9,9 +9,9 @@ use core::mem::offset_of;
 
 use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET};
 use libc::{seccomp_data, sock_filter};
+use pagelab_in_process::kernel::call;
 use pagelab_pager_protocol::{Notice, Welcome};
 use pagelab_pool::Errno;
-use pagelab_resident::kernel::call;
 use rustix::fd::{FromRawFd, OwnedFd};
 
 use crate::{arch, link};

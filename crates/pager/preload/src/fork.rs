@@ -3,8 +3,8 @@
 //! The pager copies its records, and changes nothing until the fork is done. The parent opens the
 //! child's channel, so the pager also learns of a child that dies at once.
 
+use pagelab_in_process::{Call, die, thread_pointer};
 use pagelab_pager_protocol::{Answer, Hello, Notice, Request};
-use pagelab_resident::{Call, die, thread_pointer};
 
 use crate::link::{self, with_turn};
 

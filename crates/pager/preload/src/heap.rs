@@ -7,9 +7,9 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use pagelab_glibc::Server;
+use pagelab_in_process::Call;
 use pagelab_pager_protocol::{CHUNK, HEAP, MOST_FRAMES};
 use pagelab_pool::{PAGE, READ_WRITE};
-use pagelab_resident::Call;
 
 use crate::calls::Pager;
 

@@ -2,7 +2,7 @@
 //!
 //! It keeps no account of memory: it brings mapping calls to the pager, and lends it a thread.
 
-// Only the `resident` profile makes a usable library; the others link std so that lints can run.
+// Only the `freestanding` profile makes a usable library; the others link std for the lints.
 #![cfg_attr(panic = "abort", no_std)]
 
 extern crate alloc;
@@ -28,8 +28,8 @@ use core::ffi::{c_char, c_int};
 
 use pagelab_frontend::{FrontEnd, ProgramFile, classify};
 use pagelab_glibc::{Constructor, Libc, OLD_LIBC, patch, wrapper};
-use pagelab_resident::file::File;
-use pagelab_resident::{Strings, die};
+use pagelab_in_process::file::File;
+use pagelab_in_process::{Strings, die};
 
 use crate::calls::Pager;
 

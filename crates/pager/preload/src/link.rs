@@ -3,15 +3,15 @@
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
+use pagelab_in_process::kernel::{Kernel, process_id};
+use pagelab_in_process::lock::Lock;
+use pagelab_in_process::{Call, die};
 use pagelab_pager_protocol::channel::Channel;
 use pagelab_pager_protocol::{
     Access, Answer, CLOCK, Faults, Hello, LIBRARY_NAME, Mailbox, NOTICES, Notice, Notices, Ready,
     Request, SHARED, Welcome,
 };
 use pagelab_pool::{MapCall, READ_WRITE, Span, System};
-use pagelab_resident::kernel::{Kernel, process_id};
-use pagelab_resident::lock::Lock;
-use pagelab_resident::{Call, die};
 use rustix::fd::{AsFd, AsRawFd, OwnedFd};
 
 use crate::{agent, clocks, exec, filter};

@@ -8,7 +8,7 @@ use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use alloc::boxed::Box;
 use pagelab_glibc::{Libc, OLD_LIBC};
-use pagelab_resident::die;
+use pagelab_in_process::die;
 
 static LIBC: AtomicPtr<Libc> = AtomicPtr::new(core::ptr::null_mut());
 

@@ -6,10 +6,10 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::SeqCst;
 
+use pagelab_in_process::Call;
+use pagelab_in_process::file::File;
+use pagelab_in_process::kernel::{Kernel, call};
 use pagelab_pool::{Errno, Span, System};
-use pagelab_resident::Call;
-use pagelab_resident::file::File;
-use pagelab_resident::kernel::{Kernel, call};
 
 use crate::link;
 

@@ -4,9 +4,9 @@
 //! `MREMAP_DONTUNMAP` serves older kernels. It also takes pages of any other protection than the
 //! usual, which can then be given that, and moved.
 
+use pagelab_in_process::kernel::{Kernel, call};
 use pagelab_pager_protocol::{BUFFER, CHUNK, CHUNK_PAGES, Faults, LANDING, Mode, Outcome, SCRATCH};
 use pagelab_pool::{PAGE, READ_WRITE, RemapCall, Span, System};
-use pagelab_resident::kernel::{Kernel, call};
 use rustix::io::{Errno, Result};
 
 use crate::link;

@@ -4,7 +4,7 @@
 //! was left when it began.
 
 use libc::{EINTR, TIMER_ABSTIME, clockid_t, itimerspec, timespec};
-use pagelab_resident::Call;
+use pagelab_in_process::Call;
 
 use super::{SECOND, is_elapsed_time, now, real, run_clock, thread, to_nanoseconds, to_timespec};
 use crate::originals::original;

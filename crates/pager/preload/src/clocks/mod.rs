@@ -7,8 +7,8 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use libc::{clockid_t, timespec};
+use pagelab_in_process::Call;
 use pagelab_pager_protocol::{CLOCK, CLOCKS, RunClock};
-use pagelab_resident::Call;
 
 use crate::originals::original;
 

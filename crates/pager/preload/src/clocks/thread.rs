@@ -12,8 +12,8 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use pagelab_in_process::Call;
 use pagelab_pager_protocol::{Reading, RunClock};
-use pagelab_resident::Call;
 
 use super::{real, to_timespec};
 use crate::arch::{THREAD_WORDS, thread_words};
