@@ -21,7 +21,7 @@
 extern SysRes VG_(am_mmap_anon_fixed_client)(Addr start, SizeT length, UInt prot);
 
 #define IMAGE_BASE (78ULL << 40)
-enum { SYSTEM_CALL_DOOR = 8, SYSCALL_LENGTH = 2, PASSED_ON = 0x70616765, MOST_SEGMENTS = 64 };
+enum { SYSTEM_CALL_ENTRY = 8, SYSCALL_LENGTH = 2, PASSED_ON = 0x70616765, MOST_SEGMENTS = 64 };
 
 static Addr image_entry;
 static struct {
@@ -103,6 +103,6 @@ void redirect_system_call(IRSB *block, const VexGuestLayout *layout)
     IRExpr *is_new = bind(block, Ity_I1, IRExpr_Binop(Iop_CmpNE64, mark, constant(PASSED_ON)));
     addStmtToIRSB(block, IRStmt_Put(GUEST(R11), constant(0)));
     addStmtToIRSB(block, IRStmt_Put(GUEST(RCX), constant(site)));
-    IRConst *door = IRConst_U64(image_entry + SYSTEM_CALL_DOOR);
-    addStmtToIRSB(block, IRStmt_Exit(is_new, Ijk_Boring, door, layout->offset_IP));
+    IRConst *handler = IRConst_U64(image_entry + SYSTEM_CALL_ENTRY);
+    addStmtToIRSB(block, IRStmt_Exit(is_new, Ijk_Boring, handler, layout->offset_IP));
 }

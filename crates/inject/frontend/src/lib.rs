@@ -21,9 +21,9 @@ pub const IMAGE_VARIABLE: &[u8] = b"PAGELAB_IMAGE=";
 /// Where the image is loaded: above the pools. `tracer/redirect.c` agrees.
 pub const IMAGE_BASE: u64 = 78 << 40;
 
-/// Offsets from the image's ELF entry point.
+/// The image's entry points, as offsets from the one in its ELF header.
 #[derive(Clone, Copy)]
-pub enum Door {
+pub enum EntryPoint {
     /// Starts the image and jumps on to `rcx`.
     Start = 0,
     /// Stands in for the `syscall` instruction at `rcx`.

@@ -1,4 +1,4 @@
-//! The doors of the image (see `pagelab_frontend::Door`), and what libc would otherwise provide.
+//! The image's entry points (`pagelab_frontend::EntryPoint`), and what libc would have provided.
 
 use core::arch::global_asm;
 use core::mem::offset_of;
@@ -36,7 +36,7 @@ const RED_ZONE: usize = 128;
 pub const PASSED_ON: u32 = 0x7061_6765;
 pub const SYSCALL_LEN: u64 = 2;
 
-// A `syscall` instruction changes only rax, rcx and r11, and so does its door, but for the
+// A `syscall` instruction changes only rax, rcx and r11, and so does its handler, but for the
 // arithmetic flags. The image is compiled for SSE2, whose state `fxsave` covers.
 global_asm!(
     ".macro load_call offset",
@@ -54,10 +54,10 @@ global_asm!(
     "    mov r10d, 8",
     "    syscall",
     ".endm",
-    ".globl pagelab_doors",
-    ".hidden pagelab_doors",
+    ".globl pagelab_entries",
+    ".hidden pagelab_entries",
     ".balign 8",
-    "pagelab_doors:",
+    "pagelab_entries:",
     "    jmp .Lstart",
     ".balign 8",
     "    jmp .Lsystem_call",

@@ -1,7 +1,7 @@
 //! The code that the launcher, or the tracer, puts into a program that makes its own system calls.
 //!
-//! The program's `syscall` instructions lead to a door in `arch`, which serves the few calls that
-//! matter and sends the rest back to the instruction that they came from.
+//! The program's `syscall` instructions lead to a handler in `arch`, which serves the few calls
+//! that matter and sends the rest back to the instruction that they came from.
 
 // Only the `freestanding` profile makes a usable image; the others link std for the lints.
 #![cfg_attr(panic = "abort", no_std)]
@@ -14,18 +14,18 @@ use pagelab_in_process::exec::Attempt;
 use pagelab_in_process::{Call, Strings};
 use pagelab_pool::Span;
 
-/// What the door keeps on the program's stack, which in Go has little room to spare.
+/// What the handler keeps on the program's stack, which in Go has little room to spare.
 #[repr(C)]
 struct Frame {
     /// The result replaces the call's number.
     call: Call,
-    /// Where the door leaves to, with `mark` in r11. At first it is the `syscall` instruction.
+    /// Where the handler returns to, with `mark` in r11. At first it is the `syscall` instruction.
     site: u64,
     mark: u64,
     stack_pointer: u64,
     signal_mask: u64,
-    /// Nonzero while the door is to make the attempt's call and come back if that fails. An exec
-    /// needs the program's signal mask, and in a vfork child it would never give our stack back.
+    /// Nonzero while the handler is to make the attempt's call and come back if that fails. An
+    /// exec needs the program's signal mask, and in a vfork child would never give our stack back.
     is_in_exec: u64,
     attempt: core::mem::MaybeUninit<Attempt>,
 }
@@ -65,7 +65,7 @@ extern "C" fn handle(frame: &mut Frame) {
         pagelab_in_process::unmap_after_exit(stack);
         frame.call.number = 0;
     } else if frame.call.number == libc::SYS_clone && len != 0 {
-        // The child takes its new stack only as it leaves the door.
+        // The child takes its new stack only as it leaves the handler.
         let mut as_fork = frame.call;
         as_fork.args[1] = 0;
         frame.call.number = pagelab_in_process::serve(&as_fork);

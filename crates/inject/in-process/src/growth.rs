@@ -51,7 +51,7 @@ impl Cursors {
         }
     }
 
-    /// Tells the engine of the calls that have passed it by in `span`.
+    /// Tells the engine of the calls in `span` that went straight to the kernel.
     #[inline]
     pub fn settle(&mut self, span: Span, engine: &mut Engine<Kernel>) {
         let mut slots = self.active;

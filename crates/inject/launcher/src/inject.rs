@@ -15,7 +15,7 @@ use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Pid, getpid};
-use pagelab_frontend::{Door, IMAGE_BASE};
+use pagelab_frontend::{EntryPoint, IMAGE_BASE};
 use pagelab_pool::{PAGE, Plan};
 use serde_json::json;
 
@@ -137,7 +137,7 @@ fn inject(tracee: &mut Tracee, image: &Module) -> Result<usize> {
         let mut code = Vec::new();
         for site in sites {
             let address = space + code.len() as u64;
-            code.extend(site.trampoline(address, image.entry() + Door::SystemCall as u64)?);
+            code.extend(site.trampoline(address, image.entry() + EntryPoint::SystemCall as u64)?);
             patches.push(site.jump_to(address));
         }
         tracee.write(space, &code)?;
@@ -149,7 +149,7 @@ fn inject(tracee: &mut Tracee, image: &Module) -> Result<usize> {
         tracee.write(segment.address, segment.bytes)?;
     }
     // Up to here a failure leaves the program as it was. From here on, the image must start.
-    tracee.start_at(image.entry() + Door::Start as u64);
+    tracee.start_at(image.entry() + EntryPoint::Start as u64);
     patches.iter().try_for_each(|(address, jump)| tracee.write(*address, jump))?;
     Ok(unpatched)
 }

@@ -111,8 +111,8 @@ impl Tracee {
         self.memory.write_all_at(bytes, address).context("cannot change its code")
     }
 
-    pub fn start_at(&mut self, door: u64) {
-        self.registers = self.registers.detouring_through(door);
+    pub fn start_at(&mut self, entry_point: u64) {
+        self.registers = self.registers.detouring_through(entry_point);
     }
 
     pub fn release(self, mask: SigSet) -> Result<()> {

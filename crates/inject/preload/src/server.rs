@@ -5,7 +5,7 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use pagelab_frontend::{Door, IMAGE_BASE};
+use pagelab_frontend::{EntryPoint, IMAGE_BASE};
 use pagelab_glibc::{LibcFork, Server};
 use pagelab_in_process::Call;
 use pagelab_in_process::kernel::Kernel;
@@ -28,18 +28,18 @@ pub fn use_image() -> bool {
 }
 
 pub fn is_own() -> bool {
-    door(Door::Serve).is_none()
+    in_image(EntryPoint::Serve).is_none()
 }
 
-fn door(door: Door) -> Option<u64> {
-    Some(IMAGE_ENTRY.load(Relaxed)).filter(|entry| *entry != 0).map(|entry| entry + door as u64)
+fn in_image(point: EntryPoint) -> Option<u64> {
+    Some(IMAGE_ENTRY.load(Relaxed)).filter(|entry| *entry != 0).map(|entry| entry + point as u64)
 }
 
 pub struct Pools;
 
 impl Server for Pools {
     fn serve(call: &Call) -> i64 {
-        match door(Door::Serve) {
+        match in_image(EntryPoint::Serve) {
             // SAFETY: the image has a function of this type there.
             Some(address) => unsafe { core::mem::transmute::<u64, Serve>(address)(call) },
             None => pagelab_in_process::serve(call),
@@ -47,7 +47,7 @@ impl Server for Pools {
     }
 
     fn fork(libc_fork: LibcFork) -> i64 {
-        match door(Door::Fork) {
+        match in_image(EntryPoint::Fork) {
             // SAFETY: the image has a function of this type there.
             Some(address) => unsafe { core::mem::transmute::<u64, Fork>(address)(libc_fork) },
             None => pagelab_in_process::fork(&mut || libc_fork()),

@@ -26,8 +26,8 @@ impl Registers {
         self.0.rax as i64
     }
 
-    /// About to run `door`, which goes on to where these registers would have begun.
-    pub fn detouring_through(self, door: u64) -> Self {
-        Self(libc::user_regs_struct { rip: door, rcx: self.0.rip, ..self.0 })
+    /// About to run `entry_point`, which goes on to where these registers would have begun.
+    pub fn detouring_through(self, entry_point: u64) -> Self {
+        Self(libc::user_regs_struct { rip: entry_point, rcx: self.0.rip, ..self.0 })
     }
 }

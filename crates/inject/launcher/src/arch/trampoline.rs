@@ -16,10 +16,10 @@ pub struct Site {
 }
 
 impl Site {
-    /// Runs the moved instructions, and enters `door` with a `syscall`'s address in rcx. The door
+    /// Runs the moved instructions, and enters `handler` with a `syscall`'s address in rcx. That
     /// returns to that instruction or behind it. The original is kept where it can be, since
     /// unwinders and runtimes know its address.
-    pub fn trampoline(&self, address: u64, door: u64) -> Result<Vec<u8>> {
+    pub fn trampoline(&self, address: u64, handler: u64) -> Result<Vec<u8>> {
         let (before, rest) =
             self.moved.split_at(self.moved.partition_point(|it| it.ip() < self.syscall));
         // The encoder makes this follow the instruction if that has moved.
@@ -27,7 +27,7 @@ impl Site {
         let mut code = before.to_vec();
         code.extend([
             Instruction::with2(Code::Lea_r64_m, Register::RCX, place)?,
-            Instruction::with2(Code::Mov_r64_imm64, Register::R11, door)?,
+            Instruction::with2(Code::Mov_r64_imm64, Register::R11, handler)?,
             Instruction::with1(Code::Jmp_rm64, Register::R11)?,
         ]);
         if let Some(last) = rest.last() {

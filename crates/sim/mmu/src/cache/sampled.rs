@@ -1,8 +1,8 @@
 //! Caches for a page-level trace, which names only one data line in 64.
 //!
 //! Those lines, and one page-table line in 64, compete in caches of a 64th of the real size. A set
-//! of such a miniature is as busy as a real one, so any page-table line hits in a level if it was
-//! used after the oldest line in the set that it maps to.
+//! of such a scaled cache is as busy as a real one, so any page-table line hits in a level if it
+//! was used after the oldest line in the set that it maps to.
 
 use std::hint::select_unpredictable;
 
@@ -18,14 +18,14 @@ struct Entry {
     last_use: u64,
 }
 
-struct Miniature {
+struct ScaledCache {
     ways: usize,
     entries: Vec<Entry>,
     /// For each set, when its oldest entry was last used; 0 while it has room.
     horizons: Vec<u64>,
 }
 
-impl Miniature {
+impl ScaledCache {
     fn new(spec: &CacheSpec) -> Self {
         let lines = (spec.size / LINE_BYTES / LINES_IN_PAGE as usize).max(1);
         let ways = spec.ways.min(lines);
@@ -51,7 +51,7 @@ impl Miniature {
 }
 
 pub(crate) struct SampledCaches {
-    levels: Vec<Miniature>,
+    levels: Vec<ScaledCache>,
     /// For each page table, when each of its lines was last read.
     last_use: FxHashMap<u64, Box<[u64; LINES_IN_PAGE as usize]>>,
     now: u64,
@@ -59,7 +59,7 @@ pub(crate) struct SampledCaches {
 
 impl SampledCaches {
     pub fn new(machine: &Machine) -> Self {
-        let levels = machine.caches.iter().map(Miniature::new).collect();
+        let levels = machine.caches.iter().map(ScaledCache::new).collect();
         Self { levels, last_use: FxHashMap::default(), now: 0 }
     }
 

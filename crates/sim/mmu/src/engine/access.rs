@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use pagelab_trace::{AccessKind, Code, Detail};
 
-use super::judge::Case;
+use super::judge::Deferred;
 use super::{Engine, Process, Stream, core_of};
 use crate::cache::LINES_IN_PAGE;
 use crate::designs::{Lookup, Translation};
@@ -134,9 +134,9 @@ impl Engine {
         } else {
             core.l2.hits(entry, page, kind)
         };
-        if self.docket.is_some() {
+        if self.miss_queue.is_some() {
             let core = core.id;
-            return self.defer(Case::Miss { miss, core, l2_hit: hit });
+            return self.defer(Deferred::Miss { miss, core, l2_hit: hit });
         }
         self.settle(&miss, hit);
         Ok(())
@@ -173,8 +173,8 @@ impl Engine {
     fn touch_data(&mut self, stream: usize, process: Process, granule: u64) -> Result<(), Error> {
         if self.phase == Phase::Skip {
             Ok(())
-        } else if self.docket.is_some() {
-            self.defer(Case::Data { stream, process, granule })
+        } else if self.miss_queue.is_some() {
+            self.defer(Deferred::Data { stream, process, granule })
         } else {
             self.settle_data(stream, process, granule);
             Ok(())

@@ -10,7 +10,7 @@ use super::{Engine, Process};
 use crate::Error;
 use crate::pages::{Pages, Space, bytes, len, local};
 
-const MOST_CASES: usize = 1 << 16;
+const MOST_DEFERRED: usize = 1 << 16;
 
 /// L1 misses of loads and stores, in order, a column for each property.
 #[derive(Debug, Default)]
@@ -33,19 +33,20 @@ pub trait Judge: Send {
     fn invalidate(&mut self, process: u32, start: u64, end: u64) -> Result<(), Error>;
 }
 
-pub(super) enum Case {
+/// Work that waits for the judge's answers.
+pub(super) enum Deferred {
     Miss { miss: Miss, core: u32, l2_hit: bool },
     Data { stream: usize, process: Process, granule: u64 },
 }
 
-pub(super) struct Docket {
+pub(super) struct MissQueue {
     judge: Box<dyn Judge>,
-    cases: Vec<Case>,
+    deferred: Vec<Deferred>,
 }
 
-impl Docket {
+impl MissQueue {
     pub fn new(judge: Box<dyn Judge>) -> Self {
-        Self { judge, cases: Vec::new() }
+        Self { judge, deferred: Vec::new() }
     }
 
     pub fn invalidate(&mut self, pages: &Pages) -> Result<(), Error> {
@@ -55,8 +56,8 @@ impl Docket {
 
     fn verdicts(&mut self) -> Result<Vec<bool>, Error> {
         let mut batch = MissBatch::default();
-        for case in &self.cases {
-            if let Case::Miss { miss, core, l2_hit } = case
+        for work in &self.deferred {
+            if let Deferred::Miss { miss, core, l2_hit } = work
                 && miss.kind != AccessKind::Fetch
             {
                 batch.address.push(bytes(local(miss.page)));
@@ -79,22 +80,24 @@ impl Docket {
 
 impl Engine {
     #[cold]
-    pub(super) fn defer(&mut self, case: Case) -> Result<(), Error> {
-        let cases = &mut self.docket.as_mut().expect("only a docket defers").cases;
-        cases.push(case);
-        if cases.len() < MOST_CASES { Ok(()) } else { self.hear_docket() }
+    pub(super) fn defer(&mut self, work: Deferred) -> Result<(), Error> {
+        let deferred =
+            &mut self.miss_queue.as_mut().expect("only a judged variant defers").deferred;
+        deferred.push(work);
+        if deferred.len() < MOST_DEFERRED { Ok(()) } else { self.drain_miss_queue() }
     }
 
-    pub(super) fn hear_docket(&mut self) -> Result<(), Error> {
-        let Some(docket) = &mut self.docket else { return Ok(()) };
-        let mut verdicts = docket.verdicts()?.into_iter();
-        for case in std::mem::take(&mut docket.cases) {
-            match case {
-                Case::Miss { miss, l2_hit, .. } if miss.kind == AccessKind::Fetch => {
+    /// Asks the judge about the queued misses, then does the deferred work in its order.
+    pub(super) fn drain_miss_queue(&mut self) -> Result<(), Error> {
+        let Some(queue) = &mut self.miss_queue else { return Ok(()) };
+        let mut verdicts = queue.verdicts()?.into_iter();
+        for work in std::mem::take(&mut queue.deferred) {
+            match work {
+                Deferred::Miss { miss, l2_hit, .. } if miss.kind == AccessKind::Fetch => {
                     self.settle(&miss, l2_hit)
                 }
-                Case::Miss { miss, .. } => self.settle(&miss, verdicts.next() == Some(true)),
-                Case::Data { stream, process, granule } => {
+                Deferred::Miss { miss, .. } => self.settle(&miss, verdicts.next() == Some(true)),
+                Deferred::Data { stream, process, granule } => {
                     self.settle_data(stream, process, granule)
                 }
             }

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use self::core::{Core, Package};
 use self::dictionary::Dictionary;
-use self::judge::Docket;
+use self::judge::MissQueue;
 pub use self::judge::{Judge, MissBatch};
 pub use self::variant::Variant;
 use crate::cache::Caches;
@@ -67,7 +67,7 @@ pub(crate) struct Engine {
     /// For the core that runs.
     bindings: Bindings,
     phase: Phase,
-    docket: Option<Docket>,
+    miss_queue: Option<MissQueue>,
 }
 
 impl Engine {
@@ -108,7 +108,7 @@ impl Engine {
             cores_made: 0,
             bindings,
             phase: Phase::Skip,
-            docket: variant.judge.map(Docket::new),
+            miss_queue: variant.judge.map(MissQueue::new),
         })
     }
 
@@ -147,7 +147,7 @@ impl Engine {
     }
 
     pub fn finish(mut self) -> Result<Outcome, Error> {
-        self.hear_docket()?;
+        self.drain_miss_queue()?;
         let sibling = self.streams.get(SIBLING).map(|stream| stream.outcome.data);
         let main = self.streams.swap_remove(MAIN);
         let profile = main.profile.into_iter().flatten().collect();
@@ -156,7 +156,7 @@ impl Engine {
     }
 
     fn begin(&mut self, phase: Phase) -> Result<(), Error> {
-        self.hear_docket()?;
+        self.drain_miss_queue()?;
         self.phase = phase;
         for number in 0..self.streams.len() {
             self.forget_all(number);
@@ -248,9 +248,9 @@ impl Engine {
     }
 
     fn invalidate(&mut self, stream: usize, pages: &Pages) -> Result<(), Error> {
-        self.hear_docket()?;
-        if let Some(docket) = &mut self.docket {
-            docket.invalidate(pages)?;
+        self.drain_miss_queue()?;
+        if let Some(queue) = &mut self.miss_queue {
+            queue.invalidate(pages)?;
         }
         let package = self.packages[self.streams[stream].running.package].as_mut().expect(ALIVE);
         package
