@@ -49,7 +49,7 @@ class Simulator:
         judges: list[_Judge | None],
         lines: bool,
         sibling: _TraceFile | None,
-        window: str,
+        interval: str,
         threads: int,
     ) -> None: ...
     def replay(self, trace: _TraceFile) -> str: ...

@@ -56,7 +56,7 @@ fn to_json(simulation: Result<Simulation, Error>) -> PyResult<String> {
 #[pyclass]
 pub struct Simulator {
     ready: Mutex<Option<(Replay, Option<Trace>)>>,
-    window: pagelab_mmu::Window,
+    interval: pagelab_mmu::Interval,
     live: Option<Live>,
 }
 
@@ -74,7 +74,7 @@ impl Simulator {
         judges: Vec<Option<Py<PyAny>>>,
         lines: bool,
         sibling: Option<TraceFile>,
-        window: &str,
+        interval: &str,
         threads: usize,
     ) -> PyResult<Self> {
         let mut variants: Vec<Variant> = serde_json::from_str(variants).map_err(refusal)?;
@@ -83,19 +83,22 @@ impl Simulator {
         }
         let replay = Replay::new(variants, detail(lines), threads);
         let ready = (replay.map_err(simulation_error)?, sibling.map(open).transpose()?);
-        let window = serde_json::from_str(window).map_err(refusal)?;
-        Ok(Self { ready: Mutex::new(Some(ready)), window, live: None })
+        let interval = serde_json::from_str(interval).map_err(refusal)?;
+        Ok(Self { ready: Mutex::new(Some(ready)), interval, live: None })
     }
 
     fn replay(&self, python: Python, trace: TraceFile) -> PyResult<String> {
-        let ((replay, sibling), trace, window) = (self.take()?, open(trace)?, self.window);
+        let ((replay, sibling), trace, interval) = (self.take()?, open(trace)?, self.interval);
         let check_signals = || Python::attach(|python| python.check_signals()).map_err(foreign);
-        to_json(python.detach(|| replay.run(trace, sibling, window, check_signals)))
+        to_json(python.detach(|| replay.run(trace, sibling, interval, check_signals)))
     }
 
     fn listen(&mut self, socket: PathBuf) -> PyResult<Recorder> {
         let (replay, sibling) = self.take()?;
-        Recorder::start(&socket, self.live.insert(Live::start(replay, sibling, self.window)).sink())
+        Recorder::start(
+            &socket,
+            self.live.insert(Live::start(replay, sibling, self.interval)).sink(),
+        )
     }
 
     fn finish(&mut self, python: Python) -> PyResult<String> {

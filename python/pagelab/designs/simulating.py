@@ -23,7 +23,7 @@ from pagelab.sim.recording import (
     run_traced,
 )
 from pagelab.sim.results import Detail, Simulation, Value
-from pagelab.sim.simulator import Experiment, TraceWindow
+from pagelab.sim.simulator import Experiment, TraceInterval
 from pagelab.sim.values import parse_count
 from pagelab.sim.variants import DesignChoice, Variant, choose_variants, curve_variants
 from pagelab.text import as_text, as_texts
@@ -94,7 +94,7 @@ def simulate(
     if trace is None:
         raise PagelabError("give a trace, or a study that has kept its program.trace")
     with (
-        open_trace(Path(trace), format, detail, request.experiment.window.end) as stored,
+        open_trace(Path(trace), format, detail, request.experiment.interval.end) as stored,
         request.with_sibling(stored.info.detail) as experiment,
     ):
         subject = as_text(trace)
@@ -174,18 +174,18 @@ class _Request:
         if options.get("curves"):
             variants += curve_variants(variants)
         limit = options.get("limit")
-        window = TraceWindow(
+        interval = TraceInterval(
             parse_count(options.get("skip", 0), "skip"),
             parse_count(options.get("warmup", 0), "warmup"),
             None if limit is None else parse_count(limit, "limit"),
         )
         jobs, sibling = options.get("jobs"), options.get("sibling")
-        if window.limit == 0 or (jobs is not None and jobs < 1):
+        if interval.limit == 0 or (jobs is not None and jobs < 1):
             raise PagelabError("limit and jobs must be at least 1")
         cpu = load_cpu(options.get("cpu") or (study.cpu if study else "host"))
         if study:
             variants.append(Variant("baseline", "baseline", PAGE_4K, cpu=study.cpu, is_alone=True))
-        experiment = Experiment(cpu, variants, window, None, options.get("profile", False), jobs)
+        experiment = Experiment(cpu, variants, interval, None, options.get("profile", False), jobs)
         return cls(experiment, Path(sibling) if sibling else None, study)
 
     @contextmanager

@@ -27,7 +27,7 @@ _ONLY_WHILE_SERVING = "The simulated counts are those of the server while its cl
 
 
 @dataclass(frozen=True)
-class TraceWindow:
+class TraceInterval:
     """The part of a trace to count, in instructions."""
 
     skip: int = 0
@@ -43,16 +43,16 @@ class TraceWindow:
 class Experiment:
     cpu: Cpu
     variants: list[Variant]
-    window: TraceWindow = TraceWindow()
+    interval: TraceInterval = TraceInterval()
     sibling: TraceFile | None = None
     profile: bool = False
     jobs: int | None = None
 
     def replay(self, trace: TraceFile, subject: str) -> Simulation:
         info = trace.info
-        if info.served and self.window == TraceWindow():
+        if info.served and self.interval == TraceInterval():
             start, end = info.served
-            served = replace(self, window=TraceWindow(warmup=start, limit=max(1, end - start)))
+            served = replace(self, interval=TraceInterval(warmup=start, limit=max(1, end - start)))
             simulation = served.replay(trace, subject)
             simulation.caveats.append(_ONLY_WHILE_SERVING)
             return simulation
@@ -96,7 +96,7 @@ class Experiment:
             ],
             detail == "lines",
             _native_trace(self.sibling) if self.sibling else None,
-            json.dumps(asdict(self.window)),
+            json.dumps(asdict(self.interval)),
             self.jobs or len(os.sched_getaffinity(0)),
         )
 
@@ -121,7 +121,7 @@ class Experiment:
         return spec | {"design": "mosaic", "options": {"windows": windows}}
 
     def _results(self, raw: dict[str, Any], info: TraceInfo, subject: str) -> Simulation:
-        if self.window.skip + self.window.warmup and not raw["instructions"] + raw["accesses"]:
+        if self.interval.skip + self.interval.warmup and not raw["instructions"] + raw["accesses"]:
             raise PagelabError(
                 f"nothing is left after skipping and warming up: the trace has "
                 f"{info.instructions or info.loads + info.stores:,} instructions"
@@ -142,7 +142,7 @@ class Experiment:
             )
             curves.append(point)
         rows = [variant for variant in self.variants if variant.curve is None]
-        is_short = self.window.limit is not None and not raw["reached_limit"]
+        is_short = self.interval.limit is not None and not raw["reached_limit"]
         sibling = self.sibling.info if self.sibling else None
         return Simulation(
             subject=subject,

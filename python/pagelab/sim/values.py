@@ -1,4 +1,4 @@
-"""Values of settings, options and windows, as people type them."""
+"""Values of settings, options and trace intervals, as people type them."""
 
 import re
 from decimal import Decimal

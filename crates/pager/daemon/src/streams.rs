@@ -7,7 +7,7 @@ use crate::table::{BLOCK, round_down};
 
 const MOST_STREAMS: usize = 32;
 
-/// The latest windows, the newest last.
+/// What the latest faults brought in, the newest last.
 #[derive(Default)]
 pub struct Streams(Vec<Span>);
 
@@ -15,12 +15,12 @@ impl Streams {
     /// The blocks to bring in for a fault on `block`: at most `widest`, a power of two.
     ///
     /// A wrong guess costs little where memory `is_fresh`, so the guesses are bolder there.
-    pub fn window(&mut self, block: u64, is_fresh: bool, widest: u64) -> Span {
+    pub fn readahead(&mut self, block: u64, is_fresh: bool, widest: u64) -> Span {
         let (growth, slack_divisor) = if is_fresh { (4, 1) } else { (2, 4) };
         let slack = |last: &Span| (last.len() / slack_divisor).clamp(BLOCK, CHUNK);
         let is_above = |last: &Span| (last.end..last.end + slack(last)).contains(&block);
         let is_below = |last: &Span| block < last.start && last.start - block <= slack(last);
-        let window = match self.0.iter().rposition(|last| is_above(last) || is_below(last)) {
+        let span = match self.0.iter().rposition(|last| is_above(last) || is_below(last)) {
             None => Span::at(block, BLOCK),
             Some(index) => {
                 let last = self.0.remove(index);
@@ -39,8 +39,8 @@ impl Streams {
             let oldest = lone.next().filter(|_| lone.count() >= MOST_STREAMS / 2);
             self.0.remove(oldest.unwrap_or(0));
         }
-        self.0.push(window);
-        window
+        self.0.push(span);
+        span
     }
 }
 
@@ -53,14 +53,14 @@ mod tests {
 
     /// The bytes brought in, and the faults, for touches of these blocks.
     fn touch(blocks: impl Iterator<Item = u64>, is_fresh: bool) -> (u64, usize) {
-        let (mut streams, mut windows) = (Streams::default(), Vec::<Span>::new());
+        let (mut streams, mut spans) = (Streams::default(), Vec::<Span>::new());
         for block in blocks.map(|index| Span::at(BASE + index * BLOCK, BLOCK)) {
-            if !windows.iter().any(|window| window.contains(block)) {
-                windows.push(streams.window(block.start, is_fresh, WIDEST));
-                assert!(windows.last().unwrap().contains(block));
+            if !spans.iter().any(|span| span.contains(block)) {
+                spans.push(streams.readahead(block.start, is_fresh, WIDEST));
+                assert!(spans.last().unwrap().contains(block));
             }
         }
-        (windows.iter().map(|window| window.len()).sum(), windows.len())
+        (spans.iter().map(|span| span.len()).sum(), spans.len())
     }
 
     #[test]
@@ -76,12 +76,13 @@ mod tests {
     #[test]
     fn a_sweep_stays_wide_among_many_scattered_faults() {
         let mut streams = Streams::default();
-        let mut window = streams.window(BASE, true, WIDEST);
+        let mut span = streams.readahead(BASE, true, WIDEST);
         for round in 0..10 {
-            window = streams.window(window.end, true, WIDEST);
-            (0..100).for_each(|it| _ = streams.window((round * 100 + it) * CHUNK, false, WIDEST));
+            span = streams.readahead(span.end, true, WIDEST);
+            (0..100)
+                .for_each(|it| _ = streams.readahead((round * 100 + it) * CHUNK, false, WIDEST));
         }
-        assert_eq!(window.len(), WIDEST);
+        assert_eq!(span.len(), WIDEST);
     }
 
     #[test]

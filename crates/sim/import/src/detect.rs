@@ -1,7 +1,7 @@
 //! Tells a trace's format from its first bytes, and checks the one that the user named.
 
 use crate::formats::{champsim, dinero, drmemtrace, lackey, pinatrace};
-use crate::input::{Input, WINDOW};
+use crate::input::{BUFFER_SIZE, Input};
 use crate::{Error, Format, container};
 
 pub enum Evidence {
@@ -26,7 +26,7 @@ pub fn choose(input: &mut Input, named: Option<Format>) -> Result<Format, Error>
 }
 
 fn examine(input: &mut Input) -> Result<Evidence, Error> {
-    let head = input.fill(WINDOW)?;
+    let head = input.fill(BUFFER_SIZE)?;
     if let Some(refusal) = refusal(head) {
         return Err(Error::unsupported(refusal));
     }
@@ -39,7 +39,7 @@ fn examine(input: &mut Input) -> Result<Evidence, Error> {
         evidence => return Ok(evidence),
     }
     input.decode_text();
-    Ok(examine_text(input.fill(WINDOW)?))
+    Ok(examine_text(input.fill(BUFFER_SIZE)?))
 }
 
 fn refusal(head: &[u8]) -> Option<&'static str> {

@@ -1,4 +1,4 @@
-//! A window on a trace's unpacked bytes that knows its offset.
+//! A buffered reader of a trace's unpacked bytes that knows its offset.
 
 use std::io::{self, Cursor, Read};
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::{Error, Place, container};
 
 /// How much detection sees, and the limit on a line's length.
-pub const WINDOW: usize = 256 << 10;
+pub const BUFFER_SIZE: usize = 256 << 10;
 
 pub struct Input {
     source: Box<dyn Read>,
@@ -22,16 +22,16 @@ pub struct Input {
 impl Input {
     pub fn open(path: &Path) -> Result<Self, Error> {
         let (source, container) = container::open(path)?;
-        let (is_decoded, buffer) = (container.is_some(), vec![0; WINDOW]);
+        let (is_decoded, buffer) = (container.is_some(), vec![0; BUFFER_SIZE]);
         Ok(Self { source, container, is_decoded, buffer, start: 0, end: 0, offset: 0 })
     }
 
-    /// The unread bytes in the window. There are fewer than `wanted` only at the end.
+    /// The unread bytes in the buffer. There are fewer than `wanted` only at the end.
     pub fn fill(&mut self, wanted: usize) -> Result<&[u8], Error> {
         if self.end - self.start < wanted {
             self.buffer.copy_within(self.start..self.end, 0);
             (self.start, self.end) = (0, self.end - self.start);
-            while self.end < wanted.min(WINDOW) {
+            while self.end < wanted.min(BUFFER_SIZE) {
                 match self.source.read(&mut self.buffer[self.end..]) {
                     Ok(0) => break,
                     Ok(len) => self.end += len,
@@ -66,7 +66,7 @@ impl Input {
         Place { offset: self.offset, line: None, is_decoded: self.is_decoded }
     }
 
-    /// Acts on a byte-order mark, once the window has been filled and before anything is consumed.
+    /// Acts on a byte-order mark, once the buffer has been filled and before anything is consumed.
     pub fn decode_text(&mut self) {
         if self.unread().starts_with("\u{feff}".as_bytes()) {
             self.consume(3);

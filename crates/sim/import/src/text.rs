@@ -1,7 +1,7 @@
 //! What the text formats share: lines, numbers, and the account of lines passed over.
 
 use crate::feed::{Feed, Flow, Stop};
-use crate::input::{Input, WINDOW};
+use crate::input::{BUFFER_SIZE, Input};
 use crate::{Error, Format, Place};
 
 const MEND: &str = "mend or remove that line, or copy the trace again";
@@ -90,7 +90,7 @@ fn for_each_line(input: &mut Input, mut visit: impl FnMut(&[u8], Place, bool) ->
             number += u64::from(!(follows_return && start == end && bytes[end] == b'\n'));
             (start, follows_return) = (end + 1, bytes[end] == b'\r');
         }
-        if start == 0 && bytes.len() == WINDOW {
+        if start == 0 && bytes.len() == BUFFER_SIZE {
             return Err(malformed(bytes, place(0, number), "a line: it has no end in 256 KiB"));
         }
         if start == 0 && is_end {

@@ -155,7 +155,7 @@ fn every_format_and_container_gives_the_builders_events() {
 }
 
 #[test]
-fn long_traces_cross_windows_and_blocks() {
+fn long_traces_cross_buffers_and_blocks() {
     let steps = random_steps(7, 80_000);
     for format in Format::ALL {
         let options = Options { detail: Detail::Pages, ..DETECT };

@@ -26,4 +26,4 @@ pub use machine::{CacheSpec, Geometry, Host, Machine, Perfect, Serves, TlbSpec};
 pub use os::PhysicalMemory;
 pub use outcome::{Counts, MemoryUse, Outcome, RegionMisses, Simulation};
 pub use replay::Replay;
-pub use schedule::{Blocks, Region, Trace, Window};
+pub use schedule::{Blocks, Interval, Region, Trace};

@@ -6,7 +6,7 @@ use std::thread::{self, JoinHandle};
 
 use pagelab_trace::{Block, Sink};
 
-use crate::{Blocks, Error, Replay, Simulation, Trace, Window};
+use crate::{Blocks, Error, Interval, Replay, Simulation, Trace};
 
 /// The program waits once this many are queued, which bounds the memory.
 const QUEUED_BLOCKS: usize = 4;
@@ -18,16 +18,16 @@ pub struct Live {
 }
 
 impl Live {
-    pub fn start(replay: Replay, sibling: Option<Trace>, window: Window) -> Self {
+    pub fn start(replay: Replay, sibling: Option<Trace>, interval: Interval) -> Self {
         let (queue, arrivals) = sync_channel(QUEUED_BLOCKS);
         let mut blocks = Some(Box::new(arrivals.into_iter().map_while(|it| it).map(Ok)) as Blocks);
         let open = Box::new(move || Ok(blocks.take().expect("only a sibling starts over")));
         let trace = Trace { open, regions: Vec::new(), lacks_instructions: false };
-        let simulating = thread::spawn(move || replay.run(trace, sibling, window, || Ok(())));
+        let simulating = thread::spawn(move || replay.run(trace, sibling, interval, || Ok(())));
         Self { queue, simulating }
     }
 
-    /// It wants no more once the window has ended or the simulation has failed.
+    /// It wants no more once the interval has ended or the simulation has failed.
     pub fn sink(&self) -> Sink {
         let queue = self.queue.clone();
         Arc::new(move |block| Ok(queue.send(Some(block)).is_ok()))

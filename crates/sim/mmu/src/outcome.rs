@@ -59,10 +59,10 @@ pub struct Outcome {
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Simulation {
-    /// Those inside the window.
+    /// Those inside the interval.
     pub instructions: u64,
     pub accesses: u64,
-    /// The window ended before the trace did.
+    /// The interval ended before the trace did.
     pub reached_limit: bool,
     /// The start and end of each thread's stack.
     pub stacks: BTreeSet<(u64, u64)>,

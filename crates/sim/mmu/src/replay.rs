@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use crate::engine::Engine;
 use crate::schedule::{Schedule, Step};
-use crate::{Error, Simulation, Trace, Variant, Window};
+use crate::{Error, Interval, Simulation, Trace, Variant};
 
 /// Enough work that threads seldom wait for each other, and little enough to stay cached.
 const BLOCKS_IN_PARALLEL_BATCH: usize = 12;
@@ -35,10 +35,10 @@ impl Replay {
         mut self,
         trace: Trace,
         sibling: Option<Trace>,
-        window: Window,
+        interval: Interval,
         now_and_then: impl Fn() -> Result<(), Error>,
     ) -> Result<Simulation, Error> {
-        let mut schedule = Schedule::new(trace, sibling, window)?;
+        let mut schedule = Schedule::new(trace, sibling, interval)?;
         let pool = (self.threads > 1 && self.engines.len() > 1)
             .then(|| rayon::ThreadPoolBuilder::new().num_threads(self.threads).build())
             .transpose()

@@ -6,7 +6,7 @@ const PAGE_BITS: u32 = Detail::Pages.granule_bits();
 const LINE_BITS: u32 = Detail::Lines.granule_bits();
 const BLOCK_CODES: usize = 1 << 18;
 const BLOCK_NOTICES: usize = 1 << 12;
-/// A window of a trace starts and ends at a progress notice, so round numbers come out exact.
+/// An interval of a trace starts and ends at a progress notice, so round numbers come out exact.
 const PROGRESS_INSTRUCTIONS: u64 = 1000;
 const PROGRESS_ACCESSES: u64 = 4000;
 const NO_GRANULE: u64 = u64::MAX;

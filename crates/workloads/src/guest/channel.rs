@@ -60,7 +60,7 @@ impl Channel {
         let first_page = self.used / PAGE * PAGE;
         let length = end - first_page;
         // SAFETY: the kernel chooses the address, so nothing is replaced.
-        let window = unsafe {
+        let mapping = unsafe {
             let (access, file) = (libc::PROT_READ | libc::PROT_WRITE, self.memory.as_raw_fd());
             libc::mmap(
                 std::ptr::null_mut(),
@@ -71,17 +71,17 @@ impl Channel {
                 first_page as _,
             )
         };
-        if window == libc::MAP_FAILED {
+        if mapping == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());
         }
-        // SAFETY: the message ends where the window does, and only the host reads it meanwhile.
+        // SAFETY: the message ends where the mapping does, and only the host reads it meanwhile.
         unsafe {
-            let message = window.cast::<u8>().add(self.used - first_page);
+            let message = mapping.cast::<u8>().add(self.used - first_page);
             message.add(1).cast::<[u8; 4]>().write((payload.len() as u32).to_le_bytes());
             message.add(HEADER).copy_from_nonoverlapping(payload.as_ptr(), payload.len());
             // Last, since a kind other than zero tells the host that the message is whole.
             AtomicU8::from_ptr(message).store(kind as u8, Ordering::Release);
-            libc::munmap(window, length);
+            libc::munmap(mapping, length);
         }
         self.used = end;
         Ok(())

@@ -40,7 +40,9 @@ impl Space {
             let resident = self.memory.table.usage().resident;
             match self.run.budget.ask(&self.agent.member, need(resident), can_evict) {
                 Verdict::Granted => return Ok(()),
-                Verdict::Evict(lack) => can_evict = self.evict(lack.min(self.widest_window()))?,
+                Verdict::Evict(lack) => {
+                    can_evict = self.evict(lack.min(self.widest_readahead()))?
+                }
             }
         }
     }

@@ -29,24 +29,23 @@ impl Space {
             return self.load_together(&pages, block).map(|()| Span::at(block, BLOCK));
         }
         let distance = self.memory.table.evicted_since(block);
-        let widest = self.widest_window();
-        let window = self.streams.window(block, distance.is_none(), widest).clip(area);
-        let is_reused =
-            distance.is_some_and(|it| window.len() == BLOCK || it < self.run.budget.cap);
+        let widest = self.widest_readahead();
+        let span = self.streams.readahead(block, distance.is_none(), widest).clip(area);
+        let is_reused = distance.is_some_and(|it| span.len() == BLOCK || it < self.run.budget.cap);
 
-        let absent = runs(window, |block| !self.memory.table.is_resident(block));
+        let absent = runs(span, |block| !self.memory.table.is_resident(block));
         self.make_room(absent.iter().map(|run| run.len()).sum())?;
         let parts = Vec::from_iter(absent.into_iter().flat_map(by_chunk));
         let framed = self.put_frames(&parts, round_down(page, CHUNK))?;
         for part in parts {
-            if window.len() == BLOCK && self.memory.is_all_paged(part) {
+            if span.len() == BLOCK && self.memory.is_all_paged(part) {
                 self.copy_lone_block(part.start, page)?;
             } else if !framed.contains(&part) {
                 self.copy_blocks(part)?;
             }
             self.admit(part, if is_reused { Class::Reused } else { Class::Passing });
         }
-        Ok(window)
+        Ok(span)
     }
 
     /// Brings in the `wanted` block, and those of `pages` that are still in use.

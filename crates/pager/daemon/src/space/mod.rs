@@ -140,7 +140,7 @@ impl Space {
     }
 
     /// The most that one fault brings in.
-    fn widest_window(&self) -> u64 {
+    fn widest_readahead(&self) -> u64 {
         (1 << (self.run.budget.cap / 8).max(BLOCK).ilog2()).min(MOST_FRAMES * CHUNK)
     }
 }

@@ -20,7 +20,7 @@ pub(crate) const SIBLING: usize = 1;
 
 /// The part of the main trace to count, in instructions.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
-pub struct Window {
+pub struct Interval {
     pub skip: u64,
     pub warmup: u64,
     pub limit: Option<u64>,
@@ -60,11 +60,11 @@ pub(crate) struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(main: Trace, sibling: Option<Trace>, window: Window) -> Result<Self, Error> {
+    pub fn new(main: Trace, sibling: Option<Trace>, interval: Interval) -> Result<Self, Error> {
         let phases = [
-            (Phase::Skip, window.skip),
-            (Phase::WarmUp, window.warmup),
-            (Phase::Count, window.limit.unwrap_or(u64::MAX)),
+            (Phase::Skip, interval.skip),
+            (Phase::WarmUp, interval.warmup),
+            (Phase::Count, interval.limit.unwrap_or(u64::MAX)),
             (Phase::Done, u64::MAX),
         ];
         Ok(Self {
@@ -96,7 +96,7 @@ impl Schedule {
                     Some(done) if self.phase == Phase::Count => self.counted += done,
                     Some(_) => {}
                     None => {
-                        // What came before the window must not pass for its counts.
+                        // What came before the interval must not pass for its counts.
                         if self.phase < Phase::Count {
                             steps.push(Step::Begin(Phase::Count));
                         }

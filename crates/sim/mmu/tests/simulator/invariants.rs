@@ -1,6 +1,6 @@
 //! What must hold between runs, where the model has nothing to say or could share a mistake.
 
-use pagelab_mmu::{Counts, Error, Judge, MissBatch, Outcome, Replay, Variant, Window};
+use pagelab_mmu::{Counts, Error, Interval, Judge, MissBatch, Outcome, Replay, Variant};
 use pagelab_trace::{AccessKind, Detail, Notice};
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -26,7 +26,7 @@ impl Judge for Agreeing {
 
 fn replay(variants: Vec<Variant>, script: &Script, detail: Detail, threads: usize) -> Vec<Outcome> {
     let replay = Replay::new(variants, detail, threads).unwrap();
-    replay.run(script.trace(detail), None, Window::default(), || Ok(())).unwrap().outcomes
+    replay.run(script.trace(detail), None, Interval::default(), || Ok(())).unwrap().outcomes
 }
 
 /// Memory never runs out, and the caches evict at either level of detail.
@@ -86,7 +86,7 @@ proptest! {
         let first = Script(before.into()).load([0]).call(Notice::End);
         let (count, script) = (first.accesses(), Script([&first.0, after].concat()));
         let run = |skip, warmup, limit| {
-            setup.simulate(&script, Window { skip, warmup, limit }).unwrap().outcomes.remove(0)
+            setup.simulate(&script, Interval { skip, warmup, limit }).unwrap().outcomes.remove(0)
         };
         let (head, tail) = (run(0, 0, Some(count)), run(0, count, None));
         let sums = additive(&head).into_iter().zip(additive(&tail)).map(|(a, b)| a + b);

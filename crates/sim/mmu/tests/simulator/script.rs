@@ -104,7 +104,7 @@ impl Script {
         self.touch(AccessKind::Store, pages)
     }
 
-    /// Loads and stores, which are what a window of its trace counts.
+    /// Loads and stores, which are what an interval of its trace counts.
     pub fn accesses(&self) -> u64 {
         let is_data =
             |step: &&Step| matches!(step, Step::Touch(AccessKind::Load | AccessKind::Store, _));

@@ -1,8 +1,8 @@
 //! A design on a machine, and running the simulator on it.
 
 use pagelab_mmu::{
-    CacheSpec, Counts, Error, Geometry, Host, Machine, Outcome, PhysicalMemory, Replay, Simulation,
-    TlbSpec, Variant, Window,
+    CacheSpec, Counts, Error, Geometry, Host, Interval, Machine, Outcome, PhysicalMemory, Replay,
+    Simulation, TlbSpec, Variant,
 };
 use pagelab_trace::Detail;
 use serde_json::{Value, json};
@@ -81,14 +81,14 @@ impl Setup {
         }
     }
 
-    pub fn simulate(&self, script: &Script, window: Window) -> Result<Simulation, Error> {
+    pub fn simulate(&self, script: &Script, interval: Interval) -> Result<Simulation, Error> {
         let replay = Replay::new(vec![self.variant()], self.detail, 1)?;
-        replay.run(script.trace(self.detail), None, window, || Ok(()))
+        replay.run(script.trace(self.detail), None, interval, || Ok(()))
     }
 
     /// `None` if memory runs out.
     pub fn try_run(&self, script: &Script) -> Option<Outcome> {
-        match self.simulate(script, Window::default()) {
+        match self.simulate(script, Interval::default()) {
             Ok(mut simulation) => simulation.outcomes.pop(),
             Err(Error::InVariant { cause, .. }) if matches!(*cause, Error::OutOfMemory) => None,
             Err(error) => panic!("{error}"),
@@ -102,17 +102,17 @@ impl Setup {
 
     /// Counts only what `rest` adds to the script.
     pub fn run_after(&self, warm_up: Script, rest: impl Fn(Script) -> Script) -> Outcome {
-        let window = Window { warmup: warm_up.accesses(), ..Window::default() };
-        // Any notice ends a stretch, and so lets the window begin exactly here.
+        let interval = Interval { warmup: warm_up.accesses(), ..Interval::default() };
+        // Any notice ends a stretch, and so lets the interval begin exactly here.
         let script = rest(warm_up.call(pagelab_trace::Notice::End));
-        self.simulate(&script, window).unwrap().outcomes.remove(0)
+        self.simulate(&script, interval).unwrap().outcomes.remove(0)
     }
 
     pub fn run_beside(&self, script: &Script, sibling: &Script) -> Outcome {
         let variant = Variant { has_sibling: true, ..self.variant() };
         let replay = Replay::new(vec![variant], self.detail, 1).unwrap();
         let (trace, sibling) = (script.trace(self.detail), sibling.trace(self.detail));
-        replay.run(trace, Some(sibling), Window::default(), || Ok(())).unwrap().outcomes.remove(0)
+        replay.run(trace, Some(sibling), Interval::default(), || Ok(())).unwrap().outcomes.remove(0)
     }
 }
 

@@ -2,9 +2,9 @@
 
 mod calls;
 mod huge_pages;
+mod intervals;
 mod memory;
 mod rivals;
 mod sharing;
 mod tailored;
 mod walks;
-mod windows;

@@ -1,15 +1,15 @@
 //! Skipping, warming up and stopping early.
 
-use pagelab_mmu::Window;
+use pagelab_mmu::Interval;
 use pagelab_trace::Notice;
 
 use crate::script::*;
 use crate::setup::{Setup, l1_misses};
 
-/// The accesses, L1 misses and faults of a window on three passes over ten pages.
+/// The accesses, L1 misses and faults of an interval on three passes over ten pages.
 fn counts(skip: u64, warmup: u64, limit: Option<u64>) -> [u64; 3] {
     let script = (0..3).fold(Script::default(), |script, _| script.load(0..10).call(Notice::End));
-    let simulation = Setup::all_on(K4).simulate(&script, Window { skip, warmup, limit }).unwrap();
+    let simulation = Setup::all_on(K4).simulate(&script, Interval { skip, warmup, limit }).unwrap();
     let outcome = &simulation.outcomes[0];
     [simulation.accesses, l1_misses(outcome.data), outcome.memory.faults]
 }
@@ -22,14 +22,14 @@ fn skipping_maps_pages_and_warming_up_also_fills_the_tlbs() {
 }
 
 #[test]
-fn a_window_beyond_the_end_is_empty() {
+fn an_interval_beyond_the_end_is_empty() {
     assert_eq!([counts(99, 0, None), counts(0, 99, None)], [[0; 3]; 2]);
 }
 
 #[test]
-fn the_largest_totals_end_the_window() {
+fn the_largest_totals_end_the_interval() {
     let done = pagelab_trace::Totals { instructions: 0, loads: u64::MAX, stores: 1 };
     let script = Script::default().call(Notice::Progress(done)).load([0]);
-    let window = Window { limit: Some(5), ..Window::default() };
-    assert!(Setup::all_on(K4).simulate(&script, window).unwrap().reached_limit);
+    let interval = Interval { limit: Some(5), ..Interval::default() };
+    assert!(Setup::all_on(K4).simulate(&script, interval).unwrap().reached_limit);
 }
