@@ -71,15 +71,13 @@ impl Counter {
 }
 
 fn attributes_of(event: Event) -> perf_event_attr {
-    let mut attributes = perf_event_attr {
-        size: size_of::<perf_event_attr>() as u32,
-        type_: event.pmu,
-        config: event.config[0],
-        read_format: u64::from(
-            bindings::PERF_FORMAT_TOTAL_TIME_ENABLED | bindings::PERF_FORMAT_TOTAL_TIME_RUNNING,
-        ),
-        ..Default::default()
-    };
+    let mut attributes = perf_event_attr::default();
+    attributes.size = size_of::<perf_event_attr>() as u32;
+    attributes.read_format = (bindings::PERF_FORMAT_TOTAL_TIME_ENABLED
+        | bindings::PERF_FORMAT_TOTAL_TIME_RUNNING)
+        .into();
+    attributes.type_ = event.pmu;
+    attributes.config = event.config[0];
     attributes.config1 = event.config[1];
     attributes.config2 = event.config[2];
     attributes.set_exclude_user((!event.user).into());
