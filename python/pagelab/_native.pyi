@@ -1,7 +1,40 @@
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, Protocol, TypedDict
 
 _TraceFile = tuple[Path, str, bool]
+
+LOG_SUFFIX: str
+LARGEST_LOG: int
+POOL_NAMES: list[str]
+POOL_COLUMNS: list[str]
+WINDOW_COLUMNS: list[str]
+
+class _Window(TypedDict):
+    pool: str
+    addresses: tuple[int, int]
+    page_size: int
+    backing: Literal["thp", "hugetlb"]
+
+class _Rule(TypedDict):
+    threshold: int
+    most_pages: int
+    page_size: int
+    backing: Literal["thp", "hugetlb"]
+
+class _Plan(TypedDict):
+    pools: dict[str, tuple[int, int]]
+    #: A window's index here is its `index` in the log.
+    windows: list[_Window]
+    rule: _Rule | None
+    opt_out_of_thp: bool
+    strict: bool
+    traced: bool
+    custom_bases: bool
+    targets: list[str]
+    tunables: str
+    library: str
+    launcher: str
+    image: str
 
 class _Judge(Protocol):
     def judge(self, columns: list[bytes]) -> bytes: ...
@@ -60,6 +93,10 @@ def describe_designs() -> str: ...
 def describe_trace(trace: Path) -> str: ...
 def read_perf_data(path: Path) -> str: ...
 def source_lines(module: Path, addresses: list[int]) -> str: ...
+def encode_plan(fields: _Plan) -> bytes: ...
+def encode_request(
+    plan: str, program: str, arguments: list[str], environment: list[str]
+) -> bytes: ...
 def front_end(program: bytes) -> Literal["preload", "inject", "both", "neither"] | None: ...
 def clock_rate() -> float: ...
 def issue_rate() -> float: ...

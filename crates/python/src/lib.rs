@@ -1,7 +1,10 @@
-//! `pagelab._native`: bindings only. Structured values cross as JSON; `_native.pyi` has the types.
+//! `pagelab._native`: bindings only. `_native.pyi` has the types.
+//!
+//! Structured values cross as JSON, except for the plan, whose paths need not be UTF-8.
 
 mod counters;
 mod errors;
+mod inject;
 mod probe;
 mod sampling;
 mod simulator;
@@ -20,6 +23,8 @@ mod _native {
     #[pymodule_export]
     use crate::errors::Refusal;
     #[pymodule_export]
+    use crate::inject::{encode_plan, encode_request};
+    #[pymodule_export]
     use crate::probe::Arena;
     #[pymodule_export]
     use crate::sampling::{Sampling, read_perf_data, source_lines};
@@ -27,6 +32,11 @@ mod _native {
     use crate::simulator::{Simulator, describe_designs};
     #[pymodule_export]
     use crate::traces::{Recorder, TraceWriter, describe_trace};
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        crate::inject::add_log_format(module)
+    }
 
     #[pyfunction]
     fn front_end(program: &[u8]) -> PyResult<Option<String>> {

@@ -6,20 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pagelab.layouts.layout import POOLS
-from pagelab.units import MIB
+from pagelab import _native
 
 Record = dict[str, Any]
-
-#: Processes write no more beyond this size.
-_LARGEST_LOG = 64 * MIB
-#: The columns of a record's table, which has a row for each pool.
-_POOL_COLUMNS = (
-    *("start", "end", "extent", "overflow", "shortages", "unenforced", "refused", "accessible"),
-    *("copied", "denials", "copied_at_fork"),
-)
-#: The same for its touched windows. All after `peak` are weighted sums over the looks.
-_WINDOW_COLUMNS = ("index", "peak", "resident", "huge", "file", "divided")
 
 
 @dataclass
@@ -38,7 +27,7 @@ class Log:
 
 def read_log(path: Path) -> Log:
     data = path.read_bytes()
-    log = Log(is_cut_short=len(data) >= _LARGEST_LOG)
+    log = Log(is_cut_short=len(data) >= _native.LARGEST_LOG)
     latest: dict[tuple[int, int], Record] = {}
     for line in data.splitlines():
         try:
@@ -57,11 +46,13 @@ def read_log(path: Path) -> Log:
             if stage == "Bystander":
                 log.bystanders.append(Path(os.fsdecode(bytes(record["path"]))).name)
             elif stage != "ExecFailed":
-                rows = (dict(zip(_POOL_COLUMNS, row, strict=True)) for row in record["pools"])
-                record["pools"] = dict(zip(POOLS, rows, strict=False))
-                record["windows"] = [
-                    dict(zip(_WINDOW_COLUMNS, row, strict=True)) for row in record["windows"]
-                ]
+                pools = _named(record["pools"], _native.POOL_COLUMNS)
+                record["pools"] = dict(zip(_native.POOL_NAMES, pools, strict=False))
+                record["windows"] = _named(record["windows"], _native.WINDOW_COLUMNS)
                 latest[pid, record["born_ns"]] = record
     log.records = list(latest.values())
     return log
+
+
+def _named(rows: list[list[int]], columns: list[str]) -> list[Record]:
+    return [dict(zip(columns, row, strict=True)) for row in rows]

@@ -1,15 +1,15 @@
-"""Hands a layout to the code inside the program; `crates/inject/pool/src/plan.rs` reads it."""
+"""Hands a layout to the code inside the program, in the formats of `crates/inject/protocol`."""
 
 import importlib.util
 import os
 import re
 import secrets
-import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pagelab import _native
 from pagelab.errors import PagelabError, file_errors
 from pagelab.host.hugepages import thp_comes_unasked
 from pagelab.layouts.layout import POOL_CAPACITY, POOLS, Layout, Window
@@ -59,41 +59,54 @@ class Plan:
         # A server may switch to another user and must still reach both files. Only the name,
         # which no one else can list, keeps others out.
         self._path = scratch / secrets.token_hex(8)
-        self.log = self._path.with_suffix(".log")
+        self.log = self._path.with_suffix(_native.LOG_SUFFIX)
         self._library, self._image = native_part("_preload"), native_part("_image")
         self._launcher = _require_built(self._library.with_name("_launcher"))
         with file_errors("write", scratch):
             if re.search(r"[\s:]", str(self._library)):  # LD_PRELOAD cannot quote these.
                 (scratch / "preload.so").symlink_to(self._library)
                 self._library = scratch / "preload.so"
-            self._path.write_bytes(b"PGLPLAN2" + b"".join(self._fields()))
+            self._path.write_bytes(self._encode())
             self.log.touch()
             for path, mode in ((self._path, 0o644), (self.log, 0o622), (scratch, 0o711)):
                 path.chmod(mode)
 
-    def _fields(self) -> Iterator[bytes]:
+    def _encode(self) -> bytes:
         layout, rule = self.layout, self.conditions.rule
-        yield _words(
-            thp_comes_unasked(), self.conditions.strict, self._is_traced, bool(layout.bases)
-        )
         target = (self.conditions.target or "").removeprefix("./")
-        if "/" in target and Path(target).is_file():
-            target += f"\0{Path(target).resolve()}"
-        paths = (self._library, self._launcher, self._image)
-        for text in map(os.fsencode, [target, self._tunables(), *map(str, paths)]):
-            yield _words(len(text)) + text
-        yield _words(rule is not None)
+        is_file = "/" in target and Path(target).is_file()
+        bases = {pool: layout.pool_base(pool) for pool in POOLS}
+        fields: _native._Plan = {
+            "pools": {pool: (base, base + layout.pool_size(pool)) for pool, base in bases.items()},
+            "windows": [
+                {
+                    "pool": window.pool,
+                    "addresses": layout.addresses(window),
+                    "page_size": window.page_size,
+                    "backing": backing,
+                }
+                for window, backing in ([] if rule else self.windows)
+            ],
+            "rule": None,
+            "opt_out_of_thp": thp_comes_unasked(),
+            "strict": self.conditions.strict,
+            "traced": self._is_traced,
+            "custom_bases": bool(layout.bases),
+            "targets": [target, str(Path(target).resolve())] if is_file else [target],
+            "tunables": self._tunables(),
+            "library": str(self._library),
+            "launcher": str(self._launcher),
+            "image": str(self._image),
+        }
         if rule:
             most = POOL_CAPACITY if rule.max_pages is None else min(rule.max_pages, POOL_CAPACITY)
-            yield _words(rule.above, most, rule.page_size, self.windows[0][1] == "hugetlb")
-        for pool in POOLS:
-            base = layout.pool_base(pool)
-            rows = [
-                _words(*layout.addresses(window), window.page_size, backing == "hugetlb", row)
-                for row, (window, backing) in enumerate([] if rule else self.windows)
-                if window.pool == pool
-            ]
-            yield _words(base, base + layout.pool_size(pool), len(rows)) + b"".join(rows)
+            fields["rule"] = {
+                "threshold": rule.above,
+                "most_pages": most,
+                "page_size": rule.page_size,
+                "backing": self.windows[0][1],
+            }
+        return _native.encode_plan(fields)
 
     @contextmanager
     def command(self, arguments: list[str], environment: Mapping[str, str]) -> Iterator[Command]:
@@ -109,9 +122,9 @@ class Plan:
             variables["PAGELAB_IMAGE"] = str(self._image)
         elif way in ("inject", "both"):
             entries = [f"{name}={value}" for name, value in variables.items()]
-            fields = [str(self._path), str(program), str(len(arguments)), *arguments, *entries]
+            encoded = _native.encode_request(str(self._path), str(program), arguments, entries)
             with os.fdopen(os.memfd_create("pagelab", 0), "wb", buffering=0) as request:
-                request.write(b"".join(os.fsencode(field) + b"\0" for field in fields))
+                request.write(encoded)
                 yield Command([str(self._launcher), str(request.fileno())], {})
             return
         yield Command(arguments, variables)
@@ -124,10 +137,6 @@ class Plan:
             values["mmap_threshold"] = min(least, _HIGHEST_MMAP_THRESHOLD)
             values["trim_threshold"] = values["mmap_threshold"] // 2
         return ":".join(f"glibc.malloc.{name}={value:#x}" for name, value in values.items())
-
-
-def _words(*values: int) -> bytes:
-    return struct.pack(f"<{len(values)}Q", *values)
 
 
 def _extend(variables: dict[str, str], name: str, entry: str, first: bool) -> None:

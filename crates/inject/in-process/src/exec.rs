@@ -15,6 +15,7 @@ use pagelab_frontend::{
     FrontEnd, IMAGE_VARIABLE, PLAN_VARIABLE, PRELOAD_VARIABLE, ProgramFile, TUNABLES_VARIABLE,
     classify, preload_entries,
 };
+use pagelab_inject_protocol::request;
 use pagelab_pool::{Errno, Plan};
 
 use crate::file::{File, may_execute, read_link, status};
@@ -126,12 +127,8 @@ impl Attempt {
         environment: Strings,
     ) {
         let Some(file) = File::in_memory() else { return };
-        let mut buffer = [0; 32];
-        let count = text(&mut buffer, format_args!("{}", arguments.iter().count()));
-        let fields = [&route.plan, path, count].into_iter();
-        let mut fields =
-            fields.chain(arguments.iter().chain(environment.iter()).map(|it| it as &CStr));
-        if fields.all(|field| file.write(field.to_bytes_with_nul())) {
+        let sink = |piece: &[u8]| file.write(piece);
+        if request::write(&route.plan, path, arguments.iter(), environment.iter(), sink) {
             let number = text(&mut self.descriptor_digits, format_args!("{}", file.number()));
             self.arguments = [route.launcher.as_ptr() as u64, number.as_ptr() as u64, 0];
             let [arguments, _, environment] =

@@ -8,30 +8,30 @@ use core::ffi::{CStr, c_char};
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
 
+use pagelab_inject_protocol::log::{LARGEST, SUFFIX};
+
 use crate::file::File;
 use crate::kernel::file_size_limit;
-
-/// A server that forks for months must not fill the disk. `pagelab/run/log.py` agrees.
-const LARGEST_LOG: u64 = 64 << 20;
 
 static PATH: AtomicPtr<c_char> = AtomicPtr::new(c"".as_ptr().cast_mut());
 
 pub fn start_beside(plan_path: &CStr) {
-    let path = CString::new([plan_path.to_bytes(), b".log"].concat()).expect("a path holds no NUL");
+    let path = [plan_path.to_bytes(), SUFFIX.as_bytes()].concat();
+    let path = CString::new(path).expect("a path holds no NUL");
     PATH.store(path.into_raw(), Relaxed);
 }
 
 /// Takes the line by value so that it is freed here: a vfork child would leak it into its parent.
 pub fn append(line: String) {
     // A write beyond the limit would kill the program with SIGXFSZ.
-    if file_size_limit() < 2 * LARGEST_LOG {
+    if file_size_limit() < 2 * LARGEST {
         return;
     }
     // SAFETY: the pointer is a literal or a string that is never freed.
     let path = unsafe { CStr::from_ptr(PATH.load(Relaxed)) };
     // Kept closed in between, because programs close and reuse descriptors that they did not open.
     if let Some(log) = File::open(path, libc::O_WRONLY | libc::O_APPEND)
-        && log.len() < LARGEST_LOG
+        && log.len() < LARGEST
     {
         log.write(line.as_bytes());
     }

@@ -3,11 +3,13 @@
 use alloc::string::String;
 use core::fmt::{Result, Write};
 
+use pagelab_inject_protocol::log::{PoolRow, WindowRow};
 use pagelab_pool::Engine;
 
 use crate::evidence::Evidence;
 use crate::kernel::{Kernel, is_thp_disabled, limit, process_id};
 use crate::obstacles::Obstacles;
+use crate::survey::Residency;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Stage {
@@ -70,25 +72,25 @@ fn write_line(
         evidence.windows.iter().enumerate().filter(|(_, window)| window.total.resident > 0);
     let rows = touched.map(|(index, seen)| {
         let Obstacles { file, divided } = seen.obstacles;
-        [index as u64, seen.peak_resident, seen.total.resident, seen.total.huge, file, divided]
+        let Residency { resident, huge } = seen.total;
+        WindowRow { index: index as u64, peak: seen.peak_resident, resident, huge, file, divided }
     });
-    write_table(out, "windows", rows)?;
-    let pools = engine.iter().flat_map(|engine| engine.accounts()).map(|(range, extent, it)| {
-        [
-            range.start,
-            range.end,
-            extent,
-            it.overflow_bytes,
-            it.hugetlb_shortages,
-            it.unenforced_protections,
-            it.refused_calls,
-            it.left_accessible,
-            it.copied_bytes,
-            it.denials,
-            it.copied_at_fork,
-        ]
+    write_table(out, "windows", rows.map(|row| row.values()))?;
+    let accounts = engine.iter().flat_map(|engine| engine.accounts());
+    let pools = accounts.map(|(range, extent, incidents)| PoolRow {
+        start: range.start,
+        end: range.end,
+        extent,
+        overflow: incidents.overflow_bytes,
+        shortages: incidents.hugetlb_shortages,
+        unenforced: incidents.unenforced_protections,
+        refused: incidents.refused_calls,
+        accessible: incidents.left_accessible,
+        copied: incidents.copied_bytes,
+        denials: incidents.denials,
+        copied_at_fork: incidents.copied_at_fork,
     });
-    write_table(out, "pools", pools)?;
+    write_table(out, "pools", pools.map(|row| row.values()))?;
     write_table(out, "touched", evidence.touched.iter().map(|span| [span.start, span.end]))?;
     let placement = engine.iter().flat_map(|engine| engine.placement());
     write_table(out, "placement", placement.map(|span| [span.start, span.end]))?;

@@ -15,7 +15,7 @@ impl Strings {
         Self(array)
     }
 
-    pub fn iter(self) -> impl Iterator<Item = &'static CStr> {
+    pub fn iter(self) -> impl Iterator<Item = &'static CStr> + Clone {
         // SAFETY: see `new`; this stops at the null pointer.
         (0..).map_while(move |index| unsafe {
             let entry = *self.0.as_ref().map(|_| self.0.add(index))?;

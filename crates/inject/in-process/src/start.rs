@@ -5,7 +5,8 @@ use alloc::vec::Vec;
 use core::ffi::CStr;
 
 use pagelab_frontend::PLAN_VARIABLE;
-use pagelab_pool::{Engine, Errno, MapCall, Plan, PoolKind, Span, System};
+use pagelab_inject_protocol::plan;
+use pagelab_pool::{Engine, Errno, MapCall, PoolKind, Span, System};
 
 use crate::file::{File, read_link};
 use crate::kernel::Kernel;
@@ -22,7 +23,7 @@ pub unsafe fn start(arguments: Strings, environment: Strings) -> bool {
     let Some(bytes) = File::open(path, libc::O_RDONLY).and_then(|file| file.read_to_end()) else {
         return false;
     };
-    let Some(mut plan) = Plan::parse(&bytes) else {
+    let Some(mut plan) = plan::decode(&bytes) else {
         die("the plan comes from another version of pagelab; rebuild with `make setup`");
     };
     // Valgrind's own launcher has the program's environment too.

@@ -16,12 +16,13 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Pid, getpid};
 use pagelab_frontend::{EntryPoint, IMAGE_BASE};
+use pagelab_inject_protocol::request::Request;
 use pagelab_pool::{PAGE, Plan};
 use serde_json::json;
 
 use crate::arch;
+use crate::log;
 use crate::module::Module;
-use crate::request::Request;
 use crate::tracee::{Subject, Tracee};
 
 /// Returns once a helper is attached to this process.
@@ -107,13 +108,16 @@ fn help(
     let Ok(mut tracee) = attached.and_then(Tracee::await_exec) else { return };
     let started = Instant::now();
     match inject(&mut tracee, image) {
-        Ok(unpatched) => request.log(&json!({
-            "stage": "Injected",
-            "pid": subject.pid.as_raw(),
-            "delay_ns": started.elapsed().as_nanos() as u64,
-            "unpatched_sites": unpatched,
-        })),
-        Err(error) => request.log_refusal(subject.pid, &error),
+        Ok(unpatched) => log::append(
+            request,
+            &json!({
+                "stage": "Injected",
+                "pid": subject.pid.as_raw(),
+                "delay_ns": started.elapsed().as_nanos() as u64,
+                "unpatched_sites": unpatched,
+            }),
+        ),
+        Err(error) => log::refusal(request, subject.pid, &error),
     }
     if tracee.release(mask).is_err() {
         // It would otherwise run with its signals blocked.

@@ -1,26 +1,31 @@
 //! Becomes a program, with the environment and the front end that it needs.
 //!
-//! Its only argument is a descriptor. That file holds C strings: the plan's path, the
-//! program's path, the number of arguments, the arguments, and the environment.
+//! Its only argument is the descriptor of a file that holds a [`Request`].
 
 // Rust's own start-up would ignore SIGPIPE and open closed standard streams.
 #![cfg_attr(not(test), no_main)]
 
 mod arch;
+mod environment;
 mod inject;
+mod log;
 mod module;
-mod request;
 mod tracee;
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, OsStr, c_char, c_int};
+use std::fs::File;
+use std::io::{Read, Seek};
+use std::os::fd::FromRawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{execve, getpid};
 use pagelab_frontend::{FrontEnd, classify_path};
+use pagelab_inject_protocol::plan;
+use pagelab_inject_protocol::request::{self, Request};
 use pagelab_pool::Plan;
-
-use crate::request::{Request, path_of};
 
 /// What a shell exits with when a program cannot be run.
 const CANNOT_RUN: c_int = 126;
@@ -33,9 +38,9 @@ extern "C" fn main(_: c_int, _: *const *const c_char) -> c_int {
 }
 
 fn launch() -> Result<std::convert::Infallible> {
-    let mut request = Request::read().context("this program is for pagelab's own use")?;
+    let mut request = read_request().context("this program is for pagelab's own use")?;
     // After the run there is no plan, and what a daemon starts runs natively.
-    let plan = std::fs::read(path_of(&request.plan)).ok().and_then(|bytes| Plan::parse(&bytes));
+    let plan = std::fs::read(path_of(&request.plan)).ok().and_then(|bytes| plan::decode(&bytes));
     let given = request.environment.clone();
     if let Some(plan) = plan {
         let mut front_end = classify_path(&request.program).unwrap_or(FrontEnd::Neither);
@@ -43,16 +48,31 @@ fn launch() -> Result<std::convert::Infallible> {
             && !plan.traced
             && let Err(error) = start_injector(&request, &plan, front_end)
         {
-            request.log_refusal(getpid(), &error);
+            log::refusal(&request, getpid(), &error);
             // Half a front end would leave Go's own calls to act on pools that they know nothing of.
             front_end = FrontEnd::Neither;
         }
-        request.fit_environment(&plan, front_end);
+        environment::fit(&mut request, &plan, front_end);
     }
     execve(&request.program, &request.arguments, &request.environment)
         // Arguments that only just fit leave no room for pagelab's variables.
         .or_else(|_| execve(&request.program, &request.arguments, &given))
         .with_context(|| format!("cannot start {}", request.program.to_string_lossy()))
+}
+
+fn read_request() -> Result<Request> {
+    let argument = std::env::args().nth(1).context("no descriptor")?;
+    let descriptor: u16 = argument.parse().context("no descriptor")?;
+    // SAFETY: whoever started the launcher handed this descriptor over.
+    let mut file = unsafe { File::from_raw_fd(descriptor.into()) };
+    let mut bytes = Vec::new();
+    file.rewind()?;
+    file.read_to_end(&mut bytes)?;
+    request::decode(&bytes).context("the request is cut short")
+}
+
+fn path_of(path: &CStr) -> &Path {
+    Path::new(OsStr::from_bytes(path.to_bytes()))
 }
 
 fn start_injector(request: &Request, plan: &Plan, front_end: FrontEnd) -> Result<()> {

@@ -15,6 +15,11 @@ pub enum PoolKind {
 
 pub const POOLS: usize = 4;
 
+impl PoolKind {
+    /// What a layout calls each kind, in their order.
+    pub const NAMES: [&str; POOLS] = ["brk", "mmap", "file", "bss"];
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backing {
     Thp,
@@ -75,71 +80,7 @@ pub struct Plan {
     pub image: Vec<u8>,
 }
 
-/// Little-endian words, and strings that follow their length.
-struct Fields<'a>(&'a [u8]);
-
-impl Fields<'_> {
-    fn word(&mut self) -> Option<u64> {
-        let (word, rest) = self.0.split_first_chunk()?;
-        self.0 = rest;
-        Some(u64::from_le_bytes(*word))
-    }
-
-    fn flag(&mut self) -> Option<bool> {
-        Some(self.word()? != 0)
-    }
-
-    fn span(&mut self) -> Option<Span> {
-        Some(Span::new(self.word()?, self.word()?))
-    }
-
-    fn frames(&mut self) -> Option<Frames> {
-        let size = PageSize::from_bytes(self.word()?)?;
-        Some(Frames { size, backing: if self.flag()? { Backing::Hugetlb } else { Backing::Thp } })
-    }
-
-    fn text(&mut self) -> Option<Vec<u8>> {
-        let len = self.word()? as usize;
-        Some(self.0.split_off(..len)?.to_vec())
-    }
-}
-
 impl Plan {
-    const MAGIC: u64 = u64::from_le_bytes(*b"PGLPLAN2");
-
-    /// Reads what `pagelab/run/plan.py` writes.
-    pub fn parse(bytes: &[u8]) -> Option<Self> {
-        let mut fields = Fields(bytes);
-        if fields.word()? != Self::MAGIC {
-            return None;
-        }
-        let mut plan = Self {
-            policy: Policy { opt_out_of_thp: fields.flag()?, strict: fields.flag()?, rule: None },
-            traced: fields.flag()?,
-            custom_bases: fields.flag()?,
-            target: fields.text()?,
-            tunables: fields.text()?,
-            library: fields.text()?,
-            launcher: fields.text()?,
-            image: fields.text()?,
-            ..Self::default()
-        };
-        if fields.flag()? {
-            let (threshold, most_pages) = (fields.word()?, fields.word()?);
-            plan.policy.rule = Some(Rule { threshold, most_pages, frames: fields.frames()? });
-        }
-        for (pool, windows) in plan.pools.iter_mut().zip(&mut plan.windows) {
-            *pool = fields.span()?;
-            let count = fields.word()?;
-            windows.reserve_exact(count as usize);
-            for _ in 0..count {
-                let (span, frames) = (fields.span()?, fields.frames()?);
-                windows.push(Window { span, frames, row: fields.word()? as usize });
-            }
-        }
-        Some(plan)
-    }
-
     /// The rows of the proof.
     pub fn rows(&self) -> usize {
         self.windows.iter().flatten().map(|window| window.row + 1).max().unwrap_or(1)
