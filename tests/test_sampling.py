@@ -150,7 +150,7 @@ def test_another_user_samples_user_mode_and_is_told_so(cpu, program, unprivilege
         import json, subprocess
         from pagelab import PagelabError
         from pagelab.host.cpu import load_cpu
-        from pagelab.formats.recordings import *
+        from pagelab.run.sampling import sampling_children, sampling_process
         cpu = load_cpu({str(stand_in_cpu(folder))!r})
         with sampling_children(cpu) as sampler:
             subprocess.run([{shutil.copy(program, folder)!r}, "exec"])
