@@ -14,27 +14,30 @@ def _lock_file(name):
     return Path(tempfile.gettempdir(), f"pagelab-tests-{os.getuid()}-{name}").open("a")
 
 
-_ROOM, _DOOR, _HUGETLB = map(_lock_file, ("room", "door", "hugetlb"))
+# A readers-writer lock: a test that changes the machine's settings holds it exclusively.
+_SETTINGS = _lock_file("settings")
+_TURNSTILE = _lock_file("turnstile")
+_HUGETLB = _lock_file("hugetlb")
 
 
-def _enter(mode):
-    # Whoever waits for the room holds the door, or sharers would keep it out for good.
-    fcntl.flock(_ROOM, fcntl.LOCK_UN)
-    fcntl.flock(_DOOR, fcntl.LOCK_EX)
-    fcntl.flock(_ROOM, mode)
-    fcntl.flock(_DOOR, fcntl.LOCK_UN)
+def _lock_settings(mode):
+    # Whoever waits holds the turnstile, or a stream of readers would starve a writer.
+    fcntl.flock(_SETTINGS, fcntl.LOCK_UN)
+    fcntl.flock(_TURNSTILE, fcntl.LOCK_EX)
+    fcntl.flock(_SETTINGS, mode)
+    fcntl.flock(_TURNSTILE, fcntl.LOCK_UN)
 
 
 @contextmanager
 def beside_others():
-    """A fixture may keep the room to itself over several tests."""
+    """A fixture may hold the settings lock exclusively over several tests."""
     if not _depth:
-        _enter(fcntl.LOCK_SH)
+        _lock_settings(fcntl.LOCK_SH)
     try:
         yield
     finally:
         if not _depth:
-            fcntl.flock(_ROOM, fcntl.LOCK_UN)
+            fcntl.flock(_SETTINGS, fcntl.LOCK_UN)
 
 
 @contextmanager
@@ -44,12 +47,12 @@ def sole_use_of_hugetlb():
     if _has_hugetlb:
         yield
         return
-    # Waiting is done outside the room, which the holder may want to itself.
-    fcntl.flock(_ROOM, fcntl.LOCK_UN)
+    # Wait without the settings lock, which the test that has hugetlb may need exclusively.
+    fcntl.flock(_SETTINGS, fcntl.LOCK_UN)
     fcntl.flock(_HUGETLB, fcntl.LOCK_EX)
     _has_hugetlb = True
     try:
-        _enter(fcntl.LOCK_SH)
+        _lock_settings(fcntl.LOCK_SH)
         yield
     finally:
         _has_hugetlb = False
@@ -61,11 +64,11 @@ def alone():
     global _depth
     with sole_use_of_hugetlb():
         if not _depth:
-            _enter(fcntl.LOCK_EX)
+            _lock_settings(fcntl.LOCK_EX)
         _depth += 1
         try:
             yield
         finally:
             _depth -= 1
             if not _depth:
-                _enter(fcntl.LOCK_SH)
+                _lock_settings(fcntl.LOCK_SH)
