@@ -1,0 +1,107 @@
+//! The pools and windows of one run, as pagelab hands them over.
+
+use alloc::vec::Vec;
+
+use crate::{PageSize, Span};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PoolKind {
+    Brk,
+    Mmap,
+    File,
+    /// The aligned 2 MiB regions of the executable's `.bss`, wherever the kernel put that.
+    Bss,
+}
+
+pub const POOLS: usize = 4;
+
+impl PoolKind {
+    /// What a layout calls each kind, in their order.
+    pub const NAMES: [&str; POOLS] = ["brk", "mmap", "file", "bss"];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backing {
+    Thp,
+    Hugetlb,
+}
+
+/// The size and source of huge pages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Frames {
+    pub size: PageSize,
+    pub backing: Backing,
+}
+
+/// Addresses that are to sit on huge pages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Window {
+    pub span: Span,
+    pub frames: Frames,
+    /// Its row in the proof. The windows that a [`Rule`] grants share row 0.
+    pub row: usize,
+}
+
+/// Gives the first `most_pages` pages of each mapping above `threshold` bytes a window.
+#[derive(Clone, Copy, Debug)]
+pub struct Rule {
+    pub threshold: u64,
+    pub most_pages: u64,
+    pub frames: Frames,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Policy {
+    /// The kernel hands out huge pages unasked, so 4K ranges must opt out.
+    pub opt_out_of_thp: bool,
+    /// Memory that faults natively must fault in a window too.
+    pub strict: bool,
+    pub rule: Option<Rule>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// Indexed by [`PoolKind`].
+    pub pools: [Span; POOLS],
+    /// For each pool, in address order and disjoint. Those of `.bss` are offsets at first.
+    pub windows: [Vec<Window>; POOLS],
+    pub policy: Policy,
+    /// The process runs under the tracer, whose memory would spoil a survey.
+    pub traced: bool,
+    /// The user chose the pools' addresses, so something else may lie there.
+    pub custom_bases: bool,
+    /// Names for the programs that the layout is for, with NULs between them; empty for all.
+    pub target: Vec<u8>,
+    /// What `GLIBC_TUNABLES` must end with.
+    pub tunables: Vec<u8>,
+    /// The paths of pagelab's native parts.
+    pub library: Vec<u8>,
+    pub launcher: Vec<u8>,
+    pub image: Vec<u8>,
+}
+
+impl Plan {
+    /// The rows of the proof.
+    pub fn rows(&self) -> usize {
+        self.windows.iter().flatten().map(|window| window.row + 1).max().unwrap_or(1)
+    }
+
+    /// Makes a pool of the aligned part of `bss`. A window keeps the whole pages that fit in it.
+    pub fn locate_bss(&mut self, bss: Span) {
+        let (pool, _) = bss.split_whole(PageSize::Huge2M);
+        self.pools[PoolKind::Bss as usize] = pool;
+        self.windows[PoolKind::Bss as usize].retain_mut(|window| {
+            let wanted = Span::at(pool.start + window.span.start, window.span.len()).clip(pool);
+            window.span = wanted.split_whole(window.frames.size).0;
+            !window.span.is_empty()
+        });
+    }
+}
+
+impl Window {
+    /// The indices of those `windows`, in address order, that overlap `span`.
+    pub fn overlapping(windows: &[Self], span: Span) -> core::ops::Range<usize> {
+        let first = windows.partition_point(|window| window.span.end <= span.start);
+        first..first + windows[first..].partition_point(|window| window.span.start < span.end)
+    }
+}

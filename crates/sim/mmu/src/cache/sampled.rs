@@ -1,0 +1,93 @@
+//! Caches for a page-level trace, which names only one data line in 64.
+//!
+//! Those lines, and one page-table line in 64, compete in caches of a 64th of the real size. A set
+//! of such a scaled cache is as busy as a real one, so any page-table line hits in a level if it
+//! was used after the oldest line in the set that it maps to.
+
+use std::hint::select_unpredictable;
+
+use rustc_hash::FxHashMap;
+
+use super::{LINE_BYTES, LINES_IN_PAGE, TableLine};
+use crate::hash::scatter;
+use crate::{CacheSpec, Machine};
+
+#[derive(Clone, Copy)]
+struct Entry {
+    line: u64,
+    last_use: u64,
+}
+
+struct ScaledCache {
+    ways: usize,
+    entries: Vec<Entry>,
+    /// For each set, when its oldest entry was last used; 0 while it has room.
+    horizons: Vec<u64>,
+}
+
+impl ScaledCache {
+    fn new(spec: &CacheSpec) -> Self {
+        let lines = (spec.size / LINE_BYTES / LINES_IN_PAGE as usize).max(1);
+        let ways = spec.ways.min(lines);
+        let entries = vec![Entry { line: u64::MAX, last_use: 0 }; lines / ways * ways];
+        Self { ways, entries, horizons: vec![0; lines / ways] }
+    }
+
+    #[inline(always)]
+    fn set_of(&self, line: u64) -> usize {
+        ((u64::from(scatter(line) as u32) * self.horizons.len() as u64) >> 32) as usize
+    }
+
+    fn hits(&mut self, line: u64, now: u64) -> bool {
+        let index = self.set_of(line);
+        // From the most to the least recently used.
+        let set = &mut self.entries[index * self.ways..][..self.ways];
+        let found = set.iter().position(|entry| entry.line == line);
+        set.copy_within(..found.unwrap_or(self.ways - 1), 1);
+        set[0] = Entry { line, last_use: now };
+        self.horizons[index] = set[self.ways - 1].last_use;
+        found.is_some()
+    }
+}
+
+pub(crate) struct SampledCaches {
+    levels: Vec<ScaledCache>,
+    /// For each page table, when each of its lines was last read.
+    last_use: FxHashMap<u64, Box<[u64; LINES_IN_PAGE as usize]>>,
+    now: u64,
+}
+
+impl SampledCaches {
+    pub fn new(machine: &Machine) -> Self {
+        let levels = machine.caches.iter().map(ScaledCache::new).collect();
+        Self { levels, last_use: FxHashMap::default(), now: 0 }
+    }
+
+    /// The program touches the sampled line of a page.
+    pub fn probe(&mut self, page: u64) {
+        self.now += 1;
+        for level in &mut self.levels {
+            if level.hits(page, self.now) {
+                break;
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn read_table(&mut self, line: TableLine) -> usize {
+        self.now += 1;
+        let (table, index) = (line.0 / LINES_IN_PAGE, line.0 % LINES_IN_PAGE);
+        let uses =
+            self.last_use.entry(table).or_insert_with(|| Box::new([0; LINES_IN_PAGE as usize]));
+        let last_use = std::mem::replace(&mut uses[index as usize], self.now);
+        let levels = self.levels.iter().enumerate().rev();
+        let source = levels.fold(self.levels.len(), |farther, (number, level)| {
+            let horizon = level.horizons[level.set_of(line.0)];
+            select_unpredictable(last_use >= horizon.max(1), number, farther)
+        });
+        if index == scatter(table) % LINES_IN_PAGE {
+            self.probe(line.0);
+        }
+        source
+    }
+}

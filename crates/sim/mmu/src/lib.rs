@@ -1,0 +1,29 @@
+//! Replays a trace through an OS model, TLBs, page-walk caches and data caches.
+//!
+//! `docs/simulator.md` states the model and its limits, and `docs/designs.md` the designs.
+
+mod cache;
+mod designs;
+mod engine;
+mod error;
+mod hash;
+mod live;
+mod lru;
+mod machine;
+mod os;
+mod outcome;
+mod pages;
+mod replay;
+mod schedule;
+mod tlb;
+mod walk;
+
+pub use designs::{Description, describe_designs};
+pub use engine::{Judge, MissBatch, Variant};
+pub use error::Error;
+pub use live::Live;
+pub use machine::{CacheSpec, Geometry, Host, Machine, Perfect, Serves, TlbSpec};
+pub use os::PhysicalMemory;
+pub use outcome::{Counts, MemoryUse, Outcome, RegionMisses, Simulation};
+pub use replay::Replay;
+pub use schedule::{Blocks, Interval, Region, Trace};
