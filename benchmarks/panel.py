@@ -19,7 +19,7 @@ print(sum(len(table[step * 104729 % keys * 7919]) for step in range(keys)))
 _DUCKDB = """
 import duckdb
 db = duckdb.connect(config={"threads": 2})
-groups = "select hash(i) % 4000000 k, count(*) c, sum(i) s from range(12000000) t(i) group by k"
+groups = "select hash(i) % 4000000 k, count(*) c, sum(i) s from range(9000000) t(i) group by k"
 print(db.sql(f"select count(*), max(c), sum(s) from ({groups})").fetchall())
 """
 _HEAVY_FILE = """
@@ -29,7 +29,7 @@ bool matches(const std::string &text, const std::string &pattern) {
     return std::regex_search(text, std::regex(pattern));
 }
 """
-_KEYS = 1_000_000
+_KEYS = 600_000
 _REDIS_FILL = f"for k = 0, {_KEYS - 1} do redis.call('set', string.format('key:%012d', k), k) end"
 
 
@@ -58,7 +58,7 @@ def _script(name: str, source: str) -> Job:
 
 def _compiler() -> Job:
     Path("heavy.cc").write_text(_HEAVY_FILE)
-    return Job(["g++", "-O0", "-g", "-c", "heavy.cc", "-o", "heavy.o"])
+    return Job(["g++", "-O0", "-c", "heavy.cc", "-o", "heavy.o"])
 
 
 def _jvm() -> Job:

@@ -28,7 +28,9 @@ def pair(commands: list[Command], lengths: list[float] | None) -> list[Exit]:
     streams = [Output(Path()).streams(name) for name in "ab"]
     if lengths:
         warm_free_memory(_MOST_MEMORY)
-        return run_in_slices(list(map(Copy, commands, streams, lengths)), random.Random())
+        core = random.choice(sorted(os.sched_getaffinity(0)))
+        copies = [Copy(*it, core) for it in zip(commands, streams, lengths, strict=True)]
+        return run_in_slices(copies, random.Random())
     exits = {}
     for at in random.sample(range(2), 2):
         warm_free_memory(_MOST_MEMORY // 2)

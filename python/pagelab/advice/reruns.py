@@ -16,7 +16,13 @@ from pagelab.sim.allocations import Allocations, record_allocations
 from pagelab.stored import Document
 from pagelab.study.identity import REMEDY, require_same_subject
 from pagelab.study.reporting import write_results
-from pagelab.study.steps import MOST_DECIDING_RUNS, USUAL_REPEATS, Effort, StudyInProgress
+from pagelab.study.steps import (
+    MOST_DECIDING_RUNS,
+    SHARPENING_RUNS,
+    USUAL_REPEATS,
+    Effort,
+    StudyInProgress,
+)
 from pagelab.timing.comparison import compare, is_bound_by_cpu, pairs_of
 from pagelab.timing.contest import Contest
 from pagelab.timing.engine import Engine, Progress
@@ -29,7 +35,6 @@ from pagelab.timing.runner import Runner
 from pagelab.timing.subject import ALL_2M, ALL_4K, BASELINES, NATIVE, Candidate
 
 _log = logging.getLogger(__name__)
-_PRECISION = 0.03
 #: The rounds in which all-4K and all-2M run too, so that the prediction can be checked.
 _FIRST_ROUNDS = 4
 
@@ -79,7 +84,7 @@ class Reruns:
 
     def try_switches(self, findings: Findings) -> None:
         """Brings a study that has tried no switch to a decision, in its own files."""
-        effort = Effort(self.repeats, _PRECISION, on_progress=self.on_progress)
+        effort = Effort(self.repeats, on_progress=self.on_progress)
         with self._as_studied(findings):
             _log.info("The study has not tried the program's own switches; trying them now.")
             StudyInProgress(findings.folder, findings.study.subject, effort).decide()
@@ -123,7 +128,7 @@ class Reruns:
             most_runs=2**31 if self.repeats else MOST_DECIDING_RUNS,
             most_rounds=self.repeats or (MOST_DECIDING_RUNS if is_deciding else USUAL_REPEATS),
             bystanders=[ALL_4K, ALL_2M],
-            precision=_PRECISION if is_deciding else None,
+            sharpening_runs=SHARPENING_RUNS if is_deciding else 0,
             most_copies=copies,
             first_rounds=_FIRST_ROUNDS,
             start=len(journal.runs),

@@ -24,6 +24,8 @@ class Copy:
     streams: Unattended
     #: Its expected time, in any unit. Turns are in proportion, so that the copies end together.
     length: float
+    #: For a program of one thread: the core on which it takes its turns, as each has its own noise.
+    core: int | None = None
 
 
 @dataclass
@@ -61,6 +63,10 @@ def _take_turn(it: _Running, seconds: float, watchdog: int) -> None:
         os.write(watchdog, b"%d\n" % it.pid)
         it.pidfd = os.pidfd_open(it.pid)
     else:
+        # Not in its first turn, when it may size its work by the cores that it has.
+        if it.copy.core is not None:
+            with suppress(OSError):
+                os.sched_setaffinity(it.pid, [it.copy.core])
         _signal(it.pid, signal.SIGCONT)
     ending = select.poll()
     ending.register(it.pidfd, select.POLLIN)

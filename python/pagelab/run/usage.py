@@ -35,6 +35,8 @@ class ResourceUse(BaseModel):
     huge_share: float
     #: The share of the time in which some thread could run.
     busy_share: float
+    #: The most that it had at once.
+    threads: int
     #: The executables and libraries of the processes that held the memory.
     modules: list[str]
 
@@ -44,12 +46,14 @@ class Watch:
     _find: Callable[[], list[int]]
     _samples: list[MemorySample] = field(default_factory=list)
     _busy: list[bool] = field(default_factory=list)
+    _threads: int = 0
     _sizes: Counter[int] = field(default_factory=Counter)
     _modules: dict[int, set[str]] = field(default_factory=dict)
 
     def look(self) -> None:
         pids = self._find()
-        threads = (task_status(f"{pid}/task/{it}") for pid in pids for it in threads_of(pid))
+        threads = [task_status(f"{pid}/task/{it}") for pid in pids for it in threads_of(pid)]
+        self._threads = max(self._threads, len(threads))
         is_busy = any(status and status[0] in _BUSY for status in threads)
         if not (sample := look_at(pids, time.perf_counter())) or sample.huge is None:
             return
@@ -86,6 +90,7 @@ class Watch:
             page_tables=max(it.page_tables or 0 for it in samples),
             huge_share=sum((it.huge or 0) * span for it, span, _ in timed) / (anonymous or 1),
             busy_share=sum(span for _, span, is_busy in timed if is_busy) / sum(spans),
+            threads=self._threads,
             modules=sorted({as_text(name) for names in notable for name in names}),
         )
 

@@ -12,6 +12,7 @@ from pagelab.run.usage import ResourceUse
 from pagelab.study.actions import shell_command, systemd_drop_in
 from pagelab.timing.comparison import Gain, Measure, is_bound_by_cpu
 from pagelab.timing.contest import NOTABLE_GAIN, Outcome, Standings
+from pagelab.timing.engine import MOST_REJECTIONS
 from pagelab.timing.estimates import Estimate
 from pagelab.timing.proofs import why_unproved
 from pagelab.timing.records import RunRecord, proofs_of
@@ -135,9 +136,12 @@ class Judge:
         own = [run for run in self.runs if run.layout == name]
         # Before there were watched runs, only layouts were timed, and they prove themselves.
         reason = why_unproved(self.runs, name) if proofs_of(self.runs) else None
+        latest = [run.rejected for run in own if not run.harmed_by_slices][-MOST_REJECTIONS:]
+        if not reason and len(latest) == MOST_REJECTIONS and all(latest):
+            return latest[-1]
         if reason or any(run.layout == name for run in self.samples):
             return reason
-        return (own and own[-1].rejected) or "there was no time for it"
+        return (latest[-1] if latest else None) or "there was no time for it"
 
     def _tried(self, name: str, standings: Standings, untimed_because: str | None) -> Tried:
         proof = proofs_of(self.runs).get(name)

@@ -154,7 +154,7 @@ class Modeller:
             size = min(most - count, _LATER_BATCHES if count else _FIRST_BATCH)
             if simulation.is_sized:
                 error = errors.get(count)
-                if error is not None and error <= (self.job.effort.precision or 0):
+                if error is not None and error <= self.job.effort.precision:
                     return
                 size = self._affordable(size)
             if count < most and has_stopped_improving(list(errors.values()), simulation.is_sized):
@@ -198,7 +198,7 @@ class Modeller:
             repeats,
             references=_REFERENCES,
             bystanders=[NATIVE],
-            precision=effort.precision or 0,
+            precision=effort.precision,
             # Each copy would need 1G pages of its own.
             most_copies=(lambda _: 0) if self.with_1g else job.most_copies,
             seed=effort.seed,

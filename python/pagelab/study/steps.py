@@ -27,6 +27,8 @@ _log = logging.getLogger(__name__)
 
 #: A default study takes at most so many runs, or their time. The decision may take most of them.
 MOST_RUNS, MOST_DECIDING_RUNS = 100, 85
+#: Once the outcome is clear, the decision narrows its interval up to so many runs.
+QUICK_RUNS, SHARPENING_RUNS = 20, 40
 #: Where time is the only limit.
 MOST_ROUNDS = 400
 #: The rounds of whatever is repeated a set number of times.
@@ -40,14 +42,14 @@ class Effort:
     """What a start of a study may spend."""
 
     repeats: int | None = None
-    #: None stops as soon as the outcome is clear.
-    precision: float | None = None
+    precision: float = 0.03
     #: On the monotonic clock.
     deadline: float = math.inf
     timeout: float | None = None
     sliced: bool | None = None
     seed: int = 0
     on_progress: Callable[[Progress], None] | None = None
+    is_quick: bool = False
 
 
 class StudyInProgress:
@@ -140,6 +142,7 @@ class StudyInProgress:
             most_rounds=self.effort.repeats or (USUAL_REPEATS if never_stops else MOST_ROUNDS),
             bystanders=[it for it in (ALL_4K, ALL_2M) if it not in names and self.has_layouts],
             precision=self.effort.precision,
+            sharpening_runs=QUICK_RUNS if self.effort.is_quick else SHARPENING_RUNS,
             most_copies=self.most_copies,
         )
         if not self.engine.time("baselines", contest, deadline) and not contest.samples(self.runs):
@@ -187,6 +190,6 @@ class StudyInProgress:
     def sweep(self, candidates: Sequence[Candidate]) -> None:
         self.runner.add(candidates)
         *others, fewest = (it.name for it in reversed(candidates))
-        repeats, precision = self.effort.repeats or USUAL_REPEATS, self.effort.precision or 0
+        repeats, precision = self.effort.repeats or USUAL_REPEATS, self.effort.precision
         survey = Survey("threads", others, repeats, [fewest], precision=precision)
         self.engine.time("threads", survey, self.effort.deadline)

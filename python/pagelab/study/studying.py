@@ -156,8 +156,9 @@ def study(
     allowed = math.inf
     if seconds is not None:
         allowed = seconds - min(_RESERVED_SECONDS, _RESERVED_SHARE * seconds)
-    sharpness = None if quick and precision else precision
-    effort = Effort(repeats, sharpness, started + allowed, timeout, sliced, seed, on_progress)
+    effort = Effort(
+        repeats, precision, started + allowed, timeout, sliced, seed, on_progress, quick
+    )
     needs = page_needs(subject.baselines()[ALL_2M])
     with subject.pages_for(needs, reserve) as subject.backing, folder.claimed():
         if restart:

@@ -76,6 +76,8 @@ class Gain:
     #: The rounds that were set aside, since one of their runs had stalled.
     stalls: int
     measure: Measure
+    #: The part of the margin that more rounds would not remove.
+    bias: float = 0.0
 
     @property
     def speedup(self) -> Estimate:
@@ -122,7 +124,9 @@ def compare(
 
     def gain(own: list[Pair], mean: Mean, measure: Measure, bias: float = 0.0) -> Gain:
         margin = math.hypot(mean.margin(error_rate(len(own))), bias)
-        return Gain(mean.value, margin, mean.deviation, len(own), len(own) - mean.count, measure)
+        return Gain(
+            mean.value, margin, mean.deviation, len(own), len(own) - mean.count, measure, bias
+        )
 
     sliced = unsliced = None
     if own := [pair for pair in pairs if pair[0].sliced]:

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from pagelab.timing.comparison import Gain, Gains, compare, is_bound_by_cpu, pairs_of
@@ -20,8 +21,8 @@ LEAST_GAIN = math.log(1.01)
 _FUTILE, NOTABLE_GAIN = math.log(1.03), math.log(1.05)
 #: A simpler candidate is preferred if it has this share of the best one's gain.
 _ENOUGH = 0.75
-#: The unsliced rounds that confirm a decision, and the most that go on to sharpen its interval.
-CONFIRMING_ROUNDS, _SHARPENING_ROUNDS = 3, 10
+#: The unsliced rounds that confirm a decision.
+CONFIRMING_ROUNDS = 3
 #: An interval is sharp once its margin is this share of the gain.
 _SHARP = 0.25
 
@@ -36,12 +37,9 @@ class Standings:
     def of(
         cls, samples: Sequence[RunRecord], names: Sequence[str], may_use_cpu: bool
     ) -> "Standings":
-        def error_rate(rounds: int) -> float:
-            return error_rate_after(rounds) / len(names)
-
-        found = {
-            it: compare(pairs_of(samples, NATIVE, it), may_use_cpu, error_rate) for it in names
-        }
+        pairs = {name: own for name in names if (own := pairs_of(samples, NATIVE, name))}
+        error_rate = partial(error_rate_after, candidates=len(pairs))
+        found = {name: compare(own, may_use_cpu, error_rate) for name, own in pairs.items()}
         return cls({name: gains for name, gains in found.items() if gains})
 
     def __getitem__(self, name: str) -> Gain:
@@ -102,9 +100,10 @@ class Contest:
     most_rounds: int
     #: These are no candidates, but join the first rounds.
     bystanders: Sequence[str] = ()
-    #: The margin that the advised gain should reach. None stops once the outcome is clear, and
-    #: 0 never stops early.
-    precision: float | None = None
+    #: The margin that the advised gain should reach; 0 never stops early.
+    precision: float = 0.03
+    #: Once the outcome is clear, runs go on towards that margin only up to so many in all.
+    sharpening_runs: int = 0
     #: How many copies may take turns, given the runs so far; below 2, none do.
     most_copies: Callable[[Sequence[RunRecord]], int] = lambda _: 0
     #: Every candidate has this many rounds before any is preferred.
@@ -145,13 +144,13 @@ class Contest:
             return round_of(behind, may_slice)
         if not standings.gains:  # Today alone is timed once, for the report.
             return None if samples else Round([NATIVE])
-        for wanted, is_confirming in self._wishes(standings):
+        for wanted, is_confirming in self._wishes(standings, self.most_runs - left):
             upcoming = round_of(wanted, True) if may_slice and not is_confirming else None
             if upcoming := upcoming or round_of(wanted, False):
                 return upcoming
         return None
 
-    def _wishes(self, standings: Standings) -> list[tuple[list[str], bool]]:
+    def _wishes(self, standings: Standings, spent: int) -> list[tuple[list[str], bool]]:
         """The candidates whose next run could change the decision, and whether it must be
         unsliced. A later wish counts once the earlier ones have had all their rounds."""
         names = list(standings.gains)
@@ -166,21 +165,23 @@ class Contest:
         if not standings.is_shown(leader):
             # Where none looks good, all must be ruled out, and they can share today's runs.
             together = alive if gain.value < _FUTILE else [leader, *rivals]
-            # Once slices have done their part, what doubt is left is that of their bias.
-            return [(together, self._are_slices_spent(standings.gains[leader])), *confirming]
+            spent_on = all(self._are_slices_spent(standings.gains[it]) for it in together)
+            return [(together, spent_on), *confirming]
         wishes = [(rivals, False), *confirming]
-        unsliced = standings.gains[leader].unsliced
         if (
-            self.precision
-            and gain.margin > max(self.precision, _SHARP * gain.value)
-            and (unsliced.rounds if unsliced else 0) < _SHARPENING_ROUNDS
+            gain.margin > max(self.precision, _SHARP * gain.value)
+            and spent + 2 <= self.sharpening_runs
         ):
-            wishes.append(([leader], True))
+            wishes.append(([leader], self._are_slices_spent(standings.gains[leader])))
         return wishes
 
     @staticmethod
     def _are_slices_spent(gains: Gains) -> bool:
-        return bool(gains.sliced and gains.unsliced and gains.overall is gains.unsliced)
+        """Whether their possible bias now outweighs their noise, or other runs refute them."""
+        sliced = gains.sliced
+        return bool(
+            sliced and (sliced.margin < 1.25 * sliced.bias or gains.overall is gains.unsliced)
+        )
 
     def _may_overtake(self, standings: Standings, rival: str, leader: str) -> bool:
         """A rival gets at most half the leader's rounds, unless it takes the lead."""

@@ -70,14 +70,17 @@ def as_ratio(logarithm: float, margin: float) -> Estimate:
     return Estimate(value=value, low=low, high=high)
 
 
-def error_rate_after(rounds: int) -> float:
-    """For an interval that is looked at after every round, and may stop the runs.
+def error_rate_after(rounds: int, candidates: int = 1) -> float:
+    """For intervals that are looked at after every round, and may stop the runs.
 
     Each look may miss, so each gets a part of the 5%: little at first, when only a large effect
-    can show, and most where a study's budget ends. Simulated studies check the sum.
+    can show, and most where a study's budget ends. Candidates share it, and take some of each
+    other's rounds. The constants come from simulated studies.
     """
-    nearness = min(rounds / _PLANNED_ROUNDS, _PLANNED_ROUNDS / rounds)
-    return max(_LEAST_SPENT * min(1.0, 2 * _PLANNED_ROUNDS / rounds), _MOST_SPENT * nearness**3)
+    planned = _PLANNED_ROUNDS / (1 + 0.2 * (candidates - 1))
+    nearness = min(rounds / planned, planned / rounds)
+    spent = max(_LEAST_SPENT * min(1.0, 2 * planned / rounds), _MOST_SPENT * nearness**3)
+    return spent / candidates
 
 
 def undisturbed(before: Sequence[float], after: Sequence[float]) -> NDArray[np.bool_]:

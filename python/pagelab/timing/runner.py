@@ -31,7 +31,7 @@ from pagelab.run.usage import Watch, watching_use
 from pagelab.sim.recording import Untraceable
 from pagelab.timing.engine import OutOfTime
 from pagelab.timing.proofs import harm_from_slices, why_lapsed
-from pagelab.timing.records import Phase, RunRecord, peak_memory
+from pagelab.timing.records import Phase, RunRecord, peak_memory, proofs_of
 from pagelab.timing.subject import NATIVE, Candidate, Subject
 
 #: A traced run that takes this many native runs, and at least this many seconds, has hung.
@@ -108,17 +108,23 @@ class Runner:
 
     def run_sliced(self, names: Sequence[str], phase: Phase) -> list[RunRecord]:
         candidates = [self.candidates[name] for name in names]
+        order, uses = (
+            random.Random(len(self.runs)),
+            [it.use for it in proofs_of(self.runs).values()],
+        )
+        has_one_thread = all(it and it.threads == 1 for it in uses)
+        core = order.choice(self.subject.cpus) if has_one_thread else None
         self._get_ready(len(names))
         with ExitStack() as stack:
             prepared = [stack.enter_context(self._command(it)) for it in candidates]
             streams = [self.streams(f"copy-{at}") for at, _ in enumerate(names)]
             stack.callback(_keep_only_one, streams, Output(self.output).streams("latest"))
             copies = [
-                Copy(command, files, self._expected_cpu_time(name))
+                Copy(command, files, self._expected_cpu_time(name), core)
                 for (command, _), files, name in zip(prepared, streams, names, strict=True)
             ]
             with pinned(self.subject.pinning):
-                exits = run_in_slices(copies, random.Random(len(self.runs)), self.require_time_left)
+                exits = run_in_slices(copies, order, self.require_time_left)
             records = []
             for it, (_, finish), files, ended in zip(
                 candidates, prepared, streams, exits, strict=True
