@@ -88,9 +88,9 @@ def decide(
     )
     engine.time("baselines", contest)
     standings = Standings.of(contest.samples(engine.journal.runs), names, may_use_cpu=False)
-    outcome, name = standings.decide()
-    assert name
-    return Answer(outcome, name, standings[name].speedup, engine.journal.runs)
+    outcome, nearest = standings.decide()
+    assert nearest
+    return Answer(outcome, nearest, standings[nearest].speedup, engine.journal.runs)
 
 
 def row(

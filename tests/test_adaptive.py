@@ -12,8 +12,8 @@ from pagelab.layouts.adaptive import GapFiller
 from pagelab.layouts.generators import generate_layouts, layout_of
 from pagelab.layouts.layout import PAGE_2M
 from pagelab.sim.simulator import replay_layouts
-from pagelab.study.layouts import has_stopped_improving
 from pagelab.study.files import walks_by_region
+from pagelab.study.modelling import has_stopped_improving
 from support import GIB, SMALL_GUPS, WORKLOAD, hugetlb_pages, study_here
 
 

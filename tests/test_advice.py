@@ -20,8 +20,8 @@ from pagelab.models.validation import fit_models
 from pagelab.sim.simulator import replay_layouts
 from pagelab.study import page as study_page
 from pagelab.study.directory import StudyDirectory
-from pagelab.study.scaling import fit_scaling
 from pagelab.study.files import SimulationFile
+from pagelab.timing.records import samples_of
 from support import BIN, MIB, output_of, pagelab
 
 pytestmark = pytest.mark.usefixtures("thp")
@@ -61,10 +61,14 @@ def copy_with_law(study, target, per_fault=1e-6, change=lambda run: None, noise=
     COPIES.append(target)
     folder, generator = StudyDirectory(target), random.Random(1)
     counts, lines = SimulationFile.load(folder.simulation).counts, []
-    for original in folder.read_runs():
-        for repeat in range(4):
-            run = original.model_copy(update={"repeat": repeat})
-            times = law(counts.get(run.layout, counts["all-4k"]), per_fault)
+    runs = folder.read_runs()
+    lines += [run.model_dump_json() + "\n" for run in runs if run.phase == "proof"]
+    for original in samples_of(runs):
+        for repeat in range(6):
+            when = {"repeat": repeat, "round": 10 * original.round + repeat, "sliced": False}
+            run = original.model_copy(update=when)
+            like = {"native": "all-4k", "glibc tunable": "all-2m"}.get(run.layout, run.layout)
+            times = law(counts[like], per_fault)
             run.user_time, run.system_time = (it * generator.gauss(1, noise) for it in times)
             run.runtime = run.user_time + run.system_time
             change(run)
@@ -115,24 +119,26 @@ def test_a_budget_goes_to_the_hot_memory_which_is_named_run_and_deployed(
     assert advice["hot_memory"][0]["name"] == name
     assert advice["hot_memory"][0]["walk_share"] > 0.85
     assert name in done.stdout
-    assert set(re.findall(r"Timing (\w+)", done.stderr)) == {"confirmation"}
+    assert set(re.findall(r"Timing ([\w ]+):", done.stderr)) == {"the layout"}
     page = (tmp_path / advice["report"]).read_text()
     assert name in page
     assert f">knee: {2 * advice['curve']['knee']} MiB</text>" in page
 
     # The kernel's count of faults shows that each run had its own pages.
     faults = {name: it["faults"] for name, it in advice["confirmation"]["timed"].items()}
-    assert list(faults) == ["native", "all-4k", "all-2m", "advised", "glibc tunable"]
+    assert list(faults) == ["native", "all-4k", "all-2m", "advised"]
     assert faults["all-4k"] - 8 * 511 >= faults["advised"] > 10 * faults["all-2m"]
     axis = re.search(r"titled 'speed-up over all-4K' .*? to ([\d.]+)", page)
     measured = advice["confirmation"]["timed"]["advised"]["over_4k"]["value"]
     assert measured <= float(axis[1]) < 2.5 * max(measured, 2)
-    assert (study / "journal.jsonl").read_text().count("advised") == 0
+    assert (study / "journal.jsonl").read_text().count("confirmation") == 0
 
     # Without runs, the way to deploy does not depend on noise.
     monkeypatch.chdir(tmp_path)
     unconfirmed = advise(study.name, budget="20M")
-    assert "<code>GLIBC_TUNABLES=" in Path(unconfirmed.report).read_text()
+    assert (unconfirmed.outcome, unconfirmed.deployment.way) == ("cannot tell", "layout")
+    unrationed = advise(study.name).decision
+    assert (unrationed.way, name in unrationed.madvise) == ("glibc tunable", True)
     reporting = shlex.join([str(BIN / "pagelab"), "run", "--json", str(tmp_path / "run.json")])
     command = unconfirmed.deployment.command.replace("pagelab run", reporting)
     output_of(["sh", "-c", command], cwd=tmp_path)
@@ -210,7 +216,8 @@ class TestTheCurve:
             advise(study, budget="20M")
         advice = advise(study)
         assert (advice.curve.source, len(advice.curve.points)) == ("measured", 2)
-        assert library.Layout(advice.layout.windows) == library.build_layout(huge="all")
+        size = sum(it.end - it.start for it in advice.layout.windows)
+        assert 64 * MIB <= size <= advice.layout.expected.huge_pages * 2 * MIB
 
 
 @pytest.mark.usefixtures("no_charts")
@@ -246,19 +253,19 @@ def test_studies_share_pages_cores_and_energy(hot_study, tmp_path):
 def add_sweep(study, seconds, change=lambda run: None):
     folder = StudyDirectory(study)
     fields = [
-        {"layout": f"threads-{count}", "threads": count, "runtime": each, "repeat": repeat}
+        {"layout": f"threads-{count}", "threads": count, "runtime": each, "round": 999 + repeat}
         for count, each in seconds.items()
         for repeat in range(3)
     ]
-    first = folder.read_runs()[0]
+    first = samples_of(folder.read_runs())[0]
     runs = [first.model_copy(update=it | {"phase": "threads"}) for it in fields]
     with folder.journal.open("a") as journal:
         for run in runs:
             change(run)
             journal.write(run.model_dump_json() + "\n")
-    summary = json.loads(folder.summary.read_text())
-    summary["scaling"] = fit_scaling(runs, max(seconds)).model_dump()
-    folder.summary.write_text(json.dumps(summary))
+    stored = json.loads(folder.study_file.read_text())
+    stored["subject"]["threads"] = max(seconds)
+    folder.study_file.write_text(json.dumps(stored))
 
 
 def serve(run):
@@ -292,7 +299,7 @@ def test_huge_pages_do_not_help_a_compute_bound_program(c_program, tmp_path):
     advice = advise(tmp_path, budget="40M", run=True)
     assert advice.outcome == "does not help"
     assert (advice.layout, advice.confirmation, advice.deployment.way) == (None, None, "nothing")
-    assert "Huge pages do not help" in Path(advice.report).read_text()
+    assert "Leave the program as it is" in Path(advice.report).read_text()
 
 
 @pytest.mark.usefixtures("no_charts")
@@ -304,7 +311,7 @@ def test_a_changed_program_is_advised_on_but_not_run(hot_study, tmp_path):
     advice = advise(study, budget="20M", run=True)
     assert (advice.confirmation, advice.hot_memory) == (None, [])
     assert ["has changed since" in warning for warning in advice.warnings] == [True, True]
-    assert "No run has confirmed it" in advice.deployment.reason
+    assert "no run has confirmed it" in advice.deployment.reason
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,7 @@ from pagelab.host.cpu import load_cpu
 from pagelab.host.machine import this_machine
 from pagelab.models.formula import Formula, linear
 from pagelab.models.modelling import fit
-from pagelab.study.files import SimulationFile
-from pagelab.study.files import StudyFile
+from pagelab.study.files import SimulationFile, StudyFile
 from pagelab.timing.subject import Subject
 
 HITS, WALKS, FAULTS, FEWEST_FAULTS = 40_000_000, 20_000_000, 250_000, 1000

@@ -11,7 +11,7 @@ import pytest
 from pagelab.host import hugepages, limits, numa, reservation
 from pagelab.host.isolation import Pinning
 from pagelab.run.backing import hugetlb_shortfall
-from pagelab.timing.rig import Rig
+from pagelab.timing.subject import Subject
 from support import GIB, MIB, PAGELAB, error_of, hugetlb_pages, pagelab, pagelab_json, python
 from turns import alone
 
@@ -144,14 +144,15 @@ def test_pages_are_reserved_where_the_program_will_ask_for_them(two_nodes, polic
     assert counts() == [0, 5]
 
 
-def test_a_rig_seeks_pages_beside_the_cores_of_its_program(two_nodes):
+def test_a_study_seeks_pages_beside_the_cores_of_its_program(two_nodes):
     ours = sorted(os.sched_getaffinity(0))
     if len(ours) < 2:
         pytest.skip("needs two CPUs, to stand for two nodes")
     for node, cpu in enumerate(ours[:2]):
         (two_nodes / f"node/node{node}/cpulist").write_text(str(cpu))
     need = {2 * MIB: reservation.Need(4, is_open_ended=False)}
-    with Rig(Pinning(cpus=ours[:1])).pages_for(need, "hugetlb", reserve=True):
+    subject = Subject.model_construct(pinning=Pinning(cpus=ours[:1]), backing="hugetlb")
+    with subject.pages_for(need, reserve=True):
         # The other node has enough free pages, which the program would not get first.
         assert (hugepages.hugetlb_pool(2 * MIB, 0) / "nr_hugepages").read_text() == "4"
         assert sorted(os.sched_getaffinity(0)) == ours

@@ -25,7 +25,7 @@ SHORTCUTS = {
 SHOWS = {
     "pagelab doctor": r"ok +valgrind",
     "pagelab study": r"Report: sort-study/report.html",
-    "pagelab advise": r"The simplest way to deploy",
+    "pagelab advise": r"Report: sort-study/advice/advice.html",
     "pagelab run": r"(?s)\n9998\n9999\n.*touched was on huge pages",
     "pagelab stat": r"walks",
     "pagelab sim": r"\ntps +\d",

@@ -4,11 +4,14 @@ import json
 import shutil
 from xml.etree import ElementTree
 
+import altair as alt
+import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
 
 import pagelab
 from pagelab.host.machine import this_processor
+from pagelab.report.drawing import to_svg
 from pagelab.study import summary as study_summary
 from support import pagelab_here, study_here
 
@@ -49,17 +52,18 @@ def test_the_charts_draw_with_no_network(browser, gups_study):
     assert drawn(page, "misses", "rect") >= 16
     assert "mmap pool" in page.locator("#misses .role-legend-label").all_text_contents()
     assert drawn(page, "runtime", "symbol") == 14
-    assert drawn(page, "runtime", "line") >= 4
+    assert page.locator("#runtime svg .role-mark.mark-line path").count() == 1
     models = json.loads((gups_study[0] / "model.json").read_text())["models"]
-    assert page.locator("#runtime svg .role-mark.mark-line path").count() == len(models) == 10
-    assert drawn(page, "errors", "rect") == 2 * len(models)
+    assert not page.locator("#errors").is_visible()
+    page.locator("#models summary").click()
+    assert drawn(page, "errors", "rect") == 2 * len(models) == 20
     assert "noise alone" in page.locator("#errors svg").text_content()
 
 
-def test_it_opens_with_the_verdict_and_says_what_is_simulated(browser, gups_study):
+def test_it_opens_with_the_decision_and_says_what_is_simulated(browser, gups_study):
     text = open_offline(browser, gups_study[0] / "report.html").locator("body").inner_text()
     summary = json.loads((gups_study[0] / "summary.json").read_text())
-    assert text.startswith(summary["verdict"]["sentence"])
+    assert text.split("\n\n")[1].startswith(summary["decision"]["sentence"])
     assert "Where the misses are simulated" in text
     assert "stacks (outside the pools)" in text
     assert ("may not describe the machine" in text) == this_processor().hypervisor
@@ -81,16 +85,21 @@ def test_every_chart_is_exported_as_the_report_draws_it(browser, gups_study, tmp
 def test_the_report_and_its_figures_share_one_drawing(gups_study, tmp_path, monkeypatch):
     made = []
 
-    def to_svg(chart):
+    def draw(chart):
         made.append(f'<svg xmlns="http://www.w3.org/2000/svg" width="{len(made) + 1}" height="9"/>')
         return made[-1]
 
-    monkeypatch.setattr("pagelab.report.page.to_svg", to_svg)
+    monkeypatch.setattr("pagelab.report.page.to_svg", draw)
     monkeypatch.setattr(study_summary, "_add_models", lambda *_: None)
     study = shutil.copytree(gups_study[0], tmp_path / "study")
     pagelab_here("report", study, "--figures", tmp_path / "figures")
     assert sorted(it.read_text() for it in tmp_path.glob("figures/*.svg")) == made != []
     assert all(svg in (study / "report.html").read_text() for svg in made)
+
+
+def test_a_chart_may_have_any_number_of_rows():
+    chart = alt.Chart(pd.DataFrame({"x": range(6000)})).mark_line().encode(x="x:Q")
+    assert to_svg(chart).startswith("<svg")
 
 
 @pytest.mark.usefixtures("thp")

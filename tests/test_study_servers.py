@@ -245,7 +245,9 @@ def test_a_client_whose_figures_mislead_is_called_out(runtimes, figure, words):
         )
         for it in runtimes
     ]
-    assert [words in it for it in about_runs(subject, runs)] == [True] * bool(words)
+    assert [words in it.text for it in about_runs(subject, runs, on_layouts=True)] == [True] * bool(
+        words
+    )
 
 
 def test_the_verdict_follows_the_figure_of_merit(tmp_path, name):

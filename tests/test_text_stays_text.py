@@ -58,6 +58,11 @@ def with_markup(model: BaseModel):
     )
 
 
+def marked_decision(decision):
+    candidates = list(map(with_markup, decision.candidates))
+    return with_markup(decision).model_copy(update={"candidates": candidates, "outcome": "helps"})
+
+
 @pytest.fixture(scope="module")
 def study(gups_study):
     return pagelab.Study.load(gups_study[0] / "summary.json")
@@ -65,7 +70,9 @@ def study(gups_study):
 
 def test_in_a_studys_report(study):
     subject = with_markup(study.subject).model_copy(update={"counted": []})
-    changed = with_markup(study).model_copy(update={"subject": subject})
+    changed = with_markup(study).model_copy(
+        update={"subject": subject, "decision": marked_decision(study.decision)}
+    )
     assert_stays_text(render_report(changed))
 
 
@@ -95,13 +102,14 @@ def test_in_a_campaigns_report(study, tmp_path):
         assert (tmp_path / "table.csv").read_text() == table.to_csv(index=False)
 
 
-def test_in_advice():
+def test_in_advice(study):
     frame = with_markup(Frame(module="", address=1)).model_copy(update={"line": 1})
     advice = ProgramAdvice(
         **dict.fromkeys(["study", "sentence", "report"], MARKUP),
         **dict.fromkeys(["curve", "layout", "confirmation"]),
         command=[MARKUP],
         warnings=[MARKUP],
+        decision=marked_decision(study.decision),
         outcome="helps",
         hot_memory=[
             HotMemory(kind="block", name=MARKUP, stack=[frame], walk_share=1, huge_pages=1)
