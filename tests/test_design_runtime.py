@@ -231,9 +231,10 @@ def test_two_layouts_give_no_interval(basis):
     assert "the error of the predictions is unknown" in caveats
 
 
-def test_a_model_no_better_than_a_constant_says_so(basis):
-    default_model(basis).cv_max_error = basis.fit.constant_cv_max_error
-    assert "no better than a constant" in predict(basis, BASELINE)[1]
+def test_a_model_no_better_than_the_faults_alone_says_so(basis):
+    assert "not clearly better" not in predict(basis, BASELINE)[1]
+    default_model(basis).inputs_help = False
+    assert "not clearly better than a line in the page faults alone" in predict(basis, BASELINE)[1]
 
 
 def test_system_time_does_not_hide_a_negative_user_time(basis):

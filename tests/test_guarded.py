@@ -1,6 +1,7 @@
 """The default model on layouts that it has not seen; energy; the thread law."""
 
 import json
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -10,9 +11,11 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import pagelab as library
 from model_shapes import CURVED, OTHERS, Shape
+from model_tables import BENT, STRAIGHT
 from pagelab import PagelabError
 from pagelab.formats.samples.table import read_samples
-from pagelab.models import guarded
+from pagelab.models import candidates, guarded
+from pagelab.models.evidence import is_clearly_better
 from pagelab.models.samples import summarise
 from pagelab.models.threads import fit_thread_law
 from pagelab.models.unseen import predict_unseen
@@ -87,6 +90,71 @@ def test_any_subset_of_the_inputs_gives_back_an_exact_line(inputs):
     assert (slopes, formula.curves) == (pytest.approx({it: COSTS[it] for it in inputs}), [])
 
 
+@pytest.mark.parametrize("layouts", [(6, 14), (20, 60)])
+@pytest.mark.parametrize("name", STRAIGHT)
+def test_noise_outliers_and_clusters_earn_no_bend_and_no_further_input(name, layouts):
+    formulas = [formula_for(STRAIGHT[name].runs(seed, layouts)) for seed in range(20)]
+    bends = [curve.bend for it in formulas for curve in it.curves if curve.bend]
+    assert len(bends) + sum(it.columns() not in ([], ["walk_cycles"]) for it in formulas) <= 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_without_evidence_it_is_poly1_to_the_digit(seed):
+    models = fit_guarded(STRAIGHT["a line, one outlying layout"].runs(seed, (10, 14))).models
+    assert models["guarded"].cv_max_error == pytest.approx(models["poly1"].cv_max_error)
+    assert models["guarded"].max_error == pytest.approx(models["poly1"].max_error)
+
+
+@pytest.mark.parametrize("name", ["a quadratic", "a knee", "a cost of H"])
+def test_a_short_quiet_study_shows_a_real_bend_or_input(name):
+    kind = replace(BENT[name], effect=(0.5, 0.6), noise=(0.003, 0.005))
+    models = fit_guarded(kind.runs(0, (12, 12))).models
+    assert models["guarded"].cv_max_error < models["poly1"].cv_max_error / 2
+
+
+@pytest.mark.parametrize(("helped", "is_clear"), [(1, False), (2, False), (20, True)])
+def test_a_gain_must_not_hinge_on_two_layouts(helped, is_clear):
+    ours = np.full(20, 0.01)
+    assert is_clearly_better(ours, np.where(np.arange(20) < helped, 0.5, ours), 1) is is_clear
+
+
+def test_a_marginal_gain_or_a_larger_maximal_error_is_refused_however_many_layouts():
+    theirs = np.full(500, 0.01)
+    assert is_clearly_better(0.5 * theirs, theirs, 1)
+    assert not is_clearly_better(0.9 * theirs, theirs, 1)
+    assert not is_clearly_better(np.r_[0.011, 0.5 * theirs[1:]], theirs, 1)
+
+
+@pytest.mark.parametrize(("slope", "columns"), [(0.004, ["walk_cycles"]), (-0.004, [])])
+def test_a_weak_rise_is_kept_a_weak_fall_is_not_and_both_are_doubted(slope, columns):
+    share, noise = np.linspace(0, 1, 8), 0.01 * np.array([1, -1, -1, 1, 1, -1, -1, 1])
+    fit = fit_guarded(pd.DataFrame({"R": 1 + slope * share + noise, "C": 1e9 * share}))
+    model = fit.models["guarded"]
+    assert (model.columns(), model.inputs_help) == (columns, False)
+
+
+def test_an_input_that_only_a_cluster_shows_is_not_carried_far():
+    cycles, walks = np.random.default_rng(0).uniform(0.95, 1, (2, 30))
+    table = pd.DataFrame({"runtime": 1 + cycles + 2 * walks, "walk_cycles": cycles, "walks": walks})
+    formula = formula_for(table)
+    assert formula.evaluate(table) == pytest.approx(table["runtime"])
+    assert [term.powers for term in formula.terms] == [{"walk_cycles": 1}]
+    far = pd.DataFrame({"walk_cycles": [0.97], "walks": [0.0]})
+    assert formula.evaluate(far) == pytest.approx(table["runtime"].mean(), rel=0.05)
+
+
+def test_faults_in_a_cluster_do_not_split_the_cycles_and_are_not_extrapolated():
+    generator = np.random.default_rng(0)
+    share = np.r_[0, generator.uniform(0.95, 1, 9)]
+    user, kernel = 1e9 * (1 + 0.3 * share), generator.normal(1e8, 1e6, 10)
+    faults = 1e6 * share * generator.normal(1, 0.01, 10)
+    table = pd.DataFrame({"cycles:u": user, "cycles:k": kernel, "faults": faults, "C": 1e8 * share})
+    models = fit_guarded(table).models
+    assert models["guarded"].kernel_formula is not None
+    assert models["guarded"].cv_max_error == pytest.approx(models["poly1"].cv_max_error)
+    assert fit_guarded(table[1:]).models["guarded"].kernel_formula is None
+
+
 def test_a_program_that_huge_pages_slow_down_is_followed():
     shape = Shape(lambda share, _: 1.3 - 0.3 * share, layouts=20)
     unseen = shape.unseen(0)
@@ -119,12 +187,12 @@ def test_fitting_takes_one_thread_and_gives_the_others_back(monkeypatch, fit):
     def threads():
         return {it["num_threads"] for it in threadpool_info() if it["user_api"] == "blas"}
 
-    def watched(places, spread_out=guarded._spread_out):
+    def watched(places, spread_out=candidates._spread_out):
         seen.update(threads())
         return spread_out(places)
 
     seen = set()
-    monkeypatch.setattr(guarded, "_spread_out", watched)
+    monkeypatch.setattr(candidates, "_spread_out", watched)
     with threadpool_limits(2):
         before = threads()
         fit(read_samples(OTHERS["straight, 4 layouts"].samples(0)))

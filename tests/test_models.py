@@ -3,11 +3,13 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import Lasso, LinearRegression
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from sklearn.preprocessing import PolynomialFeatures
 
 import pagelab as library
+from pagelab.cli.fit import describe_fit
 from pagelab.formats.samples.table import read_samples
 from pagelab.models.validation import fit_models
 from support import error_of, pagelab, pagelab_json
@@ -229,9 +231,38 @@ def test_the_split_survives_an_empty_cell_and_another_unit():
     assert predicted["runtime"][0] == pytest.approx(4000)
 
 
-def test_a_model_that_only_follows_faults_says_so():
+def only_faults_matter():
     share = np.linspace(0, 1, 10)
     table = pd.DataFrame({"user_time": 1.0, "system_time": share, "faults": share, "C": share})
-    assert "no better than a constant" in " ".join(
-        library.fit(table.assign(runtime=1 + share)).notes
-    )
+    return table.assign(runtime=1 + share)
+
+
+def test_a_model_that_only_follows_faults_says_so():
+    fit = library.fit(only_faults_matter())
+    model, text = fit.models["guarded"], describe_fit(fit)
+    assert (model.beats_constant, model.inputs_help) == (True, False)
+    assert "not clearly better than a line in the page faults alone" in text
+    assert "a line in the page faults alone is off by 0.00%" in text
+    assert "than a constant" not in text
+
+
+def test_the_constant_has_no_input():
+    table = only_faults_matter()
+    means = cross_val_predict(DummyRegressor(), table, table["runtime"], cv=LeaveOneOut())
+    error = (means / table["runtime"] - 1).abs().max()
+    fit = library.fit(table)
+    assert fit.constant_cv_max_error == pytest.approx(error)
+    assert f"A constant is off by {error:.2%}" in describe_fit(fit)
+
+
+def test_a_file_whose_constant_had_the_faults_is_not_said_to_have_a_constant(tmp_path, caplog):
+    table = only_faults_matter()
+    saved = library.fit(table.assign(runtime=table["runtime"] + table["C"])).to_dict()
+    del saved["without_inputs_cv_max_error"]
+    for model in saved["models"].values():
+        del model["inputs_help"]
+        model["beats_constant"] = False
+    (tmp_path / "model.json").write_text(json.dumps(saved))
+    library.predict(tmp_path / "model.json", table)
+    assert "not clearly better than a line in the page faults alone" in caplog.text
+    assert "constant" not in caplog.text

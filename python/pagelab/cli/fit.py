@@ -85,8 +85,16 @@ def _describe_models(result: "Models", quantity: str, unit: str) -> list[str]:
         format_table(["model", "maximal", "geometric mean", "maximal, held out"], rows),
         f"A constant is off by {result.constant_cv_max_error:.2%} on held-out layouts."
         + (f" No better than that: {', '.join(useless)}." if useless else ""),
+        *_without_inputs(result),
         noise,
         f"R² with {quantity}: {shares}.",
         *(f"{name} is not fitted: {reason}." for name, reason in result.skipped.items()),
         *result.notes,
     ]
+
+
+def _without_inputs(result: "Models") -> list[str]:
+    model, error = result.models[result.default], result.without_inputs_cv_max_error
+    if error is None or not model.models_faults_apart:
+        return []
+    return [f"Without H, M and C, {model.yardstick} is off by {error:.2%}."]

@@ -25,11 +25,11 @@ def doubts_about_model(fit: Fit) -> Iterator[str]:
             f"The study's model, {name}, found no effect of H, M or C, so every design is given "
             "the same user time. Noise may hide a real effect; more --repeats would tell."
         )
-    elif (error := model.cv_max_error) is not None and error >= fit.constant_cv_max_error:
+    elif model.is_in_doubt:
         yield (
-            f"On held-out layouts the study's model, {name}, is no better than a constant (off by "
-            f"{error:.1%} against {fit.constant_cv_max_error:.1%}), so differences in predicted "
-            "user time may be noise; more --repeats would tell."
+            f"On held-out layouts the study's model, {name}, is not clearly better than "
+            f"{model.yardstick}, so differences in predicted user time may be noise; more "
+            "--repeats would tell."
         )
     if model.interval is None:
         yield (

@@ -32,6 +32,8 @@ class FittedModel(BaseModel):
     gap_interval: float = 0.0
     #: On held-out layouts; None where there is none.
     beats_constant: bool | None = None
+    #: Whether it beats its `yardstick` there by more than chance, so that H, M and C matter.
+    inputs_help: bool | None = None
     #: The part that H, M and C explain.
     formula: Formula
     #: The part that faults explain, if it was modelled apart.
@@ -42,6 +44,20 @@ class FittedModel(BaseModel):
 
     def columns(self) -> list[str]:
         return (self.formula + self.kernel_formula).columns()
+
+    @property
+    def models_faults_apart(self) -> bool:
+        return bool(self.kernel_formula and self.kernel_formula.columns())
+
+    @property
+    def yardstick(self) -> str:
+        """What is left of it without its inputs."""
+        return "a line in the page faults alone" if self.models_faults_apart else "a constant"
+
+    @property
+    def is_in_doubt(self) -> bool:
+        # A file without `inputs_help` has the comparison with the yardstick in `beats_constant`.
+        return (self.beats_constant if self.inputs_help is None else self.inputs_help) is False
 
 
 class Models(BaseModel):
@@ -54,8 +70,10 @@ class Models(BaseModel):
     #: How much of the quantity's variance each input explains alone; None if constant or missing.
     r_squared: dict[str, float | None]
     noise: Noise | None
-    #: What a constant in place of H, M and C achieves; a useful model does better.
+    #: What the mean of the other layouts achieves; a useful model does better.
     constant_cv_max_error: float
+    #: What the default model's `yardstick` achieves. A file without it has that in the field above.
+    without_inputs_cv_max_error: float | None = None
     baselines: dict[str, str]
     #: The medians that were fitted: for each layout, the value of each column.
     points: dict[str, dict[str, float]]
@@ -132,8 +150,10 @@ def _predict(fit: Models, name: str, rows: pd.DataFrame, quantity: str) -> pd.Da
     model, points = fit.models[name], fit.frame()
     if ignored := ignored_inputs(model, points):
         _log.warning("For the %s, %s", quantity, IGNORES_INPUTS.format(name=name, inputs=ignored))
-    elif model.beats_constant is False:
-        _log.warning("For the %s, %s is no better than a constant.", quantity, name)
+    elif model.is_in_doubt:
+        _log.warning(
+            "For the %s, %s is not clearly better than %s.", quantity, name, model.yardstick
+        )
     values = model.evaluate(rows)
     if (values <= 0).any():
         _log.warning("%s gives some rows no positive %s; those are left empty.", name, quantity)

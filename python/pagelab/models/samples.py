@@ -25,8 +25,8 @@ _SPLITS = {
         "Faults predict system time; H, M and C predict the rest of the runtime."
     ),
     ("user_cycles", "system_cycles", "faults"): (
-        "In guarded, faults predict the kernel's cycles, and H, M and C the rest. The published "
-        "models are fitted to the total."
+        "In guarded, faults predict the kernel's cycles, and H, M and C the rest, if the faults "
+        "vary at least twofold. The published models are fitted to the total."
     ),
 }
 
@@ -72,6 +72,12 @@ class Samples:
 
     def _varies(self, name: str) -> bool:
         return bool(np.ptp(self.points[name].to_numpy()) > 0)
+
+    def spans(self, name: str) -> bool:
+        """Whether the layouts cover at least half of the way to zero, where designs land. Within a
+        narrower cluster, a count may follow anything that varies between runs."""
+        values = self.points[name].to_numpy()
+        return bool(np.ptp(values) >= values.min())
 
     def without(self, layouts: pd.Index) -> Self:
         return replace(self, points=self.points.drop(index=layouts))

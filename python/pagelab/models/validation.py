@@ -12,6 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 from pagelab.errors import PagelabError
 from pagelab.models import anchored, faults, guarded, mosmodel, polynomial
+from pagelab.models.evidence import is_better
 from pagelab.models.fitted import (
     IGNORES_INPUTS,
     Fit,
@@ -30,8 +31,10 @@ _ENERGY_MODELS = ("yaniv", "poly1", "poly2", "poly3", "faults", "guarded")
 _EXACT = 1e-12
 #: More layouts than this are held out several at a time, or the work would grow as their square.
 _MOST_FOLDS = 128
-#: The yardstick: it has the faults' line like any model, but learns nothing from H, M and C.
-_CONSTANT = Family("constant", lambda samples: Formula(intercept=samples.points["target"].mean()))
+#: It gets the faults' line like any model, but learns nothing from H, M and C.
+_WITHOUT_INPUTS = Family(
+    "without inputs", lambda samples: Formula(intercept=samples.points["target"].mean())
+)
 
 
 def fit_models(
@@ -113,6 +116,11 @@ def _fit_families(families: list[Family], samples: Samples) -> Models:
     notes += [f"{name} is constant." for name in samples.inputs if name not in varying]
     if models[default].beats_constant is False:
         notes.append("On held-out layouts the default model is no better than a constant.")
+    elif models[default].is_in_doubt:
+        notes.append(
+            "On held-out layouts the default model is not clearly better than "
+            f"{models[default].yardstick}."
+        )
     if ignored := ignored_inputs(models[default], samples.points):
         notes.append(IGNORES_INPUTS.format(name=default, inputs=ignored))
     saved = samples.points.drop(columns=["target", "kernel_time"], errors="ignore")
@@ -123,6 +131,7 @@ def _fit_families(families: list[Family], samples: Samples) -> Models:
         r_squared={name: _r_squared(samples, name) for name in (*INPUTS, "faults")},
         noise=samples.noise,
         constant_cv_max_error=ours.constant_error,
+        without_inputs_cv_max_error=ours.without_inputs.abs().max(),
         baselines=samples.baselines,
         points=saved.to_dict(orient="index"),
         notes=notes,
@@ -140,12 +149,17 @@ class _Validator:
     """Holds out whole layouts, in the same folds for every family."""
 
     def __init__(self, samples: Samples) -> None:
-        self._samples, self._folds = samples, []
+        self._samples, self._folds = _split_if_telling(samples), []
         for first in range(min(len(samples.points), _MOST_FOLDS)):
             held = samples.points.iloc[first::_MOST_FOLDS]
-            rest = samples.without(held.index)
+            rest = _split_if_telling(samples.without(held.index))
             self._folds.append(_Fold(held, rest, _fit_kernel_time(rest)))
-        self.constant_error = float(self.held_out_errors(_CONSTANT).abs().max())
+        self.without_inputs = self.held_out_errors(_WITHOUT_INPUTS)
+        measured = samples.response
+        self.constant_error = max(
+            float((fold.rest.points[measured].mean() / fold.held[measured] - 1).abs().max())
+            for fold in self._folds
+        )
 
     def validate(self, family: Family) -> FittedModel:
         samples, points = self._samples, self._samples.points
@@ -167,7 +181,12 @@ class _Validator:
             columns = spread_columns(formula, points)
             model.interval, model.gap_interval = calibrate(held_out, points, columns, effect)
             model.cv_max_error = worst = float(held_out.abs().max())
-            model.beats_constant = bool(formula.columns()) and worst < self.constant_error - _EXACT
+            model.beats_constant = bool(model.columns()) and worst < self.constant_error - _EXACT
+            model.inputs_help = (
+                bool(formula.columns())
+                and worst < float(self.without_inputs.abs().max()) - _EXACT
+                and is_better(np.asarray(held_out), np.asarray(self.without_inputs[held_out.index]))
+            )
         return model
 
     def held_out_errors(self, family: Family) -> "pd.Series[float]":
@@ -186,6 +205,12 @@ class _Validator:
 
     def _errors(self, formula: Formula, points: pd.DataFrame) -> Floats:
         return np.asarray(formula.evaluate(points) / points[self._samples.response].to_numpy() - 1)
+
+
+def _split_if_telling(samples: Samples) -> Samples:
+    """The split by cycles gives `guarded` the faults, a further input that `poly1` lacks."""
+    is_narrow = samples.is_split_by_cycles and not samples.spans("faults")
+    return samples.unsplit() if is_narrow and "kernel_time" in samples.points else samples
 
 
 def _fit_kernel_time(samples: Samples) -> Formula | None:
