@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,22 @@ import time
 kept = bytearray(b"x") * (64 << 20)
 huge = int(open("/proc/self/smaps_rollup").read().split("AnonHugePages:")[1].split()[0])
 time.sleep(0.05 if huge > 30000 else 0.5)
+"""
+#: The same with a mapping of its own, which no switch reaches.
+MAPPER = """
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+int main(void) {
+    memset(mmap(0, 64 << 20, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1, 64 << 20);
+    char line[200];
+    int huge = 0;
+    FILE *file = fopen("/proc/self/smaps_rollup", "r");
+    while (fgets(line, sizeof line, file)) sscanf(line, "AnonHugePages: %d", &huge);
+    printf("%d", huge);
+    return usleep(huge ? 50000 : 500000);
+}
 """
 
 
@@ -81,6 +98,20 @@ def test_the_study_its_json_its_report_and_its_advice_give_one_decision(tmp_path
     assert int(output_of(["sh", "-c", asking], cwd=tmp_path).split()[0]) > 30000
 
 
+@pytest.mark.usefixtures("madvise_mode")
+@pytest.mark.parametrize("flags", [(), ("-static",)])
+def test_an_advised_layout_is_deployed_by_variables_that_outlive_the_study(tmp_path, flags):
+    (tmp_path / "mapper.c").write_text(MAPPER)
+    subprocess.run(["cc", *flags, "mapper.c"], cwd=tmp_path, check=True)
+    command, directory = [tmp_path / "a.out"], tmp_path / "study"
+    decision = library.study(command, directory, quick=True, warm_memory=False).decision
+    assert (decision.outcome, decision.way) == ("helps", "layout")
+    library.study(["true"], directory, restart=True, **FEW)
+    for line in (decision.action, decision.with_proof):
+        assert int(output_of(["sh", "-c", line], env={"PATH": f"{BIN}:/bin"})) >= 60 << 10
+    assert int(output_of(command)) == 0
+
+
 def tried(study):
     return {it.name: it for it in study.decision.candidates}
 
@@ -99,7 +130,7 @@ def test_each_allocator_gets_its_own_switch(c_program, tmp_path, monkeypatch, al
 
 @pytest.mark.usefixtures("madvise_mode")
 def test_a_jvm_gets_its_flag_even_where_no_layout_can_run(tmp_path):
-    study = library.study(PROGRAMS["Java"](tmp_path, "8").arguments, tmp_path / "study", **FEW)
+    study = library.study(PROGRAMS["Java"](tmp_path, "8").arguments[1:], tmp_path / "study", **FEW)
     flag, layout = study.decision.candidates
     assert (flag.name, flag.memory.huge_share > 0.2) == ("JVM flag", True)
     assert "in or beside files that it maps" in layout.untimed_because
@@ -167,7 +198,7 @@ def test_a_time_that_cannot_work_is_refused(tmp_path, text):
 def test_a_switch_keeps_the_users_settings_and_suits_the_machine(monkeypatch):
     monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.arena_max=1")
     monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-Xss2m")
-    without_thp = subject(machine=this_machine().model_copy(update={"thp": "never"}))
+    without_thp = subject(machine=replace(this_machine(), thp="never"))
     (tunable,), (flag,) = (switches_for(without_thp, it) for it in ([], ["/jvm/libjvm.so"]))
     assert tunable.variables == {
         "GLIBC_TUNABLES": "glibc.malloc.arena_max=1:glibc.malloc.hugetlb=2"
@@ -217,7 +248,7 @@ def judge(today, **others):
         else Candidate(name=it, way="glibc tunable", variables={"A": "1"})
         for it in list(ways)[1:]
     ]
-    decision = Judge(subject(), candidates, runs, samples_of(runs)).decide()
+    decision = Judge(subject(), candidates, runs, samples_of(runs), Path("/deploy")).decide()
     return decision, " ".join(caveats_for(decision, subject(), runs))
 
 
@@ -283,7 +314,7 @@ def test_the_madvise_call_compiles_and_gets_huge_pages(thp, tmp_path):
     headers = "".join(f"#include <{it}.h>\n" for it in ("stdint", "stdlib", "string", "sys/mman"))
     (tmp_path / "a.c").write_text(
         f"{headers}int main(void) {{ size_t size = 20 << 20; char *p = malloc(size);\n"
-        f'{madvise_call([hot])}\nmemset(p, 1, size);'
+        f"{madvise_call([hot])}\nmemset(p, 1, size);"
         'return system("cat /proc/$PPID/smaps_rollup"); }'
     )
     subprocess.run(["cc", "a.c"], cwd=tmp_path, check=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import pagelab as library
-from pagelab.run.launch import Command
+from pagelab.run.launch import Command, launch
 from pagelab.run.observing import launch_observed
 from pagelab.run.output import Output
 from pagelab.run.processes import processes_under, task_status
@@ -29,8 +29,8 @@ times = []
 while time.process_time() < 0.2: times.append(time.monotonic())
 print(*times[::50])
 """
-#: Steps that take about a third of a second.
-STEPS = "40"
+#: Millions of steps, which take a few tenths of a second.
+STEPS = "12"
 
 
 @pytest.fixture(autouse=True)
@@ -70,7 +70,7 @@ def test_no_stopped_copy_outlives_pagelab(c_program, ending):
     def stopped():
         return [it for it in processes_under(study.pid) if task_status(it)[:1] == [b"T"]]
 
-    command = [PAGELAB, "study", "--quick", "--sliced", "--", c_program("sharer"), "none", "100"]
+    command = [PAGELAB, "study", "--quick", "--sliced", "--", c_program("sharer"), "none", "15"]
     with subprocess.Popen(command) as study:
         copies = wait_until(lambda: len(found := stopped()) > 1 and found, "stopped copies")
         study.send_signal(ending)
@@ -90,11 +90,14 @@ def test_no_stopped_copy_outlives_pagelab(c_program, ending):
         ("sleep", "sleeps or sets a timer"),
         ("poll", "sleeps or sets a timer"),
         ("clock", "keeps reading the clock"),
+        ("deadline", "keeps reading the clock"),
     ],
 )
 def test_what_copies_would_share_is_seen(c_program, deed, obstacle, flags):
     os.mkfifo("fifo")
-    command = Command([c_program("sharer", *flags), deed], os.environ)
+    command = Command(
+        [c_program("sharer", *flags), deed, "4" if deed == "deadline" else "0"], os.environ
+    )
     ended, sharing = launch_observed(command, Output(Path()).streams("run"))
     assert sharing.obstacle == (obstacle and obstacle.replace("HERE", str(Path.cwd())))
     assert (ended.status, Path("run.stdout").read_text()) == (0, "0\n")
@@ -102,10 +105,11 @@ def test_what_copies_would_share_is_seen(c_program, deed, obstacle, flags):
 
 def test_an_observed_program_keeps_its_signals_environment_and_status():
     script = 'trap "echo caught" USR1; kill -USR1 $$; env; grep SigIgn /proc/self/status; kill $$'
-    plain = subprocess.run(["sh", "-c", script], env={"ONE": "1"}, capture_output=True, check=False)
-    command = Command(["sh", "-c", script], {"ONE": "1"})
-    ended, _ = launch_observed(command, Output(Path()).streams("run"))
-    assert (ended.status, Path("run.stdout").read_bytes()) == (plain.returncode, plain.stdout)
+    command, output = Command(["sh", "-c", script], {"ONE": "1"}), Output(Path())
+    plain = launch(command, output.streams("plain"))
+    observed, _ = launch_observed(command, output.streams("observed"))
+    assert observed.status == plain.status == -signal.SIGTERM
+    assert Path("observed.stdout").read_text() == Path("plain.stdout").read_text()
 
 
 def study(program, deed, **options):

@@ -34,7 +34,7 @@ static int do_deed(void)
     if (is("child") && !fork())
         _exit(creat("result", 0600) < 0);
     wait(NULL);
-    for (int reads = 0; is("clock") && reads < 1000; reads++)
+    for (int reads = 0; is("clock") && reads < 10000; reads++)
         clock_gettime(CLOCK_MONOTONIC, &now);
     return (is("write") && creat("result", 0600) < 0)
         || (is("null") && open("/dev/null", O_WRONLY) < 0)
@@ -59,8 +59,11 @@ int main(int count, char **arguments)
     uint64_t steps = (count > 2 ? atol(arguments[2]) : 1) * 1000000;
     /* This way of reading the clock makes no system call. */
     uint64_t end = __rdtsc() + 600000000;
-    for (uint64_t step = 0; is("rdtsc") ? step % 4096 || __rdtsc() < end : step < steps; step++) {
+    int is_timed = is("rdtsc");
+    for (uint64_t step = 0; is_timed ? step % 4096 || __rdtsc() < end : step < steps; step++) {
         state = state * 6364136223846793005u + 1442695040888963407u;
+        if (step % 65536 == 0 && is("deadline"))
+            time(NULL);
         table[(state >> 33) % WORDS] += state;
     }
     printf("%d\n", table[0] == 1);

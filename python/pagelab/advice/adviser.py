@@ -25,7 +25,7 @@ from pagelab.layouts.layout import PAGE_2M, Layout
 from pagelab.models.threads import ThreadLaw
 from pagelab.study.actions import shell_command
 from pagelab.study.decision import LEAVE_IT, Decision, Judge
-from pagelab.study.judging import caveats_for
+from pagelab.study.judging import caveats_for, export_if_advised
 from pagelab.study.scaling import Scaling
 from pagelab.study.warnings import check_output
 from pagelab.timing.estimates import Estimate, describe_speedup
@@ -214,9 +214,10 @@ class Adviser:
         file = file if is_here(subject) else file.absolute()
         command = from_here(shell_command(subject, layout, file), subject)
         if samples:
-            advice.decision = decision = Judge(
-                subject, [layout], runs, samples, {layout.name: file}
-            ).decide()
+            folder = self._findings.folder
+            judge = Judge(subject, [layout], runs, samples, folder.deployed, {layout.name: file})
+            advice.decision = decision = judge.decide()
+            export_if_advised(decision, subject, [layout], folder)
             decision.caveats = list(caveats_for(decision, subject, runs))
             if decision.outcome == "cannot tell":
                 decision.action = "Give `advise` more --repeats, or a quieter machine."

@@ -53,7 +53,8 @@ class PredictedCurve:
         self._findings, self._counter = findings, LayoutCounter(findings)
         self._fit = self._counter.fit()
         #: Whether the runs show what misses cost beyond their noise.
-        self.is_significant = self._sees_misses(self._fit.default)
+        default = self._fit.models[self._fit.default]
+        self.is_significant = self._sees_misses(self._fit.default) and not default.is_in_doubt
         self._name = self._fit.default
         # The default drops an effect that may be noise. To choose by, its estimate beats zero.
         line = None if self.is_significant else self._fit.models.get("poly1")

@@ -56,7 +56,7 @@ class Findings:
 
     @cached_property
     def decision(self) -> Decision:
-        return judge_study(self.study, self.journal, self.simulation)
+        return judge_study(self.folder, self.study, self.journal, self.simulation)
 
     @cached_property
     def over_4k(self) -> Comparison | None:

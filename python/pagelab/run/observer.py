@@ -13,6 +13,7 @@ import signal
 import stat
 import struct
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,13 +24,14 @@ _EXEC_EVENT, _ALL_CHILDREN, _ENTRY, _EXIT = 4, 0x40000000, 1, 2
 _X86_64 = 0xC000003E
 _AT_IGNORE, _AT_SYSINFO_EHDR, _AT_FDCWD, _AF_UNIX = 1, 33, -100, 1
 
-#: A start-up or a log reads the clock this often. More reads than that steer the work.
-_MOST_CLOCK_READS = 100
+#: A start-up or a last report reads the clock too. Reads in this many tenths of the run, or this
+#: many in all, may steer the work.
+_MOST_TENTHS, _MOST_CLOCK_READS = 5, 5000
 _MOST_CALLS = 200_000
 _HARMLESS_DEVICES = {"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"}
 
 _SOCKET, _CONNECT, _FCNTL, _FUTEX, _CLOCK_GETTIME = 41, 42, 72, 202, 228
-_WAITS = "sleeps or sets a timer"
+_WAITS, _READS_CLOCK = "sleeps or sets a timer", "keeps reading the clock"
 _ALWAYS = {
     "binds a socket": (49,),
     _WAITS: (35, 38, 222, 230, 283),
@@ -74,7 +76,8 @@ class _Observer:
         self.obstacle: str | None = None
         #: The files and folders that the program made under a name that was free.
         self.made: set[str] = set()
-        self._calls = self._clock_reads = 0
+        self._calls, self._started = 0, time.monotonic()
+        self._clock_reads: list[float] = []
         self._entered: dict[int, tuple[int, list[int]]] = {}
         self._own_output = {os.path.realpath(f"/proc/self/fd/{it}") for it in (1, 2)}
 
@@ -104,12 +107,17 @@ class _Observer:
             self.obstacle = "hides from pagelab what it does"
         return 0
 
+    def on_end(self) -> None:
+        seconds = time.monotonic() - self._started
+        if len({int(10 * at / seconds) for at in self._clock_reads}) >= _MOST_TENTHS:
+            self.obstacle = self.obstacle or _READS_CLOCK
+
     def _on_entry(self, call: int, arguments: list[int]) -> str | None:
         self._calls += 1
         if call in _CLOCKS and not (call == _CLOCK_GETTIME and arguments[0] in _CPU_CLOCKS):
-            self._clock_reads += 1
-        if self._clock_reads > _MOST_CLOCK_READS:
-            return "keeps reading the clock"
+            self._clock_reads.append(time.monotonic() - self._started)
+        if len(self._clock_reads) > _MOST_CLOCK_READS:
+            return _READS_CLOCK
         if self._calls > _MOST_CALLS:
             return "makes too many system calls to watch them all"
         if call == _SOCKET and arguments[0] != _AF_UNIX:
@@ -212,6 +220,7 @@ def main(file: Path) -> None:
             _libc.ptrace(_DETACH if observer.obstacle else _SYSCALL, thread, 0, passed_on)
         elif thread == child:
             break
+    observer.on_end()
     answer = os.waitstatus_to_exitcode(status), observer.obstacle, sorted(observer.made)
     file.write_bytes(marshal.dumps((*answer, *os.times()[:2])))
 

@@ -1,7 +1,9 @@
 """Runs a program under `observer.py`."""
 
 import marshal
+import os
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +15,8 @@ from pagelab.run.launch import Command, Exit, Unattended, launch
 from pagelab.run.program import find_program
 from pagelab.text import as_text, as_texts, printable
 
+_SCRIPT = str(Path(__file__).with_name("observer.py"))
+
 
 class Sharing(BaseModel):
     """What a program was seen to share with whatever runs beside it."""
@@ -23,6 +27,13 @@ class Sharing(BaseModel):
     made: list[str] = []
 
 
+def is_observer(pid: int) -> bool:
+    """So is its child, until that has become the program."""
+    with suppress(OSError):
+        return os.fsencode(_SCRIPT) in Path(f"/proc/{pid}/cmdline").read_bytes()
+    return False
+
+
 def launch_observed(command: Command, streams: Unattended) -> tuple[Exit, Sharing]:
     """The times of the result are rough. The program is a grandchild of ours."""
     program = str(find_program(command.arguments[0]))
@@ -30,7 +41,7 @@ def launch_observed(command: Command, streams: Unattended) -> tuple[Exit, Sharin
         file = scratch / "observer"
         with file_errors("write", scratch):
             file.write_bytes(marshal.dumps((program, command.arguments, dict(command.environment))))
-        script = [sys.executable, "-I", "-S", str(Path(__file__).with_name("observer.py"))]
+        script = [sys.executable, "-I", "-S", _SCRIPT]
         ended = launch(Command([*script, str(file)], command.environment), streams)
         if ended.failure:
             return ended, Sharing(obstacle="could not be watched")

@@ -4,6 +4,7 @@ import importlib.util
 import os
 import re
 import secrets
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from pagelab import _native
 from pagelab.errors import PagelabError, file_errors
+from pagelab.files import replacing
 from pagelab.host.hugepages import thp_comes_unasked
 from pagelab.layouts.layout import POOL_CAPACITY, POOLS, Layout, Window
 from pagelab.layouts.rule import SizeRule
@@ -63,13 +65,27 @@ class Plan:
         self._library, self._image = native_part("_preload"), native_part("_image")
         self._launcher = _require_built(self._library.with_name("_launcher"))
         with file_errors("write", scratch):
-            if re.search(r"[\s:]", str(self._library)):  # LD_PRELOAD cannot quote these.
+            if not fits_ld_preload(self._library):
                 (scratch / "preload.so").symlink_to(self._library)
                 self._library = scratch / "preload.so"
             self._path.write_bytes(self._encode())
             self.log.touch()
             for path, mode in ((self._path, 0o644), (self.log, 0o622), (scratch, 0o711)):
                 path.chmod(mode)
+
+    def export(self, folder: Path) -> None:
+        """Writes what `exported_variables` name. With its own copies of the native parts, the
+        folder works whatever becomes of pagelab. It has no log, so nothing is proved."""
+        with file_errors("write", folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        parts = {"preload.so": self._library, "launcher": self._launcher, "image.so": self._image}
+        # Replaced and not rewritten, since a running service may have them mapped.
+        for name, source in parts.items():
+            with replacing(folder / name) as partial:
+                shutil.copy(source, partial)
+        self._library, self._launcher, self._image = (folder / name for name in parts)
+        with replacing(folder / "plan") as partial:
+            partial.write_bytes(self._encode())
 
     def _encode(self) -> bytes:
         layout, rule = self.layout, self.conditions.rule
@@ -137,6 +153,21 @@ class Plan:
             values["mmap_threshold"] = min(least, _HIGHEST_MMAP_THRESHOLD)
             values["trim_threshold"] = values["mmap_threshold"] // 2
         return ":".join(f"glibc.malloc.{name}={value:#x}" for name, value in values.items())
+
+
+def fits_ld_preload(path: Path) -> bool:
+    """It cannot quote its separators."""
+    return not re.search(r"[\s:$]", str(path))
+
+
+def exported_variables(folder: Path, environment: Mapping[str, str]) -> dict[str, str]:
+    """Those that put a dynamically linked program on the plan that was exported to `folder`."""
+    variables = {
+        "PAGELAB_PLAN": str(folder / "plan"),
+        "LD_PRELOAD": environment.get("LD_PRELOAD", ""),
+    }
+    _extend(variables, "LD_PRELOAD", str(folder / "preload.so"), first=True)
+    return variables
 
 
 def _extend(variables: dict[str, str], name: str, entry: str, first: bool) -> None:

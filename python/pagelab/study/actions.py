@@ -1,11 +1,46 @@
-"""A candidate as text that is ready to paste."""
+"""A candidate as text that is ready to paste, and the folder that a layout needs for that."""
 
+import os
 import shlex
+import shutil
 from pathlib import Path
 
-from pagelab.text import as_texts
+from pagelab import _native
+from pagelab.files import scratch_directory
+from pagelab.layouts.layout import PAGE_2M
+from pagelab.run.backing import Backing
+from pagelab.run.plan import Plan, exported_variables, fits_ld_preload
+from pagelab.text import as_text, as_texts
 from pagelab.timing.subject import Candidate, Subject
 from pagelab.units import format_size
+
+
+def export_layout(subject: Subject, layout: Candidate, deployed: Path) -> None:
+    """Fills the layout's folder under `deployed`."""
+    is_hugetlb = subject.backing == "hugetlb" or subject.machine.thp == "never"
+    backing: Backing = "hugetlb" if is_hugetlb else "thp"
+    with scratch_directory() as scratch:
+        plan = Plan(
+            scratch, subject.layout(layout.windows or ()), {PAGE_2M: backing}, subject.conditions
+        )
+        plan.export(deployed / layout.name)
+
+
+def as_variables(subject: Subject, layout: Candidate, deployed: Path) -> Candidate | None:
+    """A layout as it was timed. `pagelab run` would add its own start to every run."""
+    folder = deployed / layout.name
+    if not fits_ld_preload(folder) or as_text(folder) != str(folder):
+        return None
+    name = subject.command[0]
+    program = Path(subject.working_directory, name) if "/" in name else shutil.which(name) or name
+    # A program that loads no library gets the layout from one that does, as that starts it.
+    is_direct = _native.front_end(os.fsencode(program)) in (None, "preload")
+    return Candidate(
+        name=layout.name,
+        way="layout",
+        variables=exported_variables(folder, subject.environment),
+        command=None if is_direct else ["/bin/sh", "-c", 'exec "$0" "$@"', *subject.command],
+    )
 
 
 def shell_command(subject: Subject, candidate: Candidate, layout_file: Path | None = None) -> str:

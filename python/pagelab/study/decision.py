@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from pagelab.run.usage import ResourceUse
-from pagelab.study.actions import shell_command, systemd_drop_in
+from pagelab.study.actions import as_variables, shell_command, systemd_drop_in
 from pagelab.timing.comparison import Gain, Measure, is_bound_by_cpu
 from pagelab.timing.contest import NOTABLE_GAIN, Outcome, Standings
 from pagelab.timing.engine import MOST_REJECTIONS
@@ -75,6 +75,8 @@ class Decision(BaseModel):
     #: The same change as a systemd drop-in, and as a call in the program's source.
     systemd: str | None = None
     madvise: str | None = None
+    #: For a layout: the same through `pagelab run`, which proves the backing but starts slowly.
+    with_proof: str | None = None
     memory_today: Memory | None = None
     #: With the advised candidate.
     memory: Memory | None = None
@@ -93,6 +95,8 @@ class Judge:
     #: The whole journal, and the samples of it that count here.
     runs: Sequence[RunRecord]
     samples: Sequence[RunRecord]
+    #: Where an advised layout is to be exported.
+    deployed: Path
     #: The files of layouts other than all-2M.
     layout_files: dict[str, Path] = field(default_factory=dict)
 
@@ -121,7 +125,7 @@ class Judge:
             decision.sentence = "Huge pages have nothing to add: " + (
                 f"{today.huge_share:.0%} of this program's heap is on them today."
                 if today and today.huge_share
-                else "this program has no heap that they could hold."
+                else "this program has next to no heap to put on them."
             )
         elif nearest and outcome == "does not help" and self._has_covered_heap(standings):
             decision.sentence = (
@@ -181,8 +185,15 @@ class Judge:
 
     def _advise(self, decision: Decision, advised: Candidate) -> None:
         proof = proofs_of(self.runs).get(advised.name)
-        decision.way, decision.systemd = advised.way, systemd_drop_in(advised)
-        decision.action = shell_command(self.subject, advised, self.layout_files.get(advised.name))
+        pasted: Candidate | None = advised
+        command = shell_command(self.subject, advised, self.layout_files.get(advised.name))
+        if advised.windows is not None:
+            decision.with_proof, pasted = (
+                command,
+                as_variables(self.subject, advised, self.deployed),
+            )
+        decision.way, decision.systemd = advised.way, systemd_drop_in(pasted or advised)
+        decision.action = shell_command(self.subject, pasted) if pasted else command
         decision.memory = Memory.of(proof.use) if proof else None
         is_ours = advised.way != "own candidate"
         decision.sentence = (
@@ -226,7 +237,7 @@ class Judge:
 
 def describe(candidate: Candidate) -> str:
     if candidate.name == ALL_2M:
-        return "its whole heap on 2 MiB pages under pagelab"
+        return "its whole heap on 2 MiB pages through pagelab's library"
     if candidate.way == "layout":
         return "the layout for this budget"
     return _NAMES.get(candidate.way, candidate.name)

@@ -30,6 +30,8 @@ class StudyDirectory:
         self.summary = path / "summary.json"
         self.report = path / "report.html"
         self.advice = path / "advice"
+        #: Services may depend on it, so it is never cleared.
+        self.deployed = path.resolve() / "deploy"
         self._marker = path / ".pagelab-study"
         self._ballast = path / ".ballast"
 

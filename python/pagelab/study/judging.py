@@ -4,7 +4,9 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from pagelab.study import warnings
+from pagelab.study.actions import export_layout
 from pagelab.study.decision import LEAVE_IT, Decision, Judge
+from pagelab.study.directory import StudyDirectory
 from pagelab.study.files import SimulationFile, StudyFile
 from pagelab.timing.records import RunRecord, proofs_of, samples_of
 from pagelab.timing.subject import ALL_2M, ALL_4K, Candidate, Subject
@@ -22,13 +24,17 @@ _NO_SWITCH_TRIED = (
 
 
 def judge_study(
-    study: StudyFile, runs: Sequence[RunRecord], simulation: SimulationFile | None = None
+    folder: StudyDirectory,
+    study: StudyFile,
+    runs: Sequence[RunRecord],
+    simulation: SimulationFile | None = None,
 ) -> Decision:
     subject, is_watched = study.subject, bool(proofs_of(runs))
     candidates = study.candidates or [Candidate.on_layout(ALL_2M, subject.baselines()[ALL_2M])]
     # The layouts' rounds come after the decision, and do not reopen it.
     samples = [run for run in samples_of(runs) if run.phase == "baselines" or not is_watched]
-    decision = Judge(subject, candidates, runs, samples).decide()
+    decision = Judge(subject, candidates, runs, samples, folder.deployed).decide()
+    export_if_advised(decision, subject, candidates, folder)
     is_about_pages = all(it.way != "own candidate" for it in candidates)
     if decision.outcome == "cannot tell" and is_about_pages and _has_no_mmu_cost(runs, simulation):
         decision.outcome, decision.action = "does not help", LEAVE_IT
@@ -41,6 +47,14 @@ def judge_study(
     decision.caveats = list(caveats_for(decision, subject, runs))
     decision.caveats += [] if is_watched else [_NO_SWITCH_TRIED]
     return decision
+
+
+def export_if_advised(
+    decision: Decision, subject: Subject, candidates: Sequence[Candidate], folder: StudyDirectory
+) -> None:
+    if decision.with_proof not in (None, decision.action):
+        advised = next(it for it in candidates if it.name == decision.candidate)
+        export_layout(subject, advised, folder.deployed)
 
 
 def caveats_for(decision: Decision, subject: Subject, runs: Sequence[RunRecord]) -> Iterator[str]:
@@ -58,6 +72,15 @@ def caveats_for(decision: Decision, subject: Subject, runs: Sequence[RunRecord])
             f"The program's standard output was the same in all of today's runs, but different "
             f"with {decision.candidate or ALL_2M}. Check that it still does the same work."
         )
+    if decision.with_proof == decision.action:
+        yield (
+            "The gain leaves out the 0.2 s or so that `pagelab run` takes to start. In a directory "
+            "whose path has no space, colon or $, a study gives variables that need no such start."
+        )
+    if decision.way == "layout" and (
+        subject.backing == "hugetlb" or subject.machine.thp == "never"
+    ):
+        yield "The layout takes hugetlb pages, so reserve enough of them wherever it is to run."
     if today and after:
         growth = after.resident - today.resident
         if growth > max(warnings.NOTABLE_BYTES, _NOTABLE_GROWTH * today.resident):

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from pagelab.errors import file_errors
+from pagelab.errors import PagelabError, file_errors
 from pagelab.files import StrPath, replacing, write_text
 from pagelab.study.directory import StudyDirectory
 from pagelab.study.files import StudyFile
+from pagelab.study.judging import judge_study
 from pagelab.study.summary import Study, summarise_study
 from pagelab.study.tables import SampleTables
+from pagelab.timing.subject import NATIVE
 
 
 def build_report(directory: StrPath) -> Study:
@@ -52,8 +54,15 @@ def write_results(folder: StudyDirectory, figures: Path | None = None) -> Study:
     study, runs = StudyFile.load(folder.study_file), folder.read_runs()
     simulation = folder.read_simulation()
     tables = SampleTables(runs, simulation, study.clock_hz)
+    if not any(run.layout == NATIVE for run in tables.samples):
+        raise PagelabError(
+            "the study has not timed the program yet; start it again to continue, with a longer "
+            "--time if it had one"
+        )
     tables.write(folder)
-    results = summarise_study(study, runs, simulation, tables)
+    results = summarise_study(
+        judge_study(folder, study, runs, simulation), study, runs, simulation, tables
+    )
     if results.fit:
         results.fit.save(folder.model)
     else:

@@ -11,6 +11,16 @@ from pagelab.units import describe_size
 _WIDTH = 100
 
 
+def about_layout(decision: Decision) -> str | None:
+    """It introduces `with_proof`."""
+    if decision.with_proof in (None, decision.action):
+        return None
+    return (
+        "Keep the folder that those variables name. This does the same and checks the result, but "
+        "takes about 0.2 s longer to start:"
+    )
+
+
 def facts(decision: Decision) -> dict[str, str]:
     """By their labels."""
     found, today, after = {}, decision.memory_today, decision.memory
@@ -50,7 +60,7 @@ def _method(decision: Decision, tried: Tried) -> str:
 
 
 def name_of(tried: Tried) -> str:
-    return "whole heap, under pagelab" if tried.name == ALL_2M else tried.name
+    return "pagelab's library" if tried.name == ALL_2M else tried.name
 
 
 def candidates_table(decision: Decision) -> Table | None:
@@ -92,16 +102,18 @@ def as_text(decision: Decision, with_systemd: bool) -> str:
     def pasted(title: str, text: str) -> str:
         return f"{title}\n{textwrap.indent(text, '  ')}"
 
-    parts = [decision.sentence]
+    parts = [wrapped(decision.sentence)]
     parts += [
         pasted("Run it like this:", decision.action)
         if decision.outcome == "helps"
-        else decision.action
+        else wrapped(decision.action)
     ]
     if decision.systemd and with_systemd:
         parts.append(
             pasted("Or, for a service, put this in `systemctl edit NAME`:", decision.systemd)
         )
+    if note := about_layout(decision):
+        parts.append(pasted(wrapped(note), decision.with_proof or ""))
     if decision.madvise:
         parts.append(pasted("Or, in the source (this has not been timed):", decision.madvise))
     parts.append(

@@ -133,6 +133,11 @@ class StudyInProgress:
         deadline = min(deadline, self.effort.deadline)
         self._prove()
         names = [it.name for it in self.study.candidates if not why_unproved(self.runs, it.name)]
+        failure = proofs[ALL_2M].rejected if ALL_2M in (proofs := proofs_of(self.runs)) else None
+        if failure and not names:
+            raise PagelabError(
+                f"no switch gave the program huge pages, and nor could pagelab: {failure}"
+            )
         is_unbounded = self.effort.repeats or math.isfinite(deadline)
         never_stops = self.effort.precision == 0
         contest = Contest(

@@ -166,13 +166,15 @@ def study(
         job = StudyInProgress(folder, subject, effort, plan, uncounted_because)
         job.decide(own, started + allowed * (1 if quick and not counts else _DECIDING_SHARE))
         if not quick and job.has_layouts:
-            _log.info("%s", judge_study(job.study, job.runs).sentence)
+            _log.info("%s", judge_study(folder, job.study, job.runs).sentence)
             is_default = (seconds, layouts, repeats) == (None, None, None) and profile == "auto"
             has_budget = is_default and not (adaptive or validate_1g or not precision)
             has_budget = has_budget and (earlier is None or earlier.is_sized)
             Modeller(
                 job, sources, preset, layouts, adaptive, validate_1g, reserve, has_budget
             ).run()
+        elif not quick:
+            job.note(cut_short_because="There is no model, because the layouts could not be timed.")
         if counts:
             job.sweep(thread_sweep(arguments, counts))
         _log.info("Writing the report.")

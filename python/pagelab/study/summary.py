@@ -18,7 +18,6 @@ from pagelab.stored import Document
 from pagelab.study import warnings
 from pagelab.study.decision import Decision
 from pagelab.study.files import SimulationFile, StudyFile
-from pagelab.study.judging import judge_study
 from pagelab.study.scaling import Scaling, fit_scaling
 from pagelab.study.tables import SampleTables, model_samples
 from pagelab.study.verdict import Verdict, reach_verdict
@@ -93,18 +92,13 @@ class Study(Document):
 
 
 def summarise_study(
+    decision: Decision,
     study: StudyFile,
     runs: Sequence[RunRecord],
     simulation: SimulationFile | None,
     tables: SampleTables,
 ) -> Study:
     subject, samples, table = study.subject, tables.samples, tables.runs()
-    if not any(run.layout == NATIVE for run in samples):
-        raise PagelabError(
-            "the study has not timed the program yet; start it again to continue, with a longer "
-            "--time if it had one"
-        )
-    decision = judge_study(study, runs, simulation)
     verdict = reach_verdict(samples, decision, is_bound_by_cpu(runs))
     layouts = _summarise_layouts(tables, simulation, table)
     output_unchanged = warnings.check_output(runs, set(table["layout"]))

@@ -99,7 +99,6 @@ def about_runs(subject: Subject, samples: Sequence[RunRecord], on_layouts: bool)
 
 def _about_serving(subject: Subject, samples: Sequence[RunRecord]) -> Iterator[Doubt]:
     runtimes = [run.runtime for run in samples]
-    typical = statistics.median(runtimes)
     busy = statistics.median(run.user_time + run.system_time for run in samples)
     if samples[0].merit:
         yield from (Doubt(it, is_decisive=True) for it in _about_merit(samples))
@@ -119,9 +118,11 @@ def _about_serving(subject: Subject, samples: Sequence[RunRecord]) -> Iterator[D
             f"The server used only {busy:.2f} s of CPU time in a run, which the kernel counts in "
             "steps of 0.01 s; a longer client gives a sharper split into user and system time."
         )
-    if busy < _LEAST_BUSY_SHARE * typical:
+    # In the worse runs, a neighbour may have held up the client.
+    share = sorted(run.cpu_time / run.runtime for run in samples)[len(samples) * 3 // 4]
+    if share < _LEAST_BUSY_SHARE:
         yield Doubt(
-            f"The server was busy for {busy / typical:.0%} of its client's run, so the client "
+            f"The server was busy for {share:.0%} of its client's run, so the client "
             "sets the pace and hides part of any gain; check that it reaches the server, and give "
             "it more connections or pipelining.",
             is_decisive=True,

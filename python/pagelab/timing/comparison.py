@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pagelab.timing.estimates import ERROR_RATE, Estimate, Mean, as_ratio, log_speedup
-from pagelab.timing.records import RunRecord, proofs_of
+from pagelab.timing.records import RunRecord, proofs_of, samples_of
 from pagelab.timing.subject import NATIVE
 
 Measure = Literal["wall time", "CPU time", "figure of merit"]
@@ -46,7 +46,12 @@ def is_bound_by_cpu(runs: Sequence[RunRecord]) -> bool:
     today = proofs_of(runs).get(NATIVE)
     if today is None or today.use is None or today.lower_is_better:
         return False
-    return today.use.busy_share >= _LEAST_BUSY_SHARE and today.cpu_time >= _LEAST_CPU_SECONDS
+    # A neighbour that holds up a server's client idles the server, so its best run counts too.
+    shares = (
+        it.cpu_time / it.runtime for it in samples_of(runs) if it.layout == NATIVE and not it.sliced
+    )
+    busy = max(today.use.busy_share, max(shares, default=0) if today.is_served else 0)
+    return busy >= _LEAST_BUSY_SHARE and today.cpu_time >= _LEAST_CPU_SECONDS
 
 
 def cpu_costs(runs: Sequence[RunRecord]) -> list[float]:

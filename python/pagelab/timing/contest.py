@@ -59,7 +59,9 @@ class Standings:
         if unsliced is None or unsliced.rounds < CONFIRMING_ROUNDS:
             return False
         if self.is_shown(name):
-            return unsliced.value >= sliced.value / 2
+            # Well beyond its standard error too, so that one lucky round cannot confirm it.
+            error = unsliced.noise / math.sqrt(unsliced.rounds)
+            return unsliced.value >= max(sliced.value / 2, 1.5 * error)
         return (
             unsliced.value < NOTABLE_GAIN or unsliced.value < unsliced.noise / unsliced.rounds**0.5
         )

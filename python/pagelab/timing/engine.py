@@ -93,10 +93,14 @@ class Engine:
         return is_content
 
     def prove(self, name: str) -> None:
-        """Gives a candidate its watched run, if there is time."""
+        """Gives a candidate its watched run, if there is time, and one more if that fails."""
         with suppress(OutOfTime):
-            for _ in self._run_round("proof", Round([name])):
-                pass
+            for _ in range(2):
+                run = self.executor.run(name, "proof")
+                run.round = self.journal.next_round()
+                self.journal.append(run)
+                if not run.rejected:
+                    return
 
     def _run_round(self, phase: Phase, upcoming: Round) -> Iterator[None]:
         # A round that a kill cut short is never continued, as the machine has changed since.

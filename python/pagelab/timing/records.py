@@ -62,6 +62,8 @@ class RunRecord(BaseModel):
     counter_caveats: list[str] = []
     #: What else used the cores meanwhile, by kind, with remedies.
     disturbances: dict[str, str] = {}
+    #: The program is a server, and the times are those of its client's run.
+    is_served: bool = False
     #: From the output of a server's client.
     merit: float | None = None
     lower_is_better: bool = False

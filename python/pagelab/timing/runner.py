@@ -20,7 +20,7 @@ from pagelab.layouts.layout import ANONYMOUS_POOLS
 from pagelab.run.counters import CounterPlan, Pass, counting_children, counting_process
 from pagelab.run.energy import metering
 from pagelab.run.launch import Command, Exit, Launcher, Unattended, launch
-from pagelab.run.observing import launch_observed
+from pagelab.run.observing import is_observer, launch_observed
 from pagelab.run.on_layout import ObservedRun, caveats_of, placed
 from pagelab.run.output import Output
 from pagelab.run.processes import children_of, glance_under
@@ -258,8 +258,8 @@ class Runner:
 
         def find(server: int | None) -> list[int]:
             roots = [server] if server else set(children_of(os.getpid())) - earlier
-            # A server's keeper and the observer are ours.
-            return [it for root in roots for it in glance_under(root)[bool(server or observes) :]]
+            found = (it for root in roots for it in glance_under(root)[bool(server) :])
+            return [it for it in found if not (observes and is_observer(it))]
 
         @contextmanager
         def around(server: int | None) -> Iterator[None]:
@@ -298,6 +298,7 @@ class Runner:
             faults=ended.faults,
             stdout_digest=file_digest(streams.stdout),
             threads=candidate.threads,
+            is_served=service is not None,
             merit=ended.served and ended.served.merit,
             lower_is_better=bool(service and service.lower_is_better),
         )

@@ -47,7 +47,9 @@ class Survey:
         # Rounds of equal size, so that none is left with a candidate or two.
         size = math.ceil(len(behind) / max(1, math.ceil(len(behind) / room)))
         names = [*references, *extra, *behind[:size]]
-        names += [it for it in pending if it not in names and it in self.references][:1]
+        if not behind:  # Only references are, and one that had no room must now have it.
+            missing = [it for it in pending if it not in references and it in self.references]
+            names = [*references, *missing[:1], *extra][: copies if sliced else None]
         return Round(names, sliced)
 
     def most_runs_left(self, runs: Sequence[RunRecord], given_up: Set[str]) -> int:
