@@ -31,7 +31,7 @@ tools:
 	touch $@
 
 demo: setup
-	$(BIN)/pagelab study -o demo --restart -- $(BIN)/pagelab-workload gups --size 256M
+	$(BIN)/pagelab study -o demo --restart --time 85s -- $(BIN)/pagelab-workload gups --size 256M
 
 # From nothing, the two builds fill each other's stretches on one core.
 test:
@@ -62,6 +62,10 @@ format: setup
 	cargo fmt --all
 
 bench: setup test-tools
+	$(BIN)/pip install --quiet --constraint constraints.txt duckdb
+	$(BIN)/python benchmarks/decisions.py
+	$(BIN)/python benchmarks/slices.py
+	$(BIN)/python benchmarks/simulated_machine.py
 	$(BIN)/python benchmarks/simulator.py
 	$(BIN)/python benchmarks/simulator_speed.py
 	$(BIN)/python benchmarks/simulator_scale.py

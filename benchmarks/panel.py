@@ -29,7 +29,8 @@ bool matches(const std::string &text, const std::string &pattern) {
     return std::regex_search(text, std::regex(pattern));
 }
 """
-_KEYS = 600_000
+_KEYS, _REQUESTS = 1_000_000, 1_000_000
+#: In the form of key that redis-benchmark asks for.
 _REDIS_FILL = f"for k = 0, {_KEYS - 1} do redis.call('set', string.format('key:%012d', k), k) end"
 
 
@@ -46,7 +47,7 @@ class Job:
 def _redis() -> Job:
     return Job(
         ["redis-server", "--port", "0", "--unixsocket", "redis.socket", "--save", ""],
-        client=f"redis-benchmark -s redis.socket -t get -n {_KEYS} -r {_KEYS} -P 64 -c 4 -q",
+        client=f"redis-benchmark -s redis.socket -t get -n {_REQUESTS} -r {_KEYS} -P 64 -c 16 -q",
         load=f'redis-cli -s redis.socket eval "{_REDIS_FILL}" 0',
     )
 

@@ -66,7 +66,9 @@ def main() -> None:
         programs = {
             "gups": JOBS["gups"]().command,
             "chase": pagelab.workload_command("chase", "--size", "256M", "--steps", "4M"),
-            "python": JOBS["python"]().command,
+            "python": (python := JOBS["python"]().command),
+            # Otherwise its runs are not identical: each has other addresses and hashes.
+            "python, not randomised": ["setarch", "-R", "env", "PYTHONHASHSEED=0", *python],
         }
         rows = [row(*it) for it in programs.items()]
     header = ["program", "difference, unsliced", "sliced", "speed-up, unsliced", "sliced", "bias"]

@@ -35,7 +35,7 @@ def test_the_pools_need_no_room_of_their_own(c_program, flag, linking):
 def test_a_limit_that_stops_the_program_is_named(c_program, flag):
     command = [*under_ulimit(flag, 64), c_program("own_smaps"), 1, 100]
     done = pagelab("run", "--huge=all", "--", *command, status=1)
-    assert f"the kernel refused under `ulimit {flag}` of 64.0 MiB" in done.stderr
+    assert f"for memory under `ulimit {flag}` of 64.0 MiB" in done.stderr
 
 
 def test_memory_that_fits_only_on_4k_pages_gets_them_and_the_limit_is_named():

@@ -284,7 +284,7 @@ def test_writes_after_a_fork_are_reported_apart_from_the_layout():
     result, done = pagelab_json("run", "--huge=all", "--", *program)
     assert result["huge_share"] < 0.95 < result["huge_share_before_fork"]
     assert result["missed_layout"] is None
-    assert "writes split the THPs" in done.stderr
+    assert "after a fork split the THPs" in done.stderr
 
 
 @pytest.mark.parametrize("options", [[], ["--huge=mmap:128M-"]])

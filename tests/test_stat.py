@@ -114,7 +114,7 @@ def test_with_a_pmu_everything_is_measured(tmp_path):
     comparison = by_label(result.comparisons)["2M"]
     left = huge.metrics["walks"] / small.metrics["walks"]
     assert left < 0.05
-    assert comparison.metrics["cycles_speedup"] == approx(1 / left)
+    assert comparison.metrics["cycles_speedup"] == approx(1 / left, rel=0.01)  # Paired, by round.
     assert comparison.metrics["expected_speedup"] == approx(1 / (0.96 + 0.04 * left))
     assert comparison.metrics["l2_misses_saved"] == approx(1 - left, abs=0.001)
     low, high = comparison.intervals["speedup"]

@@ -50,10 +50,10 @@ def require_kept(then, now, place="$"):
         assert now == (pytest.approx(then, rel=1e-9) if type(then) is float else then), place
 
 
-def numbers_in(value):
-    """Sentences may be reworded."""
+def without_times(value):
+    times = ("runtime", "user_time", "system_time", "fastest", "slowest")
     if isinstance(value, dict):
-        return {key: numbers_in(it) for key, it in value.items() if not key.endswith("sentence")}
+        return {key: without_times(it) for key, it in value.items() if key not in times}
     return value
 
 
@@ -99,10 +99,13 @@ def test_a_study_gives_its_results_again(copy, path):
     for name in ("summary.json", *(it.name for it in tables)):
         (folder / name).unlink()
     now, then = pagelab.build_report(folder).to_dict(), read(path.with_name("summary.json"))
-    # Models are fitted afresh, and may have improved.
+    # Times are levelled and estimated afresh, and may have improved. The tables hold the raw ones.
     then["fit"] = then["fit"] and {"points": then["fit"]["points"]}
-    for key in ("subject", "clock_hz", "verdict", "layouts", "rejected", "profile", "fit"):
-        require_kept(numbers_in(then[key]), now[key], key)
+    for key in ("subject", "clock_hz", "layouts", "rejected", "profile", "fit"):
+        require_kept(without_times(then[key]), now[key], key)
+    for key in ("over_today", "over_4k"):
+        assert now["verdict"][key]["pairs"] == then["verdict"][key]["pairs"]
+    assert now["decision"]["sentence"] in (folder / "report.html").read_text().replace("&#39;", "'")
     for table in tables:
         rows = pd.read_csv(table)
         pd.testing.assert_frame_equal(pd.read_csv(folder / table.name)[rows.columns], rows)

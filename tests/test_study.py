@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 import pandas as pd
@@ -15,6 +16,8 @@ import pytest
 
 import pagelab as library
 from catalogue import PROGRAMS
+from pagelab.study.directory import StudyDirectory
+from pagelab.timing.records import samples_of
 from support import (
     BIN,
     MIB,
@@ -45,13 +48,20 @@ def journal_of(directory):
     return path.read_text().splitlines() if path.exists() else []
 
 
+def samples_in(directory, phase):
+    """How many each candidate has."""
+    runs = samples_of(StudyDirectory(directory).read_runs())
+    return Counter(run.layout for run in runs if run.phase == phase)
+
+
 def test_a_study_leaves_samples_that_follow_its_layouts(gups_study):
     directory, done = gups_study
     runs = pd.read_csv(directory / "runs.csv")
     layouts = {path.stem: library.read_layout(path) for path in directory.glob("layouts/*.csv")}
     assert runs["layout"].value_counts().to_dict() == dict.fromkeys(layouts, 2) | {
-        "all-4k": 4,
-        "all-2m": 4,
+        # Twice for the decision, and then beside each of four groups of layouts.
+        "all-4k": 6,
+        "all-2m": 6,
     }
     assert len(layouts) == 14
     assert len(pd.read_csv(directory / "native.csv")) == 4
@@ -69,15 +79,11 @@ def test_a_study_leaves_samples_that_follow_its_layouts(gups_study):
         assert medians["walks"][name] <= medians["walks"]["all-4k"] * (1 - huge / (32 * MIB)) + 1000
 
     summary = summary_of(directory)
-    assert summary["verdict"]["sentence"] in done.stdout
+    assert " ".join(done.stdout.split()).startswith(summary["decision"]["sentence"])
+    assert "mosmodel" not in done.stdout
     assert summary["output_unchanged"] is True
     assert len(summary["fit"]["models"]) == 10
-    steps = [
-        "sensitive to page size",
-        "The full study takes 30 more runs",
-        "Tracing",
-        " more in ",
-    ]
+    steps = ["Timing the candidates", "today's speed", "Tracing", "Timing layouts"]
     positions = [done.stderr.rindex(step) for step in steps]
     assert positions == sorted(positions)
 
@@ -90,18 +96,19 @@ def test_fit_predict_and_report_take_a_study(gups_study, tmp_path):
         stored["fit"]["models"]["poly2"]["max_error"], rel=1e-3
     )
     predicted = library.predict(directory, directory / "runs.csv")
-    assert len(predicted) == 32
+    assert len(predicted) == 36
     assert not predicted["extrapolated"].any()
     (directory / "report.html").unlink()
-    assert pagelab_json("report", directory)[0] == stored
+    rebuilt, done = pagelab_json("report", "--details", directory)
+    assert (rebuilt, "mosmodel" in done.stdout) == (stored, True)
     assert (directory / "report.html").exists()
 
 
-def test_quick_stops_after_the_baselines_and_needs_no_valgrind(tmp_path, monkeypatch):
+def test_quick_stops_at_the_decision_and_needs_no_valgrind(tmp_path, monkeypatch):
     arguments = ["-o", tmp_path, "--repeats", 2, "--layouts", 1]
     with monkeypatch.context() as patch:
         patch.setenv("PATH", str(BIN))
-        assert "The full study would take" in study_here(*arguments, "--quick", "--", *SMALL_GUPS)
+        study_here(*arguments, "--quick", "--", *SMALL_GUPS)
     runs = pd.read_csv(tmp_path / "runs.csv")
     assert sorted(runs["layout"]) == ["all-2m"] * 2 + ["all-4k"] * 2
     assert runs["walks"].isna().all()
@@ -109,7 +116,7 @@ def test_quick_stops_after_the_baselines_and_needs_no_valgrind(tmp_path, monkeyp
 
     before = journal_of(tmp_path)
     study_here(*arguments, "--", *SMALL_GUPS)
-    assert journal_of(tmp_path)[:6] == before
+    assert journal_of(tmp_path)[: len(before)] == before
     assert pd.read_csv(tmp_path / "runs.csv")["walks"].notna().all()
 
 
@@ -120,7 +127,7 @@ def test_a_study_continues_after_any_kind_of_stop(tmp_path):
     for runs, stop, status in [
         (2, signal.SIGKILL, -9),
         (8, signal.SIGTERM, 130),
-        (12, signal.SIGKILL, -9),
+        (18, signal.SIGKILL, -9),
     ]:
         before = journal_of(tmp_path)
         with subprocess.Popen([PAGELAB, "study", *arguments], stderr=subprocess.DEVNULL) as process:
@@ -134,11 +141,15 @@ def test_a_study_continues_after_any_kind_of_stop(tmp_path):
         journal.write('{"layout": "half a li')
     assert "Continuing the study" in study_here(*arguments)
     records = [json.loads(line) for line in journal_of(tmp_path)]
-    keys = {(run["layout"], run["phase"], run["repeat"]) for run in records}
-    assert len(keys) == len(records) == 3 * 2 + 7 * 2
+    # Only the rounds that were cut short are run again.
+    for phase, names in {"baselines": 3, "layouts": 7}.items():
+        counts = samples_in(tmp_path, phase)
+        assert len(counts) >= names
+        assert set(counts.values()) <= {2, 3, 4}
+    assert len(records) <= 3 + 4 * 2 + 7 * 2 + 8
 
     assert "another command" in study_error_here(*options, "--", "true")
-    assert "--layouts 4" in study_error_here(*options, *slow_gups)
+    assert "--layouts 4" in study_error_here(*options, "--layouts", 5, *slow_gups)
     assert len(journal_of(tmp_path)) == len(records)
 
 
@@ -151,8 +162,32 @@ def test_a_changed_input_is_not_mixed_with_old_runs(tmp_path):
     assert "input has changed" in study_error_here(*arguments, *command, cwd=tmp_path)
     (tmp_path / "study" / "notes.txt").write_text("mine")
     study_here(*arguments, "--restart", *command, cwd=tmp_path)
-    assert len(journal_of(tmp_path / "study")) == 3
+    assert set(samples_in(tmp_path / "study", "baselines").values()) == {1}
     assert (tmp_path / "study" / "notes.txt").exists()
+
+
+def test_a_default_study_sizes_itself_and_can_grow_to_a_given_size(tmp_path):
+    options = {"cpu": "skylake", "warm_memory": False}
+    study = library.study(SMALL_GUPS, tmp_path, **options)
+    # The trace is a run too.
+    assert len(journal_of(tmp_path)) + 1 <= 100
+    assert 4 + 2 <= len(study.fit.points) <= 14 + 2
+    grown = library.study(SMALL_GUPS, tmp_path, layouts=3, repeats=1, **options)
+    assert len(grown.fit.points) == len(study.fit.points) + 3
+
+
+def test_a_trace_that_outlasts_the_time_costs_the_model_and_not_the_decision(tmp_path):
+    command = [
+        "sh",
+        "-c",
+        f'[ -z "$VALGRIND_LIB" ] || [ -e {tmp_path}/fast ] || sleep 900; exec {GUPS}',
+    ]
+    options = {"cpu": "skylake", "warm_memory": False, "repeats": 1, "layouts": 1}
+    study = library.study(command, tmp_path / "study", time=12, **options)
+    assert (study.fit, study.decision.candidates[-1].speedup is None) == (None, False)
+    assert "To keep within --time, there is no trace" in study.warnings[-1]
+    (tmp_path / "fast").touch()
+    assert library.study(command, tmp_path / "study", **options).profile
 
 
 def test_someone_elses_files_are_left_alone(tmp_path):
@@ -186,7 +221,7 @@ def test_stdin_and_prepare_serve_every_run(tmp_path):
         (
             [],
             '[ -z "$PAGELAB_PLAN" ] || kill -SEGV $$',
-            "baseline gave no sample in 3 tries: the program was killed by signal 11",
+            "nor could pagelab: the program was killed by signal 11",
         ),
         (["--prepare", "false"], "true", "--prepare command exited with status 1"),
         (["--timeout", "0.2"], "sleep 60", "time limit"),
@@ -200,7 +235,7 @@ def test_a_failing_program_is_explained(tmp_path, options, script, cause):
 
 
 def test_failed_runs_and_missed_layouts_never_become_samples(tmp_path):
-    """The second and third runs on pools fail; the first all-2M run after them gets no THP."""
+    """The second and third runs on pools fail; a later all-2M run gets no THP."""
     script = """if True:
         import ctypes, os, pathlib, sys
         count = pathlib.Path("count")
@@ -216,7 +251,7 @@ def test_failed_runs_and_missed_layouts_never_become_samples(tmp_path):
         kept = b"x" * (32 << 20)
     """
     (tmp_path / "count").touch()
-    options = ["--quick", "--repeats", 4, "--", *python(script)]
+    options = ["--quick", "--repeats", 4, "--precision", 0, "--no-sliced", "--", *python(script)]
     stderr = study_here("-o", "study", *options, cwd=tmp_path)
     rejections = [json.loads(line)["rejected"] for line in journal_of(tmp_path / "study")]
     assert sum("status 9" in (reason or "") for reason in rejections) == 2
@@ -236,15 +271,17 @@ def test_failed_runs_and_missed_layouts_never_become_samples(tmp_path):
 )
 def test_a_heap_too_small_for_the_2m_baseline_is_explained(tmp_path, name, cause):
     program = PROGRAMS[name](tmp_path, "8")
-    message = study_error_here("-o", tmp_path / "study", "--repeats", 1, *program.arguments)
-    assert "the all-2m baseline gave no sample" in message
+    study_here("-o", tmp_path / "study", "--repeats", 1, *program.arguments)
+    summary = summary_of(tmp_path / "study")
+    assert (summary["fit"], "There is no model" in summary["warnings"][-1]) == (None, True)
+    message = summary["decision"]["candidates"][-1]["untimed_because"]
     assert cause in message
     assert "fragmented" not in message
 
 
 def test_changed_output_and_a_trace_that_does_not_fit_are_reported(tmp_path):
     script = f'[ -z "$PAGELAB_PLAN" ] || echo odd; {GUPS.replace("32M", "${VALGRIND_LIB:+1}32M")}'
-    options = ["--layouts", 1, "--repeats", 1, "--", "sh", "-c", script]
+    options = ["--details", "--layouts", 1, "--repeats", 1, "--", "sh", "-c", script]
     stderr, result = study_here("-o", tmp_path, *options), summary_of(tmp_path)
     runs = pd.read_csv(tmp_path / "runs.csv")
     assert runs["walks"].isna().all()
@@ -278,7 +315,7 @@ def small_disk(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("launch", "moment"), [(4, "a baseline"), (8, "the trace"), (12, "a layout")]
+    ("launch", "moment"), [(5, "a baseline"), (12, "the trace"), (16, "a layout")]
 )
 def test_a_full_disk_gives_one_message_and_loses_no_run(
     small_disk, tmp_path_factory, launch, moment
@@ -305,7 +342,8 @@ def test_a_full_disk_gives_one_message_and_loses_no_run(
     filler.unlink()
     study_here(*arguments)
     assert journal_of(directory)[: len(finished)] == finished
-    assert len(journal_of(directory)) == 3 * 2 + 5 * 2
+    counts = samples_in(directory, "layouts")
+    assert (len(counts), min(counts.values())) == (5, 2)
 
 
 @pytest.mark.parametrize("program", ["sort", "python"])
@@ -333,7 +371,7 @@ def test_the_python_page_runs_as_written(tmp_path):
     page = (Path(__file__).parents[1] / "docs/python.md").read_text()
     example = page.split("```python\n")[1].split("```")[0]
     printed = output_of([sys.executable, "-c", example], cwd=tmp_path)
-    assert "2 MiB pages" in printed
+    assert "today's speed" in printed
     assert "extrapolated" in printed
 
 
@@ -375,7 +413,7 @@ def test_a_study_is_not_continued_under_other_conditions(tmp_path, monkeypatch):
 )
 def test_a_study_goes_on_without_a_trace_and_says_so(tmp_path, options, reason):
     script = f'[ -z "$VALGRIND_LIB" ] || exit 7; exec {GUPS}'
-    options = [*options, "--layouts", 6, "--repeats", 1, "--", "sh", "-c", script]
+    options = [*options, "--details", "--layouts", 6, "--repeats", 1, "--", "sh", "-c", script]
     stderr, result = study_here("-o", tmp_path, *options), summary_of(tmp_path)
     for text in (result["untraced_because"], stderr, (tmp_path / "report.html").read_text()):
         assert reason in text

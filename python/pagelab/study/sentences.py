@@ -14,6 +14,7 @@ def describe_model(study: Study) -> str | None:
     return (
         f"The runtime model, fitted to {len(fit.points)} layouts, is off by at most {error:.1%} on "
         "one that it has not seen."
+        + ("" if study.count_sources else " It has only page faults to go by, and no TLB misses.")
     )
 
 

@@ -20,7 +20,7 @@ _NOISY, _NOISIER = 0.03, 1.5
 #: Less is too coarse to compare, and too short to slice.
 _LEAST_CPU_SECONDS = 0.1
 #: What a stand-in may be off by, beyond its noise: a share of the gain, and of the runtime.
-_CPU_TIME_BIAS, _SLICE_BIAS, _LEAST_SLICE_BIAS = 0.15, 0.3, 0.01
+_CPU_TIME_BIAS, _SLICE_BIAS, _LEAST_SLICE_BIAS = 0.15, 0.25, 0.01
 #: Runs that all take this nearly the same time were timed by the client.
 _SET_TIME_SPREAD = 0.01
 
