@@ -106,6 +106,11 @@ def test_an_advised_layout_is_deployed_by_variables_that_outlive_the_study(tmp_p
     command, directory = [tmp_path / "a.out"], tmp_path / "study"
     decision = library.study(command, directory, quick=True, warm_memory=False).decision
     assert (decision.outcome, decision.way) == ("helps", "layout")
+    # Under a budget, the layout must end.
+    (advice,) = library.advise(directory, budget="80M").programs
+    assert advice.outcome == "helps"
+    assert 60 << 10 <= int(output_of(["sh", "-c", advice.decision.action])) <= 80 << 10
+    assert "layout-" in advice.decision.action
     library.study(["true"], directory, restart=True, **FEW)
     for line in (decision.action, decision.with_proof):
         assert int(output_of(["sh", "-c", line], env={"PATH": f"{BIN}:/bin"})) >= 60 << 10

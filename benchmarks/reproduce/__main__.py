@@ -26,6 +26,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="reproduce", description=__doc__)
     parser.add_argument("-o", "--output", type=Path, default=Path("reproduction"))
     parser.add_argument("--only", choices=PARTS, action="append")
+    parser.add_argument("--program", action="append", default=[], help="such as gups-256M")
     parser.add_argument("--small", action="store_true", help="a trial, whose figures mean nothing")
     parser.add_argument("--reserve", action="store_true", help="reserve 1G pages; needs root")
     options = parser.parse_args()
@@ -33,7 +34,7 @@ def main() -> None:
     options.output.mkdir(parents=True, exist_ok=True)
     # Inputs and sockets have short relative paths, which stay the same wherever the folder is.
     os.chdir(options.output)
-    lab, start, failed = Lab(options.small, options.reserve), time.monotonic(), []
+    lab, start, failed = Lab(options.small, options.reserve, options.program), time.monotonic(), []
     for name in options.only or PARTS:
         try:
             text = PARTS[name](lab)

@@ -5,6 +5,7 @@ import logging
 import os
 import subprocess
 import sys
+from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -28,8 +29,9 @@ def _make(path: Path, arguments: list[str], program: Program) -> None:
 
 
 class Lab:
-    def __init__(self, small: bool, may_reserve: bool) -> None:
-        self.small, self.may_reserve = small, may_reserve
+    def __init__(self, small: bool, may_reserve: bool, only: Collection[str] = ()) -> None:
+        """`only` names the programs to study, if not all."""
+        self.small, self.may_reserve, self._only = small, may_reserve, only
         # The same work in every run, whatever the user's locale.
         os.environ.update(LC_ALL="C", PYTHONHASHSEED="0")
 
@@ -44,7 +46,9 @@ class Lab:
 
     @cached_property
     def programs(self) -> list[Program]:
-        return studied_programs(self.small)
+        return [
+            it for it in studied_programs(self.small) if it.name in self._only or not self._only
+        ]
 
     @cached_property
     def studies(self) -> dict[str, pagelab.Study]:

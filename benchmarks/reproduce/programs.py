@@ -38,9 +38,9 @@ def studied_programs(small: bool) -> list[Program]:
     if small:
         return [workload("gups", "16M", "--updates 256K", 4)]
     return [
-        workload("gups", "256M", "--updates 12M", 36),
-        workload("xs", "256M", "--lookups 320K", 36),
-        workload("chase", "256M", "--steps 3M", 36),
+        workload("gups", "256M", "--updates 12M", 54),
+        workload("xs", "256M", "--lookups 320K", 54),
+        workload("chase", "256M", "--steps 3M", 54),
         workload("store", "192M", "--requests 2M", 36),
         workload("bfs", "96M", "--searches 4"),
         _sort(1_500_000),

@@ -34,6 +34,10 @@ from pagelab.timing.subject import ALL_2M, ALL_4K, Candidate
 from pagelab.units import describe_size, format_size
 
 _NOTABLE_WALKS_OUTSIDE = _NOTABLE_LAW_ERROR = 0.1
+_SWITCH_IS_UNBOUNDED = (
+    "The budget covers the program's memory, so a switch will do. With a larger input a switch "
+    "takes more huge pages; only a layout file cannot."
+)
 
 
 class Adviser:
@@ -48,7 +52,7 @@ class Adviser:
             findings = Findings.read(path)
         self._path, self._findings, self._again = path, findings, again
         self._curve: PredictedCurve | MeasuredCurve | None = None
-        self._no_curve_because: str | None = None
+        self._no_curve_because = "could time no layout"
         with file_errors("write", path):
             findings.folder.advice.mkdir(exist_ok=True)
         if check_output(findings.journal, {ALL_4K, ALL_2M}) is False:
@@ -84,8 +88,8 @@ class Adviser:
         return math.ceil(memory.anonymous / PAGE_2M) if memory else 0
 
     def require_layout_within(self, pages: int) -> None:
-        if isinstance(self._curve, MeasuredCurve) and pages < self._curve.all.huge_pages:
-            whole = describe_size(self._curve.all.huge_pages * PAGE_2M)
+        if not isinstance(self._curve, PredictedCurve) and pages < self.all_pages:
+            whole = describe_size(self.all_pages * PAGE_2M)
             raise PagelabError(
                 f"no layout can be chosen for less than all {whole}, as the study in {self._path} "
                 f"{self._no_curve_because}"
@@ -144,6 +148,10 @@ class Adviser:
 
         decision, subject = self._findings.decision, self._findings.study.subject
         is_rationed = is_scarce and (most_pages or 0) < self.all_pages
+        if most_pages is not None and decision.outcome == "helps" and not is_rationed:
+            # All-2M has no end, so a larger input would take it beyond the budget.
+            is_rationed = decision.way == "layout"
+            self._warnings += [_SWITCH_IS_UNBOUNDED] * (not is_rationed)
         choice = self._curve.choose(most_pages) if self._curve else None
         advice = ProgramAdvice(
             study=str(self._path),
@@ -180,7 +188,7 @@ class Adviser:
             outcome="does not help",
             action=LEAVE_IT,
             speedup=Estimate(value=1, low=1, high=1),
-            sentence="No layout within this budget is expected to gain anything.",
+            sentence="Its share of the budget is too small to gain anything with.",
             memory_today=self._findings.decision.memory_today,
         )
 
@@ -199,6 +207,7 @@ class Adviser:
         samples: list[RunRecord] = []
         if choice.curve.source == "predicted":
             advice.hot_memory = self._name(choice.layout)
+        if choice.curve.source == "predicted" or is_rationed:
             runs, samples = self._time(layout, is_rationed)
         if samples:
             advice.confirmation = summarise_runs(runs, samples, layout.name, expected.speedup)

@@ -60,7 +60,7 @@ def _method(decision: Decision, tried: Tried) -> str:
 
 
 def name_of(tried: Tried) -> str:
-    return "pagelab's library" if tried.name == ALL_2M else tried.name
+    return "whole heap, by pagelab" if tried.name == ALL_2M else tried.name
 
 
 def candidates_table(decision: Decision) -> Table | None:

@@ -26,6 +26,7 @@ class OutOfTime(Exception):
 
 @dataclass(frozen=True)
 class Round:
+    #: The reference first.
     names: Sequence[str]
     sliced: bool = False
 
@@ -80,12 +81,15 @@ class Engine:
         runs, before = self.journal.runs, len(self.journal.runs)
         is_content = True
         while is_content and (upcoming := policy.next_round(runs, self.given_up.keys())):
+            room = (deadline - time.monotonic()) / max(self.run_seconds, 1e-6)
+            left, begun = policy.most_runs_left(runs, self.given_up.keys()), len(runs)
             try:
-                if time.monotonic() + len(upcoming.names) * self.run_seconds > deadline:
+                if room < min(2, len(upcoming.names)):
                     raise OutOfTime
-                for _ in self._run_round(phase, upcoming):
-                    left = policy.most_runs_left(runs, self.given_up.keys())
-                    self._report(phase, max(1, left), deadline)
+                # The last round may be a part of one.
+                names = upcoming.names[: int(min(room, len(upcoming.names)))]
+                for _ in self._run_round(phase, Round(names, upcoming.sliced)):
+                    self._report(phase, max(1, left - (len(runs) - begun)), deadline)
             except OutOfTime:
                 is_content = False
         if len(runs) > before:

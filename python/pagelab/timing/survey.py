@@ -87,6 +87,6 @@ class Survey:
         return {
             name
             for name, own in pairs.items()
-            if len(own) >= _LEAST_REPEATS
+            if _LEAST_REPEATS <= len(own) < self.repeats
             and log_speedup(*zip(*own, strict=True)).margin() <= self.precision
         }
