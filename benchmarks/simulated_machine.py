@@ -26,6 +26,8 @@ class SimulatedMachine:
     #: What slices leave of the noise, and what they multiply the logarithm of a speed-up by.
     sliced_noise: float = 0.01
     slice_bias: float = 1.0
+    #: What cold memory adds to a candidate's time, in half of the runs that are not warmed.
+    cold_cost: float = 0.0
     _pace: float = 0.0
     _runs: int = 0
     _random: random.Random = field(init=False)
@@ -42,8 +44,13 @@ class SimulatedMachine:
         is_stalled = self._random.random() < self.stalls
         return self._drift() * math.exp(self._random.gauss(0, self.noise)) * (1 + is_stalled)
 
-    def run(self, name: str, phase: Phase) -> RunRecord:
-        return _record(name, phase, self._disturbance() / self.speedups.get(name, 1))
+    def run(self, name: str, phase: Phase, plain: bool = False) -> RunRecord:
+        run = _record(name, phase, self._disturbance() / self.speedups.get(name, 1))
+        if plain and name != NATIVE and self._random.random() < 0.5:
+            run.system_time = self.cold_cost * run.runtime
+            run.runtime += run.system_time
+        run.plain = plain
+        return run
 
     def run_sliced(self, names: Sequence[str], phase: Phase) -> list[RunRecord]:
         shared = self._disturbance()
@@ -85,12 +92,15 @@ def decide(
         [ALL_4K],
         sharpening_runs=QUICK_RUNS,
         most_copies=lambda _: copies,
+        needs_plain=bool(machine.cold_cost),
     )
     engine.time("baselines", contest)
-    standings = Standings.of(contest.samples(engine.journal.runs), names, may_use_cpu=False)
+    standings = Standings.of(
+        contest.samples(engine.journal.runs), names, False, contest.needs_plain
+    )
     outcome, nearest = standings.decide()
     assert nearest
-    return Answer(outcome, nearest, standings[nearest].speedup, engine.journal.runs)
+    return Answer(outcome, nearest, standings.speedup(nearest), engine.journal.runs)
 
 
 def row(

@@ -185,7 +185,7 @@ def test_a_trace_that_outlasts_the_time_costs_the_model_and_not_the_decision(tmp
     options = {"cpu": "skylake", "warm_memory": False, "repeats": 1, "layouts": 1}
     study = library.study(command, tmp_path / "study", time=12, **options)
     assert (study.fit, study.decision.candidates[-1].speedup is None) == (None, False)
-    assert "To keep within --time, there is no trace" in study.warnings[-1]
+    assert "To keep within --time, there is no model" in study.warnings[-1]
     (tmp_path / "fast").touch()
     assert library.study(command, tmp_path / "study", **options).profile
 

@@ -81,6 +81,16 @@ def test_the_interval_allows_for_the_bias_of_slices():
     assert share(answers, lambda it: it.covers(1.3)) >= 0.93
 
 
+@pytest.mark.parametrize("copies", [0, 8])
+def test_a_gain_is_what_is_left_of_it_on_cold_memory(copies):
+    options = {"copies": copies, "noise": 0.03, "stalls": 0}
+    lost = studies({"only": 1.2}, 60, cold_cost=0.7, **options)
+    assert share(lost, lambda it: it.outcome == "helps") <= 0.15
+    lessened = studies({"only": 1.6}, 60, cold_cost=0.7, **options)
+    assert share(lessened, lambda it: it.outcome == "helps") >= 0.9
+    assert share(lessened, lambda it: it.covers(1.6 / math.sqrt(1.7)) and it.covers(1.6)) >= 0.8
+
+
 def test_without_stalls_the_interval_is_the_paired_t_interval():
     generator = np.random.default_rng(1)
     before, after = (np.exp(generator.normal(mean, 0.02, 12)) for mean in (0.2, 0))
@@ -154,7 +164,7 @@ def test_a_survey_repeats_until_it_is_precise(noise, repeats):
 class Killed(SimulatedMachine):
     left = math.inf
 
-    def run(self, name, phase):
+    def run(self, name, phase, plain=False):
         self.left -= 1
         if self.left < 0:
             raise KeyboardInterrupt
@@ -175,7 +185,7 @@ def test_a_round_that_was_cut_short_is_never_continued(tmp_path, stop):
 
 def test_a_failing_candidate_is_given_up_and_a_failing_reference_is_an_error():
     class Failing(SimulatedMachine):
-        def run(self, name, phase):
+        def run(self, name, phase, plain=False):
             run = super().run(name, phase)
             return run.model_copy(update={"rejected": "it crashed" if name == "broken" else None})
 
@@ -190,7 +200,7 @@ def test_a_failing_candidate_is_given_up_and_a_failing_reference_is_an_error():
 
 def test_the_deadline_ends_the_runs_between_rounds_or_inside_one():
     class Late(SimulatedMachine):
-        def run(self, name, phase):
+        def run(self, name, phase, plain=False):
             raise OutOfTime
 
     contest = Contest("baselines", ["any"], 85, 40)

@@ -224,7 +224,15 @@ class Adviser:
         command = from_here(shell_command(subject, layout, file), subject)
         if samples:
             folder = self._findings.folder
-            judge = Judge(subject, [layout], runs, samples, folder.deployed, {layout.name: file})
+            judge = Judge(
+                subject,
+                [layout],
+                runs,
+                samples,
+                folder.deployed,
+                {layout.name: file},
+                self._findings.study.needs_plain,
+            )
             advice.decision = decision = judge.decide()
             export_if_advised(decision, subject, [layout], folder)
             decision.caveats = list(caveats_for(decision, subject, runs))

@@ -30,7 +30,7 @@ from pagelab.timing.estimates import Estimate
 from pagelab.timing.journal import Journal
 from pagelab.timing.levelling import levelled_runtimes
 from pagelab.timing.proofs import most_copies, why_no_slices
-from pagelab.timing.records import RunRecord
+from pagelab.timing.records import RunRecord, samples_of
 from pagelab.timing.runner import Runner
 from pagelab.timing.subject import ALL_2M, ALL_4K, BASELINES, NATIVE, Candidate
 
@@ -131,6 +131,7 @@ class Reruns:
             sharpening_runs=SHARPENING_RUNS if is_deciding else 0,
             most_copies=copies,
             first_rounds=_FIRST_ROUNDS,
+            needs_plain=study.needs_plain,
             start=len(journal.runs),
         )
         engine = Engine(runner, journal, on_progress=self.on_progress, essential={NATIVE})
@@ -147,7 +148,7 @@ def summarise_runs(
     runs: Sequence[RunRecord], samples: Sequence[RunRecord], layout: str, predicted: Estimate
 ) -> Confirmation:
     """`predicted` is the layout's speed-up over all-4K."""
-    timed, may_use_cpu = {}, is_bound_by_cpu(runs)
+    timed, may_use_cpu, samples = {}, is_bound_by_cpu(runs), samples_of(samples)
     levelled = list(zip(samples, levelled_runtimes(samples, may_use_cpu), strict=True))
     for name in (*BASELINES, layout):
         over = [compare(pairs_of(samples, it, name), may_use_cpu) for it in BASELINES]

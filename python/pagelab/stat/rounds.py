@@ -15,7 +15,7 @@ class _Executor:
     series: dict[str, Series]
     observe: Callable[[str], Observation]
 
-    def run(self, name: str, phase: Phase) -> RunRecord:
+    def run(self, name: str, phase: Phase, plain: bool = False) -> RunRecord:
         seen = self.observe(name)
         self.series[name].observations.append(seen)
         seen.run = RunRecord(

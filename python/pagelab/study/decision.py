@@ -57,6 +57,9 @@ class Tried(BaseModel):
     sliced: Estimate | None = None
     unsliced: Estimate | None = None
     sliced_rounds: int = 0
+    #: Set if cold memory cost it much: what it gave without the warming of memory, and with it.
+    cold: Estimate | None = None
+    warm: Estimate | None = None
     unsliced_rounds: int = 0
     #: The rounds that were set aside, since one of their runs had stalled.
     stalls: int = 0
@@ -86,6 +89,10 @@ class Decision(BaseModel):
     #: Why the runs did not take turns in time slices.
     unsliced_because: str | None = None
 
+    @property
+    def tried(self) -> Tried | None:
+        return next((it for it in self.candidates if it.name == self.candidate), None)
+
 
 @dataclass
 class Judge:
@@ -99,21 +106,22 @@ class Judge:
     deployed: Path
     #: The files of layouts other than all-2M.
     layout_files: dict[str, Path] = field(default_factory=dict)
+    needs_plain: bool = False
 
     def decide(self) -> Decision:
         proofs = proofs_of(self.runs)
         untimed = {it.name: self._why_untimed(it.name) for it in self.candidates}
         names = [name for name, reason in untimed.items() if reason is None]
-        standings = Standings.of(self.samples, names, is_bound_by_cpu(self.runs))
+        standings = Standings.of(self.samples, names, is_bound_by_cpu(self.runs), self.needs_plain)
         outcome, name = standings.decide()
         today = Memory.of(proofs[NATIVE].use) if NATIVE in proofs else None
         decision = Decision(
             outcome=outcome,
             action=LEAVE_IT,
-            speedup=standings[name].speedup if name else Estimate(value=1, low=None, high=None),
+            speedup=standings.speedup(name) if name else Estimate(value=1, low=None, high=None),
             sentence="",
             candidate=name,
-            measure=standings[name].measure if name else None,
+            measure=(standings.gains[name].cold or standings[name]).measure if name else None,
             memory_today=today,
             candidates=[self._tried(it, standings, untimed[it]) for it in untimed],
         )
@@ -156,11 +164,13 @@ class Judge:
         return Tried(
             name=name,
             memory=memory,
-            speedup=gains.overall.speedup,
+            speedup=standings.speedup(name),
+            cold=gains.cold.speedup if gains.cold else None,
+            warm=gains.overall.speedup if gains.cold else None,
             sliced=gains.sliced and gains.sliced.speedup,
             unsliced=gains.unsliced and gains.unsliced.speedup,
             sliced_rounds=gains.sliced.rounds if gains.sliced else 0,
-            unsliced_rounds=gains.unsliced.rounds if gains.unsliced else 0,
+            unsliced_rounds=sum(it.rounds for it in (gains.unsliced, gains.cold) if it),
             stalls=gains.overall.stalls,
         )
 
@@ -214,7 +224,8 @@ class Judge:
         decision.sentence = opening + (
             f" With {describe(nearest)}, the program {_speed(decision)}." if nearest else ""
         )
-        seconds = self._seconds_to_settle(standings[nearest.name] if nearest else None)
+        gains = standings.gains[nearest.name] if nearest else None
+        seconds = self._seconds_to_settle(gains.cold or gains.overall if gains else None)
         minutes = max(1, math.ceil(seconds / 60))
         decision.action = (
             f"Continue the study: add --time {minutes}m to the same command, without --repeats or "
@@ -245,10 +256,11 @@ def describe(candidate: Candidate) -> str:
 
 def _speed(decision: Decision) -> str:
     speedup = decision.speedup
+    is_range = decision.outcome == "helps" and decision.tried and decision.tried.cold
     notes = [
         "too few runs for an interval"
         if speedup.low is None
-        else f"95% interval {speedup.low:.2f}–{speedup.high:.2f}×"
+        else f"{'likely' if is_range else '95% interval'} {speedup.low:.2f}–{speedup.high:.2f}×"
     ]
     notes += {
         "CPU time": ["by CPU time"],

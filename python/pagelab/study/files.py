@@ -37,6 +37,8 @@ class StudyFile(Document):
     #: The choice of `--sliced` or `--no-sliced` at the latest start, and what came of it.
     sliced: bool | None = None
     unsliced_because: str | None = None
+    #: Memory is warmed without the user having asked, so a gain must also show without that.
+    needs_plain: bool = False
     #: Why the latest start ended before the layouts had all their runs.
     cut_short_because: str | None = None
 

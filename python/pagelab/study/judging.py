@@ -8,6 +8,7 @@ from pagelab.study.actions import export_layout
 from pagelab.study.decision import LEAVE_IT, Decision, Judge
 from pagelab.study.directory import StudyDirectory
 from pagelab.study.files import SimulationFile, StudyFile
+from pagelab.timing.estimates import describe_speedup
 from pagelab.timing.records import RunRecord, proofs_of, samples_of
 from pagelab.timing.subject import ALL_2M, ALL_4K, Candidate, Subject
 from pagelab.units import describe_size
@@ -32,8 +33,14 @@ def judge_study(
     subject, is_watched = study.subject, bool(proofs_of(runs))
     candidates = study.candidates or [Candidate.on_layout(ALL_2M, subject.baselines()[ALL_2M])]
     # The layouts' rounds come after the decision, and do not reopen it.
-    samples = [run for run in samples_of(runs) if run.phase == "baselines" or not is_watched]
-    decision = Judge(subject, candidates, runs, samples, folder.deployed).decide()
+    samples = [
+        run
+        for run in samples_of(runs, with_plain=True)
+        if run.phase == "baselines" or not is_watched
+    ]
+    decision = Judge(
+        subject, candidates, runs, samples, folder.deployed, needs_plain=study.needs_plain
+    ).decide()
     export_if_advised(decision, subject, candidates, folder)
     is_about_pages = all(it.way != "own candidate" for it in candidates)
     if decision.outcome == "cannot tell" and is_about_pages and _has_no_mmu_cost(runs, simulation):
@@ -59,6 +66,14 @@ def export_if_advised(
 
 def caveats_for(decision: Decision, subject: Subject, runs: Sequence[RunRecord]) -> Iterator[str]:
     helps, today, after = decision.outcome == "helps", decision.memory_today, decision.memory
+    if (tried := decision.tried) and tried.cold and tried.warm:
+        yield (
+            "This machine's hypervisor takes idle memory back, which makes the first touch of a "
+            f"huge page slow. Plain runs, one after another, gave {tried.cold.value:.2f}×, and "
+            "a run after a pause gains less, or loses. On memory that was in use just before, as "
+            f"on most other machines, the speed is {describe_speedup(tried.warm)}; --warm-memory "
+            "decides by that alone."
+        )
     if today and not helps:
         unvaried = today.resident - today.anonymous
         if unvaried > max(warnings.NOTABLE_BYTES, _NOTABLE_UNVARIED * today.resident):

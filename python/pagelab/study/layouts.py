@@ -1,6 +1,7 @@
 """Chooses a study's layouts, and simulates them."""
 
 import logging
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -24,8 +25,9 @@ _log = logging.getLogger(__name__)
 _MOST_WALKS_ASTRAY = 0.2
 
 
-def begin_layouts(job: StudyInProgress, sources: Sources, cpu: Cpu) -> SimulationFile:
-    """Finds the misses. The result has no layouts yet, and is not yet stored."""
+def begin_layouts(job: StudyInProgress, sources: Sources, cpu: Cpu) -> tuple[SimulationFile, float]:
+    """Finds the misses. The result has no layouts yet, and is not yet stored. With it come the
+    seconds that one replay of the trace took."""
     info, reason = None, sources.untraced_because
     try:
         info = None if reason else trace_program(job)
@@ -50,6 +52,7 @@ def begin_layouts(job: StudyInProgress, sources: Sources, cpu: Cpu) -> Simulatio
     if sources.sampled_from:
         recording, simulation.profile = sample_profile(job, sources, cpu)
         simulation.caveats += recording.caveats
+    started = time.monotonic()
     if info:
         only_4k = {ALL_4K: job.subject.layout()}
         (result,) = replay_layouts(job.folder.trace, cpu, only_4k, profile=True).results
@@ -60,7 +63,7 @@ def begin_layouts(job: StudyInProgress, sources: Sources, cpu: Cpu) -> Simulatio
     if sources.recording:
         walks = Chooser(job, simulation).walks()
         simulation.caveats += _doubts_about_recording(walks, touched_regions(job.runs))
-    return simulation
+    return simulation, time.monotonic() - started
 
 
 def _doubts_about_recording(walks: Mapping[Region, int], touched: set[Region]) -> list[str]:

@@ -37,6 +37,7 @@ _FEWEST_LAYOUTS, _MOST_LAYOUTS, _SIZED_REPEATS = 4, 14, 3
 _LEAST_RUN = 1.0
 #: A trace takes at least this many times the program's user time.
 _LEAST_TRACING_COST = 4
+_REPORT_SECONDS = 5
 _REFERENCES = (ALL_4K, ALL_2M)
 _REMEDY = "give the same command with a longer --time to go on"
 
@@ -66,14 +67,14 @@ class Modeller:
             # A server's start and its load are part of a run.
             seconds = job.engine.run_seconds if job.subject.service else 0
             seconds = max(seconds, statistics.median(run.runtime for run in whole), _LEAST_RUN)
-            self._deadline = job.started + MOST_RUNS * seconds
+            self._deadline = job.started + MOST_RUNS * seconds - _REPORT_SECONDS
 
     def run(self) -> None:
         try:
             self._run(self._begin())
         except OutOfTime:
             limit = f"a default study's budget of {MOST_RUNS} runs" if self.has_budget else "--time"
-            what = "some layouts lack runs" if self.job.simulation else "there is no trace or model"
+            what = "some layouts lack runs" if self.job.simulation else "there is no model"
             reason = f"To keep within {limit}, {what}; {_REMEDY}."
             self.job.note(cut_short_because=reason)
             _log.info("%s", reason)
@@ -86,18 +87,19 @@ class Modeller:
             return Chooser(job, job.simulation)
         # The rest is needed for simulating and timing the fewest layouts.
         timing = 2 * (_FEWEST_LAYOUTS + len(BASELINES)) * job.engine.run_seconds
-        allowed = 0.6 * (self._deadline - time.monotonic() - timing)
+        allowed = 0.4 * (self._deadline - time.monotonic() - timing)
         is_traced = not self.sources.untraced_because and not job.folder.trace.exists()
         if allowed <= (_LEAST_TRACING_COST * self._user_time if is_traced else 0):
             raise OutOfTime
         started = time.monotonic()
         job.runner.deadline = started + allowed
-        simulation = begin_layouts(job, self.sources, self.cpu)
+        simulation, replay = begin_layouts(job, self.sources, self.cpu)
         job.runner.deadline = job.effort.deadline
         if simulation.trace and is_traced:
             seconds = time.monotonic() - started
             _log.info("The trace and its miss profile took %s.", describe_duration(seconds))
-            self._simulating = seconds / 4 / len(os.sched_getaffinity(0))
+        # Layouts are simulated side by side, but each is dearer than all-4K.
+        self._simulating = replay * min(1.0, 1.5 / len(os.sched_getaffinity(0)))
         simulation.is_sized = self.count is None and not self.adaptive
         simulation.adaptive = self.adaptive
         simulation.layout_count = 0 if simulation.is_sized else self._asked_for
@@ -127,7 +129,9 @@ class Modeller:
             self._measure(chooser)
 
     def _require_time_to_simulate(self, count: int) -> None:
-        if time.monotonic() + count * self._simulating > self._deadline:
+        """And then to run each layout once."""
+        timing = (count + len(BASELINES)) * self.job.engine.run_seconds
+        if time.monotonic() + (count + 1) * self._simulating + timing > self._deadline:
             raise OutOfTime
 
     def _runs_left(self) -> float:

@@ -32,8 +32,7 @@ def facts(decision: Decision) -> dict[str, str]:
     if today and after:
         found["Memory"] = _change(today.resident, after.resident)
         found["Page tables"] = _change(today.page_tables, after.page_tables)
-    tried = next((it for it in decision.candidates if it.name == decision.candidate), None)
-    if tried and tried.speedup:
+    if (tried := decision.tried) and tried.speedup:
         found["Measured in"] = _method(decision, tried)
     return found
 
@@ -50,7 +49,8 @@ def _method(decision: Decision, tried: Tried) -> str:
     plain = f"{tried.unsliced_rounds} pair(s) of runs"
     if tried.sliced_rounds:
         text = f"{tried.sliced_rounds} pair(s) of runs that took turns in time slices"
-        alone = f" without slices, which gave {tried.unsliced.value:.2f}×" if tried.unsliced else ""
+        whole = tried.cold or tried.unsliced
+        alone = f" without slices, which gave {whole.value:.2f}×" if whole else ""
         text += f", and {tried.unsliced_rounds}{alone}" if alone else ""
     elif decision.measure == "CPU time":
         text = f"{plain}, by CPU time for equal work, because wall time was too noisy"

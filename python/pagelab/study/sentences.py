@@ -11,11 +11,11 @@ _NOTABLE_ZEROING = 0.05
 def describe_model(study: Study) -> str | None:
     if not (fit := study.fit) or (error := fit.models[fit.default].cv_max_error) is None:
         return None
-    return (
-        f"The runtime model, fitted to {len(fit.points)} layouts, is off by at most {error:.1%} on "
-        "one that it has not seen."
-        + ("" if study.count_sources else " It has only page faults to go by, and no TLB misses.")
-    )
+    layouts = len(fit.points)
+    text = f"A runtime model of {layouts} layouts is off by at most {error:.1%} on an unseen one"
+    if fit.models[fit.default].beats_constant is False:
+        return f"{text}, which is no better than a constant."
+    return text + ("." if study.count_sources else "; it has only page faults to go by.")
 
 
 def describe_1g(study: Study) -> str | None:

@@ -50,6 +50,8 @@ class Effort:
     seed: int = 0
     on_progress: Callable[[Progress], None] | None = None
     is_quick: bool = False
+    #: The user has asked for warm memory, and so for a decision on that alone.
+    is_warm_wanted: bool = False
 
 
 class StudyInProgress:
@@ -96,7 +98,8 @@ class StudyInProgress:
         elif NATIVE not in proofs_of(self.runs):
             first = self._run_today()
         self.study = stored
-        self.note(sliced=effort.sliced, cut_short_because=None)
+        needs_plain = subject.warm_memory and not subject.service and not effort.is_warm_wanted
+        self.note(needs_plain=needs_plain, sliced=effort.sliced, cut_short_because=None)
         if first:
             first.round = journal.next_round()
             journal.append(first)
@@ -149,6 +152,7 @@ class StudyInProgress:
             precision=self.effort.precision,
             sharpening_runs=QUICK_RUNS if self.effort.is_quick else SHARPENING_RUNS,
             most_copies=self.most_copies,
+            needs_plain=self.study.needs_plain,
         )
         if not self.engine.time("baselines", contest, deadline) and not contest.samples(self.runs):
             self.engine.time("baselines", contest, self.effort.deadline)

@@ -157,7 +157,15 @@ def study(
     if seconds is not None:
         allowed = seconds - min(_RESERVED_SECONDS, _RESERVED_SHARE * seconds)
     effort = Effort(
-        repeats, precision, started + allowed, timeout, sliced, seed, on_progress, quick
+        repeats,
+        precision,
+        started + allowed,
+        timeout,
+        sliced,
+        seed,
+        on_progress,
+        quick,
+        bool(warm_memory),
     )
     needs = page_needs(subject.baselines()[ALL_2M])
     with subject.pages_for(needs, reserve) as subject.backing, folder.claimed():

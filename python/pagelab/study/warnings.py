@@ -82,9 +82,9 @@ def about_runs(subject: Subject, samples: Sequence[RunRecord], on_layouts: bool)
         )
     if subject.warm_memory:
         yield Doubt(
-            "Free memory was touched just before each run, so that no run waited for a hypervisor "
-            "to back it. A program that starts on cold memory pays more for its faults, above all "
-            "on huge pages; --no-warm-memory measures that."
+            "For the charts and the model, free memory was touched just before each run, so that "
+            "no run waited for a hypervisor to back it. A program that starts on cold memory pays "
+            "more for its faults, above all on huge pages."
         )
     # The figures in a caveat differ from run to run.
     kinds = {

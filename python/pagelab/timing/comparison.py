@@ -21,6 +21,8 @@ _NOISY, _NOISIER = 0.03, 1.5
 _LEAST_CPU_SECONDS = 0.1
 #: What a stand-in may be off by, beyond its noise: a share of the gain, and of the runtime.
 _CPU_TIME_BIAS, _SLICE_BIAS, _LEAST_SLICE_BIAS = 0.15, 0.25, 0.01
+#: Of the runtime, to cold memory.
+_NOTABLE_LOSS = 0.04
 #: Runs that all take this nearly the same time were timed by the client.
 _SET_TIME_SPREAD = 0.01
 
@@ -88,6 +90,11 @@ class Gain:
     def speedup(self) -> Estimate:
         return as_ratio(self.value, self.margin)
 
+    @property
+    def least(self) -> float:
+        """What it is likely to reach, so that one lucky round is not taken for a gain."""
+        return self.value - 1.5 * self.noise / math.sqrt(self.rounds)
+
     def agrees_with(self, other: "Gain") -> bool:
         return abs(self.value - other.value) <= self.margin + other.margin
 
@@ -98,6 +105,10 @@ class Gains:
 
     sliced: Gain | None
     unsliced: Gain | None
+    #: The rounds without warming. They are among the unsliced ones, unless cold memory cost the
+    #: candidate much; then they are in `cold` alone.
+    plain_rounds: int = 0
+    cold: Gain | None = None
 
     @property
     def overall(self) -> Gain:
@@ -133,7 +144,19 @@ def compare(
             mean.value, margin, mean.deviation, len(own), len(own) - mean.count, measure, bias
         )
 
-    sliced = unsliced = None
+    sliced = unsliced = cold = None
+    plain = [pair for pair in pairs if pair[0].plain]
+    if _pays_for_cold_memory(pairs):
+        pairs = [pair for pair in pairs if not pair[0].plain]
+        # A run that met cold memory is no outlier here, so none is left out.
+        ratios = (
+            max(old.cpu_time, 1e-6) / max(new.cpu_time, 1e-6)
+            if may_use_cpu
+            else old.cost / new.cost
+            for old, new in plain
+        )
+        mean = Mean.of(list(map(math.log, ratios)))
+        cold = gain(plain, mean, "CPU time" if may_use_cpu else "wall time")
     if own := [pair for pair in pairs if pair[0].sliced]:
         mean = _by_cpu(own)
         sliced = gain(own, mean, "CPU time", _SLICE_BIAS * abs(mean.value) + _LEAST_SLICE_BIAS)
@@ -144,7 +167,21 @@ def compare(
             by_cpu = gain(own, cpu, "CPU time", _CPU_TIME_BIAS * abs(cpu.value))
             if by_cpu.margin < unsliced.margin and abs(cpu.value - wall.value) <= wall.margin():
                 unsliced = by_cpu
-    return Gains(sliced, unsliced) if pairs else None
+    return Gains(sliced, unsliced, len(plain), cold) if pairs else None
+
+
+def _pays_for_cold_memory(pairs: Sequence[Pair]) -> bool:
+    """Whether the candidate loses more to it than the reference. A fault in the hypervisor counts
+    as system time, which the other noise hardly touches."""
+    plain, warm = ([pair for pair in pairs if pair[0].plain == it] for it in (True, False))
+    if not (plain and warm):
+        return False
+
+    def saved(own: list[Pair]) -> list[float]:
+        return [(old.system_time - new.system_time) / max(old.cpu_time, 1e-6) for old, new in own]
+
+    lost = statistics.median(saved(warm)) - statistics.fmean(saved(plain))
+    return lost > _NOTABLE_LOSS
 
 
 def is_steadier(cpu: Mean, wall: Mean) -> bool:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from pagelab.timing.comparison import Gain, Gains, compare, is_bound_by_cpu, pairs_of
 from pagelab.timing.engine import Round
-from pagelab.timing.estimates import error_rate_after
+from pagelab.timing.estimates import Estimate, error_rate_after
 from pagelab.timing.records import Phase, RunRecord, samples_of
 from pagelab.timing.subject import NATIVE
 
@@ -23,6 +23,8 @@ _FUTILE, NOTABLE_GAIN = math.log(1.03), math.log(1.05)
 _ENOUGH = 0.75
 #: The unsliced rounds that confirm a decision.
 CONFIRMING_ROUNDS = 3
+#: Without warming, a run may or may not meet cold memory, so it takes more to meet it at all.
+_PLAIN_ROUNDS = 4
 #: An interval is sharp once its margin is this share of the gain.
 _SHARP = 0.25
 
@@ -32,39 +34,62 @@ class Standings:
     """The candidates' gains over today, the simplest first. The intervals hold together."""
 
     gains: dict[str, Gains]
+    #: A gain must also show without the warming of memory, as it is then that the user runs.
+    needs_plain: bool = False
 
     @classmethod
     def of(
-        cls, samples: Sequence[RunRecord], names: Sequence[str], may_use_cpu: bool
+        cls,
+        samples: Sequence[RunRecord],
+        names: Sequence[str],
+        may_use_cpu: bool,
+        needs_plain: bool = False,
     ) -> "Standings":
         pairs = {name: own for name in names if (own := pairs_of(samples, NATIVE, name))}
         error_rate = partial(error_rate_after, candidates=len(pairs))
         found = {name: compare(own, may_use_cpu, error_rate) for name, own in pairs.items()}
-        return cls({name: gains for name, gains in found.items() if gains})
+        return cls({name: gains for name, gains in found.items() if gains}, needs_plain)
 
     def __getitem__(self, name: str) -> Gain:
         return self.gains[name].overall
 
     def is_shown(self, name: str) -> bool:
-        return self[name].value >= max(LEAST_GAIN, self[name].margin)
+        is_refuted = not self.may_gain(name, NOTABLE_GAIN) and self.gains[name].cold is not None
+        return self[name].value >= max(LEAST_GAIN, self[name].margin) and not is_refuted
 
     def may_gain(self, name: str, gain: float) -> bool:
-        return self[name].value + self[name].margin >= gain
+        bounds = filter(None, (self[name], self.gains[name].cold))
+        return all(it.value + it.margin >= gain for it in bounds)
+
+    def speedup(self, name: str) -> Estimate:
+        """Where cold memory matters, a gain that plain runs confirm lies between theirs and that on
+        warm memory, by how long ago the machine last used the memory."""
+        warm, cold = self[name], self.gains[name].cold
+        if cold is None:
+            return warm.speedup
+        if not (self.is_shown(name) and self.is_confirmed(name)):
+            return cold.speedup
+        return Estimate(
+            value=math.exp(min(cold.value, warm.value)),
+            low=math.exp(min(cold.least, warm.value - warm.margin)),
+            high=math.exp(warm.value + warm.margin),
+        )
 
     def is_confirmed(self, name: str) -> bool:
-        """Whether runs without slices bear out what the slices say."""
-        sliced, unsliced = self.gains[name].sliced, self.gains[name].unsliced
+        """Whether runs without slices, and without warming, bear out what the others say."""
+        gains, is_shown = self.gains[name], self.is_shown(name)
+        if is_shown and self.needs_plain and gains.plain_rounds < _PLAIN_ROUNDS:
+            return False
+        if gains.cold:
+            return not is_shown or gains.cold.least >= LEAST_GAIN
+        sliced, unsliced = gains.sliced, gains.unsliced
         if sliced is None or self[name] is unsliced:
             return True
         if unsliced is None or unsliced.rounds < CONFIRMING_ROUNDS:
             return False
-        if self.is_shown(name):
-            # Well beyond its standard error too, so that one lucky round cannot confirm it.
-            error = unsliced.noise / math.sqrt(unsliced.rounds)
-            return unsliced.value >= max(sliced.value / 2, 1.5 * error)
-        return (
-            unsliced.value < NOTABLE_GAIN or unsliced.value < unsliced.noise / unsliced.rounds**0.5
-        )
+        if is_shown:
+            return unsliced.value >= sliced.value / 2 and unsliced.least >= 0
+        return unsliced.value < NOTABLE_GAIN or unsliced.least < 0
 
     def error(self, name: str) -> float:
         """Roughly, the standard error. Few rounds say little of the noise, so all share one."""
@@ -112,9 +137,14 @@ class Contest:
     first_rounds: int = 2
     #: The journal's runs before this one belong to other contests.
     start: int = 0
+    needs_plain: bool = False
 
     def samples(self, runs: Sequence[RunRecord]) -> list[RunRecord]:
-        return [run for run in samples_of(runs[self.start :]) if run.phase == self.phase]
+        return [
+            run
+            for run in samples_of(runs[self.start :], with_plain=True)
+            if run.phase == self.phase
+        ]
 
     def _runs_left(self, runs: Sequence[RunRecord]) -> int:
         return self.most_runs - sum(
@@ -124,31 +154,32 @@ class Contest:
     def next_round(self, runs: Sequence[RunRecord], given_up: Set[str]) -> Round | None:
         names = [name for name in self.names if name not in given_up]
         samples, left, copies = self.samples(runs), self._runs_left(runs), self.most_copies(runs)
-        standings = Standings.of(samples, names, is_bound_by_cpu(runs))
+        standings = Standings.of(samples, names, is_bound_by_cpu(runs), self.needs_plain)
         first = [it for it in (*names, *self.bystanders) if it not in given_up]
-        done = {sliced: Counter[str]() for sliced in (False, True)}
+        done = Counter[tuple[str, bool, bool]]()
         for name in first:
             for _, run in pairs_of(samples, NATIVE, name):
-                done[run.sliced][name] += 1
+                done[name, run.sliced, run.plain] += 1
 
-        def round_of(wanted: Sequence[str], sliced: bool) -> Round | None:
-            allowed = [name for name in wanted if done[sliced][name] < self.most_rounds]
-            allowed.sort(key=done[sliced].__getitem__)
+        def round_of(wanted: Sequence[str], sliced: bool, plain: bool = False) -> Round | None:
+            allowed = [name for name in wanted if done[name, sliced, plain] < self.most_rounds]
+            allowed.sort(key=lambda name: done[name, sliced, plain])
             allowed = allowed[: max(0, min(left, copies if sliced else left) - 1)]
-            return Round([NATIVE, *allowed], sliced) if allowed else None
+            return Round([NATIVE, *allowed], sliced, plain) if allowed else None
 
         # The last runs of the budget are kept for confirming.
-        may_slice = copies >= 2 and left >= 2 * CONFIRMING_ROUNDS + 2
+        may_slice = copies >= 2 and left >= 2 * _PLAIN_ROUNDS + 2
         least = (
             min(self.first_rounds, self.most_rounds) if self.precision != 0 else self.most_rounds
         )
-        if behind := [it for it in first if done[True][it] + done[False][it] < least]:
+        if behind := [it for it in first if done[it, True, False] + done[it, False, False] < least]:
             return round_of(behind, may_slice)
         if not standings.gains:  # Today alone is timed once, for the report.
             return None if samples else Round([NATIVE])
         for wanted, is_confirming in self._wishes(standings, self.most_runs - left):
             upcoming = round_of(wanted, True) if may_slice and not is_confirming else None
-            if upcoming := upcoming or round_of(wanted, False):
+            is_plain = self.needs_plain and is_confirming and all(map(standings.is_shown, wanted))
+            if upcoming := upcoming or round_of(wanted, False, is_plain):
                 return upcoming
         return None
 
@@ -157,6 +188,8 @@ class Contest:
         unsliced. A later wish counts once the earlier ones have had all their rounds."""
         names = list(standings.gains)
         alive = [it for it in names if standings.is_shown(it) or standings.may_gain(it, _FUTILE)]
+        # One that plain runs have refuted gains nothing from further rounds on warm memory.
+        alive = [it for it in alive if standings.is_shown(it) or not standings.gains[it].cold]
         if not alive:
             is_done = any(map(standings.is_confirmed, names))
             return [] if is_done else [([standings.favourite(names)], True)]
@@ -170,6 +203,8 @@ class Contest:
             spent_on = all(self._are_slices_spent(standings.gains[it]) for it in together)
             return [(together, spent_on), *confirming]
         wishes = [(rivals, False), *confirming]
+        if standings.gains[leader].cold:
+            return wishes + [([leader], True)] * (spent + 2 <= self.sharpening_runs)
         if (
             gain.margin > max(self.precision, _SHARP * gain.value)
             and spent + 2 <= self.sharpening_runs

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from pagelab.errors import PagelabError
@@ -29,6 +29,8 @@ class Round:
     #: The reference first.
     names: Sequence[str]
     sliced: bool = False
+    #: Without the warming of memory.
+    plain: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Progress:
 class Executor(Protocol):
     """What runs candidates: this machine, or a simulated one."""
 
-    def run(self, name: str, phase: Phase) -> RunRecord: ...
+    def run(self, name: str, phase: Phase, plain: bool = False) -> RunRecord: ...
 
     def run_sliced(self, names: Sequence[str], phase: Phase) -> list[RunRecord]: ...
 
@@ -88,7 +90,7 @@ class Engine:
                     raise OutOfTime
                 # The last round may be a part of one.
                 names = upcoming.names[: int(min(room, len(upcoming.names)))]
-                for _ in self._run_round(phase, Round(names, upcoming.sliced)):
+                for _ in self._run_round(phase, replace(upcoming, names=names)):
                     self._report(phase, max(1, left - (len(runs) - begun)), deadline)
             except OutOfTime:
                 is_content = False
@@ -122,7 +124,7 @@ class Engine:
             is_done = False
             while not is_done:
                 started = time.monotonic()
-                run = self.executor.run(name, phase)
+                run = self.executor.run(name, phase, upcoming.plain)
                 self._seconds.append(time.monotonic() - started)
                 self._record(run, number)
                 is_done = not run.rejected or name in self.given_up
@@ -153,4 +155,5 @@ class Engine:
         if self.on_progress:
             done = sum(run.phase == phase for run in self.journal.runs)
             seconds = min(left * self.run_seconds, max(0.0, deadline - time.monotonic()))
+            left = min(left, math.ceil(seconds / max(self.run_seconds, 1e-6)) + 1)
             self.on_progress(Progress(phase, done, left, seconds))

@@ -32,6 +32,8 @@ class RunRecord(BaseModel):
     round: int = -1
     #: It took turns with the rest of its round, so only its CPU time compares.
     sliced: bool = False
+    #: Memory was not warmed for it, although it is for the others. It serves only to confirm.
+    plain: bool = False
     finished: str = ""
     #: Why the run is not a sample.
     rejected: str | None = None
@@ -98,14 +100,17 @@ class RunRecord(BaseModel):
         return self.user_time + self.system_time
 
 
-def samples_of(runs: Iterable[RunRecord]) -> list[RunRecord]:
+def samples_of(runs: Iterable[RunRecord], with_plain: bool = False) -> list[RunRecord]:
     """The runs whose times count."""
     runs = list(runs)
     are_slices_void = any(run.harmed_by_slices for run in runs)
     return [
         run
         for run in runs
-        if not run.rejected and run.phase != "proof" and not (run.sliced and are_slices_void)
+        if not run.rejected
+        and run.phase != "proof"
+        and not (run.sliced and are_slices_void)
+        and (with_plain or not run.plain)
     ]
 
 

@@ -86,14 +86,14 @@ class Runner:
         if ended and (failure := output.shell_failure("prepare", ended)):
             raise PagelabError(failure)
 
-    def run(self, name: str, phase: Phase) -> RunRecord:
+    def run(self, name: str, phase: Phase, plain: bool = False) -> RunRecord:
         """Events that found no counter get further runs."""
         candidate = self.candidates[name]
         if phase == "proof":
             return self._watch(candidate)
-        plan = self.counters if candidate.threads is None else None
+        plan = self.counters if candidate.threads is None and not plain else None
         first, *others = plan.passes if plan else [None]
-        record, readings = self._time(candidate, phase, first)
+        record, readings = self._time(candidate, phase, first, plain)
         if plan is None:
             return record
         all_readings = [readings]
@@ -179,17 +179,23 @@ class Runner:
         return ended
 
     def run_once(
-        self, candidate: Candidate, phase: Phase, launcher: Launcher, output: str = "latest"
+        self,
+        candidate: Candidate,
+        phase: Phase,
+        launcher: Launcher,
+        output: str = "latest",
+        plain: bool = False,
     ) -> tuple[RunRecord, ObservedRun | None]:
-        self._get_ready()
+        self._get_ready(copies=0 if plain else 1)
         streams = self.streams(output)
         with self._command(candidate) as (command, finish):
             ended, result = finish(launcher(command, streams))
         return self._record(candidate, phase, (ended, result), streams), result
 
-    def _get_ready(self, copies: int = 1) -> None:
+    def _get_ready(self, copies: int) -> None:
+        """Warms memory for so many copies."""
         self.prepare()
-        if self.subject.warm_memory and (peak := peak_memory(self.runs)):
+        if copies and self.subject.warm_memory and (peak := peak_memory(self.runs)):
             with pinned(self.subject.pinning):
                 warm_memory_for(copies * peak)
 
@@ -205,7 +211,7 @@ class Runner:
             yield command, lambda ended: ((result := observe(ended)).exit, result)
 
     def _time(
-        self, candidate: Candidate, phase: Phase, events: Pass | None
+        self, candidate: Candidate, phase: Phase, events: Pass | None, plain: bool = False
     ) -> tuple[RunRecord, dict[str, Reading]]:
         subject, pinning = self.subject, self.subject.pinning
         if pinning and candidate.threads:
@@ -229,7 +235,8 @@ class Runner:
             if server and _is_switch(candidate):
                 (look := Watch(lambda: glance_under(server)[1:])).look()
 
-        record, _ = self.run_once(candidate, phase, self.launcher(measuring, pinning))
+        record, _ = self.run_once(candidate, phase, self.launcher(measuring, pinning), plain=plain)
+        record.plain = plain
         record.energy = meter.energy.joules if meter and meter.energy else None
         if load and not (subject.service and subject.client_pinning is None):
             record.disturbances = {it.kind: str(it) for it in load.disturbances(record.cpu_time)}
