@@ -18,8 +18,8 @@ from pagelab.advice.results import HotMemory
 from pagelab.host.machine import this_machine
 from pagelab.run.usage import ResourceUse
 from pagelab.study.actions import shell_command, systemd_drop_in
-from pagelab.study.decision import Judge
 from pagelab.study.directory import StudyDirectory
+from pagelab.study.judge import Judge
 from pagelab.study.judging import caveats_for
 from pagelab.study.switches import parse_tries, switches_for
 from pagelab.timing.proofs import why_lapsed

@@ -24,7 +24,8 @@ from pagelab.layouts.formats import write_layout
 from pagelab.layouts.layout import PAGE_2M, Layout
 from pagelab.models.threads import ThreadLaw
 from pagelab.study.actions import shell_command
-from pagelab.study.decision import LEAVE_IT, Decision, Judge
+from pagelab.study.decision import LEAVE_IT, Decision
+from pagelab.study.judge import Judge
 from pagelab.study.judging import caveats_for, export_if_advised
 from pagelab.study.scaling import Scaling
 from pagelab.study.warnings import check_output

@@ -17,7 +17,7 @@ from pagelab.units import KIB
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.25
 #: A look holds up a process's mapping calls, so it is followed by a pause this many times as long.
 _PAUSE_PER_LOOK = 30
-_REFERENCE_WINDOW = 0.25
+_REFERENCE_PERIOD = 0.25
 _MOST_SAMPLES = 400
 
 
@@ -106,16 +106,16 @@ def _forget_references(pids: list[int]) -> bool:
 def _follow(
     find: Callable[[], list[int]], footprint: Footprint, stop: threading.Event, is_ours: bool
 ) -> None:
-    started = window_began = time.perf_counter()
+    started = period_began = time.perf_counter()
     pause, is_fresh = _SHORTEST_PAUSE, is_ours
     while not stop.wait(pause):
         now, busy_before, pids = time.perf_counter(), time.thread_time(), find()
         if sample := look_at(pids, now - started):
-            closes_window = is_ours and now - window_began >= _REFERENCE_WINDOW
-            if not (closes_window and is_fresh):
+            closes_period = is_ours and now - period_began >= _REFERENCE_PERIOD
+            if not (closes_period and is_fresh):
                 sample.referenced = None
-            if closes_window:
-                is_fresh, window_began = _forget_references(pids), time.perf_counter()
+            if closes_period:
+                is_fresh, period_began = _forget_references(pids), time.perf_counter()
             footprint.samples.append(sample)
         wanted = min(max((now - started) / 30, _SHORTEST_PAUSE), _LONGEST_PAUSE)
         # Our own child is sampled in a run that is not timed.

@@ -171,12 +171,12 @@ def _watch_for(process: _Process, plan: CounterPlan, duration: float) -> Observa
     return Observation(counts)
 
 
-def join_turns(plan: CounterPlan, turns: list[list[Turn]], window: float) -> Counts:
-    """Scales each pass up to the window. An event's `running` is the share that it was seen for."""
+def join_turns(plan: CounterPlan, turns: list[list[Turn]], period: float) -> Counts:
+    """Scales each pass up to the period. An event's `running` is the share that it was seen for."""
     seen: dict[str, float] = defaultdict(float)
     scaled: list[dict[str, Reading]] = []
     for taken in turns:
-        share = sum(seconds for seconds, _ in taken) / window
+        share = sum(seconds for seconds, _ in taken) / period
         scaled.append({})
         for name in taken[0][1]:
             readings = [each[name] for _, each in taken]
@@ -189,6 +189,6 @@ def join_turns(plan: CounterPlan, turns: list[list[Turn]], window: float) -> Cou
         counts.events[name].running *= share
     counts.caveats.append(
         f"The counters took turns in {len(turns)} passes, so each count is scaled up from its part "
-        "of the window, as if the load were steady."
+        "of the period, as if the load were steady."
     )
     return counts

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from pagelab.study import warnings
 from pagelab.study.actions import export_layout
-from pagelab.study.decision import LEAVE_IT, Decision, Judge
+from pagelab.study.decision import LEAVE_IT, Decision
 from pagelab.study.directory import StudyDirectory
 from pagelab.study.files import SimulationFile, StudyFile
+from pagelab.study.judge import Judge
 from pagelab.timing.estimates import describe_speedup
 from pagelab.timing.records import RunRecord, proofs_of, samples_of
 from pagelab.timing.subject import ALL_2M, ALL_4K, Candidate, Subject

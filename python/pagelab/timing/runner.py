@@ -1,4 +1,4 @@
-"""Runs a subject's candidates on this machine, and judges whether each run is a sample."""
+"""Runs a subject's candidates on this machine: watched, timed, or in slices."""
 
 import math
 import os
@@ -8,20 +8,17 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from pathlib import Path
 
 from pagelab.errors import PagelabError
-from pagelab.files import file_digest
 from pagelab.formats.readings import Reading
 from pagelab.host.isolation import Pinning, pinned, watching
 from pagelab.host.memory import warm_memory_for
-from pagelab.layouts.layout import ANONYMOUS_POOLS
 from pagelab.run.counters import CounterPlan, Pass, counting_children, counting_process
 from pagelab.run.energy import metering
 from pagelab.run.launch import Command, Exit, Launcher, Unattended, launch
 from pagelab.run.observing import is_observer, launch_observed
-from pagelab.run.on_layout import ObservedRun, caveats_of, placed
+from pagelab.run.on_layout import ObservedRun, placed
 from pagelab.run.output import Output
 from pagelab.run.processes import children_of, glance_under
 from pagelab.run.program import user_environment
@@ -31,19 +28,15 @@ from pagelab.run.usage import Watch, watching_use
 from pagelab.sim.recording import Untraceable
 from pagelab.timing.engine import OutOfTime
 from pagelab.timing.proofs import harm_from_slices, why_lapsed
+from pagelab.timing.recording import Ending, add_counts, record_of
 from pagelab.timing.records import Phase, RunRecord, peak_memory, proofs_of
 from pagelab.timing.subject import NATIVE, Candidate, Subject
 
 #: A traced run that takes this many native runs, and at least this many seconds, has hung.
 _TRACING_PATIENCE, _LEAST_TRACING_PATIENCE = 1000, 600
-_UNSEEN_SERVER = (
-    "; it must exit when it is stopped, not die of the signal, so give a --stop command"
-)
 
 #: Surrounds what is measured. It is given the PID above a server's processes, or else None.
 Around = Callable[[int | None], AbstractContextManager[object]]
-#: How a run ended and, if it ran on a layout, with what proof.
-Ending = tuple[Exit, ObservedRun | None]
 
 
 @dataclass
@@ -103,7 +96,7 @@ class Runner:
                 record.rejected = again.rejected
                 all_readings.append(readings)
         if len(all_readings) == len(plan.passes):
-            _add_counts(record, plan, all_readings)
+            add_counts(record, plan, all_readings)
         return record
 
     def run_sliced(self, names: Sequence[str], phase: Phase) -> list[RunRecord]:
@@ -290,76 +283,16 @@ class Runner:
     def _record(
         self, candidate: Candidate, phase: Phase, ending: Ending, streams: Unattended
     ) -> RunRecord:
-        ended, result = ending
-        if rejected := self._why_no_sample(ending, streams):
+        record = record_of(self.subject, candidate, phase, ending, streams)
+        if record.rejected:
             self.require_time_left()
-        service = self.subject.service
-        record = RunRecord(
-            layout=candidate.name,
-            phase=phase,
-            finished=datetime.now(UTC).isoformat(timespec="seconds"),
-            rejected=rejected,
-            runtime=ended.runtime,
-            user_time=ended.user_time,
-            system_time=ended.system_time,
-            faults=ended.faults,
-            stdout_digest=file_digest(streams.stdout),
-            threads=candidate.threads,
-            is_served=service is not None,
-            merit=ended.served and ended.served.merit,
-            lower_is_better=bool(service and service.lower_is_better),
-        )
-        if result:
-            _add_proof(record, result, with_regions=not candidate.windows)
-        elif not rejected and not service and phase != "proof" and _is_switch(candidate):
+        elif not record.is_served and phase != "proof" and _is_switch(candidate):
             record.rejected = why_lapsed(self.runs, record)
         return record
-
-    def _why_no_sample(self, ending: Ending, streams: Unattended) -> str | None:
-        ended, result = ending
-        if ended.served:
-            failure = ended.served.failure
-        else:
-            failure = Output(self.output).explain(ended.failure, streams)
-            failure = failure and f"the program {failure}"
-        if failure:
-            return failure + (
-                f": {result.killed_because}" if result and result.killed_because else ""
-            )
-        if ended.suspended:
-            return "pagelab was suspended during the run"
-        if result and (miss := result.proof.miss):
-            return miss + (
-                _UNSEEN_SERVER if ended.served and result.proof.unfinished_programs else ""
-            )
-        return None
 
 
 def _is_switch(candidate: Candidate) -> bool:
     return candidate.way not in ("nothing", "layout")
-
-
-def _add_proof(record: RunRecord, result: ObservedRun, with_regions: bool) -> None:
-    proof, processes = result.proof, result.processes if with_regions else []
-    record.anonymous_bytes = proof.anonymous_bytes
-    record.pool_share, record.huge_share = proof.pool_share, proof.huge_share
-    record.split_by_forks, record.placement = proof.is_split_by_forks, result.placement
-    record.touched = {
-        pool: spans
-        for pool in ANONYMOUS_POOLS
-        if (spans := sorted({it for each in processes for it in each.touched[pool]}))
-    }
-    record.caveats = caveats_of(result)
-
-
-def _add_counts(record: RunRecord, plan: CounterPlan, readings: list[dict[str, Reading]]) -> None:
-    counts = plan.combine(readings)
-    for label in plan.sums:
-        value = counts.quantities.get(label)
-        record.counts[label.removesuffix(":u")] = None if value is None else round(value)
-        if value is None:
-            record.counts_missing_because = counts.missing.get(label)
-    record.counter_caveats = counts.caveats
 
 
 def _keep_only_one(copies: Sequence[Unattended], latest: Unattended) -> None:

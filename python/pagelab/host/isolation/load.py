@@ -99,11 +99,11 @@ class Watch:
 
     def _spent(self, cores: set[int]) -> tuple[float, float]:
         """Busy and stolen seconds."""
-        window, busy, stolen = self._end.clock - self._start.clock, 0.0, 0.0
+        period, busy, stolen = self._end.clock - self._start.clock, 0.0, 0.0
         for cpu in cores & self._start.cores.keys() & self._end.cores.keys():
             start, end = self._start.cores[cpu], self._end.cores[cpu]
             # Busy time is sampled by ticks and may overshoot, while idle time is clocked.
-            busy += max(min(end.busy - start.busy, window - (end.idle - start.idle)), 0)
+            busy += max(min(end.busy - start.busy, period - (end.idle - start.idle)), 0)
             stolen += end.steal - start.steal
         return busy, stolen
 

@@ -55,7 +55,7 @@ def compare(
     metrics["expected_speedup"] = _expected(before, after)
     metrics["speedup_gap"] = derive(sub, metrics["cycles_speedup"], metrics["expected_speedup"])
     if not is_same_work:
-        metrics = dict.fromkeys(metrics, Unknown("a window of fixed length has no speed-up"))
+        metrics = dict.fromkeys(metrics, Unknown("a period of fixed length has no speed-up"))
         intervals = {}
     metrics |= {f"{name}_ratio": derive(ratio, after[name], before[name]) for name in _NORMALISED}
     for mode in (":u", ":k"):

@@ -1,0 +1,203 @@
+"""Reaches a decision from the runs of some candidates, and puts it in words."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pagelab.study.actions import as_variables, shell_command, systemd_drop_in
+from pagelab.study.decision import LEAVE_IT, Decision, Memory, Tried
+from pagelab.timing.comparison import Gain, is_bound_by_cpu
+from pagelab.timing.contest import NOTABLE_GAIN, Standings
+from pagelab.timing.engine import MOST_REJECTIONS
+from pagelab.timing.estimates import Estimate
+from pagelab.timing.proofs import why_unproved
+from pagelab.timing.records import RunRecord, proofs_of
+from pagelab.timing.subject import ALL_2M, NATIVE, Candidate, Subject
+from pagelab.units import describe_duration
+
+#: With this share on huge pages, a program has all that it can get.
+_NEARLY_ALL = 0.9
+_NAMES = {
+    "glibc tunable": "glibc's tunable",
+    "jemalloc option": "jemalloc's option",
+    "mimalloc option": "mimalloc's option",
+    "JVM flag": "the JVM's flag",
+    "PYTHONMALLOC": "PYTHONMALLOC=malloc and glibc's tunable",
+}
+
+
+@dataclass
+class Judge:
+    subject: Subject
+    #: From the simplest to deploy.
+    candidates: Sequence[Candidate]
+    #: The whole journal, and the samples of it that count here.
+    runs: Sequence[RunRecord]
+    samples: Sequence[RunRecord]
+    #: Where an advised layout is to be exported.
+    deployed: Path
+    #: The files of layouts other than all-2M.
+    layout_files: dict[str, Path] = field(default_factory=dict)
+    needs_plain: bool = False
+
+    def decide(self) -> Decision:
+        proofs = proofs_of(self.runs)
+        untimed = {it.name: self._why_untimed(it.name) for it in self.candidates}
+        names = [name for name, reason in untimed.items() if reason is None]
+        standings = Standings.of(self.samples, names, is_bound_by_cpu(self.runs), self.needs_plain)
+        outcome, name = standings.decide()
+        today = Memory.of(proofs[NATIVE].use) if NATIVE in proofs else None
+        decision = Decision(
+            outcome=outcome,
+            action=LEAVE_IT,
+            speedup=standings.speedup(name) if name else Estimate(value=1, low=None, high=None),
+            sentence="",
+            candidate=name,
+            measure=(standings.gains[name].cold or standings[name]).measure if name else None,
+            memory_today=today,
+            candidates=[self._tried(it, standings, untimed[it]) for it in untimed],
+        )
+        nearest = next((it for it in self.candidates if it.name == name), None)
+        if nearest and outcome == "helps":
+            self._advise(decision, nearest)
+        elif not names and self._is_nothing_left():
+            decision.outcome, decision.speedup = "does not help", Estimate(value=1, low=1, high=1)
+            decision.sentence = "Huge pages have nothing to add: " + (
+                f"{today.huge_share:.0%} of this program's heap is on them today."
+                if today and today.huge_share
+                else "this program has next to no heap to put on them."
+            )
+        elif nearest and outcome == "does not help" and self._has_covered_heap(standings):
+            decision.sentence = (
+                "Huge pages will not speed this program up. With the best candidate, "
+                f"{describe(nearest)}, it {_speed(decision)}."
+            )
+        else:
+            self._admit_doubt(decision, nearest, standings)
+        return decision
+
+    def _why_untimed(self, name: str) -> str | None:
+        own = [run for run in self.runs if run.layout == name]
+        # Before there were watched runs, only layouts were timed, and they prove themselves.
+        reason = why_unproved(self.runs, name) if proofs_of(self.runs) else None
+        latest = [run.rejected for run in own if not run.harmed_by_slices][-MOST_REJECTIONS:]
+        if not reason and len(latest) == MOST_REJECTIONS and all(latest):
+            return latest[-1]
+        if reason or any(run.layout == name for run in self.samples):
+            return reason
+        return (latest[-1] if latest else None) or "there was no time for it"
+
+    def _tried(self, name: str, standings: Standings, untimed_because: str | None) -> Tried:
+        proof = proofs_of(self.runs).get(name)
+        memory = Memory.of(proof.use) if proof and not proof.rejected else None
+        if (gains := standings.gains.get(name)) is None:
+            reason = untimed_because or "there was no time for it"
+            return Tried(name=name, memory=memory, untimed_because=reason)
+        return Tried(
+            name=name,
+            memory=memory,
+            speedup=standings.speedup(name),
+            cold=gains.cold.speedup if gains.cold else None,
+            warm=gains.overall.speedup if gains.cold else None,
+            sliced=gains.sliced and gains.sliced.speedup,
+            unsliced=gains.unsliced and gains.unsliced.speedup,
+            sliced_rounds=gains.sliced.rounds if gains.sliced else 0,
+            unsliced_rounds=sum(it.rounds for it in (gains.unsliced, gains.cold) if it),
+            stalls=gains.overall.stalls,
+        )
+
+    def _is_nothing_left(self) -> bool:
+        """Whether even all-2M, which ran as it should, changed nothing."""
+        proof = proofs_of(self.runs).get(ALL_2M)
+        is_candidate = any(it.name == ALL_2M for it in self.candidates)
+        return bool(
+            is_candidate and proof and not proof.rejected and why_unproved(self.runs, ALL_2M)
+        )
+
+    def _has_covered_heap(self, standings: Standings) -> bool:
+        """Only memory that was varied can be said not to matter."""
+        proofs = proofs_of(self.runs)
+        layouts = [it.name for it in self.candidates if it.windows is not None]
+        uses = (proofs[it].use for it in (NATIVE, *standings.gains) if it in proofs)
+        return (
+            any(it in standings.gains for it in layouts)
+            or self._is_nothing_left()
+            or any(use and use.huge_share >= _NEARLY_ALL for use in uses)
+        )
+
+    def _advise(self, decision: Decision, advised: Candidate) -> None:
+        proof = proofs_of(self.runs).get(advised.name)
+        pasted: Candidate | None = advised
+        command = shell_command(self.subject, advised, self.layout_files.get(advised.name))
+        if advised.windows is not None:
+            decision.with_proof, pasted = (
+                command,
+                as_variables(self.subject, advised, self.deployed),
+            )
+        decision.way, decision.systemd = advised.way, systemd_drop_in(pasted or advised)
+        decision.action = shell_command(self.subject, pasted) if pasted else command
+        decision.memory = Memory.of(proof.use) if proof else None
+        is_ours = advised.way != "own candidate"
+        decision.sentence = (
+            f"{'Huge pages help' if is_ours else 'Your candidate helps'}. "
+            f"With {describe(advised)}, this program {_speed(decision)}."
+        )
+
+    def _admit_doubt(
+        self, decision: Decision, nearest: Candidate | None, standings: Standings
+    ) -> None:
+        was_ruled_out, decision.outcome = decision.outcome == "does not help", "cannot tell"
+        opening = "These runs cannot tell whether huge pages help."
+        failed = [it for it in decision.candidates if it.name == ALL_2M and it.untimed_because]
+        if failed and (was_ruled_out or nearest is None) and (run := self._last(ALL_2M)).rejected:
+            decision.sentence = f"{opening} The heap could not be put on them: {run.rejected}."
+            decision.action = "Mend that cause, and give the same command again."
+            return
+        decision.sentence = opening + (
+            f" With {describe(nearest)}, the program {_speed(decision)}." if nearest else ""
+        )
+        gains = standings.gains[nearest.name] if nearest else None
+        seconds = self._seconds_to_settle(gains.cold or gains.overall if gains else None)
+        minutes = max(1, math.ceil(seconds / 60))
+        decision.action = (
+            f"Continue the study: add --time {minutes}m to the same command, without --repeats or "
+            f"--restart. About {describe_duration(seconds)} more should settle it, and less on a "
+            "quieter machine."
+        )
+
+    def _last(self, name: str) -> RunRecord:
+        return next((it for it in reversed(self.runs) if it.layout == name), self.runs[0])
+
+    def _seconds_to_settle(self, gain: Gain | None) -> float:
+        run_seconds = 1.5 * statistics.median(run.runtime for run in self.runs)
+        rounds = 10.0
+        if gain and math.isfinite(gain.noise):
+            # The interval must leave out either no gain or a notable one.
+            distance = max(abs(gain.value), abs(NOTABLE_GAIN - gain.value))
+            rounds = max(rounds, (4 * gain.noise / distance) ** 2 - gain.rounds)
+        return 10 + rounds * (1 + len(self.candidates)) * run_seconds
+
+
+def describe(candidate: Candidate) -> str:
+    if candidate.name == ALL_2M:
+        return "its whole heap on 2 MiB pages through pagelab's library"
+    if candidate.way == "layout":
+        return "the layout for this budget"
+    return _NAMES.get(candidate.way, candidate.name)
+
+
+def _speed(decision: Decision) -> str:
+    speedup = decision.speedup
+    is_range = decision.outcome == "helps" and decision.tried and decision.tried.cold
+    notes = [
+        "too few runs for an interval"
+        if speedup.low is None
+        else f"{'likely' if is_range else '95% interval'} {speedup.low:.2f}–{speedup.high:.2f}×"
+    ]
+    notes += {
+        "CPU time": ["by CPU time"],
+        "figure of merit": ["by the client's figure of merit"],
+    }.get(decision.measure or "", [])
+    return f"runs at {speedup.value:.2f}× today's speed ({', '.join(notes)})"
