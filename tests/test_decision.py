@@ -296,6 +296,12 @@ def test_a_study_of_version_1_is_advised_on_with_the_switches_that_it_lacked(tmp
     stored = json.loads(folder.study_file.read_text())
     folder.study_file.write_text(json.dumps(stored | {"version": 1, "candidates": []}))
     assert "No switch" in library.build_report(tmp_path).decision.caveats[-1]
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        library.advise(tmp_path, on_progress=interrupt)
     (advice,) = library.advise(tmp_path).programs
     assert advice.decision.way == "glibc tunable"
     assert library.Study.load(folder.summary).decision == advice.decision

@@ -5,7 +5,6 @@ import random
 import signal
 import subprocess
 import sys
-import time
 from itertools import pairwise
 from pathlib import Path
 
@@ -82,7 +81,7 @@ def test_no_stopped_copy_outlives_pagelab(c_program, ending):
     ("deed", "obstacle"),
     [
         *((it, None) for it in ("none", "null", "temporary", "folder")),
-        *((it, "writes HERE/result") for it in ("write", "child", "rename")),
+        *((it, "writes HERE/result") for it in ("write", "child", "rename", "kept", "dated")),
         ("lock", "locks a file"),
         ("fifo", "opens the device or pipe HERE/fifo"),
         ("network", "opens a network socket"),
@@ -140,6 +139,16 @@ def test_slices_are_on_only_where_they_are_safe_or_vouched_for(c_program, deed, 
 
 
 @pytest.mark.usefixtures("thp")
+def test_a_program_that_began_unwatched_is_not_sliced_on_the_word_of_other_runs(c_program):
+    program = c_program("sharer")
+    study(program, "write", sliced=False, repeats=1)
+    tries = [f"{it}=GLIBC_TUNABLES=glibc.malloc.hugetlb=1 -- {program} none 1" for it in "ab"]
+    decision, runs = study(program, "write", tries=tries, repeats=1)
+    assert not any(run.sliced for run in runs)
+    assert decision.unsliced_because
+
+
+@pytest.mark.usefixtures("thp")
 def test_copies_that_do_not_fit_in_memory_are_not_started(c_program, monkeypatch):
     monkeypatch.setattr(proofs, "available_memory", lambda: 150 << 20)
     decision, runs = study(c_program("sharer"), "none", sliced=True)
@@ -164,8 +173,10 @@ def test_a_server_cannot_be_sliced():
 
 
 @pytest.mark.usefixtures("thp")
-def test_time_ends_a_study_inside_a_run():
-    started = time.monotonic()
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"prepare": "sleep 9999"}, {"client": "true"}, {"client": "sleep 9999", "ready": "true"}],
+)
+def test_time_ends_a_study_inside_any_part_of_a_run(options):
     with pytest.raises(library.PagelabError, match="did not end once within --time"):
-        library.study(["sleep", "600"], "study", time="1s", quick=True)
-    assert time.monotonic() - started < 300
+        library.study(["sleep", "9999"], "study", time="1s", quick=True, **options)

@@ -12,7 +12,7 @@ from scipy import stats
 
 from pagelab.errors import PagelabError
 from pagelab.timing.comparison import compare, pairs_of
-from pagelab.timing.contest import Contest
+from pagelab.timing.contest import Contest, Standings
 from pagelab.timing.engine import Engine, OutOfTime
 from pagelab.timing.estimates import paired_speedup
 from pagelab.timing.journal import Journal
@@ -181,6 +181,25 @@ def test_a_round_that_was_cut_short_is_never_continued(tmp_path, stop):
     runs = Journal(tmp_path / "journal").runs
     assert runs[stop - 1].round < runs[stop].round
     assert {Counter(run.layout for run in runs[1:])[name] for name in LAYOUTS} <= {2, 3}
+
+
+@pytest.mark.parametrize("stop", range(1, 9))
+def test_a_reference_that_fell_behind_catches_up_beside_a_partner(stop):
+    policy, journal = Survey("threads", ["two", "four"], 3, ["one"]), Journal()
+    machine = Killed({}, 1)
+    machine.left = stop
+    with pytest.raises(KeyboardInterrupt):
+        Engine(machine, journal).time("threads", policy)
+    assert Engine(Killed({}, 1), journal).time("threads", policy, most_runs=20)
+
+
+@pytest.mark.parametrize("copies", [0, 8])
+def test_a_gain_gets_its_confirming_rounds_however_few_repeats_are_allowed(copies):
+    contest = Contest("baselines", ["a"], 85, 3, most_copies=lambda _: copies, needs_plain=True)
+    engine = Engine(SimulatedMachine({"a": 2}, 1, noise=0.005, stalls=0), Journal())
+    engine.time("baselines", contest)
+    standings = Standings.of(contest.samples(engine.journal.runs), ["a"], False, needs_plain=True)
+    assert standings.decide() == ("helps", "a")
 
 
 def test_a_failing_candidate_is_given_up_and_a_failing_reference_is_an_error():

@@ -35,9 +35,9 @@ from pagelab.timing.subject import ALL_2M, ALL_4K, Candidate
 from pagelab.units import describe_size, format_size
 
 _NOTABLE_WALKS_OUTSIDE = _NOTABLE_LAW_ERROR = 0.1
-_SWITCH_IS_UNBOUNDED = (
-    "The budget covers the program's memory, so a switch will do. With a larger input a switch "
-    "takes more huge pages; only a layout file cannot."
+_IS_UNBOUNDED = (
+    "The budget covers the program's memory, so the study's action will do. With a larger input "
+    "that takes more huge pages; only a layout file cannot."
 )
 
 
@@ -45,7 +45,7 @@ class Adviser:
     def __init__(self, path: Path, findings: Findings, again: Reruns | None) -> None:
         """Without `again`, the program is left alone."""
         self._warnings: list[str] = []
-        if again and not proofs_of(findings.journal):
+        if again and (findings.study.is_deciding or not proofs_of(findings.journal)):
             try:
                 again.try_switches(findings)
             except PagelabError as error:
@@ -151,8 +151,8 @@ class Adviser:
         is_rationed = is_scarce and (most_pages or 0) < self.all_pages
         if most_pages is not None and decision.outcome == "helps" and not is_rationed:
             # All-2M has no end, so a larger input would take it beyond the budget.
-            is_rationed = decision.way == "layout"
-            self._warnings += [_SWITCH_IS_UNBOUNDED] * (not is_rationed)
+            is_rationed = decision.way == "layout" and self._curve is not None
+            self._warnings += [_IS_UNBOUNDED] * (not is_rationed)
         choice = self._curve.choose(most_pages) if self._curve else None
         advice = ProgramAdvice(
             study=str(self._path),
@@ -192,6 +192,17 @@ class Adviser:
             sentence="Its share of the budget is too small to gain anything with.",
             memory_today=self._findings.decision.memory_today,
         )
+
+    def _word_for_budget(self, decision: Decision) -> None:
+        """It speaks of this budget only, and must not seem to contradict the study."""
+        finding = "does not" if decision.outcome == "does not help" else "may or may not"
+        decision.sentence = (
+            f"The best layout within this budget {finding} speed the program up: it runs at "
+            f"{describe_speedup(decision.speedup)} today's speed."
+        )
+        if (whole := self._findings.decision).outcome == "helps":
+            size = describe_size(self.all_pages * PAGE_2M)
+            decision.sentence += f" With all {size}, it runs at {describe_speedup(whole.speedup)}."
 
     def _advise_layout(
         self, advice: ProgramAdvice, choice: Choice, is_rationed: bool
@@ -237,6 +248,8 @@ class Adviser:
             advice.decision = decision = judge.decide()
             export_if_advised(decision, subject, [layout], folder)
             decision.caveats = list(caveats_for(decision, subject, runs))
+            if decision.outcome != "helps":
+                self._word_for_budget(decision)
             if decision.outcome == "cannot tell":
                 decision.action = "Give `advise` more --repeats, or a quieter machine."
             if advice.confirmation and decision.candidate:

@@ -1,6 +1,7 @@
 """Starts a process, waits for it, and takes its times."""
 
 import errno
+import math
 import os
 import signal
 import time
@@ -33,6 +34,8 @@ class Unattended:
     stdout: Path
     stderr: Path
     timeout: float | None = None
+    #: On the monotonic clock; it ends the program as `timeout` does.
+    deadline: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -154,12 +157,13 @@ def _wait(
     pid: int, started: float, awaited: set[signal.Signals], unattended: Unattended | None
 ) -> Exit:
     timeout = unattended.timeout if unattended else None
+    deadline = unattended.deadline if unattended else math.inf
     timed_out = suspended = False
     stopped_by = None
     # The child is reaped last, so that its process group cannot yet be another's.
     while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
         caught = signal.sigtimedwait(awaited, _POLL_SECONDS)
-        if timeout and time.perf_counter() - started > timeout:
+        if (timeout and time.perf_counter() - started > timeout) or time.monotonic() > deadline:
             timed_out = True
             _end_group(pid)
         if caught is None or caught.si_signo == signal.SIGCHLD:

@@ -111,6 +111,8 @@ class _Observer:
         seconds = time.monotonic() - self._started
         if len({int(10 * at / seconds) for at in self._clock_reads}) >= _MOST_TENTHS:
             self.obstacle = self.obstacle or _READS_CLOCK
+        if kept := min(filter(os.path.lexists, self.made), default=None):
+            self.obstacle = self.obstacle or f"writes {kept}"
 
     def _on_entry(self, call: int, arguments: list[int]) -> str | None:
         self._calls += 1
@@ -142,7 +144,8 @@ class _Observer:
             return self._on_open(thread, result, os.O_WRONLY if at is None else arguments[at])
         for folder, name in _CHANGES.get(call, ()):
             path = _path(thread, None if folder is None else arguments[folder], arguments[name])
-            if call in _MKDIRS:
+            # Only `mkdtemp`'s mode: `mkdir -p` would share a folder that is named by the time.
+            if call in _MKDIRS and arguments[name + 1] & 0o777 == 0o700:
                 self.made.add(path)
             elif obstacle := self._on_write(path):
                 return obstacle

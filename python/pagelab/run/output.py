@@ -1,5 +1,6 @@
 """The files that hold what unattended programs print."""
 
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +14,14 @@ from pagelab.run.program import user_environment
 @dataclass(frozen=True)
 class Output:
     folder: Path
+    #: On the monotonic clock, for all that runs.
+    deadline: float = math.inf
 
     def streams(
         self, name: str, stdin: Path | None = None, timeout: float | None = None
     ) -> Unattended:
         stdout, stderr = (self.folder / f"{name}.{stream}" for stream in ("stdout", "stderr"))
-        return Unattended(stdin or Path(os.devnull), stdout, stderr, timeout)
+        return Unattended(stdin or Path(os.devnull), stdout, stderr, timeout, self.deadline)
 
     def shell(self, name: str, line: str, timeout: float | None = None, **variables: str) -> Exit:
         """Runs the shell command that the option `name` gave."""

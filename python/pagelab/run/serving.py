@@ -81,7 +81,7 @@ class Serving:
 
     def _await_readiness(self, server: Server, streams: Unattended) -> None:
         patience, ready = streams.timeout or _PATIENCE, self.service.ready
-        deadline = time.monotonic() + patience
+        deadline = min(time.monotonic() + patience, streams.deadline)
         while (left := deadline - time.monotonic()) > 0:
             if server.ends_within(_POLL_SECONDS):
                 raise _ServerEnded
@@ -118,7 +118,7 @@ class Serving:
             self._shell("stop", self.service.stop, server, patience)
         else:
             server.terminate()
-        if not server.ends_within(patience):
+        if not server.ends_within(min(patience, max(0, streams.deadline - time.monotonic()))):
             request = "the --stop command" if self.service.stop else "SIGTERM"
             raise _Failed(
                 f"the server did not exit within {patience:g} s of {request}; give a --stop "

@@ -15,7 +15,7 @@ from pagelab.run.launch import Command, Exit, Unattended, children_awaitable, re
 #: Seconds. Shorter turns refill the caches more often, and longer ones let more noise through.
 MEAN_TURN = 0.01
 #: Kills the process groups that it has been told of once its input closes, as when pagelab dies.
-_WATCHDOG = 'while read -r group; do all="$all -$group"; done; kill -s KILL -- $all'
+_WATCHDOG = 'all=; while read -r group; do all="$all -$group"; done; kill -s KILL -- $all'
 
 
 @dataclass(frozen=True)

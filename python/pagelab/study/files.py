@@ -34,6 +34,8 @@ class StudyFile(Document):
     uncounted_because: str | None = None
     #: What is compared with today's run, from the simplest to deploy.
     candidates: list[Candidate] = Field(default_factory=list)
+    #: Set while the candidates are being proved and timed, and so after a stop in the middle.
+    is_deciding: bool = False
     #: The choice of `--sliced` or `--no-sliced` at the latest start, and what came of it.
     sliced: bool | None = None
     unsliced_because: str | None = None
@@ -68,6 +70,8 @@ class SimulationFile(Document):
     adaptive: bool = False
     #: The study chose the number of layouts itself.
     is_sized: bool = False
+    #: What simulating one more layout is expected to take.
+    seconds_a_layout: float = 0
     #: The held-out error after each batch of adaptive layouts, by the number of them so far.
     held_out_errors: dict[int, float | None] = Field(default_factory=dict)
 

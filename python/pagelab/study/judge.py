@@ -81,7 +81,8 @@ class Judge:
     def _why_untimed(self, name: str) -> str | None:
         own = [run for run in self.runs if run.layout == name]
         # Before there were watched runs, only layouts were timed, and they prove themselves.
-        reason = why_unproved(self.runs, name) if proofs_of(self.runs) else None
+        is_older = name == ALL_2M and name not in proofs_of(self.runs)
+        reason = None if is_older else why_unproved(self.runs, name)
         latest = [run.rejected for run in own if not run.harmed_by_slices][-MOST_REJECTIONS:]
         if not reason and len(latest) == MOST_REJECTIONS and all(latest):
             return latest[-1]

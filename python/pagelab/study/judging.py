@@ -31,7 +31,7 @@ def judge_study(
     runs: Sequence[RunRecord],
     simulation: SimulationFile | None = None,
 ) -> Decision:
-    subject, is_watched = study.subject, bool(proofs_of(runs))
+    subject, is_watched = study.subject, ALL_2M in proofs_of(runs)
     candidates = study.candidates or [Candidate.on_layout(ALL_2M, subject.baselines()[ALL_2M])]
     # The layouts' rounds come after the decision, and do not reopen it.
     samples = [
@@ -53,7 +53,7 @@ def judge_study(
         )
     decision.unsliced_because = study.unsliced_because
     decision.caveats = list(caveats_for(decision, subject, runs))
-    decision.caveats += [] if is_watched else [_NO_SWITCH_TRIED]
+    decision.caveats += [] if proofs_of(runs) else [_NO_SWITCH_TRIED]
     return decision
 
 

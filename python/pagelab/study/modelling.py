@@ -7,7 +7,7 @@ import statistics
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pagelab.errors import PagelabError
 from pagelab.host.cpu import Cpu
@@ -57,9 +57,9 @@ class Modeller:
 
     def __post_init__(self) -> None:
         job = self.job
-        #: What it took to simulate one layout, in seconds.
-        self._simulating = 0.0
         self._deadline = job.effort.deadline
+        # The trace is a run too.
+        self._most_runs = MOST_RUNS - 1 if self.has_budget else math.inf
         today = [run for run in job.runs if run.layout == NATIVE and not run.rejected]
         self._user_time = statistics.median(run.user_time for run in today)
         if self.has_budget:
@@ -99,7 +99,7 @@ class Modeller:
             seconds = time.monotonic() - started
             _log.info("The trace and its miss profile took %s.", describe_duration(seconds))
         # Layouts are simulated side by side, but each is dearer than all-4K.
-        self._simulating = replay * min(1.0, 1.5 / len(os.sched_getaffinity(0)))
+        simulation.seconds_a_layout = replay * min(1.0, 1.5 / len(os.sched_getaffinity(0)))
         simulation.is_sized = self.count is None and not self.adaptive
         simulation.adaptive = self.adaptive
         simulation.layout_count = 0 if simulation.is_sized else self._asked_for
@@ -113,11 +113,14 @@ class Modeller:
         job, simulation = self.job, chooser.simulation
         fills_gaps = bool(chooser.walks()) and (simulation.adaptive or simulation.is_sized)
         if simulation.is_sized and self.count is not None:  # The study is being extended.
+            self._require_time_to_simulate(chooser, self.count)
             simulation.is_sized, simulation.layout_count, fills_gaps = False, self.count, False
             chooser.add_families(self.count)
         elif not fills_gaps and not simulation.layouts:
-            count = self._affordable(_FIRST_BATCH) if simulation.is_sized else self._asked_for
-            self._require_time_to_simulate(count)
+            count = (
+                self._affordable(chooser, _FIRST_BATCH) if simulation.is_sized else self._asked_for
+            )
+            self._require_time_to_simulate(chooser, count)
             chooser.add_families(count)
         with ExitStack() as held:
             if self.with_1g:
@@ -128,19 +131,24 @@ class Modeller:
                 self._adapt(chooser)
             self._measure(chooser)
 
-    def _require_time_to_simulate(self, count: int) -> None:
+    def _require_time_to_simulate(self, chooser: Chooser, count: int) -> None:
         """And then to run each layout once."""
         timing = (count + len(BASELINES)) * self.job.engine.run_seconds
-        if time.monotonic() + (count + 1) * self._simulating + timing > self._deadline:
+        if (
+            time.monotonic() + (count + 1) * chooser.simulation.seconds_a_layout + timing
+            > self._deadline
+        ):
             raise OutOfTime
 
     def _runs_left(self) -> float:
         by_time = (self._deadline - time.monotonic()) / max(self.job.engine.run_seconds, 1e-3)
-        return min(by_time, MOST_RUNS - len(self.job.runs) if self.has_budget else math.inf)
+        return min(by_time, self._most_runs - len(self.job.runs))
 
-    def _affordable(self, wanted: int) -> int:
+    def _affordable(self, chooser: Chooser, wanted: int) -> int:
         """The layouts for which the budget has room."""
-        each = _SIZED_REPEATS + self._simulating / max(self.job.engine.run_seconds, 1e-3)
+        each = _SIZED_REPEATS + chooser.simulation.seconds_a_layout / max(
+            self.job.engine.run_seconds, 1e-3
+        )
         room = (self._runs_left() - _SIZED_REPEATS * len(BASELINES)) / each
         return int(min(wanted, max(room, 0 if self.job.simulation else _FEWEST_LAYOUTS)))
 
@@ -160,13 +168,13 @@ class Modeller:
                 error = errors.get(count)
                 if error is not None and error <= self.job.effort.precision:
                     return
-                size = self._affordable(size)
+                size = self._affordable(chooser, size)
             if count < most and has_stopped_improving(list(errors.values()), simulation.is_sized):
                 _log.info("The model has stopped improving, so %d layouts will do.", count)
                 return
             if count and size < (2 if simulation.is_sized else 1):
                 return
-            self._require_time_to_simulate(size)
+            self._require_time_to_simulate(chooser, size)
             left = size if simulation.is_sized else most - count
             if not chooser.fill_gaps(size, left, by_simulation=not simulation.is_sized):
                 _log.info("After %d layouts, no gap is left that a window can fill.", count)
@@ -191,15 +199,10 @@ class Modeller:
             if not job.folder.layout_file(name).exists():
                 windows = [it for it in layout.windows if has_bss or it.pool != "bss"]
                 write_layout(layout.with_windows(windows), job.folder.layout_file(name))
-        repeats = effort.repeats or USUAL_REPEATS
-        if chooser.simulation.is_sized and not effort.repeats:
-            timed = {run.layout for run in job.runs if run.phase == "layouts"}
-            room = self._runs_left() / (len(layouts.keys() - timed - {*BASELINES}) + len(BASELINES))
-            repeats = _SIZED_REPEATS if room >= _SIZED_REPEATS else 2
         survey = Survey(
             "layouts",
             list(layouts),
-            repeats,
+            effort.repeats or (_SIZED_REPEATS if chooser.simulation.is_sized else USUAL_REPEATS),
             references=_REFERENCES,
             bystanders=[NATIVE],
             precision=effort.precision,
@@ -207,7 +210,10 @@ class Modeller:
             most_copies=(lambda _: 0) if self.with_1g else job.most_copies,
             seed=effort.seed,
         )
-        if not job.engine.time("layouts", survey, self._deadline):
+        needed = survey.most_runs_left(job.runs, job.engine.given_up.keys())
+        if chooser.simulation.is_sized and not effort.repeats and needed > self._runs_left():
+            survey = replace(survey, repeats=_SIZED_REPEATS - 1)
+        if not job.engine.time("layouts", survey, self._deadline, self._most_runs):
             raise OutOfTime
 
 

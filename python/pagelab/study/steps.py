@@ -99,7 +99,9 @@ class StudyInProgress:
             first = self._run_today()
         self.study = stored
         needs_plain = subject.warm_memory and not subject.service and not effort.is_warm_wanted
-        self.note(needs_plain=needs_plain, sliced=effort.sliced, cut_short_because=None)
+        self.note(
+            is_deciding=True, needs_plain=needs_plain, sliced=effort.sliced, cut_short_because=None
+        )
         if first:
             first.round = journal.next_round()
             journal.append(first)
@@ -141,12 +143,15 @@ class StudyInProgress:
             raise PagelabError(
                 f"no switch gave the program huge pages, and nor could pagelab: {failure}"
             )
+        timed = [run.layout for run in self.runs if run.phase == "baselines"]
+        # A new candidate gets a budget of its own.
+        most_runs = MOST_DECIDING_RUNS + (len(timed) if set(names) - set(timed) else 0)
         is_unbounded = self.effort.repeats or math.isfinite(deadline)
         never_stops = self.effort.precision == 0
         contest = Contest(
             "baselines",
             names,
-            most_runs=2**31 if is_unbounded or never_stops else MOST_DECIDING_RUNS,
+            most_runs=2**31 if is_unbounded or never_stops else most_runs,
             most_rounds=self.effort.repeats or (USUAL_REPEATS if never_stops else MOST_ROUNDS),
             bystanders=[it for it in (ALL_4K, ALL_2M) if it not in names and self.has_layouts],
             precision=self.effort.precision,
@@ -156,7 +161,10 @@ class StudyInProgress:
         )
         if not self.engine.time("baselines", contest, deadline) and not contest.samples(self.runs):
             self.engine.time("baselines", contest, self.effort.deadline)
-        self.note(unsliced_because=why_no_slices(self.subject, self.runs, self.effort.sliced))
+        self.note(
+            is_deciding=False,
+            unsliced_because=why_no_slices(self.subject, self.runs, self.effort.sliced),
+        )
 
     @property
     def has_layouts(self) -> bool:

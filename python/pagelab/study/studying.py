@@ -181,6 +181,8 @@ def study(
             Modeller(
                 job, sources, preset, layouts, adaptive, validate_1g, reserve, has_budget
             ).run()
+            if not job.study.unsliced_because and any(it.harmed_by_slices for it in job.runs):
+                job.decide()  # The sliced runs that it rested on no longer count.
         elif not quick:
             job.note(cut_short_because="There is no model, because the layouts could not be timed.")
         if counts:

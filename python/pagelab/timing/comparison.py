@@ -92,8 +92,9 @@ class Gain:
 
     @property
     def least(self) -> float:
-        """What it is likely to reach, so that one lucky round is not taken for a gain."""
-        return self.value - 1.5 * self.noise / math.sqrt(self.rounds)
+        """What it is likely to reach. Each round is another chance of luck, so more ask more."""
+        errors = 1.5 + 0.5 * math.log2(max(1, self.rounds / 4))
+        return self.value - errors * self.noise / math.sqrt(self.rounds)
 
     def agrees_with(self, other: "Gain") -> bool:
         return abs(self.value - other.value) <= self.margin + other.margin
@@ -149,14 +150,16 @@ def compare(
     if _pays_for_cold_memory(pairs):
         pairs = [pair for pair in pairs if not pair[0].plain]
         # A run that met cold memory is no outlier here, so none is left out.
-        ratios = (
-            max(old.cpu_time, 1e-6) / max(new.cpu_time, 1e-6)
-            if may_use_cpu
-            else old.cost / new.cost
-            for old, new in plain
+        wall = Mean.of([math.log(old.cost / new.cost) for old, new in plain])
+        cpu = Mean.of(
+            [math.log(max(old.cpu_time, 1e-6) / max(new.cpu_time, 1e-6)) for old, new in plain]
         )
-        mean = Mean.of(list(map(math.log, ratios)))
-        cold = gain(plain, mean, "CPU time" if may_use_cpu else "wall time")
+        # Cold memory is itself noise in both, so CPU time need only be the steadier.
+        is_noisy = wall.deviation > max(_NOISY, cpu.deviation)
+        if may_use_cpu and is_noisy and abs(cpu.value - wall.value) <= wall.margin():
+            cold = gain(plain, cpu, "CPU time", _CPU_TIME_BIAS * abs(cpu.value))
+        else:
+            cold = gain(plain, wall, "wall time")
     if own := [pair for pair in pairs if pair[0].sliced]:
         mean = _by_cpu(own)
         sliced = gain(own, mean, "CPU time", _SLICE_BIAS * abs(mean.value) + _LEAST_SLICE_BIAS)

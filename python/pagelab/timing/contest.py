@@ -110,10 +110,18 @@ class Standings:
             return "cannot tell", None
         if undecided := [it for it in self.gains if self.may_gain(it, NOTABLE_GAIN)]:
             return "cannot tell", self.favourite(undecided)
-        confirmed = list(filter(self.is_confirmed, self.gains))
-        if not confirmed or any(map(self.is_shown, self.gains)):
+        if not any(map(self._is_checked, self.gains)) or any(
+            self.is_shown(it) and not self._is_checked(it) for it in self.gains
+        ):
             return "cannot tell", self.favourite(list(self.gains))
-        return "does not help", self.favourite(confirmed)
+        return "does not help", self.favourite(list(filter(self._is_checked, self.gains)))
+
+    def _is_checked(self, name: str) -> bool:
+        """Also true of a small gain in slices that the runs without them have not borne out."""
+        sliced, unsliced = self.gains[name].sliced, self.gains[name].unsliced
+        if self.is_confirmed(name) or not (sliced and unsliced):
+            return self.is_confirmed(name)
+        return unsliced.rounds >= CONFIRMING_ROUNDS and unsliced.value < sliced.value / 2
 
 
 @dataclass(frozen=True)
@@ -161,8 +169,14 @@ class Contest:
             for _, run in pairs_of(samples, NATIVE, name):
                 done[name, run.sliced, run.plain] += 1
 
+        def limit(name: str, sliced: bool) -> int:
+            """A gain gets its confirming rounds, however few were asked for."""
+            is_owed = not sliced and name in standings.gains and standings.is_shown(name)
+            is_owed = is_owed and not standings.is_confirmed(name)
+            return max(self.most_rounds, _PLAIN_ROUNDS * is_owed)
+
         def round_of(wanted: Sequence[str], sliced: bool, plain: bool = False) -> Round | None:
-            allowed = [name for name in wanted if done[name, sliced, plain] < self.most_rounds]
+            allowed = [name for name in wanted if done[name, sliced, plain] < limit(name, sliced)]
             allowed.sort(key=lambda name: done[name, sliced, plain])
             allowed = allowed[: max(0, min(left, copies if sliced else left) - 1)]
             return Round([NATIVE, *allowed], sliced, plain) if allowed else None

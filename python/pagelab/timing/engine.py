@@ -78,12 +78,16 @@ class Engine:
         recent = self._seconds[-10:] or [run.runtime for run in self.journal.runs[-10:]]
         return sum(recent) / max(1, len(recent))
 
-    def time(self, phase: Phase, policy: Policy, deadline: float = math.inf) -> bool:
-        """Runs rounds until the policy is content, or else returns False at the deadline."""
+    def time(
+        self, phase: Phase, policy: Policy, deadline: float = math.inf, most_runs: float = math.inf
+    ) -> bool:
+        """Runs rounds until the policy is content. Returns False if the deadline comes first, or
+        the journal has `most_runs`."""
         runs, before = self.journal.runs, len(self.journal.runs)
         is_content = True
         while is_content and (upcoming := policy.next_round(runs, self.given_up.keys())):
             room = (deadline - time.monotonic()) / max(self.run_seconds, 1e-6)
+            room = min(room, most_runs - len(runs))
             left, begun = policy.most_runs_left(runs, self.given_up.keys()), len(runs)
             try:
                 if room < min(2, len(upcoming.names)):

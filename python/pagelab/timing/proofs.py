@@ -79,11 +79,15 @@ def _why_unsafe(subject: Subject, runs: Sequence[RunRecord]) -> str | None:
         return "this machine counts TLB misses or energy, which slices would distort"
     if subject.backing == "hugetlb":
         return "copies would compete for the hugetlb pages"
-    seen = [run.sharing for run in proofs_of(runs).values() if run.sharing and not run.rejected]
-    if not seen:
-        return "the program's system calls have not been watched"
+    # Not those on a layout, which are today's program again.
+    watched = [
+        it for it in proofs_of(runs).values() if not it.rejected and it.anonymous_bytes is None
+    ]
+    seen = [run.sharing for run in watched if run.sharing]
     if obstacle := next(filter(None, (it.obstacle for it in seen)), None):
         return f"the program {obstacle}"
+    if len(seen) < max(1, len(watched)):
+        return "the program's system calls were not watched when the study began"
     for path, count in Counter(path for it in seen for path in it.made).items():
         if count > 1 or len(seen) < 2:
             return f"the program writes {path}"

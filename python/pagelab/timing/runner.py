@@ -60,11 +60,12 @@ class Runner:
         self.candidates |= {it.name: it for it in candidates}
 
     def streams(self, name: str, timeout: float | None = None) -> Unattended:
-        if (left := self.deadline - time.monotonic()) <= 0:
-            raise OutOfTime
-        limit = min(timeout or self.timeout or math.inf, left)
-        stdin = self.subject.input_file
-        return Output(self.output).streams(name, stdin, None if math.isinf(limit) else limit)
+        self.require_time_left()
+        return self._output.streams(name, self.subject.input_file, timeout or self.timeout)
+
+    @property
+    def _output(self) -> Output:
+        return Output(self.output, self.deadline)
 
     def traced_streams(self, name: str, native_seconds: float) -> Unattended:
         return self.streams(name, max(_LEAST_TRACING_PATIENCE, _TRACING_PATIENCE * native_seconds))
@@ -74,9 +75,10 @@ class Runner:
             raise OutOfTime
 
     def prepare(self) -> None:
-        output, line = Output(self.output), self.subject.prepare
+        output, line = self._output, self.subject.prepare
         ended = None if line is None else output.shell("prepare", line)
         if ended and (failure := output.shell_failure("prepare", ended)):
+            self.require_time_left()
             raise PagelabError(failure)
 
     def run(self, name: str, phase: Phase, plain: bool = False) -> RunRecord:
@@ -147,7 +149,7 @@ class Runner:
                     return launch(command, streams)
             assert streams
             cores = pinning or subject.pinning, subject.client_pinning
-            serving = Serving(subject.service, Output(self.output), *cores)
+            serving = Serving(subject.service, self._output, *cores)
             return serving.serve(command, streams, around)
 
         return run

@@ -50,6 +50,8 @@ class Survey:
         if not behind:  # Only references are, and one that had no room must now have it.
             missing = [it for it in pending if it not in references and it in self.references]
             names = [*references, *missing[:1], *extra][: copies if sliced else None]
+            if len(names) == 1:  # Alone, it could be compared with nothing.
+                names += [it for it in self.names if it not in {*names, *given_up}][:1]
         return Round(names, sliced)
 
     def most_runs_left(self, runs: Sequence[RunRecord], given_up: Set[str]) -> int:
