@@ -90,11 +90,14 @@ class Gain:
     def speedup(self) -> Estimate:
         return as_ratio(self.value, self.margin)
 
+    def less(self, errors: float) -> float:
+        """Its value less so many standard errors, so that a lucky round is not taken for a gain."""
+        return self.value - errors * self.noise / math.sqrt(self.rounds)
+
     @property
     def least(self) -> float:
         """What it is likely to reach. Each round is another chance of luck, so more ask more."""
-        errors = 1.5 + 0.5 * math.log2(max(1, self.rounds / 4))
-        return self.value - errors * self.noise / math.sqrt(self.rounds)
+        return self.less(1.5 + 0.5 * math.log2(max(1, self.rounds / 4)))
 
     def agrees_with(self, other: "Gain") -> bool:
         return abs(self.value - other.value) <= self.margin + other.margin

@@ -88,8 +88,8 @@ class Standings:
         if unsliced is None or unsliced.rounds < CONFIRMING_ROUNDS:
             return False
         if is_shown:
-            return unsliced.value >= sliced.value / 2 and unsliced.least >= 0
-        return unsliced.value < NOTABLE_GAIN or unsliced.least < 0
+            return unsliced.value >= sliced.value / 2 and unsliced.less(1.5) >= 0
+        return unsliced.value < NOTABLE_GAIN or unsliced.less(1.5) < 0
 
     def error(self, name: str) -> float:
         """Roughly, the standard error. Few rounds say little of the noise, so all share one."""
