@@ -21,8 +21,8 @@ _NOISY, _NOISIER = 0.03, 1.5
 _LEAST_CPU_SECONDS = 0.1
 #: What a stand-in may be off by, beyond its noise: a share of the gain, and of the runtime.
 _CPU_TIME_BIAS, _SLICE_BIAS, _LEAST_SLICE_BIAS = 0.15, 0.25, 0.01
-#: Of the runtime, to cold memory.
-_NOTABLE_LOSS = 0.04
+#: What cold memory must cost to matter: a share of the runtime, and of the gain.
+_NOTABLE_LOSS, _NOTABLE_PART = 0.02, 0.1
 #: Runs that all take this nearly the same time were timed by the client.
 _SET_TIME_SPREAD = 0.01
 
@@ -187,7 +187,7 @@ def _pays_for_cold_memory(pairs: Sequence[Pair]) -> bool:
         return [(old.system_time - new.system_time) / max(old.cpu_time, 1e-6) for old, new in own]
 
     lost = statistics.median(saved(warm)) - statistics.fmean(saved(plain))
-    return lost > _NOTABLE_LOSS
+    return lost > max(_NOTABLE_LOSS, _NOTABLE_PART * _by_cpu(warm).value)
 
 
 def is_steadier(cpu: Mean, wall: Mean) -> bool:
