@@ -33,7 +33,7 @@ _WITNESS = pagelab.Cpu(
 def working_copy(release, folder):
     """One that can be written, and beside which the studied program is missing."""
     home = shutil.copytree(release, folder.resolve() / "out")
-    for file in [*home.rglob("*.job.json"), home / "campaign/summary.json"]:
+    for file in [*home.rglob("*.job.json"), *home.glob("campaign/**/summary.json")]:
         file.write_text(file.read_text().replace(_HOME, str(home)))
     return home
 

@@ -142,10 +142,8 @@ def summarise(
         notes=notes,
         response=response,
         columns=columns,
-        # Energy is split as time is, but the kernel may draw more power than the program.
-        faults_are_a_cause=sees_faults
-        and "faults" in fitted
-        and (not split or response == "energy"),
+        # Not all of a fault's cost is the kernel's: it also leaves the program cold caches.
+        faults_are_a_cause=sees_faults and "faults" in fitted,
     )
 
 

@@ -1,0 +1,1 @@
+dmesg >/out/dmesg.txt
