@@ -120,6 +120,18 @@ def test_rows_of_cpus_and_intervals_add_up_to_perfs_summary(form, split):
         assert faults_of(both) == sum(float(row["counter-value"]) for row in rows)
 
 
+@pytest.mark.parametrize("gap", [",", ";", "\t"])
+@pytest.mark.parametrize("output", ["\n", "3 pages, 7 left\n", "two\nlines\n"])
+@pytest.mark.parametrize("cut", range(8))
+def test_the_programs_output_after_an_intervals_time_does_not_split_the_run(gap, output, cut):
+    rows = [
+        f"     {1 + at // 2}.000100000,{output * (at == cut)}100,,{event},4000000,100.00,,\n"
+        for at, event in enumerate(["page-faults", "cs"] * 4)
+    ]
+    (run,) = parse("".join(rows).replace(",", gap))
+    assert [it.value for it in run.events.values()] == [400, 400]
+
+
 @pytest.mark.parametrize("form", FORMATS)
 def test_appended_runs_are_told_apart(form, tmp_path):
     sets = ["faults,cs", "faults,cs", "migrations,faults,faults", "faults"]

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from decimal import Decimal
 
 from pagelab.errors import PagelabError
 from pagelab.formats.numbers import PLAIN, marks_shown, value_of
@@ -15,6 +16,8 @@ _COLOUR = re.compile(r"\x1b(?:\[[\d;?]*[A-Za-z]|\(B)")
 _HEADER = re.compile(r"Performance counter stats for (.*?)(?: \((\d{1,9}) runs\))?:?\s*$")
 _INTERVAL_HEADER = re.compile(r"#\s+time\s.*\bcounts\b")
 _FOOTER = re.compile(rf"\s*({PLAIN})(?:\s+\+-\s+{PLAIN})?\s+seconds (time elapsed|user|sys)\b")
+#: perf writes an interval's time, padded to 16 columns, before the rest of the row.
+_ROW_START = re.compile(r"(?=[ \d]{6}\.) +(\d+\.\d{9})(?!\d)")
 _LONGEST_ROW = 1000
 #: Twice the digits of any counter. Much longer numbers overflow a float.
 _VAST_NUMBER = re.compile(r"\d(?:[.,]?\d){40}")
@@ -58,6 +61,8 @@ def _scan(lines: list[str], is_excerpt: bool) -> list[Block]:
     """In an excerpt, rows of text may lack their header, and those of `-x` their last fields."""
     blocks, has_intervals = [Block()], False
     latest: Row | None = None
+    # The time of a row that the program's own output has cut in two.
+    cut_time: Decimal | None = None
     for number, line in enumerate(lines, start=1):
         block, previous, latest = blocks[-1], latest, None
         if line.lstrip('" ').startswith("# started on"):
@@ -77,12 +82,15 @@ def _scan(lines: list[str], is_excerpt: bool) -> list[Block]:
         elif previous and continues(previous, line):
             latest = previous
         elif latest := _row(number, line, block, has_intervals, is_excerpt):
+            latest.time, cut_time = latest.time or cut_time, None
             is_of_another_format = latest.time or latest.run_nanoseconds is not None
             if block.footer or (block.is_open and is_of_another_format):
                 blocks.append(Block())
             blocks[-1].rows.append(latest)
         elif _is_damaged(line, block):
             block.damaged[number] = line
+        elif start := _ROW_START.match(line):
+            cut_time = Decimal(start[1])
     return blocks
 
 
