@@ -7,7 +7,8 @@ import pytest
 
 from pagelab.advice.reruns import summarise_runs
 from pagelab.run.placement import placement_mismatch
-from pagelab.study.decision import Decision
+from pagelab.study.decision import Decision, Tried
+from pagelab.study.screen import candidates_table
 from pagelab.study.verdict import reach_verdict
 from pagelab.study.warnings import about_runs
 from pagelab.timing.estimates import Estimate
@@ -51,6 +52,15 @@ def verdict_on(runs, outcome="helps", high=2):
 def test_the_verdict_restates_the_decision(decided, high, outcome):
     verdict = verdict_on(baselines(1, 0.5, 0.01), decided, high)
     assert (verdict.outcome, verdict.sentence) == (outcome, "As decided.")
+
+
+def test_a_range_from_cold_to_warm_memory_is_not_shown_as_an_interval():
+    cold, spanning = Estimate(value=1.2, low=0.9, high=1.6), Estimate(value=1.2, low=1.1, high=1.5)
+    cases = [(spanning, cold), (cold, cold), (spanning, None)]
+    tried = [Tried(name="a", memory=None, speedup=shown, cold=it) for shown, it in cases]
+    decision = Decision(outcome="helps", action="", speedup=spanning, sentence="", candidates=tried)
+    cells = [row[3] for row in candidates_table(decision).rows]
+    assert cells == ["1.20× (likely 1.10–1.50)", "1.20× (0.90–1.60)", "1.20× (1.10–1.50)"]
 
 
 def test_a_gain_is_split_between_faults_and_walks_although_a_run_stalled():

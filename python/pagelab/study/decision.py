@@ -44,6 +44,11 @@ class Tried(BaseModel):
     #: The rounds that were set aside, since one of their runs had stalled.
     stalls: int = 0
 
+    @property
+    def is_range(self) -> bool:
+        """Its bounds span cold and warm memory, and so are no 95% interval."""
+        return self.cold is not None and self.speedup != self.cold
+
 
 class Decision(BaseModel):
     outcome: Outcome

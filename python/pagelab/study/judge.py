@@ -191,7 +191,7 @@ def describe(candidate: Candidate) -> str:
 
 def _speed(decision: Decision) -> str:
     speedup = decision.speedup
-    is_range = decision.outcome == "helps" and decision.tried and decision.tried.cold
+    is_range = decision.tried and decision.tried.is_range
     notes = [
         "too few runs for an interval"
         if speedup.low is None

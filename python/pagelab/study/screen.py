@@ -69,7 +69,7 @@ def candidates_table(decision: Decision) -> Table | None:
             name_of(it),
             f"{it.memory.huge_share:.0%}" if it.memory else "–",
             describe_size(it.memory.resident) if it.memory else "–",
-            describe_speedup(it.speedup) if it.speedup else "not timed",
+            describe_speedup(it.speedup, "likely " * it.is_range) if it.speedup else "not timed",
             str(it.sliced_rounds + it.unsliced_rounds or "–"),
         ]
         for it in decision.candidates

@@ -117,6 +117,6 @@ def paired_speedup(before: Sequence[float], after: Sequence[float]) -> Estimate:
     return as_ratio(mean.value, mean.margin())
 
 
-def describe_speedup(speedup: Estimate) -> str:
-    interval = "" if speedup.low is None else f" ({speedup.low:.2f}–{speedup.high:.2f})"
+def describe_speedup(speedup: Estimate, label: str = "") -> str:
+    interval = "" if speedup.low is None else f" ({label}{speedup.low:.2f}–{speedup.high:.2f})"
     return f"{speedup.value:.2f}×{interval}"
