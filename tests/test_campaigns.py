@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -26,7 +27,7 @@ from support import PAGELAB, WORKLOAD, output_of, wait_until
 pytestmark = pytest.mark.usefixtures("thp")
 
 _TELLING = re.compile(r"LANG|(LC|LD|MALLOC|OMP|GLIBC)_.*|.*_NUM_THREADS")
-BASELINES = ("native", "all-4k", "all-2m")
+TWICE_EACH = dict.fromkeys(("glibc tunable", "all-4k", "all-2m"), 2)
 # The program counts its own starts, and does something else on the one that its argument names.
 PROGRAM = f"""
 read starts < starts
@@ -66,12 +67,13 @@ def journals(home):
     return [list(map(json.loads, path.read_text().splitlines())) for path in paths]
 
 
-def keys(runs):
-    return sorted((run["phase"], run["layout"], run["repeat"]) for run in runs)
-
-
-def twice(phase, layouts):
-    return [(phase, layout, repeat) for layout in sorted(layouts) for repeat in (0, 1)]
+def pairs(runs, phase):
+    """For each candidate, the rounds that it shared with today's run."""
+    timed = [run for run in runs if run["phase"] == phase]
+    rounds = {run["round"] for run in timed if run["layout"] == "native"}
+    return Counter(
+        it["layout"] for it in timed if it["round"] in rounds and it["layout"] != "native"
+    )
 
 
 @pytest.fixture
@@ -94,7 +96,7 @@ def submitted(home):
 
 
 @pytest.mark.usefixtures("bare_environment")
-def test_a_cancelled_job_and_a_killed_campaign_lose_no_run_and_repeat_none(slurm, home, caplog):
+def test_a_cancelled_job_and_a_killed_campaign_lose_no_run_and_repeat_no_round(slurm, home, caplog):
     file = write(
         home,
         """
@@ -118,7 +120,7 @@ def test_a_cancelled_job_and_a_killed_campaign_lose_no_run_and_repeat_none(slurm
         finally:
             first.kill()
     (before,), (job,) = journals(home), queued_jobs()
-    assert len(before) == 3
+    assert len(before) == 4
 
     def cancel_once_adopted():
         try:
@@ -138,11 +140,12 @@ def test_a_cancelled_job_and_a_killed_campaign_lose_no_run_and_repeat_none(slurm
     study = home / "out" / results.programs[0].study
     layouts = {path.stem for path in study.glob("layouts/*.csv")} | {"native"}
     assert len(layouts) == 4
-    assert keys(runs) == twice("baselines", BASELINES) + twice("layouts", layouts)
-    assert runs[:3] == before
+    assert pairs(runs, "baselines") == TWICE_EACH
+    assert pairs(runs, "layouts") == dict.fromkeys(layouts - {"native"}, 2)
+    assert runs[:4] == before
     assert environment_of(study) == {}
-    # Besides the recorded runs: each job's warm-up, the run that was cancelled, and the trace.
-    assert starts(home) == len(runs) + 2 + 1 + 1
+    # Besides the recorded runs: the one that was cancelled, and the trace.
+    assert starts(home) == len(runs) + 2
     # The node has four CPUs.
     granted = [line.split(":")[1] for line in (home / "granted").read_text().splitlines()]
     assert granted == ["gups-5/study 4", "gups-5/study 4", "gups-5/on-skylake 1"]
@@ -161,7 +164,7 @@ def test_a_cancelled_job_and_a_killed_campaign_lose_no_run_and_repeat_none(slurm
     assert [(home / "out" / link).is_file() for link in links] == [True, True]
 
     assert library.campaign(file, home / "out") == results
-    assert (submitted(home), starts(home)) == (3, len(runs) + 4)
+    assert (submitted(home), starts(home)) == (3, len(runs) + 2)
 
 
 @pytest.mark.parametrize(
@@ -217,13 +220,15 @@ def test_a_local_job_that_is_killed_is_tried_again(home, monkeypatch, capfd):
     assert ended.value.code == 0, printed.err
     assert "p/study was lost (killed by signal 9); trying again" in printed.err
     (runs,) = journals(home)
-    assert keys(runs) == twice("baselines", BASELINES)
-    assert starts(home) == len(runs) + 2 + 1
+    assert pairs(runs, "baselines") == TWICE_EACH
+    assert starts(home) == len(runs) + 1
 
     (program,) = json.loads((home / "c.json").read_text())["programs"]
-    native = pd.read_csv(home / "out" / program["study"] / "native.csv")["runtime"].median()
+    native = pd.read_csv(home / "out" / program["study"] / "native.csv")[
+        "levelled_runtime"
+    ].median()
     assert program["runtime"] == pytest.approx(native, abs=1e-5)
-    assert f"{program['verdict']['over_today']['speedup']['value']:.2f}×" in printed.out
+    assert f"{program['decision']['speedup']['value']:.2f}×" in printed.out
     assert environment_of(home / "out" / program["study"]) == {"OMP_NUM_THREADS": "2"}
 
 
@@ -262,10 +267,10 @@ def test_samples_from_unlike_machines_are_kept_apart(home):
     early, late = second.programs
     assert early == first.programs[0]
     assert [second.machines[it.machine].cpus for it in (early, late)] == [1, len(cpus)]
-    assert sorted(map(len, journals(home))) == [3, 6, 6]
-    assert late.samples == 6
+    assert [pairs(it, "baselines")["all-2m"] for it in sorted(journals(home), key=len)] == [0, 2, 2]
+    assert late.samples <= 8
     assert "2 kinds of machine" in second.warnings[0]
-    assert "late also has 3 run(s) from another kind of machine" in second.warnings[1]
+    assert "late also has 4 run(s) from another kind of machine" in second.warnings[1]
     sections = (home / "out/report.html").read_text().split("<section")[1:]
     assert [("/early/" in it, "/late/" in it) for it in sections] == [(True, False), (False, True)]
 
@@ -275,9 +280,10 @@ def test_a_campaign_follows_changes_to_its_file_and_tells_of_others(home):
     file = write(home, "programs.p.command = 'sh program.sh'")
     library.campaign(file, home / "out")
     (before,) = journals(home)
-    file.write_text(file.read_text().replace("repeats = 2", "repeats = 3"))
-    assert library.campaign(file, home / "out").programs[0].samples == 9
-    assert journals(home)[0][:6] == before
+    file.write_text(file.read_text().replace("repeats = 2", "repeats = 3\nprecision = 0"))
+    assert library.campaign(file, home / "out").programs[0].samples == 4 * 3
+    (after,) = journals(home)
+    assert after[: len(before)] == before
 
     (home / "program.sh").write_text(PROGRAM + "\n")
     (warning,) = library.campaign(file, home / "out").warnings
@@ -288,7 +294,7 @@ def test_a_campaign_follows_changes_to_its_file_and_tells_of_others(home):
     assert not results.programs
     assert "another command" in results.failures["p/study"]
     assert f"delete {home / 'out/programs/p'}" in results.failures["p/study"]
-    assert len(journals(home)[0]) == 9
+    assert journals(home) == [after]
 
 
 @pytest.mark.usefixtures("in_this_process")

@@ -100,7 +100,9 @@ def test_a_study_gives_its_results_again(copy, path):
         (folder / name).unlink()
     now, then = pagelab.build_report(folder).to_dict(), read(path.with_name("summary.json"))
     # Times are levelled and estimated afresh, and may have improved. The tables hold the raw ones.
-    then["fit"] = then["fit"] and {"points": then["fit"]["points"]}
+    then["fit"] = then["fit"] and {
+        "points": {name: {"walks": it["walks"]} for name, it in then["fit"]["points"].items()}
+    }
     for key in ("subject", "clock_hz", "layouts", "rejected", "profile", "fit"):
         require_kept(without_times(then[key]), now[key], key)
     for key in ("over_today", "over_4k"):

@@ -145,7 +145,7 @@ def test_a_study_continues_after_any_kind_of_stop(tmp_path):
     for phase, names in {"baselines": 3, "layouts": 7}.items():
         counts = samples_in(tmp_path, phase)
         assert len(counts) >= names
-        assert set(counts.values()) <= {2, 3, 4}
+        assert {counts[name] for name in counts if name != "native"} <= {2, 3, 4}
     assert len(records) <= 3 + 4 * 2 + 7 * 2 + 8
 
     assert "another command" in study_error_here(*options, "--", "true")
@@ -185,7 +185,7 @@ def test_a_trace_that_outlasts_the_time_costs_the_model_and_not_the_decision(tmp
     options = {"cpu": "skylake", "warm_memory": False, "repeats": 1, "layouts": 1}
     study = library.study(command, tmp_path / "study", time=12, **options)
     assert (study.fit, study.decision.candidates[-1].speedup is None) == (None, False)
-    assert "To keep within --time, there is no model" in study.warnings[-1]
+    assert "To keep within --time, there is no model" in " ".join(study.warnings)
     (tmp_path / "fast").touch()
     assert library.study(command, tmp_path / "study", **options).profile
 
@@ -273,7 +273,7 @@ def test_a_heap_too_small_for_the_2m_baseline_is_explained(tmp_path, name, cause
     program = PROGRAMS[name](tmp_path, "8")
     study_here("-o", tmp_path / "study", "--repeats", 1, *program.arguments)
     summary = summary_of(tmp_path / "study")
-    assert (summary["fit"], "There is no model" in summary["warnings"][-1]) == (None, True)
+    assert (summary["fit"], "There is no model" in " ".join(summary["warnings"])) == (None, True)
     message = summary["decision"]["candidates"][-1]["untimed_because"]
     assert cause in message
     assert "fragmented" not in message
@@ -343,7 +343,7 @@ def test_a_full_disk_gives_one_message_and_loses_no_run(
     study_here(*arguments)
     assert journal_of(directory)[: len(finished)] == finished
     counts = samples_in(directory, "layouts")
-    assert (len(counts), min(counts.values())) == (5, 2)
+    assert (len(counts), min(counts[name] for name in counts if name != "native")) == (5, 2)
 
 
 @pytest.mark.parametrize("program", ["sort", "python"])
