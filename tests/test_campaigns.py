@@ -27,7 +27,6 @@ from support import PAGELAB, WORKLOAD, output_of, wait_until
 pytestmark = pytest.mark.usefixtures("thp")
 
 _TELLING = re.compile(r"LANG|(LC|LD|MALLOC|OMP|GLIBC)_.*|.*_NUM_THREADS")
-TWICE_EACH = dict.fromkeys(("glibc tunable", "all-4k", "all-2m"), 2)
 # The program counts its own starts, and does something else on the one that its argument names.
 PROGRAM = f"""
 read starts < starts
@@ -74,6 +73,12 @@ def pairs(runs, phase):
     return Counter(
         it["layout"] for it in timed if it["round"] in rounds and it["layout"] != "native"
     )
+
+
+def each_candidate(runs, rounds):
+    """The program is so short that the watch may miss its memory, and leave the tunable untimed."""
+    tunable = {run["layout"] for run in runs if run["phase"] == "baselines"} & {"glibc tunable"}
+    return dict.fromkeys({"all-4k", "all-2m", *tunable}, rounds)
 
 
 @pytest.fixture
@@ -140,7 +145,7 @@ def test_a_cancelled_job_and_a_killed_campaign_lose_no_run_and_repeat_no_round(s
     study = home / "out" / results.programs[0].study
     layouts = {path.stem for path in study.glob("layouts/*.csv")} | {"native"}
     assert len(layouts) == 4
-    assert pairs(runs, "baselines") == TWICE_EACH
+    assert pairs(runs, "baselines") == each_candidate(runs, 2)
     assert pairs(runs, "layouts") == dict.fromkeys(layouts - {"native"}, 2)
     assert runs[:4] == before
     assert environment_of(study) == {}
@@ -220,7 +225,7 @@ def test_a_local_job_that_is_killed_is_tried_again(home, monkeypatch, capfd):
     assert ended.value.code == 0, printed.err
     assert "p/study was lost (killed by signal 9); trying again" in printed.err
     (runs,) = journals(home)
-    assert pairs(runs, "baselines") == TWICE_EACH
+    assert pairs(runs, "baselines") == each_candidate(runs, 2)
     assert starts(home) == len(runs) + 1
 
     (program,) = json.loads((home / "c.json").read_text())["programs"]
@@ -281,8 +286,10 @@ def test_a_campaign_follows_changes_to_its_file_and_tells_of_others(home):
     library.campaign(file, home / "out")
     (before,) = journals(home)
     file.write_text(file.read_text().replace("repeats = 2", "repeats = 3\nprecision = 0"))
-    assert library.campaign(file, home / "out").programs[0].samples == 4 * 3
+    samples = library.campaign(file, home / "out").programs[0].samples
     (after,) = journals(home)
+    assert pairs(after, "baselines") == each_candidate(after, 3)
+    assert samples == sum(run["phase"] == "baselines" for run in after)
     assert after[: len(before)] == before
 
     (home / "program.sh").write_text(PROGRAM + "\n")
