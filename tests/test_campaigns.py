@@ -27,8 +27,11 @@ from support import PAGELAB, WORKLOAD, output_of, wait_until
 pytestmark = pytest.mark.usefixtures("thp")
 
 _TELLING = re.compile(r"LANG|(LC|LD|MALLOC|OMP|GLIBC)_.*|.*_NUM_THREADS")
+TWICE_EACH = dict.fromkeys(("all-4k", "all-2m"), 2)
 # The program counts its own starts, and does something else on the one that its argument names.
+# It ignores glibc's tunable, so that the same candidates are timed however soon it ends.
 PROGRAM = f"""
+unset GLIBC_TUNABLES
 read starts < starts
 echo $((starts + 1)) > starts
 [ $((starts + 1)) = "$1" ] && eval "$2"
@@ -73,12 +76,6 @@ def pairs(runs, phase):
     return Counter(
         it["layout"] for it in timed if it["round"] in rounds and it["layout"] != "native"
     )
-
-
-def each_candidate(runs, rounds):
-    """The program is so short that the watch may miss its memory, and leave the tunable untimed."""
-    tunable = {run["layout"] for run in runs if run["phase"] == "baselines"} & {"glibc tunable"}
-    return dict.fromkeys({"all-4k", "all-2m", *tunable}, rounds)
 
 
 @pytest.fixture
@@ -145,7 +142,7 @@ def test_a_cancelled_job_and_a_killed_campaign_lose_no_run_and_repeat_no_round(s
     study = home / "out" / results.programs[0].study
     layouts = {path.stem for path in study.glob("layouts/*.csv")} | {"native"}
     assert len(layouts) == 4
-    assert pairs(runs, "baselines") == each_candidate(runs, 2)
+    assert pairs(runs, "baselines") == TWICE_EACH
     assert pairs(runs, "layouts") == dict.fromkeys(layouts - {"native"}, 2)
     assert runs[:4] == before
     assert environment_of(study) == {}
@@ -225,7 +222,7 @@ def test_a_local_job_that_is_killed_is_tried_again(home, monkeypatch, capfd):
     assert ended.value.code == 0, printed.err
     assert "p/study was lost (killed by signal 9); trying again" in printed.err
     (runs,) = journals(home)
-    assert pairs(runs, "baselines") == each_candidate(runs, 2)
+    assert pairs(runs, "baselines") == TWICE_EACH
     assert starts(home) == len(runs) + 1
 
     (program,) = json.loads((home / "c.json").read_text())["programs"]
@@ -273,7 +270,7 @@ def test_samples_from_unlike_machines_are_kept_apart(home):
     assert early == first.programs[0]
     assert [second.machines[it.machine].cpus for it in (early, late)] == [1, len(cpus)]
     assert [pairs(it, "baselines")["all-2m"] for it in sorted(journals(home), key=len)] == [0, 2, 2]
-    assert late.samples <= 8
+    assert late.samples == 6
     assert "2 kinds of machine" in second.warnings[0]
     assert "late also has 4 run(s) from another kind of machine" in second.warnings[1]
     sections = (home / "out/report.html").read_text().split("<section")[1:]
@@ -286,10 +283,8 @@ def test_a_campaign_follows_changes_to_its_file_and_tells_of_others(home):
     library.campaign(file, home / "out")
     (before,) = journals(home)
     file.write_text(file.read_text().replace("repeats = 2", "repeats = 3\nprecision = 0"))
-    samples = library.campaign(file, home / "out").programs[0].samples
+    assert library.campaign(file, home / "out").programs[0].samples == 9
     (after,) = journals(home)
-    assert pairs(after, "baselines") == each_candidate(after, 3)
-    assert samples == sum(run["phase"] == "baselines" for run in after)
     assert after[: len(before)] == before
 
     (home / "program.sh").write_text(PROGRAM + "\n")

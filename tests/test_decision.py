@@ -2,6 +2,7 @@
 
 import ctypes.util
 import json
+import os
 import shlex
 import shutil
 import subprocess
@@ -16,7 +17,7 @@ from catalogue import PROGRAMS
 from pagelab.advice.deployment import madvise_call
 from pagelab.advice.results import HotMemory
 from pagelab.host.machine import this_machine
-from pagelab.run.usage import ResourceUse
+from pagelab.run.usage import ResourceUse, Watch
 from pagelab.study.actions import shell_command, systemd_drop_in
 from pagelab.study.directory import StudyDirectory
 from pagelab.study.judge import Judge
@@ -330,3 +331,17 @@ def test_the_madvise_call_compiles_and_gets_huge_pages(thp, tmp_path):
     )
     subprocess.run(["cc", "a.c"], cwd=tmp_path, check=True)
     assert int(output_of([tmp_path / "a.out"]).split("AnonHugePages:")[1].split()[0]) >= 16 << 10
+
+
+@pytest.mark.parametrize(
+    ("looks", "has_ended", "is_seen"),
+    [(0, True, False), (1, True, False), (3, True, False), (4, True, True), (1, False, True)],
+)
+def test_a_few_glimpses_of_a_program_that_has_ended_do_not_stand_for_its_memory(
+    looks, has_ended, is_seen
+):
+    found = [[os.getpid()]] * looks + [[]] * has_ended
+    watch = Watch(iter(found).__next__)
+    for _ in found:
+        watch.look()
+    assert (watch.result() is not None) == is_seen

@@ -100,7 +100,9 @@ def test_fit_predict_and_report_take_a_study(gups_study, tmp_path):
     assert not predicted["extrapolated"].any()
     (directory / "report.html").unlink()
     rebuilt, done = pagelab_json("report", "--details", directory)
-    assert (rebuilt, "mosmodel" in done.stdout) == (stored, True)
+    # If the layout is advised, the copy deploys it from its own folder.
+    moved = json.dumps(stored).replace(f"{gups_study[0]}/deploy", f"{directory}/deploy")
+    assert (rebuilt, "mosmodel" in done.stdout) == (json.loads(moved), True)
     assert (directory / "report.html").exists()
 
 

@@ -17,8 +17,10 @@ from pagelab.text import as_text
 from pagelab.threads import in_background
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.1
-#: A look is followed by a pause this many times as long.
-_PAUSE_PER_LOOK = 4
+#: A look is followed by a pause this many times as long, once a run has lasted so long.
+_PAUSE_PER_LOOK, _EAGER_SECONDS = 4, 0.25
+#: Fewer looks at a program that has ended may all have come before it took its memory.
+_FEWEST_LOOKS = 4
 #: A process with less of the memory than this does not decide which switches fit.
 _NOTABLE_SHARE = 0.1
 #: Running or ready to, or held at a system call by the observer.
@@ -47,6 +49,7 @@ class Watch:
     _samples: list[MemorySample] = field(default_factory=list)
     _busy: list[bool] = field(default_factory=list)
     _threads: int = 0
+    _has_ended: bool = False
     _sizes: Counter[int] = field(default_factory=Counter)
     _modules: dict[int, set[str]] = field(default_factory=dict)
 
@@ -55,7 +58,9 @@ class Watch:
         threads = [task_status(f"{pid}/task/{it}") for pid in pids for it in threads_of(pid)]
         self._threads = max(self._threads, len(threads))
         is_busy = any(status and status[0] in _BUSY for status in threads)
-        if not (sample := look_at(pids, time.perf_counter())) or sample.huge is None:
+        sample = look_at(pids, time.perf_counter())
+        self._has_ended = sample is None
+        if sample is None or sample.huge is None:
             return
         self._samples.append(sample)
         self._busy.append(is_busy)
@@ -71,12 +76,14 @@ class Watch:
         while not stop.wait(pause):
             before = time.thread_time()
             self.look()
-            wanted = min(max((time.perf_counter() - started) / 50, _SHORTEST_PAUSE), _LONGEST_PAUSE)
-            pause = max(wanted, _PAUSE_PER_LOOK * (time.thread_time() - before))
+            elapsed = time.perf_counter() - started
+            pause = min(max(elapsed / 50, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+            if elapsed > _EAGER_SECONDS:
+                pause = max(pause, _PAUSE_PER_LOOK * (time.thread_time() - before))
 
     def result(self) -> ResourceUse | None:
-        """None if the program ended before the first look, or hides its memory."""
-        if not (samples := self._samples):
+        """None if the program ended too soon to be seen, or hides its memory."""
+        if len(samples := self._samples) < (_FEWEST_LOOKS if self._has_ended else 1):
             return None
         times = [it.time for it in samples]
         spans = [_SHORTEST_PAUSE, *map(float.__sub__, times[1:], times)]
