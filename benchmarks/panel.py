@@ -70,7 +70,7 @@ def _jvm() -> Job:
 def _numbers() -> str:
     if not (path := Path("numbers.txt")).exists():
         generator = random.Random(1)
-        path.write_text("".join(f"{generator.getrandbits(60)}\n" for _ in range(1_500_000)))
+        path.write_text("".join(f"{generator.getrandbits(60)}\n" for _ in range(2_200_000)))
     return str(path)
 
 
