@@ -29,7 +29,7 @@ from pagelab.timing.engine import Engine, Progress
 from pagelab.timing.estimates import Estimate
 from pagelab.timing.journal import Journal
 from pagelab.timing.levelling import levelled_runtimes
-from pagelab.timing.proofs import most_copies, why_no_slices
+from pagelab.timing.proofs import most_copies
 from pagelab.timing.records import RunRecord, samples_of
 from pagelab.timing.runner import Runner
 from pagelab.timing.subject import ALL_2M, ALL_4K, BASELINES, NATIVE, Candidate
@@ -119,9 +119,6 @@ class Reruns:
         runner = self._runner(findings, journal.runs)
         runner.add([layout, *(Candidate.on_layout(*it) for it in subject.baselines().items())])
 
-        def copies(runs: Sequence[RunRecord]) -> int:
-            return 0 if why_no_slices(subject, runs, study.sliced) else most_copies(subject, runs)
-
         contest = Contest(
             "confirmation",
             [layout.name],
@@ -129,7 +126,7 @@ class Reruns:
             most_rounds=self.repeats or (MOST_DECIDING_RUNS if is_deciding else USUAL_REPEATS),
             bystanders=[ALL_4K, ALL_2M],
             sharpening_runs=SHARPENING_RUNS if is_deciding else 0,
-            most_copies=copies,
+            most_copies=lambda runs: most_copies(subject, runs, study.sliced),
             first_rounds=_FIRST_ROUNDS,
             needs_plain=study.needs_plain,
             start=len(journal.runs),

@@ -15,13 +15,18 @@ from pagelab.timing.subject import Candidate, Subject
 from pagelab.units import format_size
 
 
+def deployed_backing(subject: Subject) -> Backing:
+    return "hugetlb" if subject.backing == "hugetlb" or subject.machine.thp == "never" else "thp"
+
+
 def export_layout(subject: Subject, layout: Candidate, deployed: Path) -> None:
     """Fills the layout's folder under `deployed`."""
-    is_hugetlb = subject.backing == "hugetlb" or subject.machine.thp == "never"
-    backing: Backing = "hugetlb" if is_hugetlb else "thp"
     with scratch_directory() as scratch:
         plan = Plan(
-            scratch, subject.layout(layout.windows or ()), {PAGE_2M: backing}, subject.conditions
+            scratch,
+            subject.layout(layout.windows or ()),
+            {PAGE_2M: deployed_backing(subject)},
+            subject.conditions,
         )
         plan.export(deployed / layout.name)
 

@@ -11,7 +11,7 @@ from pagelab.study.decision import LEAVE_IT, Decision, Memory, Tried
 from pagelab.timing.comparison import Gain, is_bound_by_cpu
 from pagelab.timing.contest import NOTABLE_GAIN, Standings
 from pagelab.timing.engine import MOST_REJECTIONS
-from pagelab.timing.estimates import Estimate
+from pagelab.timing.estimates import Estimate, describe_interval
 from pagelab.timing.proofs import why_unproved
 from pagelab.timing.records import RunRecord, proofs_of
 from pagelab.timing.subject import ALL_2M, NATIVE, Candidate, Subject
@@ -191,12 +191,7 @@ def describe(candidate: Candidate) -> str:
 
 def _speed(decision: Decision) -> str:
     speedup = decision.speedup
-    is_range = decision.tried and decision.tried.is_range
-    notes = [
-        "too few runs for an interval"
-        if speedup.low is None
-        else f"{'likely' if is_range else '95% interval'} {speedup.low:.2f}–{speedup.high:.2f}×"
-    ]
+    notes = [describe_interval(speedup, bool(decision.tried and decision.tried.is_range))]
     notes += {
         "CPU time": ["by CPU time"],
         "figure of merit": ["by the client's figure of merit"],

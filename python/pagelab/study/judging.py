@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from pagelab.study import warnings
-from pagelab.study.actions import export_layout
+from pagelab.study.actions import deployed_backing, export_layout
 from pagelab.study.decision import LEAVE_IT, Decision
 from pagelab.study.directory import StudyDirectory
 from pagelab.study.files import SimulationFile, StudyFile
@@ -93,9 +93,7 @@ def caveats_for(decision: Decision, subject: Subject, runs: Sequence[RunRecord])
             "The gain leaves out the 0.2 s or so that `pagelab run` takes to start. In a directory "
             "whose path has no space, colon or $, a study gives variables that need no such start."
         )
-    if decision.way == "layout" and (
-        subject.backing == "hugetlb" or subject.machine.thp == "never"
-    ):
+    if decision.way == "layout" and deployed_backing(subject) == "hugetlb":
         yield "The layout takes hugetlb pages, so reserve enough of them wherever it is to run."
     if today and after:
         growth = after.resident - today.resident

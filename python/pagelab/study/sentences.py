@@ -1,7 +1,7 @@
 """A study's further findings in words, for the terminal and the report alike."""
 
 from pagelab.study.summary import Study
-from pagelab.study.verdict import describe_interval
+from pagelab.timing.estimates import describe_interval
 from pagelab.timing.subject import ALL_1G, ALL_2M, NATIVE
 
 #: Extra system time on 1G pages is mentioned once it is this share of the runtime.

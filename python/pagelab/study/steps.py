@@ -129,8 +129,7 @@ class StudyInProgress:
         return run
 
     def most_copies(self, runs: Sequence[RunRecord]) -> int:
-        is_barred = why_no_slices(self.subject, runs, self.effort.sliced)
-        return 0 if is_barred else most_copies(self.subject, runs)
+        return most_copies(self.subject, runs, self.effort.sliced)
 
     def decide(self, tries: Sequence[Candidate] = (), deadline: float = math.inf) -> None:
         """Proves the candidates, and times them against today until one can be advised."""

@@ -190,7 +190,7 @@ def _summarise_layouts(
     by_layout: dict[str, list[RunRecord]] = defaultdict(list)
     cpu_times = levelled_cpu_times(tables.samples)
     for run, runtime, cpu_time in zip(tables.samples, tables.levelled, cpu_times, strict=True):
-        factor = cpu_time / max(run.cpu_time, 1e-6)
+        factor = cpu_time / run.cpu_cost
         times = {"user_time": factor * run.user_time, "system_time": factor * run.system_time}
         by_layout[run.layout].append(
             run.model_copy(update=times | {"runtime": runtime or run.runtime})

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from pagelab.study.decision import Decision
 from pagelab.timing.comparison import Pair, compare, pairs_of
-from pagelab.timing.estimates import Estimate, Mean, undisturbed
+from pagelab.timing.estimates import Estimate, Mean, describe_interval, undisturbed
 from pagelab.timing.records import RunRecord
 from pagelab.timing.subject import ALL_2M, ALL_4K, NATIVE
 
@@ -69,9 +69,7 @@ def compare_baselines(
 
 
 def _saved(pairs: Sequence[Pair], seconds: Callable[[RunRecord], float]) -> Estimate:
-    kept = undisturbed(
-        *([max(it.cpu_time, 1e-6) for it in side] for side in zip(*pairs, strict=True))
-    )
+    kept = undisturbed(*([it.cpu_cost for it in side] for side in zip(*pairs, strict=True)))
     differences = [seconds(old) - seconds(new) for old, new in pairs]
     return Mean.of(
         [it for it, is_kept in zip(differences, kept, strict=True) if is_kept]
@@ -131,12 +129,6 @@ def _is_sensitive(speedup: Estimate) -> bool | None:
     if speedup.is_above(threshold) or speedup.is_below(1 / threshold):
         return True
     return False if speedup.is_below(threshold) and speedup.is_above(1 / threshold) else None
-
-
-def describe_interval(speedup: Estimate) -> str:
-    if speedup.low is None:
-        return "too few runs for an interval"
-    return f"95% interval {speedup.low:.2f}–{speedup.high:.2f}×"
 
 
 def _causes(comparison: Comparison) -> str:

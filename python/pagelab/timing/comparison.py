@@ -59,7 +59,7 @@ def is_bound_by_cpu(runs: Sequence[RunRecord]) -> bool:
 def cpu_costs(runs: Sequence[RunRecord]) -> list[float]:
     """CPU time for equal work. A client that runs for a set time gets more done when it can."""
     is_open_ended = all(run.merit for run in runs) and is_set_time([run.runtime for run in runs])
-    return [max(run.cpu_time, 1e-6) * (run.cost if is_open_ended else 1) for run in runs]
+    return [run.cpu_cost * (run.cost if is_open_ended else 1) for run in runs]
 
 
 def _by_wall(pairs: Sequence[Pair]) -> Mean:
@@ -154,9 +154,7 @@ def compare(
         pairs = [pair for pair in pairs if not pair[0].plain]
         # A run that met cold memory is no outlier here, so none is left out.
         wall = Mean.of([math.log(old.cost / new.cost) for old, new in plain])
-        cpu = Mean.of(
-            [math.log(max(old.cpu_time, 1e-6) / max(new.cpu_time, 1e-6)) for old, new in plain]
-        )
+        cpu = Mean.of([math.log(old.cpu_cost / new.cpu_cost) for old, new in plain])
         # Cold memory is itself noise in both, so CPU time need only be the steadier.
         is_noisy = wall.deviation > max(_NOISY, cpu.deviation)
         if may_use_cpu and is_noisy and abs(cpu.value - wall.value) <= wall.margin():
@@ -184,7 +182,7 @@ def _pays_for_cold_memory(pairs: Sequence[Pair]) -> bool:
         return False
 
     def saved(own: list[Pair]) -> list[float]:
-        return [(old.system_time - new.system_time) / max(old.cpu_time, 1e-6) for old, new in own]
+        return [(old.system_time - new.system_time) / old.cpu_cost for old, new in own]
 
     lost = statistics.median(saved(warm)) - statistics.fmean(saved(plain))
     return lost > max(_NOTABLE_LOSS, _NOTABLE_PART * _by_cpu(warm).value)

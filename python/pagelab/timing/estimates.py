@@ -120,3 +120,9 @@ def paired_speedup(before: Sequence[float], after: Sequence[float]) -> Estimate:
 def describe_speedup(speedup: Estimate, label: str = "") -> str:
     interval = "" if speedup.low is None else f" ({label}{speedup.low:.2f}–{speedup.high:.2f})"
     return f"{speedup.value:.2f}×{interval}"
+
+
+def describe_interval(speedup: Estimate, is_range: bool = False) -> str:
+    if speedup.low is None:
+        return "too few runs for an interval"
+    return f"{'likely' if is_range else '95% interval'} {speedup.low:.2f}–{speedup.high:.2f}×"

@@ -35,7 +35,7 @@ def levelled_runtimes(samples: Sequence[RunRecord], may_use_cpu: bool) -> list[f
 
 
 def levelled_cpu_times(samples: Sequence[RunRecord]) -> list[float]:
-    times = np.array([max(run.cpu_time, 1e-6) for run in samples])
+    times = np.array([run.cpu_cost for run in samples])
     return _Fit(samples, np.log(times)).scaled_to(times) if samples else []
 
 

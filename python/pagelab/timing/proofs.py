@@ -67,7 +67,7 @@ def why_no_slices(subject: Subject, runs: Sequence[RunRecord], wanted: bool | No
         return "the program is a server"
     if harm := next(filter(None, (run.harmed_by_slices for run in runs)), None):
         return harm
-    if most_copies(subject, runs) < 2:
+    if _copies_that_fit(subject, runs) < 2:
         return f"two copies of {describe_size(peak_memory(runs))} do not fit in memory"
     return None if wanted else _why_unsafe(subject, runs)
 
@@ -96,8 +96,12 @@ def _why_unsafe(subject: Subject, runs: Sequence[RunRecord]) -> str | None:
     return None
 
 
-def most_copies(subject: Subject, runs: Sequence[RunRecord]) -> int:
-    """How many fit in memory together."""
+def most_copies(subject: Subject, runs: Sequence[RunRecord], wanted: bool | None) -> int:
+    """How many may take turns."""
+    return 0 if why_no_slices(subject, runs, wanted) else _copies_that_fit(subject, runs)
+
+
+def _copies_that_fit(subject: Subject, runs: Sequence[RunRecord]) -> int:
     room = _ROOM * available_memory()
     if subject.pinning and subject.pinning.node is not None:
         room /= max(1, len(allowed_nodes()))

@@ -99,6 +99,11 @@ class RunRecord(BaseModel):
     def cpu_time(self) -> float:
         return self.user_time + self.system_time
 
+    @property
+    def cpu_cost(self) -> float:
+        """Its CPU time, for ratios: the kernel may count none for a very short run."""
+        return max(self.cpu_time, 1e-6)
+
 
 def samples_of(runs: Iterable[RunRecord], with_plain: bool = False) -> list[RunRecord]:
     """The runs whose times count."""

@@ -79,7 +79,7 @@ class Survey:
             return set()
 
         def cost(run: RunRecord) -> float:
-            return max(run.cpu_time, 1e-6) if run.sliced else run.cost
+            return run.cpu_cost if run.sliced else run.cost
 
         reference = {run.round: cost(run) for run in samples if run.layout == self.references[0]}
         pairs = defaultdict(list)
