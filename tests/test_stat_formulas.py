@@ -1,5 +1,8 @@
 """The scale-out paper's formulas, on numbers worked by hand."""
 
+import math
+from collections import defaultdict
+
 import pytest
 from pytest import approx  # noqa: PT013
 from scipy import stats
@@ -8,9 +11,10 @@ from pagelab.formats.readings import Counts, Reading
 from pagelab.host.cpu import load_cpu
 from pagelab.run.counters import CounterPlan, Pass
 from pagelab.run.footprint import Footprint, MemorySample
-from pagelab.stat.analysis.comparison import ratio_interval
+from pagelab.stat.analysis.comparison import Side, compare, ratio_interval
 from pagelab.stat.analysis.figures import Known
-from pagelab.stat.analysis.formulas import pages_in
+from pagelab.stat.analysis.formulas import WalkCosts, pages_in
+from pagelab.stat.analysis.metrics import metrics_of
 from pagelab.stat.process import join_turns
 from pagelab.stat.summary import Observation, Series, footprint_figures, summarise
 
@@ -229,3 +233,16 @@ def test_passes_that_took_turns_are_scaled_to_the_window():
     assert counts.quantities == {"walks": 200, "cycles": 1000}
     assert counts.events["b"].value == 20
     assert [it.running for it in counts.events.values()] == approx([0.2, 0.8, 0.6])
+
+
+@pytest.mark.parametrize("after", [(0.9, 0.91), (0.5, 1.5), (0.2, 1, 3)])
+def test_repeats_give_the_paired_interval_however_wide_it_is(after):
+    def side(runtimes):
+        runs = [defaultdict(lambda: Known(1), runtime=Known(it)) for it in runtimes]
+        return Side(ones.copy(), runs, "all", range(len(runs)))
+
+    ones = dict.fromkeys(metrics_of({}, WalkCosts(), "all"), Known(1))
+    logarithms = [-math.log(it) for it in after]
+    expected = map(math.exp, stats.ttest_1samp(logarithms, 0).confidence_interval())
+    _, intervals = compare(side([1] * len(after)), side(after))
+    assert intervals["speedup"] == approx(tuple(expected))

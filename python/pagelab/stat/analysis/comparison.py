@@ -9,7 +9,7 @@ from statistics import fmean, variance
 from pagelab.stat.analysis.figures import Figure, Figures, Known, Unknown, derive
 from pagelab.stat.analysis.formulas import expected_speedup, ratio, share_saved
 from pagelab.stat.analysis.metrics import CACHES, SIDES, Scope
-from pagelab.timing.estimates import paired_speedup
+from pagelab.timing.estimates import log_speedup
 
 Interval = tuple[float, float]
 _OF_WALKS = ("walks", "walks_pki", "cycles_per_walk", "walk_cycles")
@@ -46,10 +46,10 @@ def compare(
         if not isinstance(of_means := metrics[name], Known):
             continue
         if pairs := _pairs(baseline, other, basis):
-            speedup = paired_speedup(*zip(*pairs, strict=True))
-            metrics[name] = replace(of_means, value=speedup.value)
-            if speedup.low and speedup.high:
-                intervals[name] = speedup.low, speedup.high
+            mean = log_speedup(*zip(*pairs, strict=True))
+            metrics[name] = replace(of_means, value=math.exp(mean.value))
+            if math.isfinite(margin := mean.margin()):
+                intervals[name] = math.exp(mean.value - margin), math.exp(mean.value + margin)
         elif interval := ratio_interval(*(_values(it.runs, basis) for it in (baseline, other))):
             intervals[name] = interval
     metrics["expected_speedup"] = _expected(before, after)
