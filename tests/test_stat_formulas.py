@@ -235,7 +235,7 @@ def test_passes_that_took_turns_are_scaled_to_the_window():
     assert [it.running for it in counts.events.values()] == approx([0.2, 0.8, 0.6])
 
 
-@pytest.mark.parametrize("after", [(0.9, 0.91), (0.5, 1.5), (0.2, 1, 3)])
+@pytest.mark.parametrize("after", [(0.9, 0.91), (0.5, 1.5), (0.2, 3)])
 def test_repeats_give_the_paired_interval_however_wide_it_is(after):
     def side(runtimes):
         runs = [defaultdict(lambda: Known(1), runtime=Known(it)) for it in runtimes]
