@@ -12,7 +12,7 @@ BIN := .venv/bin
 DIST_TARGET := "$(CURDIR)/target/dist"
 NATIVE_SOURCES := Cargo.toml Cargo.lock $(shell find crates -name '*.rs' -o -name Cargo.toml)
 
-.PHONY: setup tools demo test test-rust test-tools lint format bench reproduce dist check-install clean
+.PHONY: setup tools demo test test-rust test-tools conformance lint format bench reproduce dist check-install clean
 
 # An editable install has no bytecode, and PYTHONDONTWRITEBYTECODE would have each start compile it.
 setup: .venv/installed
@@ -43,6 +43,11 @@ test-rust: test-tools
 
 test-tools: tools
 	@scripts/install-packages test
+
+# FLAGS=--help lists the options.
+conformance: setup
+	@scripts/install-packages conformance
+	$(BIN)/python scripts/conformance.py $(FLAGS)
 
 lint: setup
 	$(BIN)/ruff check .
