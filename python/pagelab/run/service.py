@@ -6,6 +6,7 @@ import re
 from pydantic import BaseModel
 
 from pagelab.errors import PagelabError
+from pagelab.run.verbatim import Verbatim
 
 _GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _NUMBER = re.compile(rf"{_GROUPED.pattern}(?!\d)|\d+(\.\d+)?([eE][-+]?\d+)?")
@@ -15,15 +16,15 @@ class Service(BaseModel):
     """The commands are for the shell, and find the server's PID in `PAGELAB_SERVER`."""
 
     #: The server is measured while this runs.
-    client: str
+    client: Verbatim
     #: Repeated until it succeeds. By default, the server is ready once it listens on a socket.
-    ready: str | None = None
+    ready: Verbatim | None = None
     #: Runs before the client, unmeasured.
-    load: str | None = None
+    load: Verbatim | None = None
     #: Makes the server exit. By default, its processes get SIGTERM.
-    stop: str | None = None
+    stop: Verbatim | None = None
     #: A regular expression whose first group, in its last match, is the client's figure of merit.
-    merit: str | None = None
+    merit: Verbatim | None = None
     lower_is_better: bool = False
 
     def check(self) -> None:

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, field_serializer
+from pydantic import BaseModel
 
 from pagelab.host.isolation import Pinning, pinned
 from pagelab.host.machine import Machine
@@ -16,7 +16,7 @@ from pagelab.layouts.specs import build_layout
 from pagelab.run.backing import BackingChoice, pages_at_hand
 from pagelab.run.plan import Conditions
 from pagelab.run.service import Service
-from pagelab.text import as_text, as_texts
+from pagelab.run.verbatim import Verbatim
 
 #: The program as it runs today, without pagelab.
 NATIVE = "native"
@@ -42,15 +42,15 @@ Way = Literal[
 class Subject(BaseModel):
     """What is run, and where. Runs of different subjects must not share a journal."""
 
-    command: list[str]
-    working_directory: str
-    stdin: str | None
-    prepare: str | None
+    command: list[Verbatim]
+    working_directory: Verbatim
+    stdin: Verbatim | None
+    prepare: Verbatim | None
     #: The variables that commonly change a program's work or its allocator, and a campaign's.
-    environment: dict[str, str]
+    environment: dict[str, Verbatim]
     backing: BackingChoice
     strict: bool
-    target: str | None
+    target: Verbatim | None
     bases: dict[Pool, int]
     #: Free memory is touched just before each run.
     warm_memory: bool
@@ -62,15 +62,6 @@ class Subject(BaseModel):
     counted: list[str] = []
     #: With a sweep of thread counts, the one at which the layouts run.
     threads: int | None = None
-
-    # Arguments and paths may hold any bytes, and JSON only text.
-    @field_serializer("command")
-    def _command_as_text(self, command: list[str]) -> list[str]:
-        return as_texts(command)
-
-    @field_serializer("working_directory", "stdin", "prepare", "target")
-    def _as_text(self, value: str | None) -> str | None:
-        return value and as_text(value)
 
     @property
     def conditions(self) -> Conditions:
@@ -104,9 +95,9 @@ class Candidate(BaseModel):
 
     name: str
     way: Way = "nothing"
-    variables: dict[str, str] = {}
+    variables: dict[str, Verbatim] = {}
     #: In place of the subject's.
-    command: list[str] | None = None
+    command: list[Verbatim] | None = None
     #: Set if it runs under pagelab, on this layout.
     windows: list[Window] | None = None
     #: Set if it gets only so many of the subject's cores.
