@@ -38,6 +38,7 @@ def _private_cache(tmp_path_factory, pytestconfig):
     # Go takes half a minute to compile its own library, so all workers and runs share that.
     os.environ["GOCACHE"] = str(pytestconfig.cache.mkdir("go"))
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
     # So that `host` never probes, and no test depends on what a probe happens to find.
     keep(Findings(splinters=True))
 

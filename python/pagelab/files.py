@@ -5,22 +5,34 @@ import hashlib
 import os
 import re
 import shutil
+import stat
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from pagelab.errors import PagelabError, disk_full, file_errors
+from pagelab.staging import copy_access, staged
 from pagelab.units import GIB, KIB, MIB, describe_size
 
 StrPath = str | os.PathLike[str]
 
 #: Of an input that is read whole.
 MOST_INPUT_BYTES = GIB
+#: That the kernel follows in one path.
+_MOST_LINKS = 40
+
+_inputs: set[tuple[int, ...]] = set()
 
 
 def read_input(path: Path) -> bytes:
+    note_input(path)
+    return read_bytes(path)
+
+
+def read_bytes(path: Path) -> bytes:
+    """For a file of our own, which may be saved again."""
     with file_errors("read", path), path.open("rb") as file:
         return read_to_end(file, path)
 
@@ -45,26 +57,82 @@ def require_within_limit(size: int, name: Path | str) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write, which takes the place of `path` if the block succeeds."""
-    if path.exists() and not path.is_file():
-        # Renaming would destroy a device or a pipe.
-        with file_errors("write", path):
-            yield path
-        return
-    target = path.resolve()
-    partial = target.with_name(f".{target.name}.partial")
+    """Yields a path to write, which takes the place of `path` if the block succeeds.
+
+    Of several writers, the last to finish wins whole. A link is followed, and the new file is no
+    more readable than the old one. A device, a pipe or a descriptor gets the bytes instead.
+    """
     with file_errors("write", path):
-        try:
-            yield partial
-            partial.replace(target)
-        finally:
-            if partial.exists():
-                partial.unlink()
+        if is_special(path):
+            yield path
+        elif (descriptor := descriptor_named_by(path)) is not None:
+            # Opening /dev/stdout anew would empty the file that the shell appends to.
+            with scratch_directory() as scratch, open(descriptor, "wb", closefd=False) as stream:
+                yield scratch / "contents"
+                with (scratch / "contents").open("rb") as contents:
+                    shutil.copyfileobj(contents, stream)
+        else:
+            target = real_path(path)
+            with staged(target) as partial:
+                yield partial
+                if target.exists():
+                    with partial.open("rb") as contents:
+                        os.fsync(contents.fileno())
+                    copy_access(target, partial)
+                partial.replace(target)
+
+
+def is_special(path: Path) -> bool:
+    """Whether it exists as other than a file. It raises for a link that we may not follow."""
+    try:
+        return not stat.S_ISREG(path.stat().st_mode)
+    except FileNotFoundError:
+        return False
+
+
+def descriptor_named_by(path: Path) -> int | None:
+    """As 1 is by /dev/stdout and by /proc/self/fd/1."""
+    for _ in range(_MOST_LINKS):
+        if not os.path.islink(path):  # noqa: PTH114
+            break
+        if real_path(path.parent) == real_path("/proc/self/fd"):
+            return int(path.name)
+        path = path.parent / path.readlink()
+    return None
+
+
+def real_path(path: StrPath) -> Path:
+    """`Path.resolve` raises for a loop of links, before the use of the path can explain it."""
+    return Path(os.path.realpath(path))
 
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_result(path: StrPath, text: str) -> None:
+    """For a result that a caller saves where it likes, which must not be over its source."""
+    if is_input(path):
+        raise PagelabError(f"{path} has been read as an input; choose another name for the output")
+    write_text(Path(path), text)
+
+
+def note_input(path: StrPath) -> None:
+    """Keeps `write_result` off a file for as long as that stays as it is."""
+    if edition := _edition(path):
+        _inputs.add(edition)
+
+
+def is_input(path: StrPath) -> bool:
+    return _edition(path) in _inputs
+
+
+def _edition(path: StrPath) -> tuple[int, ...] | None:
+    with suppress(OSError):
+        if stat.S_ISREG((it := Path(path).stat()).st_mode):
+            return it.st_dev, it.st_ino, it.st_size, it.st_mtime_ns
+    return None
 
 
 @contextmanager

@@ -8,7 +8,8 @@ from typing import ClassVar, Self
 from pydantic import BaseModel, ValidationError
 
 from pagelab.errors import PagelabError
-from pagelab.files import StrPath, read_input, write_text
+from pagelab.files import StrPath, read_bytes, write_result
+from pagelab.masking import mask_json
 
 
 class Document(BaseModel):
@@ -18,14 +19,16 @@ class Document(BaseModel):
     VERSION: ClassVar[int] = 1
 
     def to_dict(self) -> dict[str, object]:
-        return {"format": self.FORMAT, "version": self.VERSION} | self.model_dump(mode="json")
+        """As it is saved, and so with its secrets masked."""
+        fields: dict[str, object] = mask_json(self.model_dump(mode="json"))
+        return {"format": self.FORMAT, "version": self.VERSION} | fields
 
     def save(self, path: StrPath) -> None:
-        write_text(Path(path), json.dumps(self.to_dict(), indent=2, allow_nan=False) + "\n")
+        write_result(path, json.dumps(self.to_dict(), indent=2, allow_nan=False) + "\n")
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
-        data = read_input(Path(path))
+        data = read_bytes(Path(path))
         try:
             fields = json.loads(data, parse_int=_whole, parse_float=_finite, parse_constant=_finite)
         except (ValueError, RecursionError) as error:

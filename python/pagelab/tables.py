@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pagelab.errors import PagelabError
 from pagelab.files import read_input, write_text
+from pagelab.masking import mask_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -159,7 +160,7 @@ def write_table(path: Path, table: "pd.DataFrame") -> None:
 def _inert(cell: object) -> object:
     if not isinstance(cell, str):
         return cell
-    return _BEFORE_A_FORMULA.sub("'", re.sub(r"[\t\r\n]", " ", cell))
+    return _BEFORE_A_FORMULA.sub("'", re.sub(r"[\t\r\n]", " ", mask_text(cell)))
 
 
 def read_text(path: Path) -> str:

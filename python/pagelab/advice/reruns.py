@@ -4,7 +4,7 @@ import logging
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import chdir, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -14,7 +14,8 @@ from pagelab.errors import PagelabError, file_errors
 from pagelab.run.backing import page_needs
 from pagelab.sim.allocations import Allocations, record_allocations
 from pagelab.stored import Document
-from pagelab.study.identity import REMEDY, require_same_subject
+from pagelab.study.identity import REMEDY, require_same_subject, with_secrets
+from pagelab.study.printed import prepare_for_printing
 from pagelab.study.reporting import write_results
 from pagelab.study.steps import (
     MOST_DECIDING_RUNS,
@@ -33,6 +34,7 @@ from pagelab.timing.proofs import most_copies
 from pagelab.timing.records import RunRecord, samples_of
 from pagelab.timing.runner import Runner
 from pagelab.timing.subject import ALL_2M, ALL_4K, BASELINES, NATIVE, Candidate
+from pagelab.withheld import secrets_directory
 
 _log = logging.getLogger(__name__)
 #: The rounds in which all-4K and all-2M run too, so that the prediction can be checked.
@@ -59,6 +61,16 @@ class Reruns:
     reserve: bool
     on_progress: Callable[[Progress], None] | None
 
+    def _with_secrets(self, findings: Findings) -> Findings:
+        study = with_secrets(findings.study)
+        # A lack in the environment gets its message from the check of the subject.
+        if any("/environment/" not in place for place in study.withheld):
+            raise PagelabError(
+                f"the study's secrets are not in {secrets_directory()}; give its `pagelab study` "
+                "command once more, which puts them there"
+            )
+        return replace(findings, study=study)
+
     @contextmanager
     def _as_studied(self, findings: Findings, needs_pages: bool = True) -> Iterator[None]:
         """In the study's working directory, if the program and the machine are still the same."""
@@ -79,11 +91,12 @@ class Reruns:
     def _runner(self, findings: Findings, runs: Sequence[RunRecord]) -> Runner:
         output = findings.folder.advice / "output"
         with file_errors("write", output):
-            output.mkdir(parents=True, exist_ok=True)
+            prepare_for_printing(output)
         return Runner(findings.study.subject, output, runs)
 
     def try_switches(self, findings: Findings) -> None:
         """Brings a study that has tried no switch to a decision, in its own files."""
+        findings = self._with_secrets(findings)
         effort = Effort(self.repeats, on_progress=self.on_progress)
         with self._as_studied(findings):
             _log.info("The study has not tried the program's own switches; trying them now.")
@@ -91,6 +104,7 @@ class Reruns:
         write_results(findings.folder)
 
     def find_allocations(self, findings: Findings) -> Allocations:
+        findings = self._with_secrets(findings)
         subject, runner = findings.study.subject, self._runner(findings, findings.journal)
         with self._as_studied(findings, needs_pages=False):
             _log.info("Running the program under Valgrind, to see what allocates its hot memory.")
@@ -114,6 +128,7 @@ class Reruns:
 
         Unless the decision depends on the layout, a few rounds will do.
         """
+        findings = self._with_secrets(findings)
         study, subject = findings.study, findings.study.subject
         journal = Journal(findings.folder.advice / "journal.jsonl", earlier=findings.journal)
         runner = self._runner(findings, journal.runs)

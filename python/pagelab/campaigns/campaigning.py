@@ -9,7 +9,7 @@ from pathlib import Path
 from pagelab.campaigns import worker
 from pagelab.campaigns.directory import CampaignDirectory, machine_name
 from pagelab.campaigns.file import SlurmTable
-from pagelab.campaigns.jobs import Job, Outcome, SimulationJob, StudyJob, job_name
+from pagelab.campaigns.jobs import Job, Outcome, SimulationJob, SimulationPlan, StudyJob, job_name
 from pagelab.campaigns.local import LocalExecutor
 from pagelab.campaigns.plan import Plan, read_plan
 from pagelab.campaigns.results import Campaign, ProgramResult, SimulatedOnCpu
@@ -18,12 +18,14 @@ from pagelab.campaigns.slurm import SlurmExecutor, SlurmOptions
 from pagelab.campaigns.wording import in_the_files_terms
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath, file_digest, write_text
+from pagelab.outputs import CAMPAIGN, Folder, names_in, require_outputs
 from pagelab.study.directory import StudyDirectory
 from pagelab.study.files import StudyFile
 from pagelab.study.studying import STUDY_OPTIONS
 from pagelab.study.summary import Study
 from pagelab.tables import write_table
 from pagelab.timing.subject import NATIVE
+from pagelab.withheld import texts_in
 
 _log = logging.getLogger(__name__)
 
@@ -38,6 +40,7 @@ def campaign(file: StrPath, directory: StrPath, *, slurm: bool | None = None) ->
         if not str(path).isprintable():  # Jobs and their outcomes are JSON.
             raise PagelabError(f"{str(path)!r} is not printable text; rename that folder")
     plan, folder = read_plan(Path(file), STUDY_OPTIONS), CampaignDirectory(Path(directory))
+    require_outputs({}, inputs=named_files(plan), folder=Folder(Path(directory), CAMPAIGN))
     executor: Executor = LocalExecutor(folder, worker.__name__)
     if slurm or (slurm is None and plan.slurm):
         options = plan.slurm or SlurmOptions.of(SlurmTable())
@@ -55,6 +58,15 @@ def campaign(file: StrPath, directory: StrPath, *, slurm: bool | None = None) ->
         results = _summarise(plan, folder, outcomes)
         _write(results, folder, title=Path(file).stem)
     return results
+
+
+def named_files(plan: Plan) -> Iterator[str]:
+    """Whatever in a campaign's file may be the name of another."""
+    jobs: list[StudyJob | SimulationPlan] = [*plan.studies, *plan.simulations]
+    for job in jobs:
+        for _, text in texts_in(job.model_dump(mode="json")):
+            paths = (str(Path(job.directory, it)) for it in names_in(text))
+            yield from filter(os.path.isfile, paths)
 
 
 def _warn_of_missing_programs(jobs: list[StudyJob]) -> None:

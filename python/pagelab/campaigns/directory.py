@@ -83,7 +83,7 @@ class CampaignDirectory:
             if not (path.parent.is_dir() and path.name in os.listdir(path.parent)):  # noqa: PTH208
                 return None
         try:
-            outcome = Outcome.load(path)
+            outcome = Outcome.load(path).restored([job.model_dump(mode="json")])
         except PagelabError as error:
             raise PagelabError(f"{error}; or delete that file, which loses no timed run") from error
         if outcome.study and not StudyDirectory(self.path / outcome.study).summary.exists():

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import BaseModel
 
 from pagelab.sim.results import Simulation, Value
-from pagelab.stored import Document
+from pagelab.withheld import Withholding
 
 
 class StudyJob(BaseModel):
@@ -63,13 +63,18 @@ def job_name(job: Job) -> str:
     return f"{job.subject}/{job.step}"
 
 
-class Outcome(Document):
+class Outcome(Withholding):
     """Written once, as a job's last act. A job that ends without one was lost."""
 
     FORMAT: ClassVar[str] = "pagelab-campaign-job"
+    RUN_AGAIN: ClassVar[tuple[str, ...]] = ("job",)
 
     job: Job
     failure: str | None = None
     #: What a study or a simulation gave: the directory within the campaign's, or the results.
     study: str | None = None
     simulation: Simulation | None = None
+
+    @property
+    def salt(self) -> str:
+        return self.job.directory if self.job.kind == "study" else self.job.plan.directory

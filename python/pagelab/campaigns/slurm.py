@@ -21,6 +21,7 @@ from typing import Any, Self
 from pagelab.campaigns.directory import CampaignDirectory
 from pagelab.campaigns.file import CampaignFile, SlurmTable, plain_value
 from pagelab.campaigns.jobs import Job, job_name
+from pagelab.campaigns.node_environment import Handover
 from pagelab.errors import PagelabError, file_errors
 from pagelab.run.program import user_environment
 from pagelab.sim.results import Value
@@ -89,7 +90,10 @@ class _Queued:
 
 class SlurmExecutor:
     def __init__(
-        self, folder: CampaignDirectory, options: SlurmOptions, worker: Callable[[str, str], None]
+        self,
+        folder: CampaignDirectory,
+        options: SlurmOptions,
+        worker: Callable[[str, str | None], None],
     ) -> None:
         """On a node, `worker` gets the campaign's directory and the job as JSON."""
         for program in ("sbatch", "squeue", "scancel", "srun"):
@@ -157,6 +161,8 @@ class SlurmExecutor:
         from submitit.core.utils import FailedJobError, FailedSubmissionError
 
         name, options = job_name(job), self._options
+        flags = dict(options.studies if job.kind == "study" else options.simulations)
+        handover = Handover(job, options.setup, str(flags.pop("export", "")))
         executor = submitit.SlurmExecutor(
             self._folder.logs, python=f"exec {shlex.quote(sys.executable)} -P"
         )
@@ -166,14 +172,15 @@ class SlurmExecutor:
             wckey=None,
             use_srun=False,  # A step would be bound to one task's CPUs.
             stderr_to_stdout=True,
-            setup=options.setup,
-            additional_parameters=options.studies if job.kind == "study" else options.simulations,
+            setup=handover.setup,
+            additional_parameters=flags,
         )
         try:
-            with _passing_on(_environment()), file_errors("write", self._folder.logs):
-                queued = executor.submit(
-                    self._worker, str(self._folder.path), job.model_dump_json()
-                )
+            with (
+                _passing_on(handover.environment(_environment())),
+                file_errors("write", self._folder.logs),
+            ):
+                queued = executor.submit(self._worker, str(self._folder.path), handover.description)
         except (FailedJobError, FailedSubmissionError) as error:
             refusal = f"Slurm refused {name} ({_gist(str(error))})"
             if not self._queue:

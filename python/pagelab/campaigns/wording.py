@@ -7,7 +7,7 @@ from pathlib import Path
 from pagelab.study.identity import REMEDY
 
 #: Commands, a program's own words, and the values that two studies differ in.
-_QUOTED = r"`[^`]*`|\((?:it said:|then) (?:[^()]|\([^()]*\))*\)"
+_QUOTED = r"`[^`]*`|\((?:it said:|it differs|then) (?:[^()]|\([^()]*\))*\)"
 _FLAG = (
     r"(?<![\w-])--(?P<negation>no-)?(?P<name>[a-z][a-z\d-]*)"
     r"(?: (?P<value>auto|thp|hugetlb|trace|sample)\b(?!:))?"

@@ -14,11 +14,13 @@ from pydantic import TypeAdapter
 import pagelab
 from pagelab.campaigns.directory import CampaignDirectory
 from pagelab.campaigns.jobs import Job, Outcome, SimulationJob, StudyJob, job_name
+from pagelab.campaigns.node_environment import take_description
 from pagelab.campaigns.plan import build_layouts
 from pagelab.campaigns.wording import in_the_files_terms
 from pagelab.errors import PagelabError, file_errors
 from pagelab.host.cpu import Cpu, load_cpu
 from pagelab.host.machine import this_machine
+from pagelab.masking import mask_text
 from pagelab.run.program import variables_set
 from pagelab.study.directory import StudyDirectory
 from pagelab.study.files import SimulationFile
@@ -26,13 +28,22 @@ from pagelab.study.files import SimulationFile
 _PR_SET_PDEATHSIG = 1
 
 
-def work_on_node(directory: str, description: str) -> None:
+class _Masking(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return mask_text(super().format(record))
+
+
+def work_on_node(directory: str, description: str | None) -> None:
     """What submitit calls."""
+    if not (description := description or take_description()):
+        sys.exit("pagelab: error: Slurm did not pass on the variable with the job's secrets")
     # It ignores SIGTERM and SIGCONT with a message, and requeues on SIGUSR2. We just stop.
     signal.signal(signal.SIGCONT, signal.SIG_DFL)
     signal.signal(signal.SIGUSR2, signal.SIG_DFL)
     if failure := _work(directory, description).failure:
-        sys.exit(f"pagelab: error: {failure}")  # For the log, and for Slurm's accounting.
+        sys.exit(
+            f"pagelab: error: {mask_text(failure)}"
+        )  # For the log, and for Slurm's accounting.
 
 
 def _work_locally(directory: str, parent: str) -> None:
@@ -47,7 +58,7 @@ def _work(directory: str, description: str) -> Outcome:
     job: Job = TypeAdapter(Job).validate_json(description)
     prefix = f"pagelab: {job_name(job)}: "
     handler, logger = logging.StreamHandler(), logging.getLogger("pagelab")
-    handler.setFormatter(logging.Formatter(prefix + "%(message)s"))
+    handler.setFormatter(_Masking(prefix + "%(message)s"))
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
@@ -55,7 +66,7 @@ def _work(directory: str, description: str) -> Outcome:
     except KeyboardInterrupt:
         sys.exit(130)
     except PagelabError as error:
-        sys.exit(f"{prefix}{error}")
+        sys.exit(prefix + mask_text(str(error)))
 
 
 def do_job(folder: CampaignDirectory, job: Job) -> Outcome:

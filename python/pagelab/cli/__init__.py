@@ -9,7 +9,8 @@ import signal
 import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pagelab.cli.output import MessageHandler
+from pagelab.cli.clashes import checked
+from pagelab.cli.output import MessageHandler, say
 from pagelab.errors import PagelabError
 from pagelab.host.reservation import undo_abandoned_reservations
 
@@ -67,7 +68,10 @@ def dispatch() -> None:
         # Loading a command and building its parser take time, so only help gets them all.
         _application([chosen] if chosen in _COMMANDS else list(_COMMANDS))(prog_name="pagelab")
     except PagelabError as error:
-        print(f"pagelab: error: {error}", file=sys.stderr)
+        say(f"error: {error}")
+        sys.exit(2)
+    except MemoryError:
+        say("error: out of memory; check that the inputs are the right files, and `ulimit -v`")
         sys.exit(2)
 
 
@@ -92,7 +96,7 @@ def _application(names: list[str]) -> "Typer":
         if isinstance(function, Typer):
             app.add_typer(function, name=name)
         else:
-            app.command(context_settings=_COMMANDS[name])(function)
+            app.command(context_settings=_COMMANDS[name])(checked(function))
     return app
 
 

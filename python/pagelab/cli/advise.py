@@ -8,9 +8,7 @@ import pagelab
 from pagelab.cli import options
 from pagelab.cli.output import (
     emit,
-    require_writable,
     say,
-    spare_the_study,
     stdout_kept_for,
     warn,
 )
@@ -51,9 +49,6 @@ def advise(
     # Imported late, to keep it out of the start-up of `pagelab --help`.
     from pagelab.advice.text import split_table
 
-    require_writable(json)
-    for directory in directories:
-        spare_the_study(json, directory)
     try:
         # The solver may print to standard output.
         with ProgressDisplay() as display, stdout_kept_for(json):

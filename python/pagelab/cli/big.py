@@ -5,6 +5,8 @@ from typing import Any
 
 from typer import Typer
 
+from pagelab.cli.clashes import checked
+
 #: With each one's parser settings.
 _COMMANDS: dict[str, dict[str, Any]] = {
     "run": {"allow_interspersed_args": False},
@@ -20,4 +22,4 @@ big = Typer(
 )
 for _name, _settings in _COMMANDS.items():
     _function = getattr(importlib.import_module(f"pagelab.cli.big_{_name}"), f"big_{_name}")
-    big.command(_name, context_settings=_settings)(_function)
+    big.command(_name, context_settings=_settings)(checked(_function))

@@ -6,7 +6,7 @@ from typer import Argument, Exit, Option
 
 import pagelab
 from pagelab.cli import options
-from pagelab.cli.output import emit, require_writable, say, warn
+from pagelab.cli.output import emit, say, warn
 from pagelab.report.table import Table
 
 if TYPE_CHECKING:
@@ -29,8 +29,6 @@ def campaign(
     json: options.Json = None,
 ) -> None:
     """Run the studies and simulations of a TOML file, here or on Slurm, for one report."""
-    if json and json.parent.resolve() != output.resolve():
-        require_writable(json)
     try:
         results = pagelab.campaign(file, output, slurm=slurm)
     except KeyboardInterrupt:

@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 import pagelab
 from pagelab.cli import options
-from pagelab.cli.output import emit, require_file, require_writable, spare_the_study
+from pagelab.cli.output import emit
 from pagelab.report.model_errors import error_table
 from pagelab.units import optional
 
@@ -33,10 +33,6 @@ def fit(
     json: options.Json = None,
 ) -> None:
     """Fit and validate every runtime model on a samples table, a study or Mosmodel's results."""
-    require_file(output)
-    require_writable(json)
-    for path in (output, json):
-        spare_the_study(path, samples, but="model.json")
     result = pagelab.fit(samples, clock_hz=clock, whole_runtime=whole_runtime, user_mode=user_mode)
     if output:
         result.save(output)

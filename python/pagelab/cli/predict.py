@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 import pagelab
 from pagelab.cli import options
-from pagelab.cli.output import emit, require_writable, spare_the_study
+from pagelab.cli.output import emit
 from pagelab.report.table import Table
 from pagelab.units import optional
 
@@ -20,8 +20,6 @@ def predict(
     json: options.Json = None,
 ) -> None:
     """Predict the runtime, and any energy, for each row of a table."""
-    require_writable(json)
-    spare_the_study(json, model)
     fitted = pagelab.load_fit(model)
     frame = pagelab.predict(fitted, table, name=name)
     predictions = [

@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from pagelab.cli import options
 from pagelab.cli.fit import describe_fit
-from pagelab.cli.output import emit, require_writable, say, spare_the_study, warn
+from pagelab.cli.output import emit, say, warn
 
 if TYPE_CHECKING:
     from pagelab import Study
@@ -23,8 +23,6 @@ def report(
     """Rebuild a study's report from the runs that it has recorded."""
     from pagelab.study.reporting import rebuild_report  # Late, since it loads pandas.
 
-    require_writable(json)
-    spare_the_study(json, directory, but="summary.json")
     study = rebuild_report(directory, figures)
     if figures:
         say(f"Wrote each chart to {figures}, as SVG and PDF.")

@@ -8,9 +8,6 @@ import pagelab
 from pagelab.cli import options
 from pagelab.cli.output import (
     emit,
-    require_file,
-    require_writable,
-    spare_the_study,
     stdout_kept_for,
     warn,
 )
@@ -81,10 +78,6 @@ def sim(
     from pagelab.cli import sim_text
     from pagelab.sim.values import split_assignments
 
-    require_writable(json)
-    require_file(report, "--report")
-    for path in (report, json):
-        spare_the_study(path, study)
     if list_them:
         emit(sim_text.catalogue(), json, sim_text.describe_catalogue())
         return

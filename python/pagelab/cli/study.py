@@ -5,7 +5,7 @@ from typer import Exit, Option
 
 import pagelab
 from pagelab.cli import options
-from pagelab.cli.output import require_writable, say, spare_the_study
+from pagelab.cli.output import say
 from pagelab.cli.progress import ProgressDisplay
 from pagelab.cli.report import show_study
 from pagelab.errors import PagelabError
@@ -153,9 +153,6 @@ def study(
     json: options.Json = None,
 ) -> None:
     """Find out whether huge pages speed a program up, and what to switch on."""
-    if json and json.parent.resolve() != output.resolve():
-        require_writable(json)
-    spare_the_study(json, output, but="summary.json")
     try:
         with ProgressDisplay() as display:
             results = pagelab.study(

@@ -8,8 +8,6 @@ from pagelab.cli import options
 from pagelab.cli.output import (
     emit,
     exit_like,
-    require_file,
-    require_writable,
     say,
     stdout_kept_for,
     warn,
@@ -37,8 +35,6 @@ def trace(
     json: options.Json = None,
 ) -> None:
     """Record a program's memory accesses and mapping calls."""
-    require_file(output)
-    require_writable(json)
     if source and not (command or layout or no_pools or target):
         info = pagelab.import_trace(source, output, format=format, detail=detail)
     elif command and not (source or format):

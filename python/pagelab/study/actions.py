@@ -1,6 +1,8 @@
 """A candidate as text that is ready to paste, and the folder that a layout needs for that."""
 
+import itertools
 import os
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -8,11 +10,16 @@ from pathlib import Path
 from pagelab import _native
 from pagelab.files import scratch_directory
 from pagelab.layouts.layout import PAGE_2M
+from pagelab.masking import mask_arguments, mask_json
 from pagelab.run.backing import Backing
 from pagelab.run.plan import Plan, exported_variables, fits_ld_preload
+from pagelab.secret_names import MASK
 from pagelab.text import as_text, as_texts
 from pagelab.timing.subject import Candidate, Subject
 from pagelab.units import format_size
+
+#: With a number, it stands for a secret in a command.
+SECRET_VARIABLE = "SECRET_"
 
 
 def deployed_backing(subject: Subject) -> Backing:
@@ -54,12 +61,27 @@ def shell_command(subject: Subject, candidate: Candidate, layout_file: Path | No
     if candidate.windows is not None:
         layout = ["--layout", str(layout_file)] if layout_file else ["--huge", "all"]
         words = ["pagelab", "run", *layout, *_run_options(subject), "--", *words]
-    program, *arguments = map(shlex.quote, as_texts(words))
+    program, *arguments = map(shlex.quote, mask_arguments(as_texts(words)))
     # The shell would take a bare `a=b/c` for a variable.
     program = f"'{program}'" if "=" in program and program[0] != "'" else program
-    settings = [f"{name}={shlex.quote(value)}" for name, value in candidate.variables.items()]
+    variables = mask_json(candidate.variables, "variables")
+    settings = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
     stdin = ["<", *map(shlex.quote, as_texts([subject.stdin]))] if subject.stdin else []
-    return " ".join([*settings, program, *arguments, *stdin])
+    return _asking_for_secrets(" ".join([*settings, program, *arguments, *stdin]))
+
+
+def _asking_for_secrets(command: str) -> str:
+    """Each mask, which is within single quotes, becomes a variable that the shell insists on."""
+    numbers = itertools.count(1)
+
+    def variable(found: re.Match[str]) -> str:
+        opened, closed = found["opened"], found["closed"]
+        return (
+            "'" * (not opened) + f'"${{{SECRET_VARIABLE}{next(numbers)}:?}}"' + "'" * (not closed)
+        )
+
+    # A quote beside the mask would only enclose nothing, so it goes.
+    return re.sub(f"(?P<opened>')?{re.escape(MASK)}(?P<closed>')?", variable, command)
 
 
 def _run_options(subject: Subject) -> list[str]:
@@ -77,6 +99,8 @@ def systemd_drop_in(candidate: Candidate) -> str | None:
         variables = {"JAVA_TOOL_OPTIONS": candidate.command[1]}
     elif candidate.command or not variables:
         return None
+    if any(MASK in it for it in mask_json(variables, "variables").values()):
+        return None  # systemd would take the mask for the value.
     escapes = str.maketrans({"\\": r"\\", '"': r"\"", "%": "%%", "\n": r"\n"})
     lines = (
         f'Environment="{name}={value.translate(escapes)}"' for name, value in variables.items()

@@ -9,6 +9,7 @@ from pathlib import Path
 from pagelab.errors import PagelabError, file_errors
 from pagelab.files import locked
 from pagelab.study.files import SimulationFile, StudyFile
+from pagelab.study.printed import mask_printed, prepare_for_printing
 from pagelab.timing.journal import Journal
 from pagelab.timing.records import RunRecord
 from pagelab.units import KIB
@@ -42,8 +43,12 @@ class StudyDirectory:
         sources = [self.simulation, self.trace, self.layouts, self.output, self.journal]
         return [self.advice, *results, *sources, self.study_file]
 
-    def owns(self, name: str) -> bool:
-        return self.path / name in self._contents()
+    def sources(self) -> list[str]:
+        """The files that the study rests on, and its program's."""
+        study = StudyFile.load(self.study_file)
+        ours = [self.study_file, self.journal, self.simulation, self.trace]
+        theirs = [Path(study.subject.working_directory, it) for it in study.inputs]
+        return [*map(str, theirs), *(str(it) for it in ours if it.is_symlink())]
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -60,6 +65,8 @@ class StudyDirectory:
                 yield
             finally:
                 self._ballast.unlink(missing_ok=True)
+                for folder in (self.output, self.advice / "output"):
+                    mask_printed(folder)
 
     def clear(self) -> None:
         with file_errors("write", self.path):
@@ -72,7 +79,7 @@ class StudyDirectory:
     def prepare_for_runs(self) -> None:
         with file_errors("write", self.path):
             self.layouts.mkdir(exist_ok=True)
-            self.output.mkdir(exist_ok=True)
+            prepare_for_printing(self.output)
             # Given up when the disk fills, so that the run in hand can still be recorded.
             self._ballast.write_bytes(os.urandom(128 * KIB))
 

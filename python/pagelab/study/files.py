@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
+from pagelab.files import StrPath
 from pagelab.host.cpu import Cpu
 from pagelab.layouts.generators import Region
 from pagelab.layouts.layout import ANONYMOUS_POOLS, Window
@@ -14,14 +15,16 @@ from pagelab.sim.results import DesignResult, RegionMisses
 from pagelab.stored import Document
 from pagelab.timing.records import RunRecord
 from pagelab.timing.subject import ALL_1G, BASELINES, Candidate, Subject
+from pagelab.withheld import Withholding
 
 #: How the names of adaptive layouts begin.
 ADAPTIVE = "adaptive-"
 
 
-class StudyFile(Document):
+class StudyFile(Withholding):
     FORMAT: ClassVar[str] = "pagelab-study"
     VERSION: ClassVar[int] = 2
+    RUN_AGAIN: ClassVar[tuple[str, ...]] = ("subject", "candidates")
 
     subject: Subject
     #: Digests of the program and of the files on its command line that it does not write.
@@ -43,6 +46,14 @@ class StudyFile(Document):
     needs_plain: bool = False
     #: Why the latest start ended before the layouts had all their runs.
     cut_short_because: str | None = None
+
+    @property
+    def salt(self) -> str:
+        return self.subject.working_directory
+
+    def save(self, path: StrPath) -> None:
+        self.keep_secrets()
+        super().save(path)
 
 
 class SimulationFile(Document):

@@ -2,18 +2,23 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from pagelab.errors import PagelabError
 from pagelab.files import file_digest
 from pagelab.host.machine import this_machine
+from pagelab.masking import mask_json, note_secrets
 from pagelab.run.program import chosen_variables, find_program, user_environment
 from pagelab.run.service import Service
+from pagelab.study.directory import StudyDirectory
 from pagelab.study.files import StudyFile
+from pagelab.study.switches import switches_for
 from pagelab.text import as_text
-from pagelab.timing.subject import Subject
+from pagelab.timing.records import proofs_of
+from pagelab.timing.subject import NATIVE, Candidate, Subject
 
 REMEDY = "choose another directory with -o, or discard that study with --restart"
 _FACT_NAMES = {"counted": "set of counted events", "threads": "largest count of --threads"}
@@ -63,19 +68,58 @@ def _facts(subject: Subject) -> dict[str, object]:
     )
 
 
+def resumed_study(
+    folder: StudyDirectory, subject: Subject, tries: Sequence[Candidate] = ()
+) -> StudyFile | None:
+    """The study that is there, if any, with its true secrets. It must be of the same subject."""
+    note_secrets([it.model_dump(mode="json") for it in (subject, *tries)])
+    if not folder.study_file.exists():
+        return None
+    study = StudyFile.load(folder.study_file)
+    if study.withheld:
+        first = proofs_of(folder.read_runs()).get(NATIVE)
+        switches = switches_for(subject, first.use.modules if first and first.use else [])
+        study = with_secrets(study, [subject, *tries, *switches])
+    require_same_subject(study, subject, folder.path)
+    for place in study.withheld:
+        name = study.candidates[int(place.split("/")[1])].name
+        raise PagelabError(
+            f"the study in {folder.path} does not hold the secret in its candidate {name}; give "
+            f"the same --try or environment again, {REMEDY}"
+        )
+    return study
+
+
+def with_secrets(study: StudyFile, given: Iterable[Subject | Candidate] = ()) -> StudyFile:
+    """As far as they are kept, in the environment, or among what is `given`."""
+    variables = telling_variables(study.subject.environment)
+    study = study.restored([variables, *(it.model_dump(mode="json") for it in given)])
+    note_secrets(study.model_dump(mode="json"))
+    return study
+
+
 def require_same_subject(study: StudyFile, subject: Subject, directory: Path) -> None:
     now = {"environment": telling_variables(study.subject.environment), "machine": this_machine()}
     earlier, current = _facts(study.subject), _facts(subject.model_copy(update=now))
     for name, old in earlier.items():
         if old != current[name]:
-            then, new = (
-                (" ".join(it) or None) if isinstance(it, list) else it
-                for it in (old, current[name])
-            )
             what = _FACT_NAMES.get(name, name.replace("_", " "))
             raise PagelabError(
-                f"{directory} holds a study with another {what} (then {then}; now {new}); {REMEDY}"
+                f"{directory} holds a study with another {what} "
+                f"({_difference(name, old, current[name])}); {REMEDY}"
             )
     for name, digest in study.inputs.items():
         if not _stamp(name) or file_digest(Path(name)) != digest:
             raise PagelabError(f"{name} has changed since the study in {directory} began; {REMEDY}")
+
+
+def _difference(name: str, old: object, new: object) -> str:
+    if name == "environment" and isinstance(old, dict) and isinstance(new, dict):
+        # Without values, since any of them may be a secret.
+        changed = [it for it in sorted(old | new) if old.get(it) != new.get(it)]
+        return f"it differs in {', '.join(changed)}"
+    then, now = (
+        (shlex.join(it) or None) if isinstance(it, list) else it
+        for it in (mask_json(old, name), mask_json(new, name))
+    )
+    return f"it differs in a secret of {now}" if then == now else f"then {then}; now {now}"

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from pagelab.study import warnings
-from pagelab.study.actions import deployed_backing, export_layout
+from pagelab.study.actions import SECRET_VARIABLE, deployed_backing, export_layout
 from pagelab.study.decision import LEAVE_IT, Decision
 from pagelab.study.directory import StudyDirectory
 from pagelab.study.files import SimulationFile, StudyFile
@@ -67,6 +67,11 @@ def export_if_advised(
 
 def caveats_for(decision: Decision, subject: Subject, runs: Sequence[RunRecord]) -> Iterator[str]:
     helps, today, after = decision.outcome == "helps", decision.memory_today, decision.memory
+    if f"${{{SECRET_VARIABLE}1:?}}" in decision.action:
+        yield (
+            f"The command omits your secrets. Set `{SECRET_VARIABLE}1` to the first and so on, "
+            "or write each in its variable's place."
+        )
     if (tried := decision.tried) and tried.cold and tried.warm:
         yield (
             "This machine's hypervisor takes idle memory back, which makes the first touch of a "

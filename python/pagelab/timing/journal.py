@@ -6,8 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from pydantic import ValidationError
+from pydantic_core import to_json
 
 from pagelab.errors import PagelabError, file_errors
+from pagelab.masking import mask_json
 from pagelab.stored import first_problem
 from pagelab.timing.records import RunRecord
 
@@ -60,7 +62,7 @@ class Journal:
 
     def append(self, run: RunRecord) -> None:
         if self._path:
-            line = run.model_dump_json().encode() + b"\n"
+            line = to_json(mask_json(run.model_dump(mode="json"))) + b"\n"
             with file_errors("write", self._path.parent):
                 try:
                     self._write(self._path, line)
