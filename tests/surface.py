@@ -64,7 +64,7 @@ def documents():
     found, waiting = {}, Document.__subclasses__()
     for kind in waiting:
         waiting += kind.__subclasses__()
-        if kind.__module__.startswith("pagelab."):
+        if kind.__module__.startswith("pagelab.") and hasattr(kind, "FORMAT"):
             assert found.setdefault(kind.FORMAT, kind) is kind, f"two formats are {kind.FORMAT}"
     return found
 

@@ -108,4 +108,4 @@ def test_a_command_line_stays_text(browser, tmp_path):
     study_here("-o", tmp_path, "--quick", "--repeats", 1, "--", "true", argument)
     page = open_offline(browser, tmp_path / "report.html")
     assert page.locator("#injected").count() == 0
-    assert "<b id=injected>\\xff" in page.locator(".subject").inner_text()
+    assert '''<b id=injected>'"$(printf '\\377')"''' in page.locator(".subject").inner_text()

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from pagelab.secret_names import MASK, is_secret, is_secret_variable, looks_random, may_be_secret
+from pagelab.text import as_text, word_from_json
 
 _Span = tuple[int, int]
 
@@ -62,6 +63,10 @@ def mask_arguments(arguments: Sequence[str]) -> list[str]:
     return list(map(_replaced, arguments, _in_arguments(arguments)))
 
 
+def mask_variable(name: str, value: str) -> str:
+    return _replaced(value, _in_variable(name, value, is_inherited=False))
+
+
 def mask_text(text: str) -> str:
     """A line for the shell, or prose that quotes one."""
     return _replaced(text, _in_text(text))
@@ -69,7 +74,7 @@ def mask_text(text: str) -> str:
 
 def mask_json(value: Any, key: str = "") -> Any:
     """A list under `command` is a command line; `environment` and `variables` hold variables."""
-    return _map_secrets(value, key, _replaced)
+    return _map_secrets(value, key, lambda text, spans: as_text(_replaced(text, spans)))
 
 
 def note_secrets(settings: object) -> None:
@@ -91,19 +96,24 @@ def mask_output(text: str) -> str:
 
 
 def _map_secrets(value: Any, key: str, change: Callable[[str, list[_Span]], object]) -> Any:
-    """`change` gets each text, and where its secrets are."""
-    if isinstance(value, str):
-        return change(value, _in_text(value))
+    """`change` gets each text that has secrets, and where they are."""
+
+    def changed(stored: object, text: str, spans: list[_Span]) -> object:
+        return change(text, spans) if spans else stored
+
+    if isinstance(text := word_from_json(value), str):
+        return changed(value, text, _in_text(text))
     if isinstance(value, dict):
         return {
-            name: change(it, _in_variable(name, it, is_inherited=key == "environment"))
-            if key in ("environment", "variables") and isinstance(it, str)
+            name: changed(it, text, _in_variable(name, text, is_inherited=key == "environment"))
+            if key in ("environment", "variables") and isinstance(text := word_from_json(it), str)
             else _map_secrets(it, name, change)
             for name, it in value.items()
         }
     if isinstance(value, list | tuple):
-        if key == "command" and all(isinstance(it, str) for it in value):
-            return list(map(change, value, _in_arguments(value)))
+        if key == "command":
+            words = [str(word_from_json(it)) for it in value]
+            return list(map(changed, value, words, _in_arguments(words)))
         return [_map_secrets(it, "", change) for it in value]
     return value
 

@@ -24,8 +24,8 @@ class Contents:
 
     kind: str
     patterns: tuple[str, ...]
-    #: Any of these files shows that a directory is of the kind.
-    markers: tuple[str, ...] = ()
+    #: The file that shows a directory to be of the kind.
+    marker: str = ""
 
 
 STUDY = Contents(
@@ -37,7 +37,7 @@ STUDY = Contents(
         *("advice/advice.html", "advice/allocations.json", "advice/counts.json"),
         *("advice/journal.jsonl", "advice/layout-*.csv", "advice/output/*"),
     ),
-    (".pagelab-study", "journal.jsonl"),
+    ".pagelab-study",
 )
 CAMPAIGN = Contents(
     "campaign",
@@ -45,7 +45,7 @@ CAMPAIGN = Contents(
         *("summary.json", "studies.csv", "designs.csv", "report.html", ".pagelab-campaign"),
         *("programs", "programs/*.job.json", "programs/*/on-*.html", "logs", "logs/*"),
     ),
-    (".pagelab-campaign",),
+    ".pagelab-campaign",
 )
 
 
@@ -68,12 +68,13 @@ def require_outputs(
     inputs: Iterable[StrPath | None] = (),
     command: Sequence[StrPath] = (),
     folder: Folder | None = None,
+    studies: Iterable[Path] = (),
     renewed: Iterable[Path] = (),
 ) -> None:
     """`outputs` are files, by the option that names each, and `folder` is written too.
 
-    `inputs` are files, or any text that may name some, such as a shell command. `renewed` are the
-    files of a study or a campaign that hold just what an output would.
+    `inputs` are files, or any text that may name some, such as a shell command, and `studies` are
+    read. `renewed` are the files of a study or a campaign that hold just what an output would.
     """
     files = {flag: Path(it) for flag, it in outputs.items() if it is not None}
     if not files and not folder:
@@ -81,6 +82,7 @@ def require_outputs(
     read = {_identity(it): it for it in _named_files(inputs, command)} | _streams(0)
     written = _streams(1, 2)
     allowed = set(map(real_path, renewed))
+    known = [Folder(it, STUDY) for it in studies] + ([folder] if folder else [])
     for flag, path in files.items():
         if not (folder and real_path(path).parent == real_path(folder.path) and not path.exists()):
             _require_writable(path)
@@ -100,7 +102,7 @@ def require_outputs(
         written[_identity(path)] = flag
         if folder and real_path(folder.path).is_relative_to(real_path(path)):
             raise PagelabError(f"{flag} {path} is where the results go; give it a file of its own")
-        for owner in [] if real_path(path) in allowed else _folders_around(path, folder):
+        for owner in [] if real_path(path) in allowed else [*known, *_folders_around(path)]:
             if owner.owns(path):
                 raise PagelabError(
                     f"{path} would replace one of the {owner.contents.kind}'s own files; choose "
@@ -174,10 +176,8 @@ def names_in(text: str) -> list[str]:
     return [it for it in parts if it and "\0" not in it]
 
 
-def _folders_around(path: Path, known: Folder | None) -> Iterator[Folder]:
-    if known:
-        yield known
+def _folders_around(path: Path) -> Iterator[Folder]:
     for parent in real_path(path).parents:
         for contents in (STUDY, CAMPAIGN):
-            if any(os.path.exists(parent / it) for it in contents.markers):  # noqa: PTH110
+            if os.path.exists(parent / contents.marker):  # noqa: PTH110
                 yield Folder(parent, contents)

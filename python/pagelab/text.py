@@ -2,6 +2,9 @@
 
 import os
 from collections.abc import Iterable
+from urllib.parse import quote_from_bytes, unquote_to_bytes
+
+_ENCODED = "percent_encoded"
 
 
 def as_text(name: str | os.PathLike[str]) -> str:
@@ -11,6 +14,18 @@ def as_text(name: str | os.PathLike[str]) -> str:
 
 def as_texts(names: Iterable[str]) -> list[str]:
     return list(map(as_text, names))
+
+
+def word_to_json(word: str) -> str | dict[str, str]:
+    """A word that is not UTF-8 becomes an object, so that it comes back with the same bytes."""
+    return word if as_text(word) == word else {_ENCODED: quote_from_bytes(os.fsencode(word))}
+
+
+def word_from_json(stored: object) -> object:
+    """Anything that is not such an object comes back as it is."""
+    if isinstance(stored, dict) and isinstance(stored.get(_ENCODED), str):
+        return os.fsdecode(unquote_to_bytes(stored[_ENCODED]))
+    return stored
 
 
 def printable(text: str) -> str:

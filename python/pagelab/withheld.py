@@ -18,6 +18,7 @@ from pagelab.errors import PagelabError, file_errors
 from pagelab.files import read_bytes, replacing
 from pagelab.secret_names import MASK
 from pagelab.stored import Document
+from pagelab.text import word_from_json
 
 _Seal = Annotated[str, Field(pattern=r"^[0-9a-f]{16}-[0-9a-f]{32}$")]
 
@@ -87,11 +88,13 @@ def texts_in(value: object) -> list[tuple[str, str]]:
 
 
 def _map_texts(value: Any, change: Callable[[str, str], object], place: str = "") -> Any:
+    if isinstance(text := word_from_json(value), str):
+        return change(place.removesuffix("/"), text)
     if isinstance(value, dict):
         return {key: _map_texts(it, change, f"{place}{key}/") for key, it in value.items()}
     if isinstance(value, list):
         return [_map_texts(it, change, f"{place}{at}/") for at, it in enumerate(value)]
-    return change(place.removesuffix("/"), value) if isinstance(value, str) else value
+    return value
 
 
 @cache

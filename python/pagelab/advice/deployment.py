@@ -1,9 +1,9 @@
 """The decision as something to deploy: from any directory, and in the program's own source."""
 
-import shlex
 from pathlib import Path
 
 from pagelab.advice.results import Deployment, HotMemory
+from pagelab.run.verbatim import shell_word
 from pagelab.study.decision import Decision
 from pagelab.timing.subject import Subject
 
@@ -14,7 +14,7 @@ _MOST_WALKS = 0.5
 def from_here(command: str, subject: Subject) -> str:
     if is_here(subject):
         return command
-    return f"cd {shlex.quote(subject.working_directory)} && {command}"
+    return f"cd {shell_word(subject.working_directory)} && {command}"
 
 
 def is_here(subject: Subject) -> bool:

@@ -1,7 +1,5 @@
 """Renders the advice on one program as an HTML file."""
 
-import shlex
-
 import altair as alt
 import pandas as pd
 
@@ -10,6 +8,7 @@ from pagelab.advice.results import ADVISED, GainCurve, ProgramAdvice
 from pagelab.layouts.layout import PAGE_2M
 from pagelab.report.drawing import BLUE, GREEN, INK, ORANGE, RED, WIDTH, Chart
 from pagelab.report.page import render_page
+from pagelab.run.verbatim import shell_line
 from pagelab.study import screen
 from pagelab.timing.estimates import Estimate
 from pagelab.units import MIB
@@ -25,7 +24,7 @@ def render_advice(advice: ProgramAdvice, is_server: bool = False) -> str:
         "advice/page.html",
         charts,
         advice=advice,
-        command=shlex.join(advice.command),
+        command=shell_line(advice.command),
         text=advice_text,
         screen=screen,
         is_server=is_server,

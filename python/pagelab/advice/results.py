@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 from pydantic import BaseModel
 
 from pagelab.layouts.layout import Window
+from pagelab.run.verbatim import Verbatim
 from pagelab.sim.allocations import Frame, SiteKind
 from pagelab.stored import Document
 from pagelab.study.decision import Decision
@@ -96,7 +97,7 @@ class Deployment(BaseModel):
 
 class ProgramAdvice(BaseModel):
     study: str
-    command: list[str]
+    command: list[Verbatim]
     #: The study's, unless a budget rules that out. None in advice from before there were decisions.
     decision: Decision | None = None
     #: These two, and `deployment`, restate the decision.

@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel
 
+from pagelab.run.verbatim import Verbatim
 from pagelab.sim.results import Simulation, Value
 from pagelab.withheld import Withholding
 
@@ -16,7 +17,7 @@ class StudyJob(BaseModel):
     subject: str
     program: str
     input: str | None
-    command: list[str]
+    command: list[Verbatim]
     directory: str
     environment: dict[str, str]
     #: Keyword arguments of `study`.

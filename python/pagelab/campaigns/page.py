@@ -1,6 +1,5 @@
 """Renders a campaign as one HTML file, with a part for each kind of machine."""
 
-import shlex
 from collections.abc import Sequence
 
 import altair as alt
@@ -9,6 +8,7 @@ import pandas as pd
 from pagelab.campaigns.results import Campaign, ProgramResult
 from pagelab.report.drawing import GREEN, INK, Chart
 from pagelab.report.page import render_page
+from pagelab.run.verbatim import shell_line
 
 
 def render_campaign(campaign: Campaign, title: str) -> str:
@@ -23,7 +23,7 @@ def render_campaign(campaign: Campaign, title: str) -> str:
         campaign=campaign,
         title=title,
         groups=groups,
-        quote=shlex.join,
+        quote=shell_line,
         is_predicted=_is_predicted,
     )
 

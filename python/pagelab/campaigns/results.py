@@ -6,6 +6,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from pagelab.host.machine import Machine
+from pagelab.run.verbatim import Verbatim
 from pagelab.sim.results import Simulation
 from pagelab.stored import Document
 from pagelab.study.decision import Decision
@@ -34,7 +35,7 @@ class ProgramResult(BaseModel):
     name: str
     program: str
     input: str | None
-    command: list[str]
+    command: list[Verbatim]
     machine: str
     study: str
     samples: int

@@ -1,4 +1,3 @@
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -13,6 +12,7 @@ from pagelab.cli.output import (
     warn,
 )
 from pagelab.cli.progress import ProgressDisplay
+from pagelab.run.verbatim import shell_line, shell_word
 
 if TYPE_CHECKING:
     from pagelab.advice.results import ProgramAdvice
@@ -69,7 +69,7 @@ def advise(
     for program in advice.programs:
         for warning in program.warnings:
             warn(warning if is_alone else f"{program.study}: {warning}")
-        parts += [] if is_alone else [f"== {program.study}: {shlex.join(program.command)}"]
+        parts += [] if is_alone else [f"== {program.study}: {shell_line(program.command)}"]
         parts += _paragraphs(program, details)
     parts += [str(split_table(advice.split))] if advice.split else []
     emit(advice.to_dict(), json, "\n\n".join(parts))
@@ -86,7 +86,7 @@ def _paragraphs(advice: "ProgramAdvice", details: bool) -> list[str]:
     if note := advice.deployment.reason.removeprefix(advice.sentence).strip():
         parts.append(note)
     if advice.layout:
-        parts.append(f"{text.layout_sentence(advice)}\nLayout: {shlex.quote(advice.layout.file)}")
+        parts.append(f"{text.layout_sentence(advice)}\nLayout: {shell_word(advice.layout.file)}")
     if advice.hot_memory:
         places = ("\n      ".join(text.hot_memory_lines(hot)) for hot in advice.hot_memory)
         parts.append("\n  ".join(["The memory in it, by simulated walks:", *places]))
@@ -94,4 +94,4 @@ def _paragraphs(advice: "ProgramAdvice", details: bool) -> list[str]:
         parts.append(str(text.curve_table(advice.curve, advice.layout)))
     if advice.confirmation and details:
         parts.append(str(text.confirmation_table(advice.confirmation)))
-    return [*parts, f"Report: {shlex.quote(advice.report)}"]
+    return [*parts, f"Report: {shell_word(advice.report)}"]

@@ -1,4 +1,3 @@
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +7,7 @@ import pagelab
 from pagelab.cli import options
 from pagelab.cli.output import emit, say, warn
 from pagelab.report.table import Table
+from pagelab.run.verbatim import shell_word
 
 if TYPE_CHECKING:
     from pagelab import Campaign
@@ -39,7 +39,7 @@ def campaign(
     if results.failures:
         say(f"these jobs failed, and the same command retries them: {', '.join(results.failures)}")
     parts = [_describe(results, machine) for machine in results.machines]
-    parts.append(f"Report: {shlex.quote(str(output / 'report.html'))}")
+    parts.append(f"Report: {shell_word(str(output / 'report.html'))}")
     emit(results.to_dict(), json, "\n\n".join(parts))
     if results.failures:
         raise Exit(1)

@@ -56,13 +56,18 @@ def require_no_clash(name: str, parameters: Mapping[str, Any]) -> None:
     command = given.pop("command", None) or given.get("source") or []
     values = [it for each in given.values() for it in (each if type(each) is list else [each])]
     inputs = [os.fspath(it) for it in values if isinstance(it, str | Path)]
-    if files:
-        inputs += _inputs_behind(name, given, [it for it in values if isinstance(it, Path)])
-    command = command if isinstance(command, list) else []
-    require_outputs(files, inputs=inputs, command=command, folder=folder, renewed=renewed)
+    folders = [it for it in values if isinstance(it, Path) and os.path.isdir(it)]  # noqa: PTH112
+    require_outputs(
+        files,
+        inputs=[*inputs, *(_inputs_behind(name, given, folders) if files else ())],
+        command=command if isinstance(command, list) else [],
+        folder=folder,
+        studies=[] if name.startswith("big") else folders,
+        renewed=renewed,
+    )
 
 
-def _inputs_behind(name: str, given: Mapping[str, Any], paths: list[Path]) -> Iterator[str]:
+def _inputs_behind(name: str, given: Mapping[str, Any], folders: list[Path]) -> Iterator[str]:
     """Those that an input names in its turn. The command explains one that is unreadable."""
     with suppress(PagelabError, OSError):
         if name == "campaign":
@@ -71,7 +76,7 @@ def _inputs_behind(name: str, given: Mapping[str, Any], paths: list[Path]) -> It
             from pagelab.study.studying import STUDY_OPTIONS
 
             yield from named_files(read_plan(given["file"], STUDY_OPTIONS))
-        for folder in filter(Path.is_dir, paths):
+        for folder in folders:
             if (folder / "study.json").exists():
                 from pagelab.study.directory import StudyDirectory
 

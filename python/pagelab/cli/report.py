@@ -1,4 +1,3 @@
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,6 +6,7 @@ from typer import Argument, Option
 from pagelab.cli import options
 from pagelab.cli.fit import describe_fit
 from pagelab.cli.output import emit, say, warn
+from pagelab.run.verbatim import shell_word
 
 if TYPE_CHECKING:
     from pagelab import Study
@@ -52,7 +52,7 @@ def show_study(study: "Study", directory: Path, json: Path | None, details: bool
     )
     last = [
         None if details else describe_model(study),
-        f"Report: {shlex.quote(str(directory / 'report.html'))}{more}",
+        f"Report: {shell_word(str(directory / 'report.html'))}{more}",
     ]
     parts.append("\n".join(filter(None, last)))
     emit(study.to_dict(), json, "\n\n".join(filter(None, parts)))

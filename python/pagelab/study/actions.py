@@ -3,18 +3,18 @@
 import itertools
 import os
 import re
-import shlex
 import shutil
 from pathlib import Path
 
 from pagelab import _native
 from pagelab.files import scratch_directory
 from pagelab.layouts.layout import PAGE_2M
-from pagelab.masking import mask_arguments, mask_json
+from pagelab.masking import mask_arguments, mask_variable
 from pagelab.run.backing import Backing
 from pagelab.run.plan import Plan, exported_variables, fits_ld_preload
+from pagelab.run.verbatim import shell_line, shell_word
 from pagelab.secret_names import MASK
-from pagelab.text import as_text, as_texts
+from pagelab.text import as_text
 from pagelab.timing.subject import Candidate, Subject
 from pagelab.units import format_size
 
@@ -61,13 +61,13 @@ def shell_command(subject: Subject, candidate: Candidate, layout_file: Path | No
     if candidate.windows is not None:
         layout = ["--layout", str(layout_file)] if layout_file else ["--huge", "all"]
         words = ["pagelab", "run", *layout, *_run_options(subject), "--", *words]
-    program, *arguments = map(shlex.quote, mask_arguments(as_texts(words)))
-    # The shell would take a bare `a=b/c` for a variable.
-    program = f"'{program}'" if "=" in program and program[0] != "'" else program
-    variables = mask_json(candidate.variables, "variables")
-    settings = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
-    stdin = ["<", *map(shlex.quote, as_texts([subject.stdin]))] if subject.stdin else []
-    return _asking_for_secrets(" ".join([*settings, program, *arguments, *stdin]))
+    settings = [f"{name}={shell_word(value)}" for name, value in _masked(candidate).items()]
+    stdin = ["<", shell_word(subject.stdin)] if subject.stdin else []
+    return _asking_for_secrets(" ".join([*settings, shell_line(mask_arguments(words)), *stdin]))
+
+
+def _masked(candidate: Candidate) -> dict[str, str]:
+    return {name: mask_variable(name, value) for name, value in candidate.variables.items()}
 
 
 def _asking_for_secrets(command: str) -> str:
@@ -99,8 +99,8 @@ def systemd_drop_in(candidate: Candidate) -> str | None:
         variables = {"JAVA_TOOL_OPTIONS": candidate.command[1]}
     elif candidate.command or not variables:
         return None
-    if any(MASK in it for it in mask_json(variables, "variables").values()):
-        return None  # systemd would take the mask for the value.
+    if any(MASK in it or as_text(it) != it for it in _masked(candidate).values()):
+        return None  # systemd would take a mask for the value, and it takes only UTF-8.
     escapes = str.maketrans({"\\": r"\\", '"': r"\"", "%": "%%", "\n": r"\n"})
     lines = (
         f'Environment="{name}={value.translate(escapes)}"' for name, value in variables.items()

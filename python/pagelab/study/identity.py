@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +12,7 @@ from pagelab.host.machine import this_machine
 from pagelab.masking import mask_json, note_secrets
 from pagelab.run.program import chosen_variables, find_program, user_environment
 from pagelab.run.service import Service
+from pagelab.run.verbatim import shell_line
 from pagelab.study.directory import StudyDirectory
 from pagelab.study.files import StudyFile
 from pagelab.study.switches import switches_for
@@ -31,7 +31,7 @@ def telling_variables(further: Iterable[str] = ()) -> dict[str, str]:
     """Those of the environment that are known to matter."""
     named = {*further, *chosen_variables()}
     return {
-        name: as_text(value)
+        name: value
         for name, value in sorted(user_environment().items())
         if name in named or _TELLING_VARIABLES.fullmatch(name)
     }
@@ -40,13 +40,17 @@ def telling_variables(further: Iterable[str] = ()) -> dict[str, str]:
 @contextmanager
 def finding_inputs(subject: Subject) -> Iterator[dict[str, str]]:
     """Digests the files on the command line that the block leaves alone; the rest are outputs."""
-    names = [str(find_program(subject.command[0])), *subject.command[1:], subject.stdin or ""]
-    names += [name.partition("=")[2] for name in names]  # As in --input=FILE.
-    before = {name: _stamp(name) for name in names if as_text(name) == name}
+    names = _named_files(subject)
+    before = {name: _stamp(name) for name in names}
     digests: dict[str, str] = {}
     yield digests
     unchanged = [name for name, stamp in before.items() if stamp and stamp == _stamp(name)]
-    digests |= {name: file_digest(Path(name)) for name in unchanged}
+    digests |= {as_text(name): file_digest(Path(name)) for name in unchanged}
+
+
+def _named_files(subject: Subject) -> list[str]:
+    names = [str(find_program(subject.command[0])), *subject.command[1:], subject.stdin or ""]
+    return names + [name.partition("=")[2] for name in names]  # As in --input=FILE.
 
 
 def _stamp(name: str) -> tuple[int, int] | None:
@@ -108,8 +112,11 @@ def require_same_subject(study: StudyFile, subject: Subject, directory: Path) ->
                 f"{directory} holds a study with another {what} "
                 f"({_difference(name, old, current[name])}); {REMEDY}"
             )
+    # The names are stored as text, and the command has their true bytes.
+    true_names = {as_text(it): it for it in _named_files(subject)}
     for name, digest in study.inputs.items():
-        if not _stamp(name) or file_digest(Path(name)) != digest:
+        path = true_names.get(name, name)
+        if not _stamp(path) or file_digest(Path(path)) != digest:
             raise PagelabError(f"{name} has changed since the study in {directory} began; {REMEDY}")
 
 
@@ -119,7 +126,7 @@ def _difference(name: str, old: object, new: object) -> str:
         changed = [it for it in sorted(old | new) if old.get(it) != new.get(it)]
         return f"it differs in {', '.join(changed)}"
     then, now = (
-        (shlex.join(it) or None) if isinstance(it, list) else it
+        (shell_line(it) or None) if isinstance(it, list) else it
         for it in (mask_json(old, name), mask_json(new, name))
     )
     return f"it differs in a secret of {now}" if then == now else f"then {then}; now {now}"

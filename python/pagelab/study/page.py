@@ -1,6 +1,5 @@
 """Renders a study as one HTML file."""
 
-import shlex
 from collections import Counter
 from collections.abc import Mapping
 
@@ -9,6 +8,7 @@ from markupsafe import Markup
 from pagelab.models.samples import LETTERS
 from pagelab.report.model_errors import error_table
 from pagelab.report.page import draw_all, render_page
+from pagelab.run.verbatim import shell_line
 from pagelab.study import charts as figures
 from pagelab.study import screen, sentences
 from pagelab.study.summary import Study
@@ -51,7 +51,7 @@ def render_report(study: Study, drawings: Mapping[str, Markup] | None = None) ->
         screen=screen,
         error_table=error_table,
         switches={it.name for it in study.decision.candidates} - {ALL_2M} if study.decision else (),
-        command=shlex.join(study.subject.command),
+        command=shell_line(study.subject.command),
         about_1g=sentences.describe_1g(study),
         about_scaling=sentences.describe_scaling(study),
         main_input=figures.main_input(study.fit) if study.fit else None,

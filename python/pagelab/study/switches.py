@@ -9,7 +9,6 @@ from pathlib import Path
 
 from pagelab.errors import PagelabError, errors_at
 from pagelab.run.program import require_runnable, user_environment
-from pagelab.text import as_text
 from pagelab.timing.subject import ALL_1G, BASELINES, Candidate, Subject, Way
 
 TUNABLE, PYTHON_MALLOC = "glibc tunable", "PYTHONMALLOC=malloc"
@@ -99,8 +98,6 @@ def parse_tries(specifications: Iterable[str]) -> list[Candidate]:
 
 def _parse_try(text: str) -> Candidate:
     label, _, rest = (part.strip() for part in text.partition("="))
-    if as_text(text) != text:
-        raise PagelabError("it is not valid text")
     if not label or not rest or not label.isprintable():
         raise PagelabError(f"it needs a label and a change; {_FORMS}")
     if label in (*BASELINES, ALL_1G, *_SWITCHES, "today") or _LAYOUT_NAMES.fullmatch(label):
