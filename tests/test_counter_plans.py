@@ -69,7 +69,7 @@ class ModelledCounter:
 def machine(monkeypatch, tmp_path):
     """Makes this a machine of the preset's kind, or without a preset an unknown one."""
 
-    def become(preset, counters, watchdog=True, hypervisor=False, paranoid=1):
+    def become(preset, counters, watchdog=True, hypervisor=False, paranoid=1, large=None):
         processor = Processor("", "GenuineIntel", 6, 0xFF, hypervisor)
         if match := preset and load_cpu(preset).match:
             first = match.models[0]
@@ -81,9 +81,17 @@ def machine(monkeypatch, tmp_path):
         (tmp_path / "perf_event_paranoid").write_text(str(paranoid))
         monkeypatch.setattr(access, "_SETTINGS", tmp_path)
         monkeypatch.setenv("PAGELAB_SYSFS", str(tmp_path))
+        if large := large or (match and load_cpu(preset).hybrid and "0-1023"):
+            (tmp_path / "devices/cpu_core").mkdir(parents=True)
+            (tmp_path / "devices/cpu_core/cpus").write_text(large)
         is_intel = processor.vendor == "GenuineIntel"
         fixed = {(HARDWARE, 0), (HARDWARE, 1)} if is_intel else set()
-        pmu = Pmu(counters, fixed, watchdog, lambda code: is_intel and code != 0xA3)
+        pmu = Pmu(
+            counters,
+            fixed,
+            watchdog,
+            lambda code: is_intel and code != 0xA3 and preset != "sierraforest",
+        )
         monkeypatch.setattr(_native, "EventCounter", functools.partial(ModelledCounter, pmu))
         return pmu
 
@@ -174,6 +182,31 @@ def test_a_profiler_that_comes_later_leaves_no_estimate_among_the_quantities(mac
     assert "had a counter for 50.0% of the time" in counts.missing["walks"]
     assert counts.events["dtlb_load_misses.walk_completed"].running == 0.5
     assert "scaled up" in counts.caveats[0]
+
+
+def test_a_hybrid_counts_only_a_program_that_stays_on_its_performance_cores(machine):
+    pmu = machine("alderlake", counters=8, large="0-3")
+    assert why_no_pmu(cores=[0, 3]) is None
+    assert "may run on cores 4-5; pass --cores 0-3" in why_no_pmu(cores=[3, 4, 5])
+    plan = plan_counters(None, ["walks"])
+    pmu.counters = 0  # As on an efficiency core, the events are enabled but do not run.
+    counts = count(plan)
+    assert not counts.quantities
+    assert "keep the program on 0-3" in counts.missing["walks"]
+
+
+@pytest.mark.parametrize(("hypervisor", "remedy"), [(True, "bare metal"), (False, "a kernel")])
+def test_no_code_runs_on_a_hybrid_whose_kinds_of_core_are_hidden(
+    machine, tmp_path, hypervisor, remedy
+):
+    pmu = machine("meteorlake", counters=8, hypervisor=hypervisor)
+    if not hypervisor:
+        (tmp_path / "devices/cpu_core/cpus").unlink()
+    counts = count(plan_counters(None, QUANTITIES))
+    assert set(counts.quantities) == {"cycles", "instructions", "faults"}
+    assert f"cannot tell them from the others; use {remedy}" in why_no_pmu()
+    assert why_no_sampling()
+    assert RAW not in {kind for kind, _ in pmu.ever_opened}
 
 
 def test_a_hypervisors_zeros_are_no_counts(machine):

@@ -13,6 +13,12 @@ ENTRIES = {
     "skylake": (64, 1536),
     "icelake": (64, 2048),
     "sapphirerapids": (64, 2048),
+    "tigerlake": (64, 2048),
+    "rocketlake": (64, 2048),
+    "alderlake": (64, 2048),
+    "meteorlake": (96, 2048),
+    "graniterapids": (96, 2048),
+    "sierraforest": (48, 3072),
     "zen2": (64, 2048),
     "zen3": (64, 2048),
     "zen4": (72, 3072),
@@ -45,6 +51,9 @@ def test_the_presets_have_the_published_sizes():
     [
         ("GenuineIntel", 6, 0x55, "skylake"),
         ("GenuineIntel", 6, 0x8F, "sapphirerapids"),
+        ("GenuineIntel", 6, 0x8D, "tigerlake"),
+        ("GenuineIntel", 6, 0xA7, "rocketlake"),
+        ("GenuineIntel", 6, 0xAD, "graniterapids"),
         ("AuthenticAMD", 0x19, 0x01, "zen3"),
         ("AuthenticAMD", 0x19, 0x11, "zen4"),
         ("AuthenticAMD", 0x1A, 0x02, "zen5"),
@@ -53,6 +62,21 @@ def test_the_presets_have_the_published_sizes():
 def test_host_is_the_preset_of_the_processor(vendor, family, model, preset):
     cpu = cpu_for(Processor("", vendor, family, model, hypervisor=False))
     assert (cpu.name, cpu.caveat, cpu.l2_tlb) == (f"host ({preset})", None, load_cpu(preset).l2_tlb)
+
+
+@pytest.mark.parametrize(
+    ("model", "preset", "doubt"),
+    [
+        (0x9A, "alderlake", "efficiency cores have other TLBs"),
+        (0xB7, "alderlake", "efficiency cores have other TLBs"),
+        (0xAA, "meteorlake", "efficiency cores have other TLBs"),
+        (0xAF, "sierraforest", "assumed"),
+    ],
+)
+def test_host_says_what_its_preset_leaves_in_doubt(model, preset, doubt):
+    cpu = cpu_for(Processor("", "GenuineIntel", 6, model, hypervisor=True))
+    assert cpu.name == f"host ({preset})"
+    assert doubt in cpu.caveat
 
 
 def test_an_unknown_processor_gets_a_stand_in_and_a_warning():
@@ -76,6 +100,7 @@ def test_a_users_own_file_loads(tmp_path, encoding):
         ('"2M"', '"3M"', "l1_tlb.0.sizes.1"),
         ("memory_latency", "memory_latncy", "memory_latency"),
         ("[]", "[", "not valid TOML"),
+        ("= 100", '= 100\nevents = "host"', "a table or a preset's name"),
     ],
 )
 def test_a_bad_cpu_file_is_refused_by_cause(tmp_path, old, new, cause):

@@ -8,12 +8,14 @@ from pathlib import Path
 import pytest
 
 from pagelab import PagelabError, load_cpu
+from pagelab.formats.perf_stat import quantities_of
 from pagelab.host.cpu import preset_names
 from pagelab.run.counters import (
     encode,
     libpfm,
     plan_counters,
 )
+from pagelab.run.counters.encoding import split_mode
 from stand_in_pmu import stand_in_cpu
 
 RAW = 4
@@ -65,6 +67,12 @@ IN_LIBPFM = {
     "skylake": ("skl", SKYLAKE),
     "icelake": ("icx", SKYLAKE),
     "sapphirerapids": ("spr", SKYLAKE),
+    "tigerlake": ("icl", SKYLAKE),
+    "rocketlake": ("icl", SKYLAKE),
+    # libpfm4 4.13 predates these three, for which Intel lists the codes of Sapphire Rapids.
+    "alderlake": ("spr", SKYLAKE),
+    "meteorlake": ("spr", SKYLAKE),
+    "graniterapids": ("spr", SKYLAKE),
     "zen2": (
         "amd64_fam17h_zen2",
         amd(
@@ -104,7 +112,7 @@ def libpfm_for(tmp_path, monkeypatch):
 
 
 def test_every_preset_is_checked():
-    assert sorted([*IN_LIBPFM, *ARM, "host"]) == sorted(preset_names())
+    assert sorted([*IN_LIBPFM, *ARM, "sierraforest", "host"]) == sorted(preset_names())
 
 
 @pytest.mark.parametrize("preset", IN_LIBPFM)
@@ -119,9 +127,55 @@ def test_a_presets_events_are_libpfm4s(preset, libpfm_for):
         assert encode(name, events) == libpfm.encode(name)
 
 
+@pytest.mark.parametrize("preset", IN_LIBPFM)
+def test_saved_counts_may_have_libpfm4s_names(preset):
+    pmu, names = IN_LIBPFM[preset]
+    cpu = load_cpu(preset)
+    for quantity, name in names.items():
+        (factor,) = cpu.events.terms(quantity).values()
+        # The second is how libpfm4 writes a name in full.
+        for spelling, mode in ((name, ""), (f"{pmu}::{name}:k=0:u=1:e=0:i=0:t=0:mg=0:mh=1", ":u")):
+            assert quantities_of({spelling: 48}, cpu).quantities[quantity + mode] == 48 * factor
+
+
+def test_sierra_forest_has_the_codes_of_intels_list():
+    """Event, unit mask and counter mask, from version 1.18 of sierraforest_core.json."""
+    sides = {"load": 0x08, "store": 0x49, "fetch": 0x85}
+    masks = {"l2_hits": (0x20, 0), "walks": (0x0E, 0), "walk_cycles": (0x10, 1)}
+    listed = {f"{side}_{it}": (sides[side], *masks[it]) for side in sides for it in masks} | {
+        "backend_stalls": (0x74, 0, 0),
+        "l1d_misses": (0xD1, 0x40, 0),
+        "l2_misses": (0xD1, 0x80, 0),
+        "llc_misses": (0x2E, 0x41, 0),
+    }
+    events = load_cpu("sierraforest").events
+    ours = {it: [encode(name, events) for name in events.terms(it)] for it in events.quantities}
+    terms = "cpu/event={},umask={},cmask={}/"
+    assert ours == {it: [encode(terms.format(*fields))] for it, fields in listed.items()}
+
+
+@pytest.mark.parametrize(
+    ("ours", "libpfms"),
+    [
+        ("cpu/event=0x08,umask=0x0e/", "DTLB_LOAD_MISSES:WALK_COMPLETED"),
+        ("cpu_core/umask=16,event=8,cmask=1,name=busy/", "DTLB_LOAD_MISSES:WALK_ACTIVE"),
+        ("cpu/event=8,umask=0x10,cmask=2,inv,edge/", "DTLB_LOAD_MISSES:WALK_PENDING:c=2:i:e"),
+        ("cpu/dtlb_load_misses.walk_completed_4k/", "DTLB_LOAD_MISSES:WALK_COMPLETED_4K"),
+    ],
+)
+def test_extra_events_may_have_perfs_terms(ours, libpfms, libpfm_for):
+    libpfm_for("skl")
+    expected = libpfm.encode(libpfms)
+    assert encode(ours) == expected
+    for ending in (":u", ":upp", *["u"] * ours.endswith("/")):
+        assert split_mode(ours + ending) == (ours, ":u")
+
+
 def test_extra_events_are_named_as_the_vendor_or_perf_names_them(libpfm_for):
     for name in ("cycles", "ref-cycles", "major-faults", "dTLB-load-misses", "LLC-stores"):
         assert encode(name) == libpfm.encode(f"perf::{name}")
+    assert encode("cpu/cpu-cycles/") == libpfm.encode("perf::cycles")
+    assert encode("d-tlb-read-miss") == libpfm.encode("perf::dTLB-load-misses")
     assert encode("r1001008") == (RAW, 0x1001008, 0, 0)
     with pytest.raises(PagelabError, match="guests apart"):
         encode("perf::cycles:mg=1")
@@ -134,7 +188,8 @@ def test_extra_events_are_named_as_the_vendor_or_perf_names_them(libpfm_for):
     ("name", "cause"),
     [
         ("no_such_event", "libpfm4 has no event 'no_such_event'"),
-        ("cpu/event=0x08,umask=0x0e/", "'cpu/event=0x08,umask=0x0e/' has perf's form"),
+        ("cpu_atom/event=0x08,umask=0x0e/", "cannot count 'cpu_atom/"),
+        ("cpu/event=0xcd,umask=1,ldlat=3/", "the terms event, umask"),
         ("perf::cycles:u=1", "at the very end"),
     ],
 )

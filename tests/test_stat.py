@@ -56,7 +56,7 @@ def kernel_counts():
 @pytest.fixture
 def no_pmu(monkeypatch):
     for name in ("why_no_pmu", "why_no_sampling"):
-        monkeypatch.setattr(stat_command, name, lambda _: "the test says so")
+        monkeypatch.setattr(stat_command, name, lambda *_: "the test says so")
 
 
 @pytest.fixture(scope="module")
@@ -78,8 +78,10 @@ def test_without_a_pmu_a_command_is_simulated_and_marked():
     assert small.metrics["walks"] == approx(2 * 16384 + UPDATES * (1 - 1536 / 16384), rel=0.02)
     assert small.metrics["cold_walk_share"] == approx(16384 / small.metrics["walks"], rel=0.03)
     assert huge.metrics["walks"] < 1000
+    # The rest of the updates hit the L2 TLB, but for the 64 pages in the L1.
+    assert small.metrics["l2_hits"] == approx(UPDATES * (1536 - 64) / 16384, rel=0.2)
     assert (small.scope, small.metrics["walks_pki:k"]) == ("user", None)
-    for name in ("walks", "walks_pki", "cycles_per_walk", "fetch_walks_pki"):
+    for name in ("walks", "walks_pki", "cycles_per_walk", "fetch_walks_pki", "l2_hits_pki"):
         assert small.sources[name] == "simulated"
     assert small.metrics["l1d_misses"] > small.metrics["l2_misses"] > 64 * MIB / 64
     assert small.sources["runtime"] == "measured"
@@ -106,6 +108,7 @@ def test_with_a_pmu_everything_is_measured(tmp_path):
     assert small.metrics["walks"] == approx(16384, rel=0.02)
     expected = {"walk_share": 0.04, "walks_pki": 2, "cycles_per_walk": 40, "ipc": 0.5}
     expected |= {"fetch_cycles_per_walk": 20, "walk_share:u": 0.04, "llc_misses_pki": 4}
+    expected |= {"l2_hits_pki": 6, "fetch_l2_hits_pki": 1}
     assert {name: small.metrics[name] for name in expected} == approx(expected, rel=0.01)
     assert 0 < small.metrics["kernel_share_of_walks"] < 0.01
     assert small.sources["cold_walk_share"] == "predicted"
@@ -119,6 +122,21 @@ def test_with_a_pmu_everything_is_measured(tmp_path):
     assert comparison.metrics["l2_misses_saved"] == approx(1 - left, abs=0.001)
     low, high = comparison.intervals["speedup"]
     assert low < comparison.metrics["speedup"] < high
+
+
+@pytest.mark.usefixtures("counters")
+def test_on_a_hybrid_the_program_is_kept_on_the_cores_that_count(tmp_path, monkeypatch, capfd):
+    first, *others = sorted(os.sched_getaffinity(0))
+    if not others:
+        pytest.skip("this needs two cores")
+    (tmp_path / "devices/cpu_core").mkdir(parents=True)
+    (tmp_path / "devices/cpu_core/cpus").write_text(str(first))
+    monkeypatch.setenv("PAGELAB_SYSFS", str(tmp_path))
+    options = MEASURED_ONLY | {"cpu": stand_in_cpu(tmp_path), "pages": "native"}
+    result = library.stat(["grep", "Cpus_allowed_list", "/proc/self/status"], **options)
+    assert capfd.readouterr().out.split() == ["Cpus_allowed_list:", str(first)]
+    assert result.caveats[0].startswith(f"The program ran on the performance core {first},")
+    assert result.runs[0].metrics["walks"] > 0
 
 
 @pytest.mark.usefixtures("kernel_counts")

@@ -52,6 +52,34 @@ def row(text, name):
     return re.search(rf"(?m)^ +{re.escape(name)}  +(.*)", text)[1].split()
 
 
+def test_a_program_that_misses_only_the_first_tlb_shows_that(tmp_path):
+    def saved(name, hits):
+        misses = {"dtlb_load_misses.stlb_hit": hits, "dtlb_store_misses.stlb_hit": 1000}
+        return save(tmp_path / name, {"instructions": 2_000_000, **misses})
+
+    text = describe_stat(library.stat_files([saved("4K", 99_000), saved("2M", 9000)]))
+    assert row(text, "L2 TLB hits per 1,000 instructions") == ["50.000", "5.000", "measured"]
+    assert row(text, "L2 TLB hits") == ["0.100×", "measured"]
+
+
+def test_energy_is_shown_by_zone_and_compared_only_over_the_same_zones(tmp_path):
+    def saved(name, *runs):
+        return save(
+            tmp_path / name,
+            *({f"Joules power/energy-{z}/": j for z, j in it.items()} for it in runs),
+        )
+
+    whole = saved("whole", {"pkg": 20, "cores": 15, "ram": 5, "psys": 40})
+    # Each of these runs metered one zone.
+    passes, part = saved("passes", {"pkg": 16}, {"ram": 4}), saved("part", {"pkg": 10})
+    result = library.stat_files([whole, passes, part])
+    text = describe_stat(result)
+    assert row(text, "energy of all tasks (J)") == ["25.00", "20.00", "10.00", "measured"]
+    assert row(text, "package") == ["20.00", "16.00", "10.00", "measured"]
+    assert row(text, "dram") == ["5.00", "4.00", "–", "measured"]
+    assert [it.metrics["energy_saved"] for it in result.comparisons] == [approx(0.2), None]
+
+
 def test_table_twos_events_give_its_equations(tmp_path):
     metrics = library.stat_files(save(tmp_path / "perf.txt", SMALL)).runs[0].metrics
     expected = {

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from pagelab.errors import PagelabError
 from pagelab.host import hugepages, userfaultfd
-from pagelab.host.isolation import Disturbance
+from pagelab.host.isolation import Disturbance, topology
 from pagelab.host.memory import host_reclaims_free_memory
 from pagelab.layouts.layout import PAGE_1G, PAGE_2M
 from pagelab.run.counters import libpfm, why_no_counters, why_no_kernel_counts, why_no_pmu
@@ -95,7 +95,9 @@ def counter_checks() -> Iterator[Check]:
         why_no_counters() or why_no_kernel_counts(),
         f"{kernel_setting('perf_event_paranoid')}, and this user may count in user and kernel mode",
     )
-    yield check("pmu", why_no_pmu(), "L2 TLB hits and walks can be counted")
+    large = topology.performance_cores()
+    where = f", on the performance {topology.name_cores(large)}" if large else ""
+    yield check("pmu", why_no_pmu(cores=large), f"L2 TLB hits and walks can be counted{where}")
     yield check("libpfm4", _why_no_libpfm(), "extra events can be given by name")
     yield check("sampling", why_no_sampling(addresses=True), "misses can be sampled by address")
     yield check("rapl", why_no_energy(), "energy can be measured")

@@ -1,5 +1,7 @@
 """What counters yield, whether they ran here or their output was imported."""
 
+from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Literal
 
 from pydantic import BaseModel
@@ -34,7 +36,15 @@ class Counts(BaseModel):
     system_time: float | None = None
     #: Joules, with no zone counted twice.
     energy: float | None = None
+    #: What `energy` is the sum of, such as `package-0` and `package-0/dram`.
+    energy_zones: dict[str, float] = {}
     caveats: list[str] = []
+
+
+def mean_by_zone(runs: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """Each over the runs that have it."""
+    zones = dict.fromkeys(zone for run in runs for zone in run)
+    return {zone: fmean(run[zone] for run in runs if zone in run) for zone in zones}
 
 
 class FunctionMisses(BaseModel):

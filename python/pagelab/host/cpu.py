@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath
 from pagelab.host.events import Events
+from pagelab.host.isolation import topology
 from pagelab.host.machine import Processor, this_processor
 from pagelab.host.probe_analysis import Findings
 from pagelab.host.probe_cache import host_findings
@@ -87,6 +88,8 @@ class Cpu(_Part):
     #: Set where the preset is known not to describe the CPU that it was chosen for.
     caveat: str | None = None
     match: Match | None = None
+    #: It describes only the performance cores of a processor that may have others.
+    hybrid: bool = False
     l1_tlb: list[TlbArray]
     l2_tlb: list[TlbArray]
     #: Without it, fetches are not simulated.
@@ -161,6 +164,11 @@ def cpu_for(processor: Processor, findings: Findings | None = None) -> Cpu:
     findings = findings or Findings()
     cpu = matching_preset(processor) or _stand_in(processor, findings)
     caveats = [cpu.caveat] if cpu.caveat else []
+    if cpu.hybrid and (processor.hypervisor or topology.small_cores()):
+        caveats.append(
+            "The simulator models this processor's performance cores; its efficiency cores have "
+            "other TLBs."
+        )
     host_pages = None
     if processor.hypervisor:
         host_pages = 2 * MIB if findings.splinters is False else 4 * KIB
@@ -237,6 +245,10 @@ def _host_cache(level: int, typical: Cache) -> Cache:
 def _read_preset(path: Path) -> Cpu:
     keys = read_toml(path)
     require_known_version(path, keys.pop("version", 1), VERSION)
+    if isinstance(lender := keys.get("events"), str):
+        if lender not in preset_names()[:-1]:
+            raise PagelabError(f"{path}: `events` must be a table or a preset's name")
+        keys["events"] = load_cpu(lender).events
     try:
         return Cpu.model_validate({"name": path.stem} | keys)
     except ValidationError as error:

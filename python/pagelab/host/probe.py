@@ -13,6 +13,7 @@ from pathlib import Path
 from pagelab._native import Arena, issue_rate
 from pagelab.errors import PagelabError
 from pagelab.host.hugepages import why_no_thp
+from pagelab.host.isolation import topology
 from pagelab.host.probe_analysis import (
     Curve,
     Curves,
@@ -101,8 +102,8 @@ def measure_curves(
         ) from error
     wanted = [*(["l1_entries", "l2_entries"] if sizes else []), *(["splinters"] if huge else [])]
     allowed, start = os.sched_getaffinity(0), time.monotonic()
-    # Two CPUs seldom both have a busy neighbour. The first are of one kind even in a hybrid.
-    cpus = cycle(sorted(allowed)[:2])
+    # Two CPUs seldom both have a busy neighbour. A preset describes a hybrid's performance cores.
+    cpus = cycle(sorted(allowed - topology.small_cores() or allowed)[:2])
     try:
         while True:
             _run_on({next(cpus)})

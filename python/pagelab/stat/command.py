@@ -13,6 +13,7 @@ from pagelab.errors import PagelabError
 from pagelab.files import StrPath
 from pagelab.host import isolation
 from pagelab.host.cpu import Cpu, load_cpu
+from pagelab.host.isolation import Pinning, topology
 from pagelab.run.backing import BackingChoice, choose_backings, page_needs
 from pagelab.run.counters import why_no_pmu
 from pagelab.run.plan import Conditions
@@ -74,8 +75,11 @@ def stat(
     require_runnable(arguments)
     pinning, plan = isolation.choose_pinning(cores, node), plan_for(preset, events)
     recorded, caveats = read_samples(samples, functions)
+    if cores is None:
+        pinning = _on_counted_cores(pinning, preset, caveats)
+    used = pinning.cpus if pinning else sorted(os.sched_getaffinity(0))
     sizes = _choose_pages(pages, bool(configs), backing, caveats)
-    no_pmu = why_no_pmu(preset)
+    no_pmu = why_no_pmu(preset, used)
     lacks_counts = bool(no_pmu) or not counts_walk_cycles(plan)
     wants_functions = functions > 0 and samples is None
     no_sampling = why_no_sampling(preset)
@@ -95,7 +99,6 @@ def stat(
         _announce(len(cases), repeats, len(plan.passes), slow)
         for case in cases:
             runs.explore(case, preset if wants_functions and not no_sampling else None, functions)
-        used = pinning.cpus if pinning else sorted(os.sched_getaffinity(0))
         with isolation.watching(used) as watch:
             by_label = {case.series.label: case for case in cases}
             series = [case.series for case in cases]
@@ -109,6 +112,19 @@ def stat(
     result = summarise(subject, series, preset, caveats)
     result.recording = recorded
     return result
+
+
+def _on_counted_cores(pinning: Pinning | None, cpu: Cpu, caveats: list[str]) -> Pinning | None:
+    """Keeps the program off a hybrid's efficiency cores, where its misses would go uncounted."""
+    allowed = set(pinning.cpus) if pinning else os.sched_getaffinity(0)
+    counted = allowed & topology.performance_cores()
+    if not counted or counted == allowed or why_no_pmu(cpu, counted):
+        return pinning
+    caveats.append(
+        f"The program ran on the performance {topology.name_cores(counted)}, since only those "
+        f"count TLB events; with --cores {topology.format_list(allowed)} its misses are simulated."
+    )
+    return Pinning(cpus=sorted(counted), node=pinning.node if pinning else None)
 
 
 def _choose_pages(

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from statistics import fmean
 
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath
-from pagelab.formats.readings import Counts
+from pagelab.formats.readings import Counts, mean_by_zone
 from pagelab.formats.recordings import read_recording
 from pagelab.host.cpu import Cpu, describes, is_host_preset
 from pagelab.host.isolation import Disturbance, disturbances
@@ -16,6 +15,8 @@ from pagelab.run.energy import Meter
 from pagelab.stat.analysis.metrics import HARDWARE, MODES
 from pagelab.stat.results import RegionMisses, SampledMisses
 
+_COUNTED_WHOLE = ("l2_hits", "misses", "stalls")
+
 
 def require_counts(repeats: int, functions: int) -> None:
     if repeats < 1 or functions < 0:
@@ -23,14 +24,13 @@ def require_counts(repeats: int, functions: int) -> None:
 
 
 def plan_for(cpu: Cpu, events: str | Iterable[str]) -> CounterPlan:
-    # Counting the modes apart takes further passes, which caches and stalls are not worth.
-    by_mode = [
-        it for it in HARDWARE if why_no_kernel_counts() or not it.endswith(("misses", "stalls"))
-    ]
+    # Counting the modes apart takes further passes, which hits, caches and stalls are not worth.
+    is_user_only = why_no_kernel_counts()
+    by_mode = [it for it in HARDWARE if is_user_only or not it.endswith(_COUNTED_WHOLE)]
     quantities = [*HARDWARE, *(name + mode for name in by_mode for mode in MODES)]
     extra = [events] if isinstance(events, str) else events
     plan = plan_counters(cpu, [*quantities, "faults"], extra)
-    if no_pmu := why_no_pmu(cpu):  # That the CPU has no such event is then beside the point.
+    if no_pmu := why_no_pmu(cpu, cores=()):  # That the CPU lacks an event is then beside the point.
         plan.missing.update({name: no_pmu for name in plan.missing if "walk_cycles" in name})
     return plan
 
@@ -49,8 +49,9 @@ def other_cpu_caveats(cpu: Cpu) -> list[str]:
 
 
 def add_energy(counts: Counts, meters: list[Meter]) -> None:
-    if joules := [it.energy.joules for it in meters if it.energy]:
-        counts.energy = fmean(joules)
+    if energies := [it.energy for it in meters if it.energy]:
+        counts.energy_zones = mean_by_zone([it.zones for it in energies])
+        counts.energy = sum(counts.energy_zones.values())
     else:
         counts.missing["energy"] = str(meters[0].missing)
 

@@ -66,7 +66,7 @@ def stat_process(
     no_sampling = why_no_sampling(preset)
     wants_functions = functions > 0 and samples is None
     sampled = _SAMPLED_SHARE * duration if wants_functions and not no_sampling else 0
-    if why_no_pmu(preset) or not counts_walk_cycles(plan):
+    if why_no_pmu(preset, cores=()) or not counts_walk_cycles(plan):
         caveats.append(
             "A running process cannot be simulated in the place of missing counters; for that, "
             "start it with `pagelab stat -- COMMAND`."

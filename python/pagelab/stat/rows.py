@@ -1,13 +1,16 @@
 """Which metrics `stat` shows, under what names."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from pagelab.stat.analysis.formulas import WalkCosts
+from pagelab.stat.analysis.metrics import ZONE
+from pagelab.text import printable
 from pagelab.units import describe_size
 
 _count, _rate, _factor = "{:,.0f}".format, "{:,.3f}".format, "{:,.2f}×".format
 _cycles, _share, _saving = "{:,.1f}".format, "{:,.2%}".format, "{:,.1%}".format
+_joules = "{:,.2f}".format
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Section:
     note: str = ""
 
 
+_HITS = "L2 TLB hits per 1,000 instructions"
 _WALKS = [
     Line("walk_share", "share of cycles in walks", _share, "share of cycles in walks"),
     Line("walks_pki", "walks per 1,000 instructions", _rate, "walk rate"),
@@ -50,11 +54,14 @@ def _walks(name: str, prefix: str = "", suffix: str = "", stands_in: bool = Fals
     ]
 
 
-def sections(costs: WalkCosts) -> list[Section]:
+def sections(costs: WalkCosts, zones: Iterable[str] = ()) -> list[Section]:
     data = [
         *_WALKS,
         *_walks("loads", "load_", stands_in=True),
         *_walks("stores", "store_", stands_in=True),
+        Line("l2_hits_pki", _HITS, _rate, "L2 TLB hits"),
+        Line("load_l2_hits_pki", f"loads: {_HITS}", _rate, stands_in_for="l2_hits_pki"),
+        Line("store_l2_hits_pki", f"stores: {_HITS}", _rate, stands_in_for="l2_hits_pki"),
         Line("cold_walk_share", "first touches, share of walks", _share),
         Line("ipc", "instructions a cycle (IPC)", "{:.2f}".format, "IPC"),
     ]
@@ -62,6 +69,7 @@ def sections(costs: WalkCosts) -> list[Section]:
         Line(f"fetch_{it.metric}", it.name, it.show, "fetches" if it.show is _rate else None)
         for it in _WALKS
     ]
+    fetches.append(Line("fetch_l2_hits_pki", _HITS, _rate))
     fetches.append(Line("fetch_share_of_walk_cycles", "share of all walk cycles", _saving))
     modes = [
         *_walks("user", suffix=":u"),
@@ -104,9 +112,11 @@ def sections(costs: WalkCosts) -> list[Section]:
         Line("system_time", "system time (s)", _rate),
         Line("kernel_share_of_time", "kernel's share of that time", _saving),
         Line("faults", "page faults", _count),
-        Line("energy", "energy of all tasks (J)", "{:,.2f}".format, "energy"),
+        Line("energy", "energy of all tasks (J)", _joules, "energy"),
+        *(Line(ZONE + zone, f"  {printable(zone)}", _joules) for zone in zones),
         Line("cycles", "cycles", _count),
         Line("instructions", "instructions", _count),
+        Line("l2_hits", "L2 TLB hits", _count),
         Line("walks", "walks", _count),
         Line("walk_cycles", "walk cycles", _count),
     ]
@@ -128,6 +138,7 @@ def sections(costs: WalkCosts) -> list[Section]:
 
 _times = "{:,.3f}×".format
 _RATIOS = {
+    "l2_hits_ratio": "L2 TLB hits",
     "walks_ratio": "walks",
     "walks_pki_ratio": "walks per 1,000 instructions",
     "cycles_per_walk_ratio": "cycles a walk",

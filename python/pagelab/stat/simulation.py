@@ -10,6 +10,7 @@ from pagelab import _native
 from pagelab.errors import PagelabError
 from pagelab.files import scratch_directory
 from pagelab.host.cpu import Cpu
+from pagelab.host.events import TLB_QUANTITIES
 from pagelab.host.isolation import pinned
 from pagelab.layouts.layout import Layout
 from pagelab.sim.functions import simulated_functions
@@ -133,7 +134,7 @@ def _simulated_quantities(simulation: Simulation, case: Case) -> dict[str, Figur
     counts = {"instructions": simulation.instructions}
     for side, misses in (("", result), ("fetch_", result.fetches)):
         if misses:
-            counts |= {f"{side}walks": misses.walks, f"{side}walk_cycles": misses.walk_cycles}
+            counts |= {side + name: getattr(misses, name) for name in TLB_QUANTITIES}
     served = [level.data_refs or 0 for level in result.caches]
     for cache, next_level in zip(CACHES, (1, 2, len(served) - 1), strict=True):
         if simulation.detail != "lines":
@@ -155,7 +156,8 @@ def stand_in_for_pmu(
     supplied |= {f"{name}{mode}": hidden for name in HARDWARE for mode in ("", ":k")}
     supplied |= {**simulated, "cycles:u": _STOPS_BY_THE_CLOCK if is_partial else cycles}
     if not is_partial:
-        counted = (name for name in figures if name.endswith(":u") and "walk" not in name)
+        of_tlbs = tuple(f"{name}:u" for name in TLB_QUANTITIES)
+        counted = (name for name in figures if name.endswith(":u") and not name.endswith(of_tlbs))
         supplied |= {name: it for name in counted if isinstance(it := figures[name], Known)}
 
 

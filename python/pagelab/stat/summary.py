@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from statistics import median
 
-from pagelab.formats.perf_stat.hybrid import is_hybrid
+from pagelab.formats.perf_stat.hybrid import hybrid_events
 from pagelab.formats.readings import Counts, FunctionMisses, Reading
 from pagelab.host.cpu import Cpu
 from pagelab.run.footprint import Footprint
@@ -11,7 +11,7 @@ from pagelab.stat.analysis.comparison import Side, compare
 from pagelab.stat.analysis.doubts import doubts_about
 from pagelab.stat.analysis.figures import Figure, Known, Unknown, average, derive
 from pagelab.stat.analysis.formulas import WalkCosts, ratio, walk_costs
-from pagelab.stat.analysis.metrics import metrics_of, scope_of
+from pagelab.stat.analysis.metrics import ZONE, metrics_of, scope_of
 from pagelab.stat.results import Comparison, Configuration, Flag, Stat, StatRun
 from pagelab.timing.records import RunRecord
 
@@ -33,6 +33,7 @@ class Observation:
         figures: dict[str, Figure] = {name: Unknown(why) for name, why in counts.missing.items()}
         totals = counts.model_dump(include={"runtime", "user_time", "system_time", "energy"})
         known = {name: it for name, it in (counts.quantities | totals).items() if it is not None}
+        known |= {ZONE + zone: joules for zone, joules in counts.energy_zones.items()}
         return figures | {name: Known(value) for name, value in known.items()} | self.supplied
 
 
@@ -101,13 +102,14 @@ def _side(series: Series, costs: WalkCosts) -> Side:
 
 def _run(label: str, observation: Observation, costs: WalkCosts) -> StatRun:
     figures, events = observation.figures(), observation.counts.events
-    scope = scope_of(figures)
+    scope, hybrid = scope_of(figures), hybrid_events(events)
+    flags = {name: _flags(it, name in hybrid) for name, it in events.items()}
     return StatRun(
         label=label,
         scope=scope,
         events={name: it.value for name, it in events.items()},
         units={name: it.unit for name, it in events.items() if it.unit},
-        flags={name: flags for name, it in events.items() if (flags := _flags(name, it))},
+        flags={name: it for name, it in flags.items() if it},
         running={name: it.running for name, it in events.items() if it.running < 1},
         huge_share=observation.huge_share,
         rejected=observation.rejected,
@@ -115,8 +117,8 @@ def _run(label: str, observation: Observation, costs: WalkCosts) -> StatRun:
     ).holding(metrics_of(figures, costs, scope))
 
 
-def _flags(name: str, reading: Reading) -> list[Flag]:
-    flags: list[Flag] = ["hybrid"] if is_hybrid(name) else []
+def _flags(reading: Reading, is_hybrid: bool) -> list[Flag]:
+    flags: list[Flag] = ["hybrid"] if is_hybrid else []
     if reading.status != "counted":
         return [*flags, reading.status]
     return [*flags, "multiplexed"] if reading.running < 1 else flags

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pagelab.formats.readings import FunctionMisses
 from pagelab.report.table import Table
+from pagelab.stat.analysis.metrics import ZONE
 from pagelab.stat.results import Comparison, Metrics, SampledMisses, Stat, StatRun
 from pagelab.stat.rows import COMPARISON, Line, sections
 from pagelab.text import printable
@@ -44,7 +45,9 @@ def parts_of(stat: Stat) -> list[Part]:
     labels = [printable(it.label) for it in stat.configurations]
     has_kernel = any(it.scope == "all" for it in stat.configurations)
     parts = []
-    for section in sections(stat.walk_costs):
+    names = dict.fromkeys(name for it in stat.configurations for name in it.metrics)
+    zones = [name.removeprefix(ZONE) for name in names if name.startswith(ZONE)]
+    for section in sections(stat.walk_costs, zones):
         if section.key == "modes" and not has_kernel:
             continue
         shown = (line for line in section.lines if _shows(line, stat.configurations))
@@ -68,20 +71,19 @@ def parts_of(stat: Stat) -> list[Part]:
 
 
 def _has(name: str, columns: Sequence[Metrics]) -> bool:
-    return any(it.metrics[name] is not None for it in columns)
+    return any(it.metrics.get(name) is not None for it in columns)
 
 
 def _shows(line: Line, columns: Sequence[Metrics]) -> bool:
     is_needless = line.stands_in_for and all(
-        it.metrics[line.stands_in_for] is not None or it.metrics[line.metric] is None
-        for it in columns
+        _has(line.stands_in_for, [it]) or not _has(line.metric, [it]) for it in columns
     )
     is_alone = line.goes_with and not _has(line.goes_with, columns)
     return _has(line.metric, columns) and not is_needless and not is_alone
 
 
 def _row(line: Line, columns: Sequence[Metrics]) -> _Row:
-    values = [it.metrics[line.metric] for it in columns]
+    values = [it.metrics.get(line.metric) for it in columns]
     sources = (it.sources[line.metric] for it in columns if line.metric in it.sources)
     cells = ["–" if value is None else line.show(value) for value in values]
     return _Row(line.name, cells, list(dict.fromkeys(sources)))

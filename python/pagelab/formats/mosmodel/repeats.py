@@ -10,8 +10,7 @@ from pagelab.errors import PagelabError
 from pagelab.formats.cells import SUMMARY_LABEL, read_numbers
 from pagelab.formats.mosmodel.folders import layout_folders, repeat_folders, table_headings
 from pagelab.formats.numbers import PLAIN, plain
-from pagelab.formats.perf_stat import merge_passes, quantities_of, read_perf_stat
-from pagelab.formats.perf_stat.counts import fill_energy
+from pagelab.formats.perf_stat import fill_energy, merge_passes, quantities_of, read_perf_stat
 from pagelab.formats.perf_stat.recipes import is_known
 from pagelab.formats.readings import Counts, Reading
 from pagelab.tables import parse_table, read_text

@@ -2,6 +2,7 @@
 
 import sys
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from pagelab.errors import PagelabError, file_errors
@@ -9,7 +10,8 @@ from pagelab.files import StrPath, read_to_end, scratch_directory
 from pagelab.formats.numbers import plain
 from pagelab.formats.perf_stat.blocks import Block, find_blocks
 from pagelab.formats.perf_stat.caveats import doubts_about, lost_shares, multiplexing
-from pagelab.formats.perf_stat.hybrid import is_hybrid, join_kinds
+from pagelab.formats.perf_stat.energy import fill_energy
+from pagelab.formats.perf_stat.hybrid import hybrid_events, join_kinds
 from pagelab.formats.perf_stat.names import parse_name
 from pagelab.formats.perf_stat.quantities import quantities_of
 from pagelab.formats.perf_stat.rows import Row
@@ -27,8 +29,6 @@ from pagelab.tables import read_text
 
 _NEGLIGIBLE_GAP = 0.01
 _SECONDS = {"ns": 1e9, "us": 1e6, "msec": 1e3, "ms": 1e3, "": 1e9}
-#: The first that is present is the total: a package holds its cores and graphics, but not DRAM.
-_ENERGY_ZONES = (("pkg", "ram"), ("psys",), ("cores", "gpu", "ram"), ("core", "ram"), ("ram",))
 
 
 def read_perf_stat(path: StrPath, cpu: Cpu | None = None) -> list[Counts]:
@@ -88,17 +88,19 @@ def _by_cgroup(run: Run, cpu: Cpu | None) -> list[Counts]:
 def _counts(run: Run, rows: list[Row], cgroup: str, cpu: Cpu | None) -> Counts:
     rows, block = number_duplicates(rows), run.block
     totals, is_of_cpus = add_up(rows), _is_of_cpus(block, rows)
+    hybrid = hybrid_events(totals.events)
     withheld = {
         event: f"had no counter in {gap:.0%} of its rows, so its sum is too low"
         for event, gap in totals.gaps.items()
-        if gap > _NEGLIGIBLE_GAP and (is_of_cpus or not is_hybrid(event))
+        if gap > _NEGLIGIBLE_GAP and (is_of_cpus or event not in hybrid)
     }
     withheld |= {
         event: f"lost {share:.0%} of its rows, so its sum is too low"
         for event, share in lost_shares(block, rows).items()
         if share > _NEGLIGIBLE_GAP
     }
-    kinds = join_kinds([totals.events] if is_of_cpus else _hybrid_slices(rows), is_of_cpus)
+    slices = [totals.events] if is_of_cpus else _slices(it for it in rows if it.event in hybrid)
+    kinds = join_kinds(slices, hybrid, is_of_cpus)
     counts = quantities_of(totals.events, cpu, withheld=withheld, kinds=kinds)
     subject = (block.subject or "").replace("'", "")
     counts.label = f"cgroup {cgroup}" if cgroup else subject
@@ -132,29 +134,16 @@ def _is_of_cpus(block: Block, rows: list[Row]) -> bool:
     return any(row.is_of_cpus for row in rows) or 2 * uneven > len(slices)
 
 
-def _hybrid_slices(rows: list[Row]) -> list[dict[str, Reading]]:
+def _slices(rows: Iterable[Row]) -> list[dict[str, Reading]]:
     slices: dict[object, dict[str, Reading]] = defaultdict(dict)
     for row in rows:
-        if is_hybrid(row.event):
-            slices[row.time, row.place][row.event] = reading_of(row)
+        slices[row.time, row.place][row.event] = reading_of(row)
     return list(slices.values())
 
 
 def _seconds(counts: Counts, event: str) -> float | None:
-    reading = counts.events.get(event) or counts.events.get(f"{event}:u")
+    named = (it for name, it in counts.events.items() if parse_name(name).event == event)
+    reading = next(named, None)
     if reading is None or reading.value is None or reading.unit not in _SECONDS:
         return None
     return reading.value / _SECONDS[reading.unit]
-
-
-def fill_energy(counts: Counts) -> None:
-    zones = {}
-    for event, reading in counts.events.items():
-        name = parse_name(event)
-        if name.event.startswith("energy_") and reading.unit == "Joules" and reading.value:
-            zones[name.event.removeprefix("energy_")] = reading.value
-    if chosen := next((names for names in _ENERGY_ZONES if names[0] in zones), None):
-        counts.energy = round(sum(zones.get(zone, 0) for zone in chosen), 6)
-        if chosen[0] not in ("pkg", "psys"):
-            counted = " and ".join(f"energy-{zone}" for zone in chosen if zone in zones)
-            counts.caveats.append(f"the energy is only that of {counted}; add power/energy-pkg/")

@@ -4,14 +4,20 @@ For a task, perf scales each row up to the whole run, as if the time on the othe
 been lost to multiplexing. Their sum would count the run twice. For whole CPUs the rows add up.
 """
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from pagelab.formats.perf_stat.names import KINDS_OF_CORE, parse_name
+from pagelab.formats.perf_stat.names import ARM_PMU, parse_name
+from pagelab.formats.perf_stat.vendors import INTEL
 from pagelab.formats.readings import Reading
 
+_INTELS_KINDS = ("cpu_core", "cpu_atom", "cpu_lowpower")
+#: Names that differ between the kinds, and codes that do not.
+_SHARED = {
+    **INTEL.meanings,
+    **{f"cpu_clk_unhalted.{it}": "cycles" for it in ("thread", "thread_p", "core", "core_p")},
+}
 _NEARLY_ALL = 0.95
 # A task is on one kind of core at a time, so its shares cannot add up to more, but for rounding.
 _MOST_FOR_A_TASK = 1.02
@@ -26,18 +32,24 @@ class Joined:
     caveats: list[str] = field(default_factory=list)
 
 
-def is_hybrid(event: str) -> bool:
-    return parse_name(event).pmu in KINDS_OF_CORE
+def hybrid_events(events: Iterable[str]) -> set[str]:
+    """Those of a run that belong to one kind of core. Arm names a lone kind's PMU the same way."""
+    pmus = {event: parse_name(event).pmu for event in events}
+    arm = {pmu for pmu in pmus.values() if ARM_PMU.fullmatch(pmu)}
+    kinds = {*_INTELS_KINDS, *(pmu for pmu in arm if len(arm) > 1 or pmu.startswith("apple"))}
+    return {event for event, pmu in pmus.items() if pmu in kinds}
 
 
-def join_kinds(slices: Iterable[Mapping[str, Reading]], is_of_cpus: bool) -> Joined:
+def join_kinds(
+    slices: Iterable[Mapping[str, Reading]], hybrid: Container[str], is_of_cpus: bool
+) -> Joined:
     """Each slice is one interval of one thread, since each was scaled by itself."""
     joined = Joined()
     kinds: set[str] = set()
     ever_counted: set[str] = set()
     parts: dict[str, list[Reading]] = defaultdict(list)
     for readings in slices:
-        rows = _by_event(readings)
+        rows = _by_event({name: it for name, it in readings.items() if name in hybrid})
         shares: dict[str, float] = defaultdict(float)
         for by_kind in rows.values():
             for kind, reading in by_kind.items():
@@ -70,10 +82,12 @@ def _by_event(readings: Mapping[str, Reading]) -> dict[str, dict[str, Reading]]:
     """Of an event that was named twice, the reading that ran longer is kept."""
     rows: dict[str, dict[str, Reading]] = defaultdict(dict)
     for text, reading in sorted(readings.items(), key=lambda item: _share(item[1])):
-        if is_hybrid(text):
-            event = re.sub(r"#\d+$| \[.*", "", text)
-            event = re.sub(r"^\w+/(.*)/:?(\w*)$", r"\1:\2", event).rstrip(":")
-            rows[event][parse_name(text).pmu] = reading
+        name = parse_name(text)
+        event = _SHARED.get(name.event, name.event) if name.pmu in _INTELS_KINDS else name.event
+        # A preset has the codes of the performance cores, which count other things on the rest.
+        if name.pmu in _INTELS_KINDS[1:] and name.code is not None and event == name.event:
+            event = f"{name.pmu}.{event}"
+        rows[event + name.mode][name.pmu] = reading
     return rows
 
 

@@ -4,8 +4,9 @@ import statistics
 from collections import defaultdict
 
 from pagelab.errors import PagelabError
+from pagelab.formats.perf_stat.energy import take_zones
 from pagelab.formats.perf_stat.quantities import add_parts
-from pagelab.formats.readings import Counts, Reading
+from pagelab.formats.readings import Counts, Reading, mean_by_zone
 
 
 def merge_passes(passes: list[Counts]) -> Counts:
@@ -28,10 +29,12 @@ def merge_passes(passes: list[Counts]) -> Counts:
     for counts in reversed(passes):
         merged.missing |= {k: v for k, v in counts.missing.items() if k not in merged.quantities}
     add_parts(merged)
-    for field in ("runtime", "user_time", "system_time", "energy"):
+    for field in ("runtime", "user_time", "system_time"):
         known = [value for counts in passes if (value := getattr(counts, field)) is not None]
         setattr(merged, field, statistics.fmean(known) if known else None)
-    merged.caveats = list(dict.fromkeys(it for counts in passes for it in counts.caveats))
+    merged.caveats = [it for counts in passes for it in counts.caveats]
+    take_zones(merged, mean_by_zone([it.energy_zones for it in passes]))
+    merged.caveats = list(dict.fromkeys(merged.caveats))
     merged.caveats.append(f"the counts come from {len(passes)} runs, which may have differed")
     return merged
 

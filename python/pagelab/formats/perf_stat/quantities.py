@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from itertools import product
 
-from pagelab.formats.perf_stat.hybrid import Joined, is_hybrid, join_kinds
+from pagelab.formats.perf_stat.hybrid import Joined, hybrid_events, join_kinds
 from pagelab.formats.perf_stat.names import parse_name
 from pagelab.formats.perf_stat.recipes import RECIPES, Recipe, recipes_for
+from pagelab.formats.perf_stat.vendors import Dialect
 from pagelab.formats.readings import Counts, Reading
 from pagelab.host.cpu import Cpu
 from pagelab.host.events import TLB_QUANTITIES
 
 _MODES = ("", ":u", ":k")
-_EXAMPLES = {"l2_hits": "stlb_hit", "walks": "walk_completed", "walk_cycles": "walk_active"}
 
 
 def quantities_of(
@@ -27,20 +27,19 @@ def quantities_of(
     are not to be trusted, and `kinds` stands for the hybrid rows.
     """
     readings = {name: _as_reading(value) for name, value in events.items()}
-    kinds = kinds or join_kinds([readings], is_of_cpus=False)
-    plain = {name: reading for name, reading in readings.items() if not is_hybrid(name)}
-    counted = _Counted(plain | kinds.events, {**(withheld or {}), **kinds.withheld})
+    hybrid, dialect = hybrid_events(readings), Dialect(readings, cpu)
+    kinds = kinds or join_kinds([readings], hybrid, is_of_cpus=False)
+    plain = {name: reading for name, reading in readings.items() if name not in hybrid}
+    counted = _Counted(plain | kinds.events, {**(withheld or {}), **kinds.withheld}, dialect)
     counts = Counts(events=readings, caveats=list(kinds.caveats))
-    for mode, (quantity, recipes) in product(_MODES, recipes_for(cpu).items()):
+    for mode, (quantity, recipes) in product(_MODES, recipes_for(cpu, dialect).items()):
         _fill(counts, quantity + mode, recipes, mode, counted)
     add_parts(counts)
-    for quantity, mask in _EXAMPLES.items():
-        if quantity not in counts.quantities:
-            counts.missing.setdefault(
-                quantity,
-                f"no event is known by its name to count it, as dtlb_load_misses.{mask} and "
-                f"dtlb_store_misses.{mask} do on Intel; raw codes need `stat --cpu`",
-            )
+    # Where perf was kept to user mode, it is those that the results will lack.
+    is_of_users = any(name.endswith(":u") for name in counts.quantities)
+    for mode, quantity in product(_MODES[: 1 + is_of_users], TLB_QUANTITIES):
+        if quantity + mode not in counts.quantities:
+            counts.missing.setdefault(quantity + mode, dialect.why_no(quantity))
     counts.caveats = list(dict.fromkeys(counts.caveats))
     return counts
 
@@ -64,22 +63,23 @@ def _as_reading(value: Reading | float | None) -> Reading:
 class _Counted:
     """The events by their parsed names. Of two for one thing, the one that ran longer is kept."""
 
-    def __init__(self, readings: Mapping[str, Reading], withheld: Mapping[str, str]) -> None:
+    def __init__(
+        self, readings: Mapping[str, Reading], withheld: Mapping[str, str], dialect: Dialect
+    ) -> None:
+        def key(name: str) -> str:
+            parsed = parse_name(name)
+            return dialect.meaning(parsed.event) + parsed.mode
+
         self.values: dict[str, float] = {}
         self.spellings: dict[str, str] = {}
-        self.reasons = {_key(name): f"{name} {reason}" for name, reason in withheld.items()}
+        self.reasons = {key(name): f"{name} {reason}" for name, reason in withheld.items()}
         distrusted = set(self.reasons)
         for name, reading in sorted(readings.items(), key=lambda item: -item[1].running):
             if reading.value is None:
-                self.reasons.setdefault(_key(name), f"{name} was {reading.status}")
-            elif _key(name) not in distrusted:
-                self.values.setdefault(_key(name), reading.value)
-                self.spellings.setdefault(_key(name), name)
-
-
-def _key(name: str) -> str:
-    parsed = parse_name(name)
-    return parsed.event + parsed.mode
+                self.reasons.setdefault(key(name), f"{name} was {reading.status}")
+            elif key(name) not in distrusted:
+                self.values.setdefault(key(name), reading.value)
+                self.spellings.setdefault(key(name), name)
 
 
 def _fill(counts: Counts, name: str, recipes: list[Recipe], mode: str, counted: _Counted) -> None:

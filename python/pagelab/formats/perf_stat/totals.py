@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import pairwise
 
+from pagelab.formats.perf_stat.names import parse_name
 from pagelab.formats.perf_stat.rows import Row
 from pagelab.formats.readings import Reading
 
@@ -20,7 +21,7 @@ class Totals:
 
 
 def is_tool_event(event: str) -> bool:
-    return event.partition(":")[0] in TOOL_EVENTS
+    return parse_name(event).event in TOOL_EVENTS
 
 
 def number_duplicates(rows: list[Row]) -> list[Row]:

@@ -75,10 +75,15 @@ def with_siblings(cpus: Iterable[int]) -> set[int]:
     return found.union(*map(parse_list, lists))
 
 
+def performance_cores() -> set[int]:
+    """Those of an Intel hybrid processor, where only they count our events; else none."""
+    return parse_list(read("devices/cpu_core/cpus"))
+
+
 def small_cores() -> set[int]:
     """The efficiency cores of a hybrid processor."""
-    if read("devices/cpu_core/cpus"):
-        return online() - parse_list(read("devices/cpu_core/cpus"))
+    if large := performance_cores():
+        return online() - large
     capacities = {cpu: read(f"{CPUS}/cpu{cpu}/cpu_capacity") for cpu in online()}
     return {cpu for cpu, text in capacities.items() if text and int(text) < _SMALL_CAPACITY}
 

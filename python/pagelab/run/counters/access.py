@@ -9,7 +9,6 @@ from pathlib import Path
 
 from pagelab.host.isolation import topology
 from pagelab.host.machine import this_processor
-from pagelab.host.numa import parse_list
 from pagelab.run.counters.encoding import Event, encode
 from pagelab.units import MIB
 
@@ -24,8 +23,19 @@ def kernel_setting(name: str) -> int | None:
 
 
 def performance_cores() -> str:
-    """The list of them on a hybrid processor, where only they count our events; else empty."""
-    return topology.read("devices/cpu_core/cpus")
+    """As a list for messages; empty unless the processor is a hybrid."""
+    return topology.format_list(topology.performance_cores())
+
+
+def why_not_on(cores: Iterable[int]) -> str | None:
+    """Why counts of a program that may run on these cores would leave out some of its work."""
+    large = topology.performance_cores()
+    if not large or not (others := set(cores) - large):
+        return None
+    return (
+        f"only this processor's performance cores count TLB events, and the program may run on "
+        f"{topology.name_cores(others)}; pass --cores {topology.format_list(large)}"
+    )
 
 
 def why_no_counters() -> str | None:
@@ -87,7 +97,7 @@ def why_denied(error: OSError, level: int, action: str) -> str:
 def rehearse(events: Iterable[Event]) -> dict[Event, tuple[int, int, int]]:
     """Counts while we touch fresh pages. Gives each event's value, time enabled and running."""
     with ExitStack() as cleanup:
-        if cores := parse_list(performance_cores()):
+        if cores := topology.performance_cores():
             cleanup.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
             with suppress(OSError):  # Our cpuset may have none of them.
                 os.sched_setaffinity(0, cores)

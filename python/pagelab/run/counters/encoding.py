@@ -1,13 +1,16 @@
 """From an event's name to what the kernel wants."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from pagelab import _native
 from pagelab.errors import PagelabError
+from pagelab.formats.perf_stat.names import parse_name
 from pagelab.host.cpu import Cpu, describes, matching_preset
 from pagelab.host.events import Events
+from pagelab.host.isolation import topology
 from pagelab.host.machine import this_processor
 from pagelab.run.counters import libpfm
 
@@ -36,6 +39,7 @@ _SOFTWARE_NAMES = (
     "alignment-faults",
     "emulation-faults",
 )
+_COUNTED_PMUS = ("", "cpu", "cpu_core", "default_core", "software")
 _CACHES = ("l1-dcache", "l1-icache", "llc", "dtlb", "itlb", "branch", "node")
 _ACCESSES = (
     "loads load-misses",
@@ -98,29 +102,59 @@ class Event:
 
 def encode(name: str, events: Events | None = None) -> Encoding:
     """Looks among a CPU's codes, then perf's generic and raw names, and last in libpfm4."""
-    codes = {known.lower(): code for known, code in (events.codes if events else {}).items()}
-    if name.lower() in codes:
-        return Encoding(_RAW, codes[name.lower()])
-    if "/" in name:
-        raise PagelabError(
-            f"{name!r} has perf's form pmu/terms/, which pagelab does not read; give the event's "
-            "name, or a raw code such as r1001008 (counter mask, unit mask, event)"
-        )
-    if re.fullmatch(r"r(0x)?[0-9a-fA-F]{1,16}", name):
-        return Encoding(_RAW, int(name[1:], 16))
-    return _GENERIC.get(name.lower()) or Encoding(*libpfm.encode(name))
+    parsed = parse_name(name)
+    if parsed.pmu in _COUNTED_PMUS and not parsed.mode:
+        codes = {parse_name(it).event: code for it, code in (events or Events()).codes.items()}
+        code = codes.get(parsed.event, parsed.code)
+        if code is not None and code < 1 << 64:
+            return Encoding(_RAW, code)
+        if generic := _GENERIC.get(parsed.event.replace("_", "-")):
+            return generic
+    if "/" not in name:
+        return Encoding(*libpfm.encode(name))
+    if parsed.pmu in _COUNTED_PMUS and not parsed.mode:
+        with suppress(PagelabError):
+            return Encoding(*libpfm.encode(parsed.event))
+    raise PagelabError(
+        f"cannot count {name!r}; between the slashes of cpu/.../, give an event's name, or the "
+        "terms event, umask, cmask, inv and edge"
+    )
 
 
 def split_mode(label: str) -> tuple[str, str]:
-    name, mode = re.findall(r"(?s)^(.*?)(:u|:k|:uk|:ku)?$", label)[0]
-    return name, mode if mode in (":u", ":k") else ""
+    """Takes off perf's modifiers. Those for precision bear only on sampling."""
+    name, modifiers = re.findall(r"(?s)^(.*?)(?:(?::|(?<=/))([ukpP]+))?$", label)[0]
+    levels = set(modifiers) & set("uk")
+    return name, f":{levels.pop()}" if len(levels) == 1 else ""
 
 
 def events_here(cpu: Cpu | None = None) -> Events | None:
     """The events of `cpu` if it describes this processor, else those of the preset that does."""
-    processor = this_processor()
+    described = _description(cpu)
+    return described.events if described and not _hides_kinds_of_core(described) else None
 
-    if cpu and cpu.events and describes(cpu, processor):
-        return cpu.events
-    preset = matching_preset(processor)
-    return preset.events if preset else None
+
+def why_no_events(cpu: Cpu | None = None) -> str:
+    """Where `events_here` gives none."""
+    processor, described = this_processor(), _description(cpu)
+    if described and _hides_kinds_of_core(described):
+        remedy = "bare metal" if processor.hypervisor else "a kernel that is newer than the CPU"
+        return (
+            "this processor may have efficiency cores, whose TLB events differ, and the kernel "
+            f"cannot tell them from the others; use {remedy}"
+        )
+    return (
+        f"no preset has the events of this CPU ({processor.vendor} family {processor.family} "
+        f"model {processor.model}); pass --cpu with a file of your own that has `match` and "
+        "`[events]`"
+    )
+
+
+def _description(cpu: Cpu | None) -> Cpu | None:
+    processor = this_processor()
+    return cpu if cpu and cpu.events and describes(cpu, processor) else matching_preset(processor)
+
+
+def _hides_kinds_of_core(cpu: Cpu) -> bool:
+    """A code would then run on every core, and count nothing or something else on some."""
+    return cpu.hybrid and (this_processor().hypervisor or not topology.performance_cores())

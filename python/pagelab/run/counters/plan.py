@@ -68,7 +68,10 @@ class CounterPlan:
     @property
     def _remedy_for_sharing(self) -> str:
         if self.performance_cores:
-            return f"only the performance cores count, so pass --cores {self.performance_cores}"
+            return (
+                f"only the performance cores count, so keep the program on {self.performance_cores}"
+                ", with --cores or taskset"
+            )
         return "stop whatever else uses the counters, such as perf"
 
     def _why_unusable(self, label: str, events: Mapping[str, Reading]) -> str | None:

@@ -1,5 +1,6 @@
 """Choosing the events for the quantities that are wanted, on the machine that we have."""
 
+import os
 import re
 from collections.abc import Iterable
 from functools import cached_property
@@ -9,7 +10,7 @@ from pagelab.host.cpu import Cpu
 from pagelab.host.events import QUANTITIES, Events, Terms
 from pagelab.host.machine import this_processor
 from pagelab.run.counters import access
-from pagelab.run.counters.encoding import Event, encode, events_here, split_mode
+from pagelab.run.counters.encoding import Event, encode, events_here, split_mode, why_no_events
 from pagelab.run.counters.passes import divide
 from pagelab.run.counters.plan import CounterPlan
 
@@ -67,16 +68,23 @@ def plan_counters(
     )
 
 
-def why_no_pmu(cpu: Cpu | None = None) -> str | None:
-    """Why L2 TLB hits and walks cannot be counted here, even in user mode, and the remedy."""
+def why_no_pmu(cpu: Cpu | None = None, cores: Iterable[int] | None = None) -> str | None:
+    """Why L2 TLB hits and walks cannot be counted here, even in user mode, and the remedy.
+
+    The program may run on `cores`, or else wherever we may.
+    """
     pmu = _Pmu(cpu)
-    return pmu.why_missing("walks:u") or pmu.why_missing("l2_hits:u")
+    return (
+        pmu.why_missing("walks:u")
+        or pmu.why_missing("l2_hits:u")
+        or access.why_not_on(os.sched_getaffinity(0) if cores is None else cores)
+    )
 
 
 class _Pmu:
     def __init__(self, cpu: Cpu | None) -> None:
         found = events_here(cpu)
-        self._is_known = found is not None
+        self._no_events = None if found else why_no_events(cpu)
         self.events = found or Events()
         self._no_counters = access.why_no_counters()
         self.no_kernel = access.why_no_kernel_counts()
@@ -107,14 +115,8 @@ class _Pmu:
         return access.why_unsupported(event)
 
     def _why_no_event(self, quantity: str) -> str:
-        if not self._is_known:
-            processor = this_processor()
-            unknown = (
-                f"no preset has the events of this CPU ({processor.vendor} family "
-                f"{processor.family} model {processor.model}); pass --cpu with a file of your own "
-                "that has `match` and `[events]`"
-            )
-            return self._no_counters or self._no_hardware or unknown
+        if self._no_events:
+            return self._no_counters or self._no_hardware or self._no_events
         if quantity.endswith("walk_cycles"):
             return "this CPU has no event for the cycles of walks; the simulator estimates them"
         side, _, both = quantity.partition("_")

@@ -8,12 +8,12 @@ from statistics import fmean, variance
 
 from pagelab.stat.analysis.figures import Figure, Figures, Known, Unknown, derive
 from pagelab.stat.analysis.formulas import expected_speedup, ratio, share_saved
-from pagelab.stat.analysis.metrics import CACHES, SIDES, Scope
+from pagelab.stat.analysis.metrics import CACHES, SIDES, ZONE, Scope
 from pagelab.timing.estimates import log_speedup
 
 Interval = tuple[float, float]
-_OF_WALKS = ("walks", "walks_pki", "cycles_per_walk", "walk_cycles")
-_NORMALISED = (*(side + name for side in SIDES for name in _OF_WALKS), "instructions", "ipc")
+_OF_MISSES = ("l2_hits", "l2_hits_pki", "walks", "walks_pki", "cycles_per_walk", "walk_cycles")
+_NORMALISED = (*(side + name for side in SIDES for name in _OF_MISSES), "instructions", "ipc")
 _SAVED = ("backend_stalls", *(f"{cache}_misses" for cache in CACHES), "faults", "energy")
 #: Each measured speed-up, and the metric that it compares.
 _SPEEDUPS = {"speedup": "runtime", "cycles_speedup": "cycles"}
@@ -39,6 +39,8 @@ def compare(
         unlike = Unknown("one side includes the kernel and the other does not")
         whole = {"runtime", "faults", "energy"}
         after |= {name: unlike for name in after.keys() - whole if isinstance(after[name], Known)}
+    if _zones(before) and _zones(after) and _zones(before) != _zones(after):
+        after["energy"] = Unknown("the two sides' energy covers different zones")
     metrics: dict[str, Figure] = {}
     intervals = {}
     for name, basis in _SPEEDUPS.items():
@@ -63,6 +65,10 @@ def compare(
         metrics[f"walk_cycles_ratio{mode}"] = derive(ratio, after[name], before[name])
     metrics |= {f"{name}_saved": derive(share_saved, before[name], after[name]) for name in _SAVED}
     return metrics, intervals
+
+
+def _zones(metrics: Figures) -> set[str]:
+    return {name for name in metrics if name.startswith(ZONE)}
 
 
 def _expected(before: Figures, after: Figures) -> Figure:

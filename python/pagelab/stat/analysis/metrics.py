@@ -5,6 +5,7 @@ from functools import partial
 from itertools import product
 from typing import Literal
 
+from pagelab.host.events import TLB_QUANTITIES
 from pagelab.stat.analysis import formulas
 from pagelab.stat.analysis.figures import Figure, Figures, Known, derive, look_up
 from pagelab.stat.analysis.formulas import WalkCosts, per_kilo_instruction, ratio, share_of_sum
@@ -17,12 +18,14 @@ CACHES = ("l1d", "l2", "llc")
 HARDWARE = (
     "cycles",
     "instructions",
-    *(side + name for side in SIDES for name in ("walks", "walk_cycles")),
+    *(side + name for side in SIDES for name in TLB_QUANTITIES),
     *(f"{cache}_misses" for cache in CACHES),
     "backend_stalls",
 )
 #: What describes a whole run, whatever the scope.
 TOTALS = ("runtime", "user_time", "system_time", "faults", "energy")
+#: Before a zone's name, for its part of the energy.
+ZONE = "energy:"
 
 
 def scope_of(quantities: Figures) -> Scope:
@@ -42,6 +45,7 @@ def metrics_of(quantities: Figures, costs: WalkCosts, scope: Scope) -> dict[str,
         return derive(formula, *(look_up(quantities, name + mode) for name in names))
 
     metrics = {name: look_up(quantities, name) for name in TOTALS}
+    metrics |= {name: it for name, it in quantities.items() if name.startswith(ZONE)}
     metrics |= {name: look_up(quantities, name + widest) for name in HARDWARE}
     for mode in MODES:
         for name in ("instructions", "walk_cycles"):
@@ -55,6 +59,8 @@ def metrics_of(quantities: Figures, costs: WalkCosts, scope: Scope) -> dict[str,
             f"{side}walks_pki{mode}": in_mode(per_kilo_instruction, walks, "instructions"),
             f"{side}cycles_per_walk{mode}": in_mode(ratio, walk_cycles, walks),
         }
+    for side in SIDES:
+        metrics[f"{side}l2_hits_pki"] = of(per_kilo_instruction, f"{side}l2_hits", "instructions")
     for name in ("cycles", "walks", "walk_cycles"):
         metrics[f"kernel_share_of_{name}"] = of(ratio, f"{name}:k", name, mode="")
     metrics["kernel_share_of_time"] = of(share_of_sum, "system_time", "user_time", mode="")
