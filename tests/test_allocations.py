@@ -10,7 +10,7 @@ from marked_lines import PROGRAMS, line_marked
 from pagelab import Layout
 from pagelab.run.launch import Unattended
 from pagelab.sim.allocations import record_allocations
-from pagelab.sim.recording import Untraceable
+from pagelab.sim.tool import Untraceable
 from support import MIB, output_of
 
 

@@ -5,10 +5,10 @@
 
 #include "blame.h"
 
+#include "fates.h"
 #include "filter.h"
 #include "owners.h"
 #include "pub_tool_hashtable.h"
-#include "pub_tool_libcassert.h"
 #include "pub_tool_libcbase.h"
 #include "pub_tool_libcfile.h"
 #include "pub_tool_libcprint.h"
@@ -89,10 +89,8 @@ static void print(SiteId site, const HChar *format, ...)
     va_end(arguments);
     length = VG_(strlen)(line);
     line[length++] = '\n';
-    if (VG_(write)(record, line, length) != length) {
-        VG_(fmsg)("cannot write the record of allocations\n");
-        VG_(exit)(125);
-    }
+    if (VG_(write)(record, line, length) != length)
+        fates_give_up("cannot write the record of allocations");
 }
 
 void blame_write(const HChar *path)

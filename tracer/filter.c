@@ -30,7 +30,7 @@ static void append_notice(Notice notice, ULong a, ULong b, ULong c, ULong d)
 
 static void report_progress(void)
 {
-    if (instructions)
+    if (instructions || accesses.loads || accesses.stores)
         append_notice(NOTICE_PROGRESS, instructions, accesses.loads, accesses.stores, 0);
     since_caught_up += instructions;
     instructions = accesses.loads = accesses.stores = 0;

@@ -10,6 +10,8 @@
 
 #include "filter.h"
 #include "ir.h"
+#include "redirect.h"
+
 #include "pub_tool_libcassert.h"
 #include "pub_tool_machine.h"
 
@@ -21,6 +23,8 @@ typedef struct {
     ULong added, committed;
     Bool writes_words;
     Addr page;
+    /* The address of the current instruction, if it has a `rep` prefix and so is not yet counted. */
+    Addr repeated;
     /* The latest load of this instruction, held back in case a store to it follows. */
     IRExpr *load_address;
     Int load_size;
@@ -101,11 +105,36 @@ static void note_fetch(Builder *b, Addr address)
     b->added += 8;
 }
 
+/* Whether it is movs, cmps, stos, lods or scas, with `rep` or `repne` among its prefixes. */
+static Bool is_repeated(const UChar *code, UInt length)
+{
+    Bool has_prefix = False;
+    for (; length > 1; code++, length--) {
+        const Bool repeats = *code == 0xf2 || *code == 0xf3;
+        const Bool is_rex_or_size = *code >> 4 == 4 || *code == 0x66 || *code == 0x67;
+        const Bool is_segment = (*code & 0xe7) == 0x26 || *code == 0x64 || *code == 0x65;
+        if (!repeats && !is_rex_or_size && !is_segment)
+            return False;
+        has_prefix |= repeats;
+    }
+    return has_prefix && ((0xa4 <= *code && *code <= 0xa7) || (0xaa <= *code && *code <= 0xaf));
+}
+
+/* Valgrind runs a repeated instruction once for each round, and a CPU retires it once. So it counts
+   when control goes anywhere but back to it. */
+static ULong retired_on_way_to(const Builder *b, Addr target)
+{
+    return b->repeated && b->repeated != target ? 1 << CURSOR_INSTRUCTIONS_SHIFT : 0;
+}
+
 static void note_instruction(Builder *b, Addr address, UInt length)
 {
     release_load(b);
     note_fetch(b, address);
-    b->added += 1 << CURSOR_INSTRUCTIONS_SHIFT;
+    b->added += retired_on_way_to(b, address);
+    b->repeated = is_repeated((const UChar *)address, length) ? address : 0;
+    if (!b->repeated)
+        b->added += 1 << CURSOR_INSTRUCTIONS_SHIFT;
     if (length > 0)
         note_fetch(b, address + length - 1);
 }
@@ -114,7 +143,10 @@ static void note_instruction(Builder *b, Addr address, UInt length)
 static void commit_for_exit(Builder *b, Addr target)
 {
     release_load(b);
-    ULong added = b->added;
+    ULong added = b->added + retired_on_way_to(b, target);
+    /* A redirected system call has not run yet. */
+    if (redirect_holds(target))
+        added -= 1 << CURSOR_INSTRUCTIONS_SHIFT;
     if (target >> PAGE_BITS != b->page) {
         write_fetch(b, target);
         added += 8;

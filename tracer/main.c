@@ -6,6 +6,7 @@
 #include "allocations.h"
 #include "blame.h"
 #include "encode.h"
+#include "fates.h"
 #include "filter.h"
 #include "instrument.h"
 #include "ir.h"
@@ -15,6 +16,7 @@
 
 #include "pub_tool_aspacemgr.h"
 #include "pub_tool_libcbase.h"
+#include "pub_tool_libcfile.h"
 #include "pub_tool_libcprint.h"
 #include "pub_tool_libcproc.h"
 #include "pub_tool_machine.h"
@@ -23,7 +25,8 @@
 #include "pub_tool_vki.h"
 #include "pub_tool_vkiscnums.h"
 
-static const HChar *socket_path = "", *allocations_path, *gate_path;
+static const HChar *socket_path = "", *library_path = "", *allocations_path, *gate_path;
+static struct vg_stat library;
 static ThreadId running_thread = VG_INVALID_THREADID;
 static Bool uses_fast_paths = True, is_marked;
 static UInt lane_limit = 16;
@@ -36,6 +39,7 @@ static Bool process_option(const HChar *arg)
 {
     if VG_STR_CLO (arg, "--socket", socket_path) {
     } else if VG_STR_CLO (arg, "--allocations", allocations_path) {
+    } else if VG_STR_CLO (arg, "--library", library_path) {
     } else if VG_STR_CLO (arg, "--gate", gate_path) {
     } else if VG_XACT_CLO (arg, "--detail=pages", granule_bits, PAGE_BITS) {
     } else if VG_XACT_CLO (arg, "--detail=lines", granule_bits, LINE_BITS) {
@@ -53,6 +57,7 @@ static void print_usage(void)
     VG_(printf)("    --socket=PATH          the Unix socket to send the stream to\n"
                 "    --allocations=PATH     send no stream, and append the allocating sites here\n"
                 "    --gate=PATH            with that: count misses only while this file exists\n"
+                "    --library=PATH         pagelab's preloaded library, whose code is not counted\n"
                 "    --detail=pages|lines   report pages or cache lines [pages]\n"
                 "    --marked=no|yes        keep the recorder up to date at system calls [no]\n"
                 "    --fast-paths=no|yes    no gives the same counts, more slowly [yes]\n"
@@ -135,6 +140,7 @@ static void before_syscall(ThreadId thread, UInt number, UWord *args, UInt count
     /* A server answers and waits in system calls, and that is when its client starts or ends. */
     else if (is_marked)
         filter_catch_up();
+    fates_before_call(number, args);
 }
 
 /* Valgrind refuses to lower the hard limit on open files, and servers such as memcached then give up. */
@@ -176,6 +182,7 @@ static void report_mapping_call(UInt number, const UWord *args, SysRes result)
 
 static void after_syscall(ThreadId thread, UInt number, UWord *args, UInt count, SysRes result)
 {
+    fates_after_call(number, args, result);
     if (sr_isError(result) && sr_Err(result) == VKI_EPERM && lowers_file_limit(number, args)) {
         const UWord success = 0;
         VG_(set_shadow_regs_area)(thread, 0, GUEST(RAX), sizeof success, (const UChar *)&success);
@@ -190,6 +197,14 @@ static void after_syscall(ThreadId thread, UInt number, UWord *args, UInt count,
         allocations_note_mapping(thread, sr_Res(result), args[number == __NR_mmap ? 1 : 2]);
 }
 
+/* The code that keeps the pools is no part of the program. */
+static Bool is_pagelabs(Addr code)
+{
+    const NSegment *segment = VG_(am_find_nsegment)(code);
+    return redirect_holds(code) ||
+           (segment && segment->kind == SkFileC && segment->dev == library.dev && segment->ino == library.ino);
+}
+
 static IRSB *instrument(VgCallbackClosure *closure, IRSB *in, const VexGuestLayout *layout,
                         const VexGuestExtents *extents, const VexArchInfo *host,
                         IRType guest_word, IRType host_word)
@@ -197,7 +212,9 @@ static IRSB *instrument(VgCallbackClosure *closure, IRSB *in, const VexGuestLayo
     redirect_system_call(in, layout);
     if (uses_fast_paths)
         prune_register_writes(in, layout);
-    return allocations_path ? allocations_instrument(in, layout) : instrument_superblock(in, layout, filter_drain);
+    if (allocations_path)
+        return allocations_instrument(in, layout);
+    return is_pagelabs(extents->base[0]) ? in : instrument_superblock(in, layout, filter_drain);
 }
 
 /* The link puts this in place of the core's reader of symbols and debugging information, which
@@ -232,6 +249,8 @@ static void finish(Int exit_status)
 
 static void start(void)
 {
+    fates_start();
+    VG_(stat)(library_path, &library);
     if (allocations_path) {
         allocations_start(gate_path);
         return;

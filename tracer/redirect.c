@@ -23,7 +23,7 @@ extern SysRes VG_(am_mmap_anon_fixed_client)(Addr start, SizeT length, UInt prot
 #define IMAGE_BASE (78ULL << 40)
 enum { SYSTEM_CALL_ENTRY = 8, SYSCALL_LENGTH = 2, PASSED_ON = 0x70616765, MOST_SEGMENTS = 64 };
 
-static Addr image_entry;
+static Addr image_entry, image_end;
 static struct {
     Addr start, end;
 } redirected[MOST_SEGMENTS];
@@ -51,6 +51,7 @@ static void load_image(const HChar *path)
             VG_(am_mmap_anon_fixed_client)(start, VG_PGROUNDUP(address + segment.p_memsz) - start, prot);
         tl_assert2(!sr_isError(mapped), "cannot map pagelab's image");
         read_at(file, segment.p_offset, (void *)address, segment.p_filesz);
+        image_end = address + segment.p_memsz;
     }
     VG_(close)(file);
     image_entry = IMAGE_BASE + header.e_entry;
@@ -81,6 +82,11 @@ void redirect_start(ThreadId thread)
     Addr program_entry = VG_(get_IP)(thread);
     VG_(set_shadow_regs_area)(thread, 0, GUEST(RCX), sizeof(Addr), (UChar *)&program_entry);
     VG_(set_shadow_regs_area)(thread, 0, GUEST(RIP), sizeof(Addr), (UChar *)&image_entry);
+}
+
+Bool redirect_holds(Addr address)
+{
+    return IMAGE_BASE <= address && address < image_end;
 }
 
 static Bool is_redirected(Addr site)

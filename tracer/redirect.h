@@ -11,5 +11,7 @@ void redirect_start(ThreadId thread);
 
 /* Leads a superblock that ends in a system call to the image. */
 void redirect_system_call(IRSB *block, const VexGuestLayout *layout);
+/* Whether the address is in the image. */
+Bool redirect_holds(Addr address);
 
 #endif

@@ -5,11 +5,11 @@
 
 #include "stream.h"
 
+#include "fates.h"
+#include "kernel.h"
 #include "pub_tool_aspacemgr.h"
-#include "pub_tool_libcassert.h"
 #include "pub_tool_libcbase.h"
 #include "pub_tool_libcfile.h"
-#include "pub_tool_libcprint.h"
 #include "pub_tool_libcproc.h"
 #include "pub_tool_vki.h"
 #include "pub_tool_vkiscnums.h"
@@ -27,25 +27,6 @@ static Block *shared;
 static ULong sent, received;
 static Int channel = -1;
 
-/* Tools have no socket functions, so these calls go straight to the kernel. */
-static Long system_call(Long number, ULong a, ULong b, ULong c, ULong d)
-{
-    register ULong r10 __asm__("r10") = d;
-    register ULong r8 __asm__("r8") = 0;
-    register ULong r9 __asm__("r9") = 0;
-    __asm__ volatile("syscall"
-                     : "+a"(number)
-                     : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
-                     : "rcx", "r11", "memory");
-    return number;
-}
-
-static void give_up(const HChar *cause)
-{
-    VG_(fmsg)("%s\n", cause);
-    VG_(exit)(125);
-}
-
 /* One byte goes out, or comes in. */
 static void exchange(Long call, const void *argument, ULong more, ULong flags)
 {
@@ -54,7 +35,7 @@ static void exchange(Long call, const void *argument, ULong more, ULong flags)
         count = system_call(call, channel, (ULong)argument, more, flags);
     while (count == -VKI_EINTR);
     if (count != 1)
-        give_up("the recorder has stopped");
+        fates_stop();
 }
 
 static void await_receipts(ULong most_outstanding)
@@ -82,10 +63,10 @@ static void share_memory(void)
         VG_(am_munmap_valgrind)((Addr)shared, SHARED_BYTES);
     Long file = system_call(__NR_memfd_create, (ULong) "pagelab", MFD_CLOEXEC, 0, 0);
     if (file < 0 || system_call(__NR_ftruncate, file, SHARED_BYTES, 0, 0) < 0)
-        give_up("cannot make memory to share with the recorder");
+        fates_give_up("cannot make memory to share with the recorder");
     SysRes mapped = VG_(am_shared_mmap_file_float_valgrind)(SHARED_BYTES, VKI_PROT_READ | VKI_PROT_WRITE, file, 0);
     if (sr_isError(mapped))
-        give_up("cannot map memory to share with the recorder");
+        fates_give_up("cannot map memory to share with the recorder");
     block = shared = (Block *)sr_Res(mapped);
     sent = received = 0;
 
@@ -108,7 +89,7 @@ void stream_open(const HChar *socket_path)
         VG_(close)(channel);
     Long fresh = system_call(__NR_socket, VKI_AF_UNIX, VKI_SOCK_STREAM, 0, 0);
     if (fresh < 0 || system_call(__NR_connect, fresh, (ULong)&address, sizeof address, 0) < 0)
-        give_up("cannot reach the recorder");
+        fates_give_up("cannot reach the recorder, as happens after a change of user or of root");
     channel = VG_(safe_fd)(fresh);
     share_memory();
 }

@@ -1,5 +1,5 @@
 /* Makes ROUNDS x 10,000 accesses of one kind, each to pages that no TLB still holds.
-   Usage: known_accesses load|store|modify|unused|crossing|refault ROUNDS */
+   Usage: known_accesses load|store|modify|unused|crossing|refault|wipe ROUNDS */
 
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -38,6 +38,13 @@ int main(int argc, char **argv)
         case 'c':
             SWEEP("add (%0), %%rax", map + PAGE - 4);
             break;
+        case 'w': {
+            /* One instruction for all the pages, with 512 stores to each. */
+            char *cursor = map;
+            long words = STEPS * PAGE / 8;
+            __asm__ volatile("rep stosq" : "+D"(cursor), "+c"(words) : "a"(0L) : "memory");
+            break;
+        }
         case 'r':
             for (int step = 0; step < STEPS; step++) {
                 *(volatile char *)map = 1;

@@ -21,8 +21,8 @@ from pagelab.run.evidence import largest_bss, read_evidence
 from pagelab.run.launch import Unattended
 from pagelab.run.placement import Span
 from pagelab.run.plan import Conditions, Plan
-from pagelab.sim.recording import Untraceable, require_traceable
-from pagelab.sim.tool import Tool, TracedLauncher
+from pagelab.sim.recording import require_traceable
+from pagelab.sim.tool import Tool, TracedLauncher, Untraceable
 from pagelab.text import as_text
 
 SiteKind = Literal["block", "mapping", "allocator", "static", "unknown"]
@@ -63,6 +63,8 @@ class Allocations(BaseModel):
     placement: list[Span]
     #: The start of the bss pool, which unlike the others moves with the executable.
     bss: int | None
+    #: As a trace's.
+    caveats: list[str] = []
 
 
 @dataclass
@@ -97,10 +99,11 @@ def record_allocations(
                 (gate.unlink if gate.exists() else gate.touch)()
 
         flags = [f"--allocations={record}", "--demangle=no", *[f"--gate={gate}"] * is_marked]
-        ended = tool.run(flags, arguments, plan, unattended, mark)
+        run = tool.run(flags, arguments, plan, unattended, mark)
+        ended = run.ended
         require_space(scratch)
-        if failure := tool.failure(ended):
-            raise Untraceable(f"under Valgrind the program {failure}")
+        if ended.failure:
+            raise Untraceable(f"under Valgrind the program {ended.failure}")
         recorded = _read(map(os.fsdecode, record.read_bytes().splitlines()))
         evidence = read_evidence(plan, ended.pid)
     if not recorded:
@@ -110,6 +113,7 @@ def record_allocations(
         sites=_symbolised(recorded),
         placement=evidence.placement,
         bss=bss[0] if bss else None,
+        caveats=run.caveats,
     )
 
 

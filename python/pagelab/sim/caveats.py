@@ -77,7 +77,10 @@ def _allocates(variant: Variant) -> bool:
 def _of_trace(info: TraceInfo) -> list[str]:
     caveats = list(info.caveats)
     if info.failure:
-        caveats.append(f"The traced program {info.failure}.")
+        caveats.append(
+            f"The traced program {info.failure}. The counts are the program's only if it does so "
+            "natively too."
+        )
     if info.unplaced_programs:
         caveats.append(f"{info.unplaced_programs} traced program(s) ran outside the pools.")
     if info.cut_short:

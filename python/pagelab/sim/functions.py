@@ -20,8 +20,8 @@ from pagelab.run.program import (
     require_runnable,
     user_environment,
 )
-from pagelab.sim.recording import Untraceable
-from pagelab.sim.valgrind import FLAGS_OF_ANY_TOOL, find_valgrind
+from pagelab.sim.tool import Untraceable
+from pagelab.sim.valgrind import find_valgrind, flags_of_any_tool
 
 _log = logging.getLogger(__name__)
 
@@ -31,6 +31,8 @@ _FLAGS = (
 )
 #: Counts are written out and zeroed before these, or the child would repeat its parent's.
 _FORKS = ("fork", "fork@*", "__libc_fork", "vfork", "vfork@*", "posix_spawn*")
+#: What Valgrind says when it kills a process or keeps one from starting.
+_HARM = re.compile("(Process terminating|Can't execute|Unsupported|valgrind: |vex: ).*")
 #: Entries and ways of a TLB that only a first touch misses, and of one that holds next to nothing.
 _ENDLESS, _NONE = (1 << 16, 8), (2, 2)
 
@@ -53,7 +55,7 @@ def walks_by_function(
         "LL": _geometry(cpu.l2_tlb) or _NONE,
     }
     with scratch_directory() as scratch:
-        command = [str(find_valgrind().launcher), *_FLAGS.split(), *FLAGS_OF_ANY_TOOL]
+        command = [str(find_valgrind().launcher), *_FLAGS.split(), *flags_of_any_tool()]
         command += [
             f"--{it}={size * PAGE_4K},{ways},{PAGE_4K}" for it, (size, ways) in tlbs.items()
         ]
@@ -62,6 +64,9 @@ def walks_by_function(
         ended = launch(Command([*command, "--", *arguments], user_environment()), streams)
         require_space(scratch)
         walks = sum(map(_read_counts, scratch.glob("counts.*")), Counter[Function]())
+        for log in scratch.glob("said.*"):
+            if harm := _HARM.search(log.read_text(errors="replace")):
+                raise Untraceable(f"a process came to harm under Valgrind, which said: {harm[0]}")
     if ended.status < 0 or not walks:
         raise Untraceable(
             f"under Valgrind the program {ended.failure or 'left no counts'}, so its functions "

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pagelab import _native
 from pagelab.errors import PagelabError, file_errors
-from pagelab.files import replacing, scratch_directory
+from pagelab.files import note_input, replacing, scratch_directory
 from pagelab.sim.recording import TraceInfo, read_trace_info, require_detail
 from pagelab.sim.results import Detail
 from pagelab.text import as_text
@@ -36,8 +36,6 @@ def convert_trace(
     require_detail(detail)
     if _is_ours(source, format):
         raise PagelabError(f"{source} is a pagelab trace already")
-    if output.exists() and output.samefile(source):
-        raise PagelabError(f"{output} is the trace to convert; choose another output")
     with replacing(output) as partial:
         writer = _native.TraceWriter(partial, detail == "lines")
         try:
@@ -69,6 +67,7 @@ def open_trace(
     path: Path, format: str | None, detail: Detail | None, most_instructions: int | None = None
 ) -> Iterator[TraceFile]:
     """Another tool's trace is converted first, since its regions are known only at its end."""
+    note_input(path)
     if _is_ours(path, format):
         info = read_trace_info(path)
         if detail not in (None, info.detail):

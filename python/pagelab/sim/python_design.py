@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from pagelab.errors import PagelabError, file_errors
+from pagelab.files import note_input
 from pagelab.sim.results import Value
 
 if TYPE_CHECKING:
@@ -67,6 +68,7 @@ def load_design(path: Path) -> type[Design]:
     """Runs a file, and takes the one design that it defines."""
     with file_errors("read", path):
         path.open().close()
+    note_input(path)
     spec = importlib.util.spec_from_file_location(f"_pagelab_design_{path.stem}", path)
     assert spec is not None
     assert spec.loader is not None

@@ -12,6 +12,7 @@ from pagelab.errors import PagelabError, file_errors
 from pagelab.files import replacing, require_space, scratch_directory
 from pagelab.host.machine import require_supported_platform
 from pagelab.layouts.layout import PLACED_POOLS, Layout, Pool
+from pagelab.masking import mask_arguments
 from pagelab.run.evidence import largest_bss, read_evidence
 from pagelab.run.launch import Unattended
 from pagelab.run.placement import Span
@@ -19,28 +20,24 @@ from pagelab.run.plan import Conditions, Plan
 from pagelab.run.program import (
     require_runnable,
 )
+from pagelab.run.verbatim import Verbatim
 from pagelab.sim.results import Detail
-from pagelab.sim.tool import Tool, TracedLauncher
+from pagelab.sim.tool import Tool, TracedLauncher, Untraceable
 from pagelab.stored import first_problem
-from pagelab.text import as_texts
 from pagelab.units import GIB, format_size
 
 #: Valgrind keeps the addresses below this to itself and to the program's own mappings.
 _VALGRIND_SPACE = 256 * GIB
 
 
-class Untraceable(PagelabError):
-    """The program, not the machine, is the reason that there is no trace."""
-
-
 class TraceInfo(BaseModel):
     """What a trace holds. It is stored at the end of the trace."""
 
-    command: list[str]
+    command: list[Verbatim]
     detail: Detail
     #: The program's exit status, or minus the signal that ended it.
     exit_status: int = 0
-    #: How the program failed, with anything that Valgrind had to say.
+    #: How the program failed.
     failure: str | None = None
     instructions: int
     loads: int
@@ -130,24 +127,23 @@ def run_traced(
 
         try:
             flags = [f"--socket={socket}", f"--detail={detail}", *["--marked=yes"] * is_marked]
-            ended = tool.run(flags, arguments, plan, unattended, mark)
+            run = tool.run(flags, arguments, plan, unattended, mark)
         finally:
             counts: dict[str, Any] = json.loads(recorder.finish())
-        was_stopped = counts.pop("was_stopped")
-        failure = None if was_stopped else tool.failure(ended)
+        ended, was_stopped = run.ended, counts.pop("was_stopped")
+        failure = None if was_stopped else ended.failure
         if not counts["instructions"]:
             require_space(scratch)
-            raise Untraceable(
-                f"nothing was traced: Valgrind {failure or 'did not run the program'}"
-            )
+            raise Untraceable(f"nothing was traced: the program {failure or 'did not run'}")
         evidence = read_evidence(plan, ended.pid) if plan else None
         if evidence and target and not evidence.proof.placed_programs and not ended.failure:
             raise PagelabError(str(evidence.proof.miss))
         return TraceInfo(
-            command=as_texts(arguments),
+            command=mask_arguments(arguments),
             detail=detail,
-            exit_status=ended.status,
+            exit_status=0 if was_stopped else ended.status,
             failure=failure,
+            caveats=run.caveats,
             pool_bases=pool_bases(pools),
             placement=evidence.placement if evidence else [],
             bss=largest_bss(evidence.processes) if evidence else None,

@@ -161,6 +161,8 @@ class Simulation(Document):
     results: list[DesignResult]
     curves: list[CurvePoint] = Field(default_factory=list)
     predicted_from: PredictionBasis | None = None
+    #: The traced program's, or minus the signal that ended it.
+    exit_status: int = 0
     caveats: list[str]
 
     def frame(self) -> "pd.DataFrame":

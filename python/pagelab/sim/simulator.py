@@ -151,6 +151,7 @@ class Experiment:
             instructions=raw["instructions"],
             results=results,
             curves=curves,
+            exit_status=info.exit_status,
             caveats=caveats_for(info, sibling, self.cpu, rows, results, is_short),
         )
 

@@ -5,6 +5,7 @@ A tool is tied to the Valgrind that it was linked with, so it is built on first 
 
 import hashlib
 import os
+import resource
 import shlex
 import shutil
 import subprocess
@@ -14,8 +15,9 @@ from pathlib import Path
 
 from pagelab.errors import PagelabError, file_errors
 from pagelab.files import cache_directory, require_space
+from pagelab.units import GIB
 
-FLAGS_OF_ANY_TOOL = (
+_FLAGS_OF_ANY_TOOL = (
     "--quiet",
     "--command-line-only=yes",
     "--trace-children=yes",
@@ -28,6 +30,8 @@ FLAGS_OF_ANY_TOOL = (
     "--px-default=allregs-at-each-insn",
     "--px-file-backed=allregs-at-each-insn",
 )
+#: The main stack comes out of the addresses that Valgrind has for the program.
+_LARGEST_STACK = 16 * GIB
 _SOURCES = Path(__file__).with_name("tracer")
 _TOOL = "pagelab-amd64-linux"
 _CORE_PRELOAD = "vgpreload_core-amd64-linux.so"
@@ -36,9 +40,18 @@ _COMPILE_FLAGS = (
     "-DVGA_amd64=1 -DVGO_linux=1 -DVGP_amd64_linux=1 -DVGPV_amd64_linux_vanilla=1 "
     "-static -no-pie -nodefaultlibs -nostartfiles -u _start -Wl,--build-id=none "
     "-Wl,--wrap=vgPlain_di_notify_mmap,--wrap=vgModuleLocal_read_debuginfo_dwarf3 "
-    "-Wl,--wrap=sanityCheckIRSB"
+    "-Wl,--wrap=sanityCheckIRSB,--wrap=vgPlain_client_exit,--wrap=vgPlain_kill_self "
+    "-Wl,--wrap=vgPlain_synth_sigill,--wrap=vgPlain_check_executable"
 )
-_REMEDY = "(Debian and Ubuntu: `apt install valgrind pkg-config gcc`; Fedora: add valgrind-devel)"
+_REMEDY = (
+    "(Debian and Ubuntu: `apt install valgrind pkg-config gcc`; Fedora: `dnf install valgrind "
+    "valgrind-tools-devel pkgconf gcc`; RHEL and its clones do not package what a tool needs, so "
+    "use `conda install -c conda-forge valgrind`, and have that first in PATH)"
+)
+
+
+class NoValgrind(PagelabError):
+    """The machine lacks something that tracing needs."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +98,13 @@ class Valgrind:
             )
 
 
+def flags_of_any_tool() -> list[str]:
+    # Valgrind's own choice is at most 16 MiB, whatever `ulimit -s` says.
+    stack, _ = resource.getrlimit(resource.RLIMIT_STACK)
+    stack = _LARGEST_STACK if stack == resource.RLIM_INFINITY else min(stack, _LARGEST_STACK)
+    return [*_FLAGS_OF_ANY_TOOL, f"--main-stacksize={stack}"]
+
+
 def find_valgrind() -> Valgrind:
     launcher = Path(_require("valgrind", "Valgrind")).resolve()
     pkg_config, compiler = _require("pkg-config", "pkg-config"), _require("cc", "a C compiler")
@@ -105,7 +125,7 @@ def find_valgrind() -> Valgrind:
     folders = [prefix / "libexec/valgrind", prefix / "lib/valgrind", archives]
     tools = next((folder for folder in folders if (folder / _CORE_PRELOAD).exists()), None)
     if tools is None or not archive.exists():
-        raise PagelabError(f"tracing needs Valgrind's development files; install them {_REMEDY}")
+        raise NoValgrind(f"tracing needs Valgrind's development files; install them {_REMEDY}")
     command = [compiler, *_COMPILE_FLAGS.split(), *shlex.split(ask("--cflags"))]
     command += [f"-Wl,-Ttext-segment={ask('--variable=valt_load_address')}"]
     command += [*map(str, sorted(_SOURCES.glob("*.c"))), *shlex.split(ask("--libs"))]
@@ -118,4 +138,4 @@ def find_valgrind() -> Valgrind:
 def _require(program: str, description: str) -> str:
     if found := shutil.which(program):
         return found
-    raise PagelabError(f"tracing needs {description}, which is not in PATH; install it {_REMEDY}")
+    raise NoValgrind(f"tracing needs {description}, which is not in PATH; install it {_REMEDY}")

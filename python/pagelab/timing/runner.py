@@ -25,7 +25,7 @@ from pagelab.run.program import user_environment
 from pagelab.run.serving import Serving
 from pagelab.run.slices import Copy, run_in_slices
 from pagelab.run.usage import Watch, watching_use
-from pagelab.sim.recording import Untraceable
+from pagelab.sim.tool import Untraceable
 from pagelab.timing.engine import OutOfTime
 from pagelab.timing.proofs import harm_from_slices, why_lapsed
 from pagelab.timing.recording import Ending, add_counts, record_of

@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 use std::io;
+use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -51,7 +52,8 @@ impl Recorder {
             }
             sink(block)
         });
-        let acceptor = thread::spawn(move || accept_all(&listener, &sink, &ended));
+        let acceptor =
+            thread::Builder::new().spawn(move || accept_all(&listener, &sink, &ended))?;
         Ok(Self { program_has_ended, instructions, acceptor })
     }
 
@@ -60,7 +62,7 @@ impl Recorder {
         self.instructions.load(Ordering::Relaxed)
     }
 
-    /// Call this once the program has exited. It waits for children that are still sending.
+    /// Takes the blocks that have been sent. A process that is still there ends at its next one.
     pub fn finish(self) -> io::Result<Recording> {
         self.program_has_ended.store(true, Ordering::Relaxed);
         self.acceptor.join().expect("the acceptor does not panic")
@@ -69,31 +71,40 @@ impl Recorder {
 
 fn accept_all(listener: &UnixListener, sink: &Sink, ended: &AtomicBool) -> io::Result<Recording> {
     let mut all = Recording::default();
-    let mut receivers: Vec<JoinHandle<io::Result<Recording>>> = Vec::new();
+    let mut receivers: Vec<(Weak<UnixStream>, JoinHandle<io::Result<Recording>>)> = Vec::new();
     loop {
-        // Decided before the last look at the listener, so that no connection is missed.
-        let is_over = ended.load(Ordering::Relaxed) && receivers.is_empty();
+        // Read before the last look at the listener, so that no connection is missed.
+        let has_ended = ended.load(Ordering::Relaxed);
         match listener.accept() {
-            Ok((stream, _)) => {
-                let (sink, address_space) = (Arc::clone(sink), all.address_spaces);
-                receivers.push(thread::spawn(move || receive(stream, address_space, &sink)));
+            Ok((socket, _)) => {
+                let (socket, sink) = (Arc::new(socket), Arc::clone(sink));
+                let (handle, address_space) = (Arc::downgrade(&socket), all.address_spaces);
+                let receiving = move || receive(&socket, address_space, &sink);
+                receivers.push((handle, thread::Builder::new().spawn(receiving)?));
                 all.address_spaces += 1;
+                continue;
             }
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
-            Err(_) if is_over => return Ok(all),
+            Err(_) if has_ended && receivers.is_empty() => return Ok(all),
             Err(_) => thread::sleep(POLL_INTERVAL),
         }
-        for receiver in receivers.extract_if(.., |receiver| receiver.is_finished()) {
+        for (_, receiver) in receivers.extract_if(.., |(_, receiver)| receiver.is_finished()) {
             let one = receiver.join().expect("receivers do not panic")?;
             all.totals += one.totals;
             all.was_stopped |= one.was_stopped;
             all.cut_short += one.cut_short;
             all.most_threads = all.most_threads.max(one.most_threads);
         }
+        if has_ended {
+            // What has been announced can still be read.
+            for socket in receivers.iter().filter_map(|(socket, _)| socket.upgrade()) {
+                socket.shutdown(Shutdown::Read)?;
+            }
+        }
     }
 }
 
-fn receive(socket: UnixStream, address_space: u32, sink: &Sink) -> io::Result<Recording> {
+fn receive(socket: &UnixStream, address_space: u32, sink: &Sink) -> io::Result<Recording> {
     let (mut totals, mut threads, mut ended_cleanly) = (Totals::default(), HashSet::new(), false);
     let mut stream = Stream::new(socket, address_space);
     while let Some(block) = stream.next_block()? {

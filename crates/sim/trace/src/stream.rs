@@ -18,8 +18,8 @@ const CODES_AT: u64 = FRESH_AT + MOST_CODES * 8;
 const BLOCK_BYTES: u64 = CODES_AT + MOST_CODES * 2;
 const SHARED_BLOCKS: u64 = 2;
 
-pub(crate) struct Stream {
-    socket: UnixStream,
+pub(crate) struct Stream<'a> {
+    socket: &'a UnixStream,
     address_space: u32,
     memory: Option<Shared>,
     blocks_read: u64,
@@ -29,8 +29,8 @@ fn garbled() -> io::Error {
     io::Error::other("the tracer's stream is garbled")
 }
 
-impl Stream {
-    pub fn new(socket: UnixStream, address_space: u32) -> Self {
+impl<'a> Stream<'a> {
+    pub fn new(socket: &'a UnixStream, address_space: u32) -> Self {
         Self { socket, address_space, memory: None, blocks_read: 0 }
     }
 
@@ -51,7 +51,7 @@ impl Stream {
 
     fn await_block(&mut self) -> io::Result<()> {
         if self.memory.is_none() {
-            self.memory = Some(Shared::map(&receive_file(&self.socket)?)?);
+            self.memory = Some(Shared::map(&receive_file(self.socket)?)?);
         }
         self.socket.read_exact(&mut [0])
     }

@@ -1,0 +1,48 @@
+"""Holds what a traced run printed against what native runs did."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from pathlib import Path
+
+from pagelab.errors import file_errors
+from pagelab.files import file_digest
+from pagelab.run.launch import Unattended
+from pagelab.run.output import Output
+from pagelab.sim.tool import Untraceable
+from pagelab.units import MIB
+
+#: A line that gives a time or a rate. Natively, a coarse one may be the same in every run.
+_TIMING = re.compile(rb"(?i)time|elapsed|took|second|/s(ec)?\b|\d ?(s|ms|us|ns|secs?)\b")
+_NUMBER = re.compile(rb" *\d[\d.,:]*")
+
+
+def require_native_output(
+    traced: Unattended, native: Unattended, digests: Sequence[str], caveats: Sequence[str]
+) -> None:
+    """`native` holds one native run's output, and `digests` are those of each one's standard
+    output. `caveats` are the traced run's, which tell of failed children and refused calls."""
+    is_steady = len(digests) > 1 and len(set(digests)) == 1
+    if is_steady and file_digest(traced.stdout) != digests[0]:
+        pairs = zip_longest(_untimed_lines(traced.stdout), _untimed_lines(native.stdout))
+        if line := next((at for at, (one, other) in enumerate(pairs, 1) if one != other), None):
+            raise Untraceable(
+                f"under Valgrind the program printed something else, from line {line}, than in all "
+                f"{len(digests)} other runs, so it did other work; if its output need not be the "
+                "same, send that to /dev/null"
+            )
+    if caveats and _has_text(traced.stderr) and not _has_text(native.stderr):
+        doubt = caveats[0].partition(". ")[0]
+        failure = f"the program complained under Valgrind, and not natively. {doubt}"
+        raise Untraceable(Output(traced.stderr.parent).explain(failure, traced))
+
+
+def _untimed_lines(path: Path) -> Iterator[bytes]:
+    with file_errors("read", path), path.open("rb") as file:
+        while line := file.readline(MIB):
+            yield _NUMBER.sub(b"0", line) if _TIMING.search(line) else line
+
+
+def _has_text(path: Path) -> bool:
+    with file_errors("read", path):
+        return path.stat().st_size > 0

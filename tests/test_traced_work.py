@@ -1,0 +1,175 @@
+"""A traced run either does the native run's work, and is counted as a CPU would, or is refused."""
+
+import os
+import re
+import resource
+import shutil
+import signal
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+
+import pagelab as library
+from pagelab.run.output import Output
+from pagelab.sim.allocations import record_allocations
+from pagelab.sim.functions import walks_by_function
+from pagelab.sim.printed import require_native_output
+from pagelab.sim.recording import record_trace
+from pagelab.sim.tool import Untraceable
+from support import MIB, error_of, output_of, wait_until
+
+
+@pytest.fixture
+def deeds(c_program):
+    return c_program("beyond_valgrind", "-static")
+
+
+@pytest.fixture
+def trace(tmp_path):
+    """Of a script whose last command succeeds whatever became of the others."""
+    return lambda script: library.trace(["sh", "-c", f"{script}; true"], tmp_path / "trace")
+
+
+@pytest.fixture
+def stack_limit():
+    before = resource.getrlimit(resource.RLIMIT_STACK)
+    yield lambda size: resource.setrlimit(resource.RLIMIT_STACK, (size, before[1]))
+    resource.setrlimit(resource.RLIMIT_STACK, before)
+
+
+@pytest.mark.parametrize(
+    ("deed", "cause"),
+    [
+        ("caught-avx512", "reached an AVX-512 instruction"),
+        ("trap", "was killed by signal 4"),
+        ("clone", "Unsupported clone"),
+        ("needs-call", "refused system call 448, and then exited with status 1"),
+        ("mapping", "refused a mapping of 1.0 TiB"),
+        ("alarm", "stopped by a time limit"),
+    ],
+)
+def test_a_child_that_is_let_down_leaves_no_trace(deeds, trace, tmp_path, deed, cause):
+    with pytest.raises(Untraceable, match=f"`beyond_valgrind-static` .*{cause}"):
+        trace(f"{deeds} {deed}")
+    assert not list(tmp_path.iterdir())
+
+
+def test_every_way_of_running_under_valgrind_names_the_cause(deeds):
+    command = ["sh", "-c", f"{deeds} avx512; true"]
+    assert "AVX-512" in error_of("sim", "--cpu", "skylake", "--", *command)
+    with pytest.raises(Untraceable, match="AVX-512"):
+        record_allocations([deeds, "caught-avx512"], library.Layout())
+    with pytest.raises(Untraceable, match="SIGILL"):
+        walks_by_function(command, library.load_cpu("skylake"))
+
+
+def test_a_child_that_cannot_start_is_an_error(c_program, deeds, trace, tmp_path):
+    large = c_program("beyond_valgrind", "-DSTATIC_BYTES=1500000000")
+    privileged = shutil.copy(deeds, tmp_path / "privileged")
+    privileged.chmod(0o4755)
+    for program, cause in {large: "static data", privileged: "set-user-ID"}.items():
+        subprocess.run([program], check=True)
+        with pytest.raises(Untraceable, match=cause):
+            trace(program)
+    with pytest.raises(Untraceable, match="static data"):
+        library.trace([large], tmp_path / "trace")
+
+
+def test_a_time_limit_that_strikes_is_an_error(trace):
+    with pytest.raises(Untraceable, match="stopped by a time limit"):
+        trace("timeout 0.3 sleep 100")
+
+
+def test_a_child_that_is_killed_from_outside_is_an_error(trace, tmp_path):
+    pid, fifo = tmp_path / "pid", tmp_path / "fifo"
+    os.mkfifo(fifo)
+
+    def kill():
+        text = wait_until(lambda: pid.exists() and pid.read_text(), "the child")
+        os.kill(int(text), signal.SIGKILL)
+
+    threading.Thread(target=kill).start()
+    with pytest.raises(Untraceable, match="killed from outside"):
+        trace(f"sh -c 'echo $$ >{pid}; read line <{fifo}'")
+
+
+def test_what_also_happens_natively_is_no_error(deeds, trace):
+    info = trace(f"yes | true; sleep 100 & kill -9 $!; (exit 3); {deeds} tries-call")
+    assert "`sh` exited with status 3" in info.caveats[0]
+    assert "refused system call 448" in info.caveats[1]
+    assert "yes" not in " ".join(info.caveats)
+
+
+def test_the_stack_is_as_large_as_natively(deeds, trace, tmp_path, stack_limit):
+    stack_limit(64 * MIB)
+    library.trace([deeds, "stack"], tmp_path / "trace")
+    (result,) = library.simulate(tmp_path / "trace", cpu="skylake", designs="4k").results
+    assert result.memory.touched_bytes == pytest.approx(10_000 * 4000, rel=0.02)
+    stack_limit(8 * MIB)
+    with pytest.raises(Untraceable, match="ulimit -s"):
+        trace(f"ulimit -s 65536; {deeds} stack")
+
+
+def test_a_child_that_outlives_its_parent_is_traced_to_its_end(trace, tmp_path):
+    info = trace(f"env touch {tmp_path}/done & :")
+    assert (tmp_path / "done").exists()
+    assert (info.address_spaces >= 4, info.cut_short) == (True, 0)
+
+
+def test_a_daemon_does_not_hold_up_an_unattended_run(tmp_path):
+    os.mkfifo(tmp_path / "fifo")
+    script = (
+        f"cd {tmp_path}; setsid sh -c 'echo $$ >fifo; exec sleep 900' & read pid <fifo; echo $pid"
+    )
+    streams = Output(tmp_path).streams("run")
+    info = record_trace(["sh", "-c", script], tmp_path / "trace", unattended=streams)
+    daemon = int(streams.stdout.read_text())
+    if Path(f"/proc/{daemon}").exists():
+        os.kill(daemon, signal.SIGKILL)
+    assert info.instructions > 0
+    assert not info.failure
+
+
+@pytest.mark.parametrize(
+    ("traced", "digests", "complaint", "cause"),
+    [
+        ("sum 7\ntook 12.5 s\n", "aa", "", None),
+        ("sum 0\ntook 0.0 s\n", "aa", "", "from line 1"),
+        ("sum 7\n", "aa", "", "from line 2"),
+        ("sum 0\n", "ab", "", None),
+        ("sum 0\n", "ab", "needs AVX-512\n", "`p` failed.*needs AVX-512"),
+    ],
+)
+def test_output_is_held_against_the_native_runs(tmp_path, traced, digests, complaint, cause):
+    ours, native = (Output(tmp_path).streams(name) for name in ("traced", "native"))
+    texts = {ours.stdout: traced, ours.stderr: complaint, native.stderr: ""}
+    for path, text in (texts | {native.stdout: "sum 7\ntook 0.0 s\n"}).items():
+        path.write_text(text)
+    found = None
+    try:
+        require_native_output(ours, native, digests, ["`p` failed. More."])
+    except Untraceable as error:
+        found = error
+    assert bool(found) == bool(cause)
+    assert not cause or re.search(cause, str(found))
+
+
+def test_instructions_are_those_that_the_cpu_retires(c_program, tmp_path):
+    program = c_program("string_instructions", "-static", "-nostdlib")
+    retired = int(output_of([c_program("stepper"), program]))
+    for pools in (False, True):
+        assert library.trace([program], tmp_path / "trace", pools=pools).instructions == retired
+
+
+def test_a_long_repeat_keeps_all_its_accesses_and_misses(c_program, tmp_path):
+    def count(rounds):
+        info = library.trace([c_program("known_accesses"), "wipe", rounds], tmp_path / "trace")
+        (result,) = library.simulate(tmp_path / "trace", cpu="skylake", designs="4k").results
+        return info.instructions, result.accesses, result.walks
+
+    instructions, accesses, walks = (b - a for a, b in zip(count("1"), count("2"), strict=True))
+    assert instructions < 50
+    assert accesses == pytest.approx(10_000 * 512, abs=50)
+    assert walks == pytest.approx(10_000, abs=50)
