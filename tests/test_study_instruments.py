@@ -41,10 +41,42 @@ def test_a_pmu_replaces_the_trace(tmp_path):
     assert any(name.startswith("sliding") for name in study.layouts)
     assert not any("no trace" in warning for warning in study.warnings)
     assert "simulated" not in (tmp_path / "study/report.html").read_text().partition("<body>")[2]
-    with pytest.raises(library.PagelabError, match="has no trace"):
-        library.simulate(SMALL_GUPS, study=tmp_path / "study")
+    journal = (tmp_path / "study/journal.jsonl").read_bytes()
+    simulation = library.simulate(study=tmp_path / "study", designs=["4k", "2m"])
+    assert (tmp_path / "study/program.trace").exists()
+    assert (tmp_path / "study/journal.jsonl").read_bytes() == journal
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "study/runs.csv"), runs)
+    scaled = simulation.predicted_from.scales["walks"] * simulation.results[0].walks
+    assert scaled == pytest.approx(runs[runs["layout"] == "all-4k"]["walks"].mean(), rel=0.01)
     with pytest.raises(library.PagelabError, match="another set of counted events"):
         library.study(SMALL_GUPS, tmp_path / "study", cpu=cpu, counters=False, **FEW)
+
+
+def test_a_study_in_which_no_miss_is_sampled_traces_instead(tmp_path):
+    cpu = stand_in_cpu(tmp_path)
+    cpu.write_text(cpu.read_text().replace('["page-faults"]', '["alignment-faults"]'))
+    study = library.study(SMALL_GUPS, tmp_path / "study", cpu=cpu, **FEW)
+    assert (study.sampled_from, study.untraced_because) == (None, None)
+    assert sum(region.area == "mmap" and region.walks > 400 for region in study.profile) == 16
+    assert set(study.count_sources.values()) == {"measured"}
+
+
+def test_a_trace_of_other_work_is_not_used_and_can_be_made_later(tmp_path):
+    gups, lazy = " ".join(SMALL_GUPS), tmp_path / "lazy"
+    lazy.touch()
+    script = f'[ -n "$VALGRIND_LIB" -a -e {lazy} ] || {gups} 2>/dev/null | wc -l'
+    folder = tmp_path / "study"
+    study = library.study(["sh", "-c", script], folder, cpu="skylake", counters=False, **FEW)
+    assert "printed something else" in study.untraced_because
+    with pytest.raises(library.PagelabError, match=r"cannot add a trace.*printed something else"):
+        library.simulate(study=folder)
+    assert not (folder / "program.trace").exists()
+    lazy.unlink()
+    before = pd.read_csv(folder / "runs.csv")
+    assert library.simulate(study=folder).results[0].prediction.runtime > 0
+    after = pd.read_csv(folder / "runs.csv")
+    assert list(after["runtime"]) == list(before["runtime"])
+    assert (before["walks"].count(), after["walks"].count()) == (0, len(after))
 
 
 def test_walk_cycles_that_the_cpu_cannot_count_are_simulated_and_marked(tmp_path):

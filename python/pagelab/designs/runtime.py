@@ -22,6 +22,7 @@ from pagelab.models.samples import INPUTS
 from pagelab.sim.results import DesignResult, Prediction, PredictionBasis
 from pagelab.study.directory import StudyDirectory
 from pagelab.study.files import SimulationFile, StudyFile
+from pagelab.study.tracing import trace_stored_study
 from pagelab.timing.subject import ALL_2M, ALL_4K
 
 _UNDER_A_HYPERVISOR = (
@@ -49,7 +50,8 @@ class StudyBasis:
     clock_hz: float
 
     @classmethod
-    def open(cls, path: StrPath) -> Self:
+    def open(cls, path: StrPath, needs_trace: bool = False) -> Self:
+        """The study is given a trace if it lacks one that we or its model need."""
         folder = StudyDirectory(Path(path))
         folder.require_study()
         study = StudyFile.load(folder.study_file)
@@ -59,7 +61,14 @@ class StudyBasis:
                 "its warnings if it still has none"
             )
         simulation, fit = SimulationFile.load(folder.simulation), Fit.load(folder.model)
-        _require_model_of_translation(fit, simulation, folder.path)
+        lacks_counts = simulation.untraced_because and not set(INPUTS) <= set(fit.frame())
+        if lacks_counts or (needs_trace and not folder.trace.is_file()):
+            try:
+                trace_stored_study(folder.path)
+            except PagelabError as error:
+                raise PagelabError(f"cannot add a trace to the study in {path}: {error}") from error
+            return cls.open(path)
+        _require_model_of_translation(fit, folder.path)
         return cls(
             path=folder.path,
             command=study.subject.command,
@@ -114,19 +123,14 @@ class StudyBasis:
         return ThreeParts.split(self.fit, baseline)
 
 
-def _require_model_of_translation(fit: Fit, simulation: SimulationFile, path: Path) -> None:
+def _require_model_of_translation(fit: Fit, path: Path) -> None:
     """Each of these models would give a number, and it would be wrong."""
     if not set(INPUTS) <= set(fit.frame()):
-        cause = simulation.untraced_because or "its trace does not describe most of its runs"
         raise PagelabError(
-            f"the model in {path} lacks H, M and C, because {cause}, and page faults alone cannot "
-            "tell one translation design from another; make a study whose trace describes its "
-            "runs, or leave out --study to compare simulated counts"
-        )
-    if simulation.untraced_because:
-        raise PagelabError(
-            f"the study in {path} has no trace, so nothing relates simulated counts to those that "
-            "it measured; repeat it with --restart --profile trace"
+            f"the model in {path} lacks H, M and C, because its trace does not describe most of "
+            "its runs, and page faults alone cannot tell one translation design from another; make "
+            "a study whose trace describes its runs, or leave out --study to compare simulated "
+            "counts"
         )
     if fit.models[fit.default].kernel_formula is None:
         raise PagelabError(

@@ -1,6 +1,5 @@
 """`trace` and `sim`."""
 
-import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -9,11 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from pagelab.errors import PagelabError
-from pagelab.files import StrPath, scratch_directory, write_text
+from pagelab.files import StrPath, scratch_directory, write_result
 from pagelab.host.cpu import Cpu, load_cpu
 from pagelab.layouts.layout import PAGE_4K, Layout
 from pagelab.layouts.specs import build_layout
+from pagelab.masking import mask_arguments
+from pagelab.outputs import require_outputs
 from pagelab.run.program import Arguments, as_arguments
+from pagelab.run.verbatim import shell_line
 from pagelab.sim.importing import TraceFile, convert_trace, open_trace
 from pagelab.sim.recording import (
     TraceInfo,
@@ -26,7 +28,7 @@ from pagelab.sim.results import Detail, Simulation, Value
 from pagelab.sim.simulator import Experiment, TraceInterval
 from pagelab.sim.values import parse_count
 from pagelab.sim.variants import DesignChoice, Variant, choose_variants, curve_variants
-from pagelab.text import as_text, as_texts
+from pagelab.text import as_text
 
 if TYPE_CHECKING:
     from pagelab.designs.runtime import StudyBasis
@@ -70,14 +72,17 @@ def trace(
     One trace serves every layout with aligned windows. Give `layout` only if it sizes the pools or
     has windows that shift them. Without `pools`, the program keeps Valgrind's own addresses.
     """
+    arguments, inputs = as_arguments(command), [None if isinstance(layout, Layout) else layout]
+    require_outputs({"the output": output}, command=arguments, inputs=inputs)
     placed = _pools(layout, pools, target)
-    return record_trace(as_arguments(command), Path(output), detail, placed, target=target)
+    return record_trace(arguments, Path(output), detail, placed, target=target)
 
 
 def import_trace(
     source: StrPath, output: StrPath, *, format: str | None = None, detail: Detail = "pages"
 ) -> TraceInfo:
     """Converts another tool's trace to one of ours, which is smaller and replays faster."""
+    require_outputs({"the output": output}, inputs=[source])
     return convert_trace(Path(source), Path(output), format, detail)
 
 
@@ -89,10 +94,10 @@ def simulate(
     **options: Unpack[SimulationOptions],
 ) -> Simulation:
     """Replays a trace, or else the study's own, under each design; by default, `4k` and `2m`."""
-    request = _Request.read(options)
+    request = _Request.read(options, needs_trace=trace is None)
     trace = request.study.trace if trace is None and request.study else trace
     if trace is None:
-        raise PagelabError("give a trace, or a study that has kept its program.trace")
+        raise PagelabError("give a trace, or a study")
     with (
         open_trace(Path(trace), format, detail, request.experiment.interval.end) as stored,
         request.with_sibling(stored.info.detail) as experiment,
@@ -114,7 +119,7 @@ def simulate_command(
     layouts = [it.basis for it in request.experiment.variants if isinstance(it.basis, Layout)]
     placed = _pools(next(iter(layouts), None), pools, target)
     require_traceable(arguments, detail, placed)
-    subject = shlex.join(as_texts(arguments))
+    subject = shell_line(mask_arguments(arguments))
     with request.with_sibling(detail) as experiment:
         if any(window.pool == "bss" for layout in layouts for window in layout.windows):
             # Where the bss lies is known only once the program has ended.
@@ -124,14 +129,14 @@ def simulate_command(
         else:
             run = partial(run_traced, arguments, detail=detail, pools=placed, target=target)
             simulation = experiment.follow(run, detail, pool_bases(placed), subject)
-    return request.predict(simulation, as_texts(arguments))
+    return request.predict(simulation, arguments)
 
 
 def write_sim_report(simulation: Simulation, path: StrPath) -> None:
     """Writes a simulation's report: one HTML file that needs no network."""
     from pagelab.designs.page import render_comparison
 
-    write_text(Path(path), render_comparison(simulation))
+    write_result(path, render_comparison(simulation))
 
 
 def _pools(layout: Layout | StrPath | None, pools: bool, target: str | None) -> Layout | None:
@@ -152,15 +157,9 @@ class _Request:
     study: "StudyBasis | None"
 
     @classmethod
-    def read(cls, options: SimulationOptions) -> "_Request":
+    def read(cls, options: SimulationOptions, needs_trace: bool = False) -> "_Request":
         if unknown := options.keys() - SimulationOptions.__optional_keys__:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-        study = None
-        if folder := options.get("study"):
-            # It loads pandas and SciPy.
-            from pagelab.designs.runtime import StudyBasis
-
-            study = StudyBasis.open(folder)
         designs = options.get("designs", ())
         variants = choose_variants(
             [designs] if isinstance(designs, str | Path | type) else designs,
@@ -182,6 +181,12 @@ class _Request:
         jobs, sibling = options.get("jobs"), options.get("sibling")
         if interval.limit == 0 or (jobs is not None and jobs < 1):
             raise PagelabError("limit and jobs must be at least 1")
+        study = None
+        if folder := options.get("study"):
+            # It loads pandas and SciPy.
+            from pagelab.designs.runtime import StudyBasis
+
+            study = StudyBasis.open(folder, needs_trace)
         cpu = load_cpu(options.get("cpu") or (study.cpu if study else "host"))
         if study:
             variants.append(Variant("baseline", "baseline", PAGE_4K, cpu=study.cpu, is_alone=True))
@@ -200,10 +205,11 @@ class _Request:
             basis, predictions, caveats = self.study.predict(baseline, simulation.results)
             for result, prediction in zip(simulation.results, predictions, strict=True):
                 result.prediction = prediction
-            if command != self.study.command:
+            traced, studied = mask_arguments(command), mask_arguments(self.study.command)
+            if traced != studied:
                 caveats.append(
-                    f"The trace is of `{shlex.join(command)}`, but the runtimes are those of "
-                    f"`{shlex.join(self.study.command)}`."
+                    f"The trace is of `{shell_line(traced)}`, but the runtimes are those of "
+                    f"`{shell_line(studied)}`."
                 )
             simulation.predicted_from = basis
             simulation.caveats += caveats

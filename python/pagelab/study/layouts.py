@@ -1,23 +1,22 @@
 """Chooses a study's layouts, and simulates them."""
 
 import logging
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pagelab.errors import PagelabError
-from pagelab.files import file_digest
 from pagelab.host.cpu import Cpu
 from pagelab.layouts.adaptive import GapFiller
 from pagelab.layouts.generators import Region, generate_layouts, on_1g_pages
 from pagelab.layouts.layout import Layout
-from pagelab.run.output import Output
-from pagelab.sim.recording import Untraceable
 from pagelab.sim.results import DesignResult
 from pagelab.sim.simulator import replay_layouts
+from pagelab.sim.tool import Untraceable
+from pagelab.sim.valgrind import NoValgrind
 from pagelab.study.files import ADAPTIVE, SimulationFile, walks_by_region
-from pagelab.study.profile import Sources, sample_profile, trace_program
+from pagelab.study.profile import Sources, sample_profile
 from pagelab.study.steps import StudyInProgress
+from pagelab.study.tracing import add_trace
 from pagelab.timing.records import touched_regions
 from pagelab.timing.subject import ALL_1G, ALL_4K, BASELINES
 
@@ -28,42 +27,37 @@ _MOST_WALKS_ASTRAY = 0.2
 def begin_layouts(job: StudyInProgress, sources: Sources, cpu: Cpu) -> tuple[SimulationFile, float]:
     """Finds the misses. The result has no layouts yet, and is not yet stored. With it come the
     seconds that one replay of the trace took."""
-    info, reason = None, sources.untraced_because
-    try:
-        info = None if reason else trace_program(job)
-    except Untraceable as error:
-        reason = str(error)
-        job.folder.trace.unlink(missing_ok=True)
-        _log.warning("Going on without a trace, because %s.", reason)
-    printed = Output(job.folder.output).streams("trace").stdout
+    sampled = sample_profile(job, sources, cpu) if sources.sampled_from else None
+    if sources.sampled_from and not sampled:
+        sources = sources.without_samples()
     simulation = SimulationFile(
         cpu=cpu,
         layout_count=0,
         seed=job.effort.seed,
-        trace=info,
-        untraced_because=reason,
-        trace_stdout_digest=file_digest(printed) if info and printed.exists() else None,
+        trace=None,
+        untraced_because=sources.untraced_because,
+        trace_stdout_digest=None,
         layouts={},
-        profile=[],
+        profile=sampled[1] if sampled else [],
         counts={},
-        caveats=[],
+        caveats=list(sampled[0].caveats) if sampled else [],
         sampled_from=sources.sampled_from,
     )
-    if sources.sampled_from:
-        recording, simulation.profile = sample_profile(job, sources, cpu)
-        simulation.caveats += recording.caveats
-    started = time.monotonic()
-    if info:
-        only_4k = {ALL_4K: job.subject.layout()}
-        (result,) = replay_layouts(job.folder.trace, cpu, only_4k, profile=True).results
-        simulation.traced_regions = sorted(region.address for region in result.profile or [])
-        simulation.counts[ALL_4K] = result.model_copy(update={"profile": None})
-        if not sources.sampled_from:
-            simulation.profile = result.profile or []
+    seconds = 0.0 if sources.untraced_because else trace_if_possible(job, simulation)
     if sources.recording:
         walks = Chooser(job, simulation).walks()
         simulation.caveats += _doubts_about_recording(walks, touched_regions(job.runs))
-    return simulation, time.monotonic() - started
+    return simulation, seconds
+
+
+def trace_if_possible(job: StudyInProgress, simulation: SimulationFile) -> float:
+    """Returns the seconds that the replay took."""
+    try:
+        return add_trace(simulation, job.folder, job.runner)
+    except (Untraceable, NoValgrind) as error:
+        simulation.untraced_because = str(error)
+        _log.warning("Going on without a trace, because %s.", error)
+        return 0.0
 
 
 def _doubts_about_recording(walks: Mapping[Region, int], touched: set[Region]) -> list[str]:
@@ -178,7 +172,7 @@ class Chooser:
     def _simulate(self, layouts: Sequence[Layout]) -> dict[Layout, DesignResult]:
         trace = self.job.folder.trace
         if not trace.exists():
-            raise PagelabError(f"further layouts need {trace}, which is missing; use --restart")
+            add_trace(self.simulation, self.job.folder, self.job.runner)
         placed = {str(at): self.job.subject.layout(it.windows) for at, it in enumerate(layouts)}
         simulated = replay_layouts(trace, self.simulation.cpu, placed)
         self.simulation.caveats = list(dict.fromkeys(self.simulation.caveats + simulated.caveats))

@@ -16,8 +16,8 @@ from pagelab.layouts.generators import PAPER_LAYOUT_COUNT
 from pagelab.layouts.layout import PAGE_2M
 from pagelab.models.validation import held_out_error
 from pagelab.run.backing import page_needs
-from pagelab.study.layouts import Chooser, begin_layouts
-from pagelab.study.profile import Sources
+from pagelab.study.layouts import Chooser, begin_layouts, trace_if_possible
+from pagelab.study.profile import UNWANTED, Sources
 from pagelab.study.steps import MOST_RUNS, USUAL_REPEATS, StudyInProgress
 from pagelab.study.tables import SampleTables, model_samples
 from pagelab.timing.engine import OutOfTime
@@ -84,6 +84,9 @@ class Modeller:
     def _begin(self) -> Chooser:
         job = self.job
         if job.simulation:
+            if job.simulation.untraced_because == UNWANTED and not self.sources.untraced_because:
+                trace_if_possible(job, job.simulation)
+                job.keep(job.simulation)
             return Chooser(job, job.simulation)
         # The rest is needed for simulating and timing the fewest layouts.
         timing = 2 * (_FEWEST_LAYOUTS + len(BASELINES)) * job.engine.run_seconds

@@ -15,18 +15,17 @@ from pagelab.layouts.layout import PAGE_2M, PLACED_POOLS, Layout, Pool
 from pagelab.models.samples import INPUTS
 from pagelab.run.evidence import largest_bss
 from pagelab.run.on_layout import ObservedRun
-from pagelab.run.output import Output
 from pagelab.run.placement import Span
 from pagelab.run.sampling import sampling_children, sampling_process, why_no_sampling
-from pagelab.sim.recording import TraceInfo, Untraceable, read_trace_info, record_trace
 from pagelab.sim.results import RegionMisses
 from pagelab.study.steps import StudyInProgress
 from pagelab.text import as_text
-from pagelab.timing.subject import ALL_4K, NATIVE, Subject
+from pagelab.timing.subject import ALL_4K, Subject
 
 _log = logging.getLogger(__name__)
 
 _BY_THE_PMU = "a run on 4K pages"
+UNWANTED, _UNNEEDED = "--no-trace was given", "the PMU counts H, M and C"
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,8 @@ class Sources:
     #: None if it is still to be sampled.
     recording: Recording | None
     untraced_because: str | None
+    #: Whether a trace may stand in for samples that fail.
+    is_free_choice: bool = False
 
     @classmethod
     def choose(cls, profile: StrPath, trace: bool, subject: Subject, cpu: Cpu) -> Self:
@@ -58,8 +59,11 @@ class Sources:
         else:
             sampled_from, recording = as_text(profile), read_recording(profile)
             _require_pools(recording, sampled_from, subject.layout())
-        unneeded = "the PMU counts H, M and C" if is_counted and sampled_from else None
-        return cls(sampled_from, recording, unneeded if trace else "--no-trace was given")
+        unneeded = _UNNEEDED if is_counted and sampled_from else None
+        return cls(sampled_from, recording, unneeded if trace else UNWANTED, profile == "auto")
+
+    def without_samples(self) -> "Sources":
+        return Sources(None, None, UNWANTED if self.untraced_because == UNWANTED else None)
 
 
 def _require_pools(recording: Recording, name: str, layout: Layout) -> None:
@@ -76,20 +80,25 @@ def _require_pools(recording: Recording, name: str, layout: Layout) -> None:
 
 def sample_profile(
     job: StudyInProgress, sources: Sources, cpu: Cpu
-) -> tuple[Recording, list[RegionMisses]]:
-    recording, pools = sources.recording, _placed_pools(job.subject.layout())
-    if recording is None:
-        _log.info("Sampling the program's TLB misses.")
-        try:
-            recording, result = _sample(job, cpu)
-        except PagelabError as error:
+) -> tuple[Recording, list[RegionMisses]] | None:
+    """None if the PMU has found no miss, and the user did not ask for its samples."""
+    pools = _placed_pools(job.subject.layout())
+    if sources.recording:
+        return sources.recording, _by_region(sources.recording, pools)
+    _log.info("Sampling the program's TLB misses.")
+    try:
+        recording, result = _sample(job, cpu)
+        if bss := largest_bss(result.processes):
+            pools["bss"] = bss
+        return recording, _by_region(recording, pools)
+    except PagelabError as error:
+        if not sources.is_free_choice:
             raise PagelabError(
                 f"the run that samples misses failed: {error}. Start the study again, or give "
                 "--profile trace"
             ) from error
-        if bss := largest_bss(result.processes):
-            pools["bss"] = bss
-    return recording, _by_region(recording, pools)
+        _log.info("Sampling gave no miss profile (%s), so the study does without it.", error)
+        return None
 
 
 def _sample(job: StudyInProgress, cpu: Cpu) -> tuple[Recording, ObservedRun]:
@@ -137,38 +146,3 @@ def _by_region(recording: Recording, pools: Mapping[Pool, Span]) -> list[RegionM
             )
         )
     return regions
-
-
-def trace_program(job: StudyInProgress) -> TraceInfo:
-    """Raises Untraceable if the study must go on without a trace."""
-    folder, runner, subject = job.folder, job.runner, job.subject
-    if folder.trace.exists() and _is_usable(kept := read_trace_info(folder.trace), subject):
-        return kept
-    _log.info("Tracing the program under Valgrind.")
-    runner.prepare()
-    longest = max(max(run.runtime, run.user_time) for run in job.runs if run.layout == NATIVE)
-    streams = runner.traced_streams("trace", longest)
-    info = record_trace(
-        subject.command,
-        folder.trace,
-        "pages",
-        subject.layout(),
-        streams,
-        subject.target,
-        runner.launch_traced,
-        is_marked=subject.service is not None,
-    )
-    if failure := Output(folder.output).explain(info.failure, streams):
-        raise Untraceable(f"under Valgrind the program {failure}")
-    if not _is_usable(info, subject):
-        raise Untraceable(
-            "the server did too little for its client to tell that work from its start; give the "
-            "client more requests"
-        )
-    return info
-
-
-def _is_usable(info: TraceInfo, subject: Subject) -> bool:
-    """The marks lag a little, so a client that asks for next to nothing can count as nothing."""
-    start, end = info.served or (0, 0)
-    return not info.failure and (subject.service is None or start < end)

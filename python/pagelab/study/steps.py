@@ -13,7 +13,7 @@ from pagelab.host.isolation import disturbances
 from pagelab.run.counters import CounterPlan
 from pagelab.study.directory import StudyDirectory
 from pagelab.study.files import SimulationFile, StudyFile
-from pagelab.study.identity import REMEDY, finding_inputs, require_same_subject
+from pagelab.study.identity import REMEDY, finding_inputs, resumed_study
 from pagelab.study.switches import PYTHON_MALLOC, TUNABLE, switches_for
 from pagelab.timing.contest import Contest
 from pagelab.timing.engine import Engine, OutOfTime, Progress
@@ -62,12 +62,11 @@ class StudyInProgress:
         effort: Effort,
         counters: CounterPlan | None = None,
         uncounted_because: str | None = None,
+        tries: Sequence[Candidate] = (),
     ) -> None:
         self.folder, self.subject, self.effort = folder, subject, effort
         self.started = time.monotonic()
-        stored = StudyFile.load(folder.study_file) if folder.study_file.exists() else None
-        if stored:
-            require_same_subject(stored, subject, folder.path)
+        stored = resumed_study(folder, subject, tries)
         journal = folder.open_journal()
         self.runs: Sequence[RunRecord] = journal.runs
         self.simulation = folder.read_simulation()

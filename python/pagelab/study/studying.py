@@ -14,6 +14,7 @@ from pagelab.host.machine import this_machine
 from pagelab.host.memory import host_reclaims_free_memory
 from pagelab.host.reservation import Need
 from pagelab.layouts.layout import PAGE_1G, Pool
+from pagelab.outputs import STUDY, Folder, require_outputs
 from pagelab.run.backing import BackingChoice, page_needs
 from pagelab.run.plan import Conditions
 from pagelab.run.program import Arguments, as_arguments, require_rereadable, require_runnable
@@ -102,6 +103,9 @@ def study(
     if prepare is None or (stdin is not None and Path(stdin).exists()):  # It may make the file.
         require_rereadable(stdin)
     folder, arguments = StudyDirectory(Path(directory)), as_arguments(command)
+    inputs = [stdin, prepare, client, ready, load, stop, profile, *tries]
+    inputs.append(None if isinstance(cpu, Cpu) else cpu)
+    require_outputs({}, command=arguments, inputs=inputs, folder=Folder(folder.path, STUDY))
     counts = thread_counts(
         threads, prepare=prepare, client=client, ready=ready, load=load, stop=stop
     )
@@ -171,7 +175,7 @@ def study(
     with subject.pages_for(needs, reserve) as subject.backing, folder.claimed():
         if restart:
             folder.clear()
-        job = StudyInProgress(folder, subject, effort, plan, uncounted_because)
+        job = StudyInProgress(folder, subject, effort, plan, uncounted_because, own)
         job.decide(own, started + allowed * (1 if quick and not counts else _DECIDING_SHARE))
         if not quick and job.has_layouts:
             _log.info("%s", judge_study(folder, job.study, job.runs).sentence)

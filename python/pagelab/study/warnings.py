@@ -210,7 +210,7 @@ def _about_no_trace(simulation: SimulationFile, counted: list[str]) -> Iterator[
     if effects:
         yield (
             f"There is no trace, because {simulation.untraced_because}. {' '.join(effects)} "
-            "Only a new study (--restart) can have a trace."
+            "`pagelab sim --study` on this study tries to add one, and keeps the runs."
         )
 
 

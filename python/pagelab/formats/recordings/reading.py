@@ -1,16 +1,16 @@
 """Tells the forms of a recording apart by their content."""
 
-import shutil
 from pathlib import Path
 
 from pagelab.errors import PagelabError, file_errors
-from pagelab.files import StrPath, scratch_directory
+from pagelab.files import StrPath, note_input, require_within_limit, scratch_directory
 from pagelab.formats.recordings.mosmodel_bins import BINS_HEADER, read_bins
 from pagelab.formats.recordings.perf_data import read_perf_data
 from pagelab.formats.recordings.perf_text import read_perf_text
 from pagelab.formats.recordings.profile import Profile
 from pagelab.formats.recordings.recording import Recording
 from pagelab.tables import read_text
+from pagelab.units import MIB
 
 _PERF_DATA = b"PERFILE2"
 _FOREIGN_PERF_DATA = (b"2ELIFREP", b"PERFFILE")
@@ -23,12 +23,15 @@ def read_recording(path: StrPath) -> Recording:
     path = Path(path)
     if path.is_dir():
         raise PagelabError(f"{path} is a directory; give a recording's file, or {_AS_TEXT}")
+    note_input(path)
     if path.is_file():
         return _read(path, path)
     with scratch_directory() as scratch:  # A pipe cannot be read twice.
         copy = scratch / "recording"
         with file_errors("read", path), path.open("rb") as source, copy.open("wb") as target:
-            shutil.copyfileobj(source, target)
+            while chunk := source.read(MIB):
+                target.write(chunk)
+                require_within_limit(target.tell(), path)
         return _read(copy, path)
 
 
