@@ -222,9 +222,10 @@ def _command_line():
             takes = "text" if isinstance(action, argparse._StoreAction) else "boolean"
             yield f"pagelab mosalloc {flag}", {"takes": [takes]}
     yield from _workloads()
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    build = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools-rust"]
+    programs = [it["target"] for it in build["bins"]]
     catalogue = sim_text.catalogue()
-    names = {"program": project["scripts"], "cpu": preset_names(), "recipe": recipes.NAMES}
+    names = {"program": programs, "cpu": preset_names(), "recipe": recipes.NAMES}
     names |= {"setting": catalogue["settings"], "design": catalogue["designs"]}
     yield from ((f"{kind} {name}", {}) for kind, each in names.items() for name in each)
     for design, listing in catalogue["designs"].items():

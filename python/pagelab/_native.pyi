@@ -3,6 +3,7 @@ from typing import Literal, Protocol, TypedDict
 
 _TraceFile = tuple[Path, str, bool]
 
+IGNORED_VARIABLE: str
 LOG_SUFFIX: str
 LARGEST_LOG: int
 POOL_NAMES: list[str]
@@ -97,6 +98,15 @@ def encode_plan(fields: _Plan) -> bytes: ...
 def encode_request(
     plan: str, program: str, arguments: list[str], environment: list[str]
 ) -> bytes: ...
+def spawn(
+    program: str,
+    arguments: list[str],
+    environment: list[str],
+    streams: list[int],
+    new_session: bool,
+    ignored: dict[int, bool],
+    blocked: list[int],
+) -> int: ...
 def front_end(program: bytes) -> Literal["preload", "inject", "both", "neither"] | None: ...
 def clock_rate() -> float: ...
 def issue_rate() -> float: ...

@@ -1,12 +1,15 @@
-//! The files that pagelab exchanges with the launcher and the code inside the program.
+//! Starting a program, and the files that pagelab exchanges with the code inside it.
 
 use std::collections::HashMap;
-use std::ffi::{CString, OsString};
+use std::ffi::{CString, NulError, OsString};
+use std::os::fd::{BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 
+use pagelab_entry::Spawn;
 use pagelab_inject_protocol::log::{self, PoolRow, WindowRow};
 use pagelab_inject_protocol::{plan, request};
 use pagelab_pool::{Backing, Frames, PageSize, Plan, Policy, PoolKind, Rule, Span, Window};
+use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
 
 use crate::errors::refusal;
@@ -99,19 +102,51 @@ pub fn encode_request(
     arguments: Vec<OsString>,
     environment: Vec<OsString>,
 ) -> PyResult<Vec<u8>> {
-    let one = |text: OsString| CString::new(text.into_vec());
-    let all = |texts: Vec<OsString>| texts.into_iter().map(one).collect::<Result<Vec<_>, _>>();
-    let lists = [all(arguments)?, all(environment)?];
+    let lists = [c_strings(arguments)?, c_strings(environment)?];
     let [arguments, environment] = lists.each_ref().map(|list| list.iter().map(CString::as_c_str));
     let mut bytes = Vec::new();
-    request::write(&one(plan)?, &one(program)?, arguments, environment, |piece| {
+    request::write(&c_string(plan)?, &c_string(program)?, arguments, environment, |piece| {
         bytes.extend(piece);
         true
     });
     Ok(bytes)
 }
 
-pub fn add_log_format(module: &Bound<'_, PyModule>) -> PyResult<()> {
+#[pyfunction]
+pub fn spawn(
+    program: OsString,
+    arguments: Vec<OsString>,
+    environment: Vec<OsString>,
+    streams: Vec<RawFd>,
+    new_session: bool,
+    ignored: HashMap<i32, bool>,
+    blocked: Vec<i32>,
+) -> PyResult<i32> {
+    // SAFETY: the caller holds its files open during the call.
+    let duplicate = |stream| unsafe { BorrowedFd::borrow_raw(stream) }.try_clone_to_owned();
+    let spawn = Spawn {
+        program: c_string(program)?,
+        arguments: c_strings(arguments)?,
+        environment: c_strings(environment)?,
+        streams: streams.into_iter().map(duplicate).collect::<Result<_, _>>()?,
+        new_session,
+        ignored: ignored.into_iter().collect(),
+        blocked,
+    };
+    // PyO3's own conversion would drop the number.
+    spawn.start().map_err(|error| PyOSError::new_err((error.raw_os_error(), error.to_string())))
+}
+
+fn c_string(text: OsString) -> Result<CString, NulError> {
+    CString::new(text.into_vec())
+}
+
+fn c_strings(texts: Vec<OsString>) -> Result<Vec<CString>, NulError> {
+    texts.into_iter().map(c_string).collect()
+}
+
+pub fn add_constants(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("IGNORED_VARIABLE", pagelab_entry::IGNORED_VARIABLE)?;
     module.add("LOG_SUFFIX", log::SUFFIX)?;
     module.add("LARGEST_LOG", log::LARGEST)?;
     module.add("POOL_NAMES", PoolKind::NAMES)?;

@@ -23,7 +23,7 @@ mod _native {
     #[pymodule_export]
     use crate::errors::Refusal;
     #[pymodule_export]
-    use crate::inject::{encode_plan, encode_request};
+    use crate::inject::{encode_plan, encode_request, spawn};
     #[pymodule_export]
     use crate::probe::Arena;
     #[pymodule_export]
@@ -35,7 +35,7 @@ mod _native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        crate::inject::add_log_format(module)
+        crate::inject::add_constants(module)
     }
 
     #[pyfunction]

@@ -6,6 +6,7 @@ death also sends, makes it kill them all.
 """
 
 import ctypes
+import importlib
 import marshal
 import os
 import signal
@@ -56,26 +57,20 @@ def _keep(server: int) -> None:
 
 
 def main() -> None:
-    for each in _AWAITED:
-        signal.signal(each, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, _AWAITED)
+    found = {int(it): signal.signal(it, signal.SIG_DFL) == signal.SIG_IGN for it in _AWAITED}
+    blocked = signal.pthread_sigmask(signal.SIG_SETMASK, _AWAITED)
     libc = ctypes.CDLL(None)
     libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     libc.prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM), 0, 0, 0)
-    parent, program, arguments, environment, files = marshal.load(sys.stdin.buffer)
+    parent, package, command, files, ignored = marshal.load(sys.stdin.buffer)
     if os.getppid() != parent:
         return
+    sys.path.append(package)
+    for file in files:
+        os.set_inheritable(file, False)
     try:
-        server = os.posix_spawn(
-            program,
-            arguments,
-            environment,
-            file_actions=[(os.POSIX_SPAWN_DUP2, file, stream) for stream, file in enumerate(files)]
-            + [(os.POSIX_SPAWN_CLOSE, file) for file in files],
-            setsid=True,
-            setsigmask=(),
-            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
-        )
+        spawn = importlib.import_module("_native").spawn
+        server = spawn(*command, files, True, found | ignored, list(blocked))
     except OSError as error:
         _answer(-(error.errno or 0))
     else:

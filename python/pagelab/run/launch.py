@@ -5,12 +5,14 @@ import math
 import os
 import signal
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pagelab import _native
 from pagelab.errors import PagelabError, file_errors
+from pagelab.run.inherited import blocked_signals, children_awaitable, ignored_signals
 from pagelab.run.program import find_program
 from pagelab.units import KIB
 
@@ -24,6 +26,10 @@ _POLL_SECONDS = 0.25
 class Command:
     arguments: list[str]
     environment: Mapping[str, str]
+
+    @property
+    def entries(self) -> list[str]:
+        return [f"{name}={value}" for name, value in self.environment.items()]
 
 
 @dataclass(frozen=True)
@@ -97,39 +103,18 @@ def spawn(command: Command, unattended: Unattended) -> int:
         return _prepare(command, unattended, cleanup)()
 
 
-@contextmanager
-def children_awaitable() -> Iterator[None]:
-    """While SIGCHLD is ignored, the kernel discards a child's status."""
-    is_ignored = signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN
-    if is_ignored:
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    try:
-        yield
-    finally:
-        if is_ignored:
-            signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-
-
 def _prepare(
     command: Command, unattended: Unattended | None, cleanup: ExitStack
 ) -> Callable[[], int]:
     """Does all that need not be timed, and returns what starts the command."""
     program = find_program(command.arguments[0])
     files = open_streams(unattended, cleanup) if unattended else []
-    redirections = [(os.POSIX_SPAWN_DUP2, file, stream) for stream, file in enumerate(files)]
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    start_in = command.arguments, command.entries, files, unattended is not None
+    signals = ignored_signals(), blocked_signals()
 
     def start() -> int:
         try:
-            return os.posix_spawn(
-                program,
-                command.arguments,
-                command.environment,
-                file_actions=redirections,
-                setsid=unattended is not None,
-                setsigmask=mask,
-                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these for itself.
-            )
+            return _native.spawn(str(program), *start_in, *signals)
         except OSError as error:
             raise cannot_start(program, error.errno or 0) from error
 

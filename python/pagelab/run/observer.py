@@ -195,14 +195,17 @@ def _hide_vdso(thread: int, stack: int) -> None:
             at += 16
 
 
-def _start(program: str, arguments: list[str], environment: dict[str, str]) -> tuple[int, bool]:
+def _start(
+    program: str, arguments: list[str], environment: dict[str, str], ignored: dict[int, bool]
+) -> tuple[int, bool]:
     """The program's PID, and whether we could attach to it."""
+    found = signal.signal(signal.SIGCHLD, signal.SIG_DFL) == signal.SIG_IGN
     wait, go = os.pipe()
     if not (child := os.fork()):
         os.close(go)
         os.read(wait, 1)
-        for each in (signal.SIGPIPE, signal.SIGXFSZ):
-            signal.signal(each, signal.SIG_DFL)
+        for each, is_ignored in {**ignored, signal.SIGCHLD: found}.items():
+            signal.signal(each, signal.SIG_IGN if is_ignored else signal.SIG_DFL)
         with suppress(OSError):
             os.execve(program, arguments, environment)
         os._exit(127)

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from pagelab.errors import file_errors
 from pagelab.files import scratch_directory
+from pagelab.run.inherited import ignored_signals
 from pagelab.run.launch import Command, Exit, Unattended, launch
 from pagelab.run.program import find_program
 from pagelab.text import as_text, as_texts, printable
@@ -40,7 +41,8 @@ def launch_observed(command: Command, streams: Unattended) -> tuple[Exit, Sharin
     with scratch_directory() as scratch:
         file = scratch / "observer"
         with file_errors("write", scratch):
-            file.write_bytes(marshal.dumps((program, command.arguments, dict(command.environment))))
+            request = program, command.arguments, dict(command.environment), ignored_signals()
+            file.write_bytes(marshal.dumps(request))
         script = [sys.executable, "-I", "-S", _SCRIPT]
         ended = launch(Command([*script, str(file)], command.environment), streams)
         if ended.failure:

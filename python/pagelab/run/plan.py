@@ -137,7 +137,7 @@ class Plan:
         if way in ("inject", "both") and self._is_traced:
             variables["PAGELAB_IMAGE"] = str(self._image)
         elif way in ("inject", "both"):
-            entries = [f"{name}={value}" for name, value in variables.items()]
+            entries = Command(arguments, variables).entries
             encoded = _native.encode_request(str(self._path), str(program), arguments, entries)
             with os.fdopen(os.memfd_create("pagelab", 0), "wb", buffering=0) as request:
                 request.write(encoded)

@@ -12,6 +12,13 @@ from pagelab.files import StrPath
 
 Arguments = Sequence[StrPath]
 
+#: Python sets the first in the C locale, which would change how `sort` reads text. scikit-learn
+#: sets the others, which OpenMP programs heed.
+_SET_BY_LIBRARIES = {
+    "LC_CTYPE": ("C.UTF-8", "C.utf8", "UTF-8"),
+    "KMP_DUPLICATE_LIB_OK": ("True",),
+    "KMP_INIT_AT_FORK": ("FALSE",),
+}
 #: The names in each open block of `variables_set`.
 _chosen: list[set[str]] = []
 
@@ -57,15 +64,19 @@ def require_rereadable(stdin: StrPath | None) -> None:
 
 def user_environment() -> dict[str, str]:
     environment = dict(os.environ)
-    # In the C locale Python sets LC_CTYPE for itself, which would change how `sort` reads text.
-    may_be_pythons = environment.get("LC_CTYPE") in ("C.UTF-8", "C.utf8", "UTF-8")
-    if may_be_pythons and "LC_CTYPE" not in chosen_variables():
-        inherited = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
-        del environment["LC_CTYPE"]
-        for entry in inherited:
-            if entry.startswith("LC_CTYPE="):
-                environment["LC_CTYPE"] = entry.removeprefix("LC_CTYPE=")
+    environment.pop(_native.IGNORED_VARIABLE, None)
+    for name in _SET_BY_LIBRARIES.keys() - chosen_variables():
+        if environment.get(name) in _SET_BY_LIBRARIES[name]:
+            if (given := _given_at_start(name)) is None:
+                del environment[name]
+            else:
+                environment[name] = given
     return environment
+
+
+def _given_at_start(name: str) -> str | None:
+    entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+    return next((it.partition("=")[2] for it in entries if it.startswith(f"{name}=")), None)
 
 
 @contextmanager

@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from pagelab import _native
 from pagelab.errors import PagelabError
+from pagelab.run.inherited import ignored_signals
 from pagelab.run.launch import Command, Exit, Unattended, cannot_start, open_streams
 from pagelab.run.processes import Usage, processes_under, usage_under
 from pagelab.run.program import find_program
@@ -101,7 +103,8 @@ def started(command: Command, streams: Unattended) -> Iterator[Server]:
         for file in files:
             os.set_inheritable(file, False)
         assert keeper.stdin
-        request = (os.getpid(), str(program), command.arguments, dict(command.environment), files)
+        words = str(program), command.arguments, command.entries
+        request = os.getpid(), str(Path(_native.__file__).parent), words, files, ignored_signals()
         with keeper.stdin:
             keeper.stdin.write(marshal.dumps(request))
         yield Server(keeper, program)

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 
-from pagelab.run.launch import Command, Exit, Unattended, children_awaitable, reap, spawn
+from pagelab.run.inherited import children_awaitable
+from pagelab.run.launch import Command, Exit, Unattended, reap, spawn
 
 #: Seconds. Shorter turns refill the caches more often, and longer ones let more noise through.
 MEAN_TURN = 0.01
