@@ -160,8 +160,9 @@ def test_threads_clocks_agree_and_leave_out_the_pagers_time(run, c_program, drif
     assert seen["real"] - seen["shown"] > 0.5 * result.pager.pager_time - parse_duration(drift)
 
 
-def test_no_wait_ends_early_by_the_programs_clock(run, c_program):
-    waits = json.loads(run(c_program("paged_clocks"), "waits")[1])
+@pytest.mark.parametrize("deadlines", ["intervals", "dates"])
+def test_no_wait_ends_early_by_the_programs_clock(run, c_program, deadlines):
+    waits = json.loads(run(c_program("paged_clocks"), deadlines)[1])
     assert len(waits) == 5
     assert min(waits.values()) >= 0.02, waits
 

@@ -14,7 +14,7 @@ import pytest
 
 import pagelab as library
 from pagelab import PagelabError
-from pagelab.big import room
+from pagelab.big import leftovers, room
 from pagelab.run.processes import processes_under, task_status
 from pagelab.units import parse_duration
 from support import GIB, PAGELAB, error_of, pagelab, python, without_fork_reports
@@ -30,6 +30,8 @@ ENDLESS = """
         os._exit(5)
     is_parent = os.fork()
     signal.signal(signal.SIGINT, signal.SIG_DFL if is_parent else signal.SIG_IGN)
+    if not is_parent and not sys.argv[1:]:
+        signal.signal(signal.SIGTERM, check)
     if is_parent:
         if sys.argv[1:]:
             signal.signal(signal.SIGINT, check)
@@ -44,9 +46,9 @@ def _is_running(pid):
 
 
 @contextmanager
-def endless_run(folder, *arguments):
+def endless_run(folder, *arguments, flags=()):
     """Yields pagelab on a terminal of its own, the pager's ID and the terminal's other end."""
-    command = [PAGELAB, "big", "run", "--cap", "8M", "--", *python(ENDLESS), *arguments]
+    command = [PAGELAB, "big", "run", "--cap", "8M", *flags, "--", *python(ENDLESS), *arguments]
     keyboard, terminal = pty.openpty()
     with subprocess.Popen(
         ["setsid", "--ctty", *command],
@@ -79,18 +81,48 @@ def folder(tmp_path_factory, paging):
     return tmp_path_factory.mktemp("t")
 
 
-def test_ctrl_c_leaves_nothing(folder):
+def test_a_second_ctrl_c_lets_a_child_that_ignored_the_first_finish_and_leaves_nothing(folder):
     with endless_run(folder) as (process, _, keyboard):
         os.write(keyboard, b"\x03")
+        assert any("waiting for processes that it left" in line for line in process.stderr)
+        os.write(keyboard, b"\x03")
         assert process.wait(30) == -signal.SIGINT
-        assert "1 process(es) outlived the program" in process.stderr.read()
+        assert process.stdout.read() == "intact\n"
+        assert "were ended by Ctrl-C" in process.stderr.read()
 
 
 def test_a_program_that_handles_ctrl_c_still_has_its_memory(folder):
-    with endless_run(folder, "handle") as (process, _, keyboard):
+    with endless_run(folder, "handle", flags=["--no-wait"]) as (process, _, keyboard):
         os.write(keyboard, b"\x03")
         assert process.wait(30) == 5
         assert process.stdout.read() == "intact\n"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "(sleep 0.3; echo late >$0) &",
+        # Each ends as soon as it has started the next.
+        "setsid -f sh -c 'setsid -f env -i sh -c \"sleep 0.3; echo late >$0\"' $0",
+        # The pager does not serve a static program, nor its children.
+        "setsid -f busybox env -i /bin/busybox sh -c 'sleep 0.3; echo late >$0' $0",
+    ],
+    ids=["subshell", "daemon", "unpaged"],
+)
+def test_processes_that_outlive_the_program_finish_their_work(paging, tmp_path, script):
+    result = library.big_run(["sh", "-c", script, tmp_path / "late"], cap="4M")
+    assert (tmp_path / "late").read_text() == "late\n"
+    assert result.pager.processes == 0
+
+
+def test_a_long_wait_names_them_and_can_be_declined(paging, monkeypatch):
+    monkeypatch.setattr(leftovers, "_SECONDS_BEFORE_SAYING", 0.1)
+    told = []
+    library.big_run(["setsid", "-f", "sleep", "0.6"], cap="4M", on_waiting=told.append)
+    assert told in ([["sleep"]], [["setsid"]])
+    script = "(while :; do :; done) & sleep 0.1"
+    [caveat] = library.big_run(["sh", "-c", script], cap="4M", wait=False).caveats
+    assert "outlived the program, and were killed" in caveat
 
 
 def test_a_killed_pager_leaves_nothing_and_is_reported(folder):

@@ -5,6 +5,7 @@ import re
 import resource
 import select
 import subprocess
+import sys
 from functools import partial
 
 import pytest
@@ -103,11 +104,17 @@ def test_a_killed_pager_leaves_no_process_that_cannot_kill_itself(survivor):
     assert has_ended == [True]
 
 
-@pytest.mark.parametrize(("flags", "cause"), [("-U", "user namespace"), ("-nf", "a fork failed")])
-def test_a_call_that_fails_because_of_the_pager_is_explained(flags, cause):
-    require_success(["unshare", flags, "true"], "this namespace")
-    [caveat] = library.big_run(["unshare", flags, "true"], cap="4M").caveats
-    assert cause in caveat
+def test_a_call_that_fails_because_of_the_pager_is_explained():
+    script = "import ctypes; [ctypes.CDLL(None).unshare(it) for it in (0x20000000, 0x10000000)]"
+    require_success(["unshare", "-pfU", "true"], "a namespace")
+    [caveat] = library.big_run([sys.executable, "-c", script], cap="16M").caveats
+    assert "after `unshare --pid`" in caveat
+
+
+def test_a_sandbox_that_leaves_out_the_agent_is_named(c_program, monkeypatch):
+    monkeypatch.setenv("COMMAND", "true")
+    [caveat] = library.big_run([c_program("paged_loans"), "beside_a_listener"], cap="4M").caveats
+    assert "seccomp sandbox" in caveat
 
 
 def test_a_core_dump_comes_with_a_warning(monkeypatch):

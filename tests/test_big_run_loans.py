@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import socket
 import subprocess
 from functools import partial
 from mmap import PROT_EXEC, PROT_READ, PROT_WRITE
@@ -10,7 +9,7 @@ from mmap import PROT_EXEC, PROT_READ, PROT_WRITE
 import pytest
 
 from paged_cases import require_success, run_case
-from pagelab.big.paging import PagerSettings, paged
+from pagelab import big_run
 from pagelab.host.userfaultfd import can_move
 from support import MIB, PAGELAB, output_of, pagelab
 
@@ -40,25 +39,18 @@ def moving():
 @pytest.fixture(scope="module")
 def io_uring(loans):
     require_success([loans, "lent_to_a_ring"], "io_uring with zero-copy sends")
+    if any("FUSE" in it for it in big_run([loans, "lent_to_a_ring"], cap=FRAMES).caveats):
+        pytest.skip("this machine has a FUSE or network mount, beside which io_uring is refused")
 
 
 @pytest.fixture
-def open_direct(tmp_path, monkeypatch):
-    """Opens ./direct afresh."""
+def direct_file(tmp_path, monkeypatch):
+    """Makes ./direct."""
     monkeypatch.chdir(tmp_path)
-    opened = []
-
-    def open_direct():
-        opened.append(os.open("direct", os.O_CREAT | os.O_RDWR | os.O_DIRECT))
-        return opened[-1]
-
     try:
-        open_direct()
+        os.close(os.open("direct", os.O_CREAT | os.O_RDWR | os.O_DIRECT))
     except OSError:
         pytest.skip("this disk has no direct I/O")
-    yield open_direct
-    for file in opened:
-        os.close(file)
 
 
 @BOTH_MAPPINGS
@@ -99,42 +91,51 @@ def test_its_protection_may_change_meanwhile(run):
     run("pinned_and_reprotected")
 
 
-@pytest.mark.usefixtures("moving", "open_direct")
-def test_direct_reads_may_wait_for_the_pager_while_they_hold_pages(run):
-    run("direct_reads", cap=FRAMES)
+@pytest.mark.usefixtures("moving", "direct_file")
+def test_bare_direct_reads_may_wait_for_the_pager_while_they_hold_pages(run):
+    run("direct_reads", 1, cap=FRAMES)
 
 
-def test_without_move_no_file_stays_direct(loans, open_direct):
-    inherited, (ours, theirs) = open_direct(), socket.socketpair()
-    with ours, theirs:
-        for _ in range(4):
-            socket.send_fds(ours, [b"x"], [open_direct(), open_direct()])
-        command = [loans, "direct_files", str(inherited)]
-        settings = PagerSettings.of("4M", move=False)
-        with paged(command, settings, stdin=theirs, pass_fds=[inherited]) as program:
-            assert program.process.wait(30) == 0
+@pytest.mark.usefixtures("direct_file")
+def test_without_move_a_file_stays_direct_and_reads_correctly(run):
+    assert run("direct_reads", move=False).caveats == []
 
 
-def test_nor_does_one_taken_from_another_process(loans, open_direct):
+@pytest.mark.parametrize("microseconds", [0, 20_000], ids=["before", "during"])
+def test_a_thread_that_reads_can_be_cancelled(run, microseconds):
+    run("cancelled_read", microseconds)
+
+
+@pytest.mark.usefixtures("io_uring")
+def test_without_move_a_ring_from_outside_the_run_is_refused(loans):
+    command = [PAGELAB, "big", "run", "--cap", "4M", "--no-move", loans, "foreign_ring"]
+    environment = os.environ | {"COMMAND": f"{shlex.join(command)} 2>&1"}
+    assert "was refused io_uring" in output_of([loans, "with_a_ring"], env=environment)
+
+
+def test_without_move_a_writer_outside_the_run_stops_it(loans):
     if os.geteuid():
-        pytest.skip("taking a parent's file may need root")
-    command = [loans, "fetched_file", str(open_direct())]
-    with paged(command, PagerSettings.of("4M", move=False)) as program:
-        assert program.process.wait(30) == 0
+        pytest.skip("writing to another process may need root")
+    command = [PAGELAB, "big", "run", "--cap", "4M", "--no-move", loans, "await_a_writer"]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(command, text=True, **pipes) as run:
+        output_of([loans, "write_to_another"], env={"TARGET": run.stdout.readline()})
+        assert "outside the run wrote" in run.communicate()[1]
+    assert run.returncode == 2
 
 
-@pytest.mark.usefixtures("open_direct")
+@pytest.mark.usefixtures("direct_file")
 @pytest.mark.parametrize(
     ("call", "words"),
-    list(enumerate(["io_uring", "O_DIRECT", "O_DIRECT", "process_vm_writev", "ioctl"])),
+    list(enumerate(["io_uring", "O_DIRECT", "asynchronous", "process_vm_writev", "device"])),
 )
 def test_without_move_calls_that_pin_are_refused_with_the_cause(run, call, words):
     [caveat] = run("attempt", call, move=False).caveats
     assert words in caveat
-    assert "without --no-move" in caveat
+    assert "without --no-move" in caveat or "FUSE" in caveat
 
 
-@pytest.mark.usefixtures("open_direct")
+@pytest.mark.usefixtures("direct_file")
 @pytest.mark.parametrize(
     ("flags", "case"), [([], "lent_to_a_pipe"), (["--no-move"], "attempt")], ids=["move", "copy"]
 )

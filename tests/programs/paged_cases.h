@@ -48,6 +48,23 @@ static inline pthread_t start(void *(*work)(void *), void *argument)
     return thread;
 }
 
+/* A system call that no library can see. */
+static inline long bare(long call, long first, long second, long third, long fourth)
+{
+    register long r10 __asm__("r10") = fourth, r8 __asm__("r8") = 0, r9 __asm__("r9") = 0;
+    __asm__ volatile("syscall"
+                     : "+a"(call)
+                     : "D"(first), "S"(second), "d"(third), "r"(r10), "r"(r8), "r"(r9)
+                     : "rcx", "r11", "memory");
+    return call < 0 ? errno = -call, -1 : call;
+}
+
+static inline int is_resident(char *page)
+{
+    unsigned char state;
+    return !mincore(page, PAGE, &state) && state & 1;
+}
+
 struct named_case {
     const char *name;
     void (*run)(void);

@@ -1,5 +1,5 @@
 /* Compares the program's clocks with the kernel's while a thread keeps the pager busy, and prints
-   what it saw as JSON, in seconds. Usage: paged_clocks threads|alone|waits */
+   what it saw as JSON, in seconds. Usage: paged_clocks threads|alone|intervals|dates */
 
 #define _GNU_SOURCE
 #include <errno.h>
@@ -95,30 +95,34 @@ static void *keep_faulting(void *unused)
     return unused;
 }
 
-/* By now the clocks are far behind, so the kernel would take each deadline to be past. */
-static void waits(void)
+/* By now the monotonic clock is far behind, so the kernel would take each deadline to be past. */
+static void waits(clockid_t clock)
 {
     const char *names[] = {"nanosleep", "absolute", "condition", "semaphore", "timerfd"};
     pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-    pthread_cond_t condition = PTHREAD_COND_INITIALIZER;
+    pthread_cond_t condition;
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, clock);
+    pthread_cond_init(&condition, &attributes);
     sem_t semaphore;
     sem_init(&semaphore, 0, 0);
     pthread_mutex_lock(&mutex);
     for (int way = 0; way < 5; way++) {
-        long start = shown(CLOCK_REALTIME), length = 20 * MILLISECOND, expiries;
+        long start = shown(clock), length = 20 * MILLISECOND, expiries;
         struct timespec pause = as_time(length), end = as_time(start + length);
         pthread_t other;
         is_done = 0;
         if (way < 2)
             pthread_create(&other, NULL, keep_faulting, NULL);
-        int timer = timerfd_create(CLOCK_REALTIME, 0);
+        int timer = timerfd_create(clock, 0);
         int failed = way == 0   ? nanosleep(&pause, NULL)
-                     : way == 1 ? clock_nanosleep(CLOCK_REALTIME, TIMER_ABSTIME, &end, NULL)
+                     : way == 1 ? clock_nanosleep(clock, TIMER_ABSTIME, &end, NULL)
                      : way == 2 ? pthread_cond_timedwait(&condition, &mutex, &end) != ETIMEDOUT
-                     : way == 3 ? !sem_timedwait(&semaphore, &end)
+                     : way == 3 ? !sem_clockwait(&semaphore, clock, &end)
                                 : timerfd_settime(timer, TFD_TIMER_ABSTIME, &(struct itimerspec){.it_value = end}, NULL) ||
                                       read(timer, &expiries, 8) != 8;
-        printf("%s\"%s\": %.9f", way ? ", " : "{", names[way], failed ? -1 : (shown(CLOCK_REALTIME) - start) / 1e9);
+        printf("%s\"%s\": %.9f", way ? ", " : "{", names[way], failed ? -1 : (shown(clock) - start) / 1e9);
         is_done = 1;
         if (way < 2)
             pthread_join(other, NULL);
@@ -132,8 +136,8 @@ int main(int argc, char **argv)
         return 2;
     long real_start = real(), start = shown(CLOCK_MONOTONIC);
     fill();
-    if (!strcmp(argv[1], "waits"))
-        return waits(), 0;
+    if (!strcmp(argv[1], "intervals") || !strcmp(argv[1], "dates"))
+        return waits(*argv[1] == 'd' ? CLOCK_REALTIME : CLOCK_MONOTONIC), 0;
     int count = strcmp(argv[1], "threads") ? 0 : READERS;
     pthread_t readers[READERS];
     for (int index = 0; index < count; index++)

@@ -15,10 +15,10 @@ enum { MILLISECOND = 1000000, SECOND = 1000000000 };
 static char *memory;
 static atomic_int stage;
 
-static long now(void)
+static long now(clockid_t clock)
 {
     struct timespec time;
-    clock_gettime(CLOCK_REALTIME, &time);
+    clock_gettime(clock, &time);
     return time.tv_sec * SECOND + time.tv_nsec;
 }
 
@@ -148,12 +148,12 @@ static void *keep_evicting(void *unused)
 static void clock_across_exec(void)
 {
     if (number)
-        return REQUIRE(now() >= number);
+        return REQUIRE(now(CLOCK_MONOTONIC) >= number);
     start(keep_evicting, NULL);
-    for (long end = now() + 300 * MILLISECOND; now() < end;) {
+    for (long end = now(CLOCK_MONOTONIC) + 300 * MILLISECOND; now(CLOCK_MONOTONIC) < end;) {
     }
     char time[32];
-    sprintf(time, "%ld", now());
+    sprintf(time, "%ld", now(CLOCK_MONOTONIC));
     execl(program, program, "clock_across_exec", time, NULL);
     _exit(1);
 }
@@ -165,11 +165,11 @@ static void message_deadlines(void)
     mqd_t queue = mq_open(name, O_CREAT | O_RDWR, 0600, &(struct mq_attr){.mq_maxmsg = 1, .mq_msgsize = 8});
     REQUIRE(queue >= 0 && !mq_unlink(name));
     evict_all();
-    long begin = now();
+    long begin = now(CLOCK_REALTIME);
     struct timespec first = as_time(begin + 20 * MILLISECOND), second = as_time(begin + 40 * MILLISECOND);
-    REQUIRE(mq_timedreceive(queue, message, 8, NULL, &first) == -1 && now() >= begin + 20 * MILLISECOND);
+    REQUIRE(mq_timedreceive(queue, message, 8, NULL, &first) == -1 && now(CLOCK_REALTIME) >= begin + 20 * MILLISECOND);
     REQUIRE(!mq_send(queue, "x", 1, 0));
-    REQUIRE(mq_timedsend(queue, "x", 1, 0, &second) == -1 && now() >= begin + 40 * MILLISECOND);
+    REQUIRE(mq_timedsend(queue, "x", 1, 0, &second) == -1 && now(CLOCK_REALTIME) >= begin + 40 * MILLISECOND);
 }
 
 static void every_thread_gives_up_root(void)

@@ -13,16 +13,6 @@
 
 static char copy[BLOCK];
 
-static long bare(long call, long first, long second, long third, long fourth)
-{
-    register long r10 __asm__("r10") = fourth, r8 __asm__("r8") = 0, r9 __asm__("r9") = 0;
-    __asm__ volatile("syscall"
-                     : "+a"(call)
-                     : "D"(first), "S"(second), "d"(third), "r"(r10), "r"(r8), "r"(r9)
-                     : "rcx", "r11", "memory");
-    return call < 0 ? errno = -call, -1 : call;
-}
-
 /* Resident in a huge frame, if the cap allows those. An odd number has the kernel map it by pages. */
 static char *frame(void)
 {
@@ -90,12 +80,6 @@ static void lent_to_a_socket(void) { lend_to_a_receiver(send_directly); }
 
 static void lent_to_a_ring(void) { lend_to_a_receiver(send_by_ring); }
 
-static int is_resident(char *page)
-{
-    unsigned char state;
-    return !mincore(page, PAGE, &state) && state & 1;
-}
-
 static char *permissions(char *page)
 {
     static char line[512], found[8];
@@ -157,67 +141,59 @@ static void pinned_and_reprotected(void)
     }
 }
 
-/* Each read pins the end of a frame, and then waits for the pager to bring in what follows. */
+/* Each read pins the end of a frame, and then waits for the pager to bring in what follows.
+   With a number they go behind libc's back. */
 static void direct_reads(void)
 {
     int file = open("direct", O_RDWR | O_DIRECT);
     REQUIRE(fcntl(file, F_GETFL) & O_DIRECT && write(file, fill(MIB, MARK + 1), MIB) == MIB);
     char *memory = fill(32 * MIB, MARK);
-    for (long at = 30 * MIB - BLOCK; at > 0; at -= 2 * MIB)
-        REQUIRE(pread(file, memory + at, 2 * BLOCK, 0) == 2 * BLOCK && holds(memory + at, 2 * BLOCK, MARK + 1));
-}
-
-static void require_buffered(int file) { REQUIRE(fcntl(file, F_GETFD) >= 0 && !(fcntl(file, F_GETFL) & O_DIRECT)); }
-
-static void *receive_for_ever(void *socket)
-{
-    recvmsg((long)socket, &(struct msghdr){.msg_iov = &(struct iovec){copy, 1}, .msg_iovlen = 1}, 0);
-    return NULL;
-}
-
-/* The number is a direct file, and the input a socket with four messages of two more. */
-static void direct_files(void)
-{
-    require_buffered(number);
-    require_buffered(syscall(SYS_openat, AT_FDCWD, "direct", O_RDONLY | O_DIRECT));
-    int file = open("direct", O_RDONLY);
-    REQUIRE(!syscall(SYS_fcntl, file, F_SETFL, O_DIRECT));
-    require_buffered(file);
-    for (int way = 0; way < 4; way++) {
-        _Alignas(struct cmsghdr) char control[CMSG_SPACE(2 * sizeof(int))];
-        struct iovec byte = {copy, 1};
-        struct mmsghdr message = {.msg_hdr = {NULL, 0, &byte, 1, control, sizeof control, 0}};
-        REQUIRE(1 == (way == 0   ? recvmsg(0, &message.msg_hdr, 0)
-                      : way == 1 ? recvmmsg(0, &message, 1, 0, NULL)
-                      : way == 2 ? syscall(SYS_recvmsg, 0, &message, 0)
-                                 : syscall(SYS_recvmmsg, 0, &message, 1, 0, NULL)));
-        for (int index = 0; index < 2; index++)
-            require_buffered(((int *)CMSG_DATA((struct cmsghdr *)control))[index]);
+    for (char *at = memory + 30 * MIB - BLOCK; at > memory; at -= 2 * MIB) {
+        long len = number ? bare(SYS_pread64, file, (long)at, 2 * BLOCK, 0) : pread(file, at, 2 * BLOCK, 0);
+        REQUIRE(len == 2 * BLOCK && holds(at, 2 * BLOCK, MARK + 1));
     }
-    /* On a pipe the flag keeps messages apart. */
-    int ends[2];
-    REQUIRE(!pipe(ends) && !fcntl(ends[1], F_SETFL, O_DIRECT));
-    REQUIRE(write(ends[1], "a", 1) + write(ends[1], "b", 1) == 2 && read(ends[0], copy, 2) == 1);
-    /* A thread can still be cancelled while it receives. */
-    pthread_t thread = start(receive_for_ever, 0);
-    void *result;
-    REQUIRE(!pthread_cancel(thread) && !pthread_join(thread, &result) && result == PTHREAD_CANCELED);
+    REQUIRE(pread(file, memory, PAGE + 1, 0) == -1 && errno == EINVAL);
 }
 
-/* The number is a direct file of the parent. */
-static void fetched_file(void)
+static void *read_for_ever(void *file) { return read((long)file, copy, 1), NULL; }
+
+static void cancelled_read(void)
 {
-    require_buffered(syscall(SYS_pidfd_getfd, syscall(SYS_pidfd_open, getppid(), 0), number, 0));
+    int ends[2];
+    void *result;
+    REQUIRE(!pipe(ends));
+    pthread_t thread = start(read_for_ever, (void *)(long)ends[0]);
+    REQUIRE(!usleep(number) && !pthread_cancel(thread) && !pthread_join(thread, &result) && result == PTHREAD_CANCELED);
+}
+
+/* The input is a ring of another process. */
+static void foreign_ring(void) { REQUIRE(mmap(NULL, PAGE, OPEN, MAP_SHARED, 0, IORING_OFF_SQES) == MAP_FAILED); }
+
+static void with_a_ring(void) { make_ring(), REQUIRE(!dup2(ring, 0) && !system(getenv("COMMAND"))); }
+
+/* Tells where evicted memory is, and waits for the end of its input. */
+static void await_a_writer(void)
+{
+    char *memory = fill(MIB, MARK);
+    evict_all();
+    REQUIRE(dprintf(1, "%d %ld\n", getpid(), (long)memory) > 0 && !read(0, copy, 1));
+}
+
+static void write_to_another(void)
+{
+    int process;
+    REQUIRE(sscanf(getenv("TARGET"), "%d %ld", &process, &number) == 2);
+    process_vm_writev(process, &(struct iovec){copy, 1}, 1, &(struct iovec){(void *)number, 1}, 1, 0);
 }
 
 /* The numbered call would let the kernel write to pages that it holds, and must fail. */
 static void attempt(void)
 {
     struct iovec from = {copy, 1}, to = {map(PAGE), 1};
-    int file = open("direct", O_RDONLY);
+    int file = bare(SYS_openat, AT_FDCWD, (long)"direct", O_RDONLY | O_DIRECT, 0);
     long result = number == 0   ? bare(SYS_io_uring_setup, 4, (long)&layout, 0, 0)
-                  : number == 1 ? bare(SYS_openat, AT_FDCWD, (long)"direct", O_RDONLY | O_DIRECT, 0)
-                  : number == 2 ? bare(SYS_fcntl, file, F_SETFL, O_DIRECT, 0)
+                  : number == 1 ? bare(SYS_read, file, (long)to.iov_base, PAGE, 0)
+                  : number == 2 ? bare(SYS_io_setup, 1, (long)&(long){0}, 0, 0)
                   : number == 3 ? process_vm_writev(getpid(), &from, 1, &to, 1, 0)
                                 : ioctl(file, SG_IO, &(sg_io_hdr_t){0});
     REQUIRE(result == -1);
@@ -233,5 +209,5 @@ static void beside_a_listener(void)
 }
 
 MAIN(CASE(lent_to_a_pipe), CASE(lent_to_a_socket), CASE(lent_to_a_ring), CASE(pinned), CASE(pinned_and_reprotected),
-     CASE(pinned_without_frames), CASE(direct_reads), CASE(direct_files), CASE(fetched_file), CASE(attempt),
-     CASE(beside_a_listener))
+     CASE(pinned_without_frames), CASE(direct_reads), CASE(cancelled_read), CASE(attempt), CASE(foreign_ring),
+     CASE(with_a_ring), CASE(await_a_writer), CASE(write_to_another), CASE(beside_a_listener))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import signal
 import subprocess
 import threading
@@ -9,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from pagelab.big.room import fitted_to_host
 from pagelab.big.settings import PagerSettings
@@ -20,7 +22,7 @@ from pagelab.run.plan import native_part
 from pagelab.threads import in_background
 
 _SERVER = Path(__file__).parents[1] / "_pager"
-#: The library finds itself in LD_PRELOAD by this name, and the pager by its directory's.
+#: The library finds itself in LD_PRELOAD by this name, and the pager by the folders above it.
 _LINK = "pagelab-pager.so"
 _SECONDS_BETWEEN_CHECKS = 0.2
 
@@ -28,37 +30,60 @@ _SECONDS_BETWEEN_CHECKS = 0.2
 class Pager:
     """It answers each line with its statistics, and ends the run when its input ends."""
 
-    def __init__(self, process: "subprocess.Popen[bytes]", directory: Path) -> None:
+    def __init__(self, process: "subprocess.Popen[bytes]", library: Path) -> None:
         self.process = process
         self.failure: str | None = None
-        self._directory = directory
+        self._library = library
         self._lock = threading.Lock()
         self._latest: PagerStatistics | None = None
 
     def environment(self, inherited: Mapping[str, str]) -> dict[str, str]:
-        libraries = [str(self._directory / _LINK), inherited.get("LD_PRELOAD")]
+        libraries = [str(self._library), inherited.get("LD_PRELOAD")]
         return {**inherited, "LD_PRELOAD": ":".join(filter(None, libraries))}
 
     def statistics(self) -> PagerStatistics:
         """A snapshot, from any thread. Once the pager has ended, it is the last one."""
+        self._ask(b"\n")
+        if self._latest is None:
+            raise PagelabError(self.failure or "the pager could not start")
+        return self._latest
+
+    def leftovers(self) -> list[str] | None:
+        """The names of the run's live processes, where they can be found. None if there is none."""
+        names: list[str] | None = self._ask(b"leftovers\n").get("leftovers")
+        return None if self.failure else names
+
+    def terminate_leftovers(self) -> None:
+        self._ask(b"terminate\n")
+
+    def _ask(self, line: bytes) -> dict[str, Any]:
         assert self.process.stdin
         assert self.process.stdout
-        with self._lock, suppress(BrokenPipeError, ValueError):
-            self.process.stdin.write(b"\n")
+        reply: dict[str, Any] = {}
+        # An interruption would leave the answer for the next question.
+        with self._lock, suppress(BrokenPipeError, ValueError), _uninterrupted():
+            self.process.stdin.write(line)
             reply = json.loads(self.process.stdout.readline())
             self.failure = reply["failure"]
             if reply["statistics"]:
                 self._latest = PagerStatistics(**reply["statistics"])
-        if self._latest is None:
-            raise PagelabError(self.failure or "the pager could not start")
-        return self._latest
+        return reply
 
     def clean_up_if_it_dies(self, done: threading.Event) -> None:
         """Looks once more when `done` is set."""
         while not done.wait(_SECONDS_BETWEEN_CHECKS) and self.process.poll() is None:
             pass
         if self.process.poll():
-            kill_survivors(self._directory.name)
+            kill_survivors(self._library.parents[1].name)
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 @contextmanager
@@ -72,9 +97,14 @@ def running_pager(settings: PagerSettings) -> Iterator[Pager]:
         raise PagelabError("this installation lacks the pager; install pagelab again")
     request = asdict(fitted_to_host(settings))
     with scratch_directory() as directory:
-        (directory / _LINK).symlink_to(library)
-        # A program that has become another user must be refused, not run without the pager.
-        directory.chmod(0o711)
+        # A process that has become another user passes through, but cannot list. It shows the
+        # pager that it belongs to the run by knowing this folder's name.
+        key = str(secrets.randbits(63) + 1)
+        link = directory / key / _LINK
+        link.parent.mkdir()
+        link.symlink_to(library)
+        for folder in link.parents[:2]:
+            folder.chmod(0o711)
         spill = request.pop("spill_directory")
         process = subprocess.Popen(
             # Paths go apart, since JSON cannot hold every one.
@@ -82,11 +112,11 @@ def running_pager(settings: PagerSettings) -> Iterator[Pager]:
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={name: value for name, value in os.environ.items() if name != "LD_PRELOAD"},
+            env={**os.environ, "LD_PRELOAD": "", "PAGELAB_PAGER_KEY": key},
             # A program that handles Ctrl-C needs its memory meanwhile.
             start_new_session=True,
         )
-        pager = Pager(process, directory)
+        pager = Pager(process, link)
         try:
             with in_background(pager.clean_up_if_it_dies), process:
                 pager.statistics()

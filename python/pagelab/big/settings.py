@@ -33,7 +33,7 @@ class PagerSettings:
     spill_directory: Path | None = None
     #: The largest spill file; 0 forbids one. By default, nearly all of the disk's free space.
     spill_limit: int | None = None
-    #: Whether the program's clocks leave out pager time.
+    #: Whether the program's clocks for intervals leave out pager time.
     clocks: bool = True
     #: Seconds by which a thread that computes may get ahead of one that waits for the pager.
     drift: float = DEFAULT_DRIFT

@@ -45,10 +45,13 @@ class PagerStatistics:
     peak_processes: int
     #: The first program that one of them started and the pager cannot follow.
     unfollowed: str | None
-    #: Calls that failed because of the pager: "device", "direct_io", "fork", "io_uring",
-    #: "remote_write" or "user_namespace"; and "listener" if the pager's own seccomp call did.
+    #: Calls that failed because of the pager: "aio", "bare_read", "device", "direct_io", "fork",
+    #: "io_uring", "lock", "queue", "remote_write" or "user_namespace"; and "listener" if the
+    #: pager's own seccomp call did.
     refused: list[str]
     uses_move: bool
+    #: Whether a paged process installed a seccomp filter of its own.
+    has_sandbox: bool = False
 
     @property
     def slowdown(self) -> float | None:

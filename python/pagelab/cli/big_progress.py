@@ -19,6 +19,11 @@ def describe_progress(now: PagerStatistics) -> str:
     return f"{describe_duration(now.elapsed)}: {', '.join(parts)}"
 
 
+def say_waiting(names: list[str]) -> None:
+    which = ", ".join(sorted(set(names))) or "some"
+    say(f"the program has ended; waiting for processes that it left ({which}), until Ctrl-C")
+
+
 def say_summary(last: PagerStatistics) -> None:
     # A child's inherited memory counts again.
     among = f", summed over {last.peak_processes} processes," if last.peak_processes > 1 else ""

@@ -55,7 +55,11 @@ fn fail(code: i32) -> c_long {
     -1
 }
 
-/// The C convention: the value, or -1 with `errno` set.
+/// Turns the kernel's answer into the C convention: the value, or -1 with `errno` set.
+pub fn with_errno(result: i64) -> c_long {
+    kernel::outcome(result).map_or_else(|error| fail(error.0), |_| result)
+}
+
 pub extern "C" fn syscall<S: Server>(
     number: c_long,
     a: u64,
@@ -65,8 +69,7 @@ pub extern "C" fn syscall<S: Server>(
     e: u64,
     f: u64,
 ) -> c_long {
-    let result = S::serve(&Call { number, args: [a, b, c, d, e, f] });
-    kernel::outcome(result).map_or_else(|error| fail(error.0), |_| result)
+    with_errno(S::serve(&Call { number, args: [a, b, c, d, e, f] }))
 }
 
 /// Like the kernel, the server reads only the arguments, and the bits of them, that a call has.

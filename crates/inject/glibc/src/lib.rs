@@ -14,7 +14,7 @@ mod symbols;
 
 use core::ffi::{c_char, c_int};
 
-pub use hooks::{install, syscall, wrapper};
+pub use hooks::{install, syscall, with_errno, wrapper};
 use pagelab_in_process::Call;
 pub use symbols::{Function, Libc};
 

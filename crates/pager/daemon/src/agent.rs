@@ -36,7 +36,7 @@ pub struct Agent {
     /// What the latest call or order unmapped or dropped.
     pub removals: Vec<Span>,
     pub member: Arc<Member>,
-    channel: Channel,
+    pub channel: Channel,
     shared: Arc<SharedMemory>,
     clock: &'static Clock,
 }

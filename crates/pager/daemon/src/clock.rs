@@ -37,7 +37,6 @@ impl Clock {
             // Clocks that differ only in precision, or in waking the machine, must agree.
             let id = match id {
                 libc::CLOCK_MONOTONIC | libc::CLOCK_MONOTONIC_COARSE => continue,
-                libc::CLOCK_REALTIME_COARSE | libc::CLOCK_REALTIME_ALARM => libc::CLOCK_REALTIME,
                 libc::CLOCK_BOOTTIME_ALARM => libc::CLOCK_BOOTTIME,
                 other => other,
             };

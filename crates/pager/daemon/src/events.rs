@@ -21,6 +21,7 @@ pub struct Fault {
     pub page: u64,
     /// Its ID in its own namespace.
     pub thread: u32,
+    pub is_write: bool,
 }
 
 pub enum Event {
@@ -104,7 +105,11 @@ pub fn read(faults: &Faults) -> Result<Vec<Event>> {
         other => other.context("read page faults")?,
     };
     let event = |&[kind, first, second, third]: &[u64; 4]| match kind as u8 {
-        0x12 => Event::Fault(Fault { page: second - second % PAGE, thread: third as u32 }),
+        0x12 => Event::Fault(Fault {
+            page: second - second % PAGE,
+            thread: third as u32,
+            is_write: first & 1 != 0,
+        }),
         // SAFETY: the read has just opened this descriptor.
         0x13 => Event::Fork(unsafe { OwnedFd::from_raw_fd(first as i32) }),
         0x14 => Event::Remap { from: Span::at(first, third), to: second },

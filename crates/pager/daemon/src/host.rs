@@ -1,13 +1,11 @@
 //! What the kernel says of a process, and of the machine.
 
-use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::Mutex;
 use std::time::Duration;
 
-use pagelab_pager_protocol::CLOCK;
 use pagelab_pool::Span;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
@@ -56,35 +54,36 @@ pub fn require_free_memory() -> Result {
     }
 }
 
-fn process_ids() -> impl Iterator<Item = Pid> {
+pub fn has_swap() -> bool {
+    figure(&fs::read_to_string("/proc/meminfo").unwrap_or_default(), "SwapTotal:") != Some(0)
+}
+
+pub fn process_ids() -> impl Iterator<Item = Pid> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
 }
 
-/// Those that map the clock of the run of this name. A vfork child does, and is known no other way.
-pub fn processes_of_run(name: &OsStr) -> Vec<Process> {
-    let file = OsString::from_iter(["/memfd:".as_ref(), name, " (deleted)".as_ref()]);
-    let has_clock = |id: &Pid| {
-        let link = format!("/proc/{id}/map_files/{:x}-{:x}", CLOCK.start, CLOCK.end);
-        fs::read_link(link).is_ok_and(|it| it.as_os_str() == file)
-    };
-    let opened = process_ids().filter(has_clock).filter_map(|id| Process::open(id).ok());
-    // The ID may have passed to another process meanwhile.
-    opened.filter(|process| has_clock(&process.id)).collect()
+/// Whether this thread is in `process_vm_writev`.
+pub fn writes_to_another(thread: u32) -> bool {
+    let wanted = format!("{} ", libc::SYS_process_vm_writev);
+    let look = || fs::read_to_string(format!("/proc/{thread}/syscall")).unwrap_or_default();
+    // It announces its fault before it sleeps.
+    let looks = (0..100).map(|_| look()).inspect(|_| std::thread::yield_now());
+    looks.into_iter().find(|it| it != "running\n").is_some_and(|it| it.starts_with(&wanted))
 }
 
 pub struct Process {
     pub id: Pid,
     handle: OwnedFd,
     pagemap: Option<File>,
-    agent: OnceLock<PathBuf>,
+    agent: Mutex<Option<PathBuf>>,
 }
 
 impl Process {
     pub fn open(id: Pid) -> Result<Self> {
         let handle = pidfd_open(id, PidfdFlags::empty()).context("follow a process")?;
         let pagemap = File::open(format!("/proc/{id}/pagemap")).ok();
-        Ok(Self { id, handle, pagemap, agent: OnceLock::new() })
+        Ok(Self { id, handle, pagemap, agent: Mutex::default() })
     }
 
     /// The agent's folder in /proc, once it has started: the main thread may end before the rest.
@@ -95,14 +94,15 @@ impl Process {
             let is_agent = |task: &PathBuf| {
                 fs::read(task.join("comm")).is_ok_and(|name| name == b"pagelab-agent\n")
             };
-            let found = tasks.find(is_agent)?;
-            Some(self.agent.get_or_init(|| found))
+            tasks.find(is_agent)
         };
-        self.agent.get().or_else(find).cloned().unwrap_or(main)
+        let mut agent = self.agent.lock().unwrap();
+        *agent = agent.take().filter(|task| task.exists()).or_else(find);
+        agent.clone().unwrap_or(main)
     }
 
-    pub fn kill(&self) {
-        let _ = pidfd_send_signal(&self.handle, Signal::KILL);
+    pub fn signal(&self, signal: Signal) {
+        let _ = pidfd_send_signal(&self.handle, signal);
     }
 
     /// For a fork that is under way: the kernel reports it before the child has an ID.
@@ -114,7 +114,7 @@ impl Process {
             if status.contains(&parent)
                 && let Ok(child) = Self::open(id)
             {
-                child.kill();
+                child.signal(Signal::KILL);
             }
         }
     }

@@ -1,9 +1,10 @@
 //! The pager of one run: it keeps its processes' resident memory under a cap, and the rest
 //! compressed.
 //!
-//! Its arguments are [`Settings`] as JSON, the run's directory and perhaps the spill file's. It
-//! answers each line of input with its statistics, and when the input ends, it kills the processes
-//! that are left.
+//! Its arguments are [`Settings`] as JSON, the run's directory and perhaps the spill file's, and its
+//! environment has the run's key. It answers each line of input with its statistics. The line
+//! `leftovers` also asks for the processes that are left, and `terminate` sends them SIGTERM. When
+//! the input ends, it kills them.
 
 mod agent;
 mod budget;
@@ -11,9 +12,12 @@ mod clock;
 mod events;
 mod host;
 mod loans;
+mod mounts;
 mod queue;
 mod refaults;
+mod relatives;
 mod run;
+mod sampling;
 mod session;
 mod shared;
 mod space;
@@ -24,13 +28,17 @@ mod streams;
 mod table;
 
 use std::io::{BufRead, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::time::Duration;
 use std::{io, thread};
 
+use pagelab_pager_protocol::SOCKET_NAME;
 use pagelab_pager_protocol::channel::{self, Channel};
+use rustix::fs::{Mode, chmod};
 use rustix::net::{SocketFlags, accept_with};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use serde_json::json;
 
 use crate::run::{Run, Settings};
@@ -46,9 +54,16 @@ fn main() {
     let directory = settings.directory.clone();
     prepare_process();
     let started = start(settings);
-    for _ in io::stdin().lock().lines().map_while(io::Result::ok) {
+    for line in io::stdin().lock().lines().map_while(io::Result::ok) {
+        if let (Ok(run), "terminate") = (&started, &*line) {
+            run.signal_all(Signal::TERM);
+        }
         let reply = match &started {
-            Ok(run) => json!({"statistics": run.statistics(), "failure": run.failure()}),
+            Ok(run) => json!({
+                "leftovers": (line == "leftovers").then(|| run.leftovers()),
+                "statistics": run.statistics(),
+                "failure": run.failure(),
+            }),
             Err(stop) => json!({"statistics": null, "failure": stop.to_string()}),
         };
         if writeln!(io::stdout(), "{reply}").is_err() {
@@ -66,7 +81,8 @@ fn read_arguments() -> Option<Settings> {
     let mut arguments = std::env::args_os().skip(1);
     let settings = serde_json::from_slice(arguments.next()?.as_bytes()).ok()?;
     let directory = arguments.next()?.into();
-    Some(Settings { directory, spill_directory: arguments.next().map(Into::into), ..settings })
+    let key = std::env::var("PAGELAB_PAGER_KEY").ok()?.parse().ok()?;
+    Some(Settings { directory, key, spill_directory: arguments.next().map(Into::into), ..settings })
 }
 
 fn prepare_process() {
@@ -81,24 +97,35 @@ fn prepare_process() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 }
 
+/// Any user may connect, since a process may have given up root. Only a ticket admits it.
+fn listen(directory: &Path) -> io::Result<[OwnedFd; 2]> {
+    let directory = directory.as_os_str().as_bytes();
+    let [name, path] = channel::addresses(directory)?;
+    let listeners = [channel::listen(&name)?, channel::listen(&path)?];
+    chmod(&[directory, SOCKET_NAME].concat()[..], Mode::from_raw_mode(0o777))?;
+    Ok(listeners)
+}
+
 fn start(settings: Settings) -> Result<&'static Run> {
-    let listener = channel::listen(settings.name().as_bytes()).context("open its socket")?;
+    let listeners = listen(&settings.directory).context("open its sockets")?;
     let run: &Run = Box::leak(Box::new(Run::new(settings)?));
     std::panic::set_hook(Box::new(|panic| {
         eprintln!("pagelab: the pager met an internal error: {panic}");
         std::process::abort();
     }));
-    run.spawn(move || {
-        loop {
-            let socket =
-                accept_with(&listener, SocketFlags::CLOEXEC).context("accept a process")?;
-            run.spawn(move || session::serve(run, Channel(socket)));
-        }
-    });
+    for listener in listeners {
+        run.spawn(move || {
+            loop {
+                let socket =
+                    accept_with(&listener, SocketFlags::CLOEXEC).context("accept a process")?;
+                run.spawn(move || session::serve(run, Channel(socket)));
+            }
+        });
+    }
     run.spawn(move || {
         loop {
             thread::sleep(BETWEEN_SAMPLES);
-            run.measure();
+            run.sampler.sample(run, None);
             host::require_free_memory()?;
         }
     });

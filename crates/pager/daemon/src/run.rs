@@ -2,24 +2,29 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use pagelab_pager_protocol::{Access, Notice};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::Signal;
 use serde::Deserialize;
 
 use crate::budget::{Budget, Member};
 use crate::clock::Clock;
 use crate::events::Features;
-use crate::host::{self, Process};
-use crate::space::Inheritance;
+use crate::host::Process;
+use crate::sampling::Sampler;
+use crate::session::Expected;
 use crate::statistics::Statistics;
 use crate::stop::{Context, Result, Stop};
 use crate::store::{self, Store};
 use crate::table::Usage;
+use crate::{mounts, relatives};
 
 /// `python/pagelab/big/settings.py` explains them.
 #[derive(Deserialize)]
@@ -27,6 +32,9 @@ pub struct Settings {
     /// The run's scratch directory.
     #[serde(skip)]
     pub directory: PathBuf,
+    /// The ticket of a process that has made an exec. Only the run's processes know it.
+    #[serde(skip)]
+    pub key: u64,
     pub cap: u64,
     pub store_limit: u64,
     #[serde(skip)]
@@ -47,14 +55,18 @@ impl Settings {
     }
 }
 
-const PINNED: &str = "the program pinned memory for a device, whose writes the pager \
-    would lose without UFFDIO_MOVE; use Linux 6.8 or later, without --no-move";
-const REFUSALS: [(Notice, &str); 7] = [
+/// An exec leaves a moment in which a process cannot be recognised.
+const BETWEEN_SEARCHES: Duration = Duration::from_millis(20);
+const REFUSALS: [(Notice, &str); 11] = [
+    (Notice::RefusedAio, "aio"),
+    (Notice::RefusedBareRead, "bare_read"),
     (Notice::RefusedDevice, "device"),
     (Notice::RefusedDirectIo, "direct_io"),
     (Notice::RefusedFork, "fork"),
     (Notice::RefusedIoUring, "io_uring"),
     (Notice::RefusedListener, "listener"),
+    (Notice::RefusedLock, "lock"),
+    (Notice::RefusedQueue, "queue"),
     (Notice::RefusedRemoteWrite, "remote_write"),
     (Notice::RefusedUserNamespace, "user_namespace"),
 ];
@@ -66,9 +78,13 @@ pub struct Run {
     pub budget: Budget,
     pub clock: Clock,
     pub store: &'static Store,
-    /// What children will find, by ticket.
-    pub nursery: Mutex<HashMap<u64, Inheritance>>,
+    /// By ticket.
+    pub expected: Mutex<HashMap<u64, Expected>>,
+    /// Of the seccomp filters.
+    pub listeners: Mutex<Vec<Arc<OwnedFd>>>,
+    pub sampler: Sampler,
     pub has_filter: AtomicBool,
+    pub has_referencing_mount: bool,
     statistics: Mutex<Statistics>,
     failure: OnceLock<String>,
     is_ending: AtomicBool,
@@ -86,8 +102,11 @@ impl Run {
             budget: Budget::new(settings.cap),
             clock: Clock::new(settings.name(), settings.drift)?,
             store: store::open(&settings)?,
-            nursery: Mutex::default(),
+            expected: Mutex::default(),
+            listeners: Mutex::default(),
+            sampler: Sampler::default(),
             has_filter: false.into(),
+            has_referencing_mount: mounts::has_referencing("/proc/self".as_ref()),
             statistics: Mutex::default(),
             failure: OnceLock::new(),
             is_ending: false.into(),
@@ -129,14 +148,44 @@ impl Run {
         self.budget.books().members.clone()
     }
 
-    /// Returns the members, and the others that share their memory.
+    fn relatives(&self) -> Vec<Process> {
+        let library = self.settings.directory.join(self.settings.key.to_string());
+        relatives::of_run(self.settings.name(), &library)
+    }
+
+    /// The names of the run's live processes, where they can be found. None if there is none.
+    pub fn leftovers(&self) -> Option<Vec<String>> {
+        let listeners = self.listeners.lock().unwrap().clone();
+        let mut files = Vec::from_iter(listeners.iter().map(|it| PollFd::new(it, PollFlags::IN)));
+        let _ = poll(&mut files, Some(&Timespec::default()));
+        if !files.is_empty() && files.iter().all(|it| it.revents().contains(PollFlags::HUP)) {
+            return None;
+        }
+        // Before Linux 6.11 a zombie still has the filter, and a container's init may never reap it.
+        let search = || {
+            let names = Vec::from_iter(self.relatives().iter().map(Process::name));
+            let is_any = !names.is_empty() || !self.members().is_empty();
+            (is_any || !files.is_empty() && relatives::is_any_filtered()).then_some(names)
+        };
+        search().or_else(|| {
+            std::thread::sleep(BETWEEN_SEARCHES);
+            search()
+        })
+    }
+
+    /// Returns the members, and the run's other processes.
+    pub fn signal_all(&self, signal: Signal) -> (Vec<Arc<Member>>, Vec<Process>) {
+        let members = self.members();
+        members.iter().for_each(|member| member.process.signal(signal));
+        let mut others = self.relatives();
+        others.retain(|other| members.iter().all(|member| member.process.id != other.id));
+        others.iter().for_each(|other| other.signal(signal));
+        (members, others)
+    }
+
     fn kill_all(&self) -> (Vec<Arc<Member>>, Vec<Process>) {
         self.is_ending.store(true, SeqCst);
-        let members = self.members();
-        members.iter().for_each(|member| member.process.kill());
-        let others = host::processes_of_run(self.settings.name());
-        others.iter().for_each(Process::kill);
-        (members, others)
+        self.signal_all(Signal::KILL)
     }
 
     pub fn end(&self) {
@@ -154,32 +203,8 @@ impl Run {
         statistics.record(self.budget.settle(member, before, after), self.store.holdings());
     }
 
-    /// Samples the host memory in use.
-    pub fn measure(&self) {
-        let resident = || self.budget.books().usage.resident;
-        let (own, resident_before) = (host::footprint("/proc/self".as_ref()), resident());
-        let each = self.members().into_iter().map(|member| host::footprint(&member.process.task()));
-        let each: Vec<_> = each.collect();
-        let is_pinning_unsafe = self.settings.system_calls && !self.features.has_move;
-        // The filter cannot stop a driver that is given its buffers by `write`.
-        if is_pinning_unsafe && each.iter().any(|it| it.pinned > 0) {
-            self.note(Err(Stop::Failed(PINNED.into())));
-        }
-        let now = own.now + each.iter().map(|it| it.now).sum::<u64>();
-        // The kernel remembers each one's own peak, which may fall between two samples.
-        let peak = each.iter().map(|it| it.peak).fold(own.peak.max(now), u64::max);
-        let anonymous: u64 = each.iter().map(|it| it.anonymous).sum();
-        let unpaged = anonymous.saturating_sub(resident().max(resident_before));
-        let mut statistics = self.tally();
-        statistics.host_memory = now;
-        statistics.peak_host_memory = statistics.peak_host_memory.max(peak);
-        statistics.peak_unpaged = statistics.peak_unpaged.max(unpaged);
-        statistics.processes = each.iter().filter(|it| it.now > 0).count();
-        statistics.peak_processes = statistics.peak_processes.max(statistics.processes);
-    }
-
     pub fn statistics(&self) -> Statistics {
-        self.measure();
+        self.sampler.sample(self, None);
         let mut statistics = self.tally().clone();
         statistics.pager_time = self.clock.seconds_held();
         statistics.elapsed = self.started.elapsed().as_secs_f64();
@@ -189,6 +214,7 @@ impl Run {
         let name = String::from_utf8_lossy(bytemuck::bytes_of(&name));
         let name = name.trim_end_matches('\0');
         statistics.unfollowed = (!name.is_empty()).then(|| name.into());
+        statistics.has_sandbox = notices.has(Notice::Sandbox);
         statistics.refused =
             REFUSALS.into_iter().filter(|it| notices.has(it.0)).map(|it| it.1).collect();
         statistics

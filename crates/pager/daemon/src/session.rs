@@ -4,12 +4,12 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::Sender;
 
 use pagelab_pager_protocol::channel::Channel;
 use pagelab_pager_protocol::{Faults, Hello, Ready, SHARED, Welcome};
 use rustix::io::Errno;
-use rustix::net::sockopt::socket_peercred;
-use rustix::process::geteuid;
+use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::agent::{Agent, mailbox};
 use crate::budget::Member;
@@ -24,7 +24,11 @@ use crate::stop::{Context, Result, Stop};
 const GREETING: &str = "greet a process";
 
 pub fn serve(run: &'static Run, channel: Channel) -> Result {
-    let inheritance = hear_hello(run, &channel)?;
+    let inheritance = match hear_hello(run, &channel)? {
+        Some(Expected::Agent(session)) => return session.send(channel).map_err(|_| Stop::Gone),
+        Some(Expected::Child(inheritance)) => Some(*inheritance),
+        None => None,
+    };
     let shared = Arc::new(SharedMemory::new("pagelab-pager".as_ref(), SHARED.len())?);
     let (faults, process) = welcome(run, &channel, &shared, inheritance.as_ref())?;
     let member = Arc::new(Member::new(process)?);
@@ -53,15 +57,27 @@ pub fn serve(run: &'static Run, channel: Channel) -> Result {
     Ok(())
 }
 
-/// Admits a child by its ticket, and any other process only if it is our user's.
-fn hear_hello(run: &Run, channel: &Channel) -> Result<Option<Inheritance>> {
+/// Who holds a ticket.
+pub enum Expected {
+    Child(Box<Inheritance>),
+    /// The next one of a process that is already being served.
+    Agent(Sender<Channel>),
+}
+
+pub fn new_ticket() -> Result<u64> {
+    let mut ticket = [0; 8];
+    getrandom(&mut ticket, GetRandomFlags::empty()).context("make a ticket")?;
+    Ok(u64::from_ne_bytes(ticket))
+}
+
+/// None after an exec.
+fn hear_hello(run: &Run, channel: &Channel) -> Result<Option<Expected>> {
     let mut hello = [Hello { ticket: 0 }];
     // SAFETY: a hello is an integer.
     unsafe { channel.receive(&mut hello) }.map_err(|_| Stop::Gone)?;
-    let user = socket_peercred(&channel.0).context(GREETING)?.uid;
     match hello[0].ticket {
-        0 if user == geteuid() || user.is_root() => Ok(None),
-        ticket => run.nursery.lock().unwrap().remove(&ticket).map(Some).ok_or(Stop::Gone),
+        key if key == run.settings.key => Ok(None),
+        ticket => run.expected.lock().unwrap().remove(&ticket).map(Some).ok_or(Stop::Gone),
     }
 }
 
@@ -71,16 +87,20 @@ fn welcome(
     shared: &SharedMemory,
     inheritance: Option<&Inheritance>,
 ) -> Result<(Faults, Process)> {
+    let inherited = inheritance.and_then(Inheritance::faults);
+    // A process that has given up its privileges could not open it.
+    let device = inherited.is_none().then(Faults::device).and_then(|it| it.ok());
     let welcome = Welcome {
         smallest_mapping: run.settings.smallest_mapping,
         access: run.access,
         uses_move: run.features.has_move,
         has_clocks: run.settings.clocks,
         has_filter: run.has_filter.load(SeqCst),
+        has_referencing_mount: run.has_referencing_mount,
+        encloses_device: device.is_some(),
     };
-    let inherited = inheritance.and_then(Inheritance::faults);
-    let files =
-        [Some(shared.file.as_fd()), Some(run.clock.file()), inherited.as_ref().map(AsFd::as_fd)];
+    let third = inherited.as_ref().or(device.as_ref()).map(AsFd::as_fd);
+    let files = [Some(shared.file.as_fd()), Some(run.clock.file()), third];
     channel.send(&[welcome], &Vec::from_iter(files.into_iter().flatten())).context(GREETING)?;
 
     let mut ready = [Ready { errno: 0 }];
@@ -92,7 +112,8 @@ fn welcome(
     let ([Some(faults), listener, _], Some(sender)) = (enclosures.files, enclosures.sender) else {
         return Err(Errno::MFILE).context(GREETING);
     };
-    if let Some(listener) = listener {
+    if let Some(listener) = listener.map(Arc::new) {
+        run.listeners.lock().unwrap().push(listener.clone());
         run.spawn(move || loans::serve(run, &listener));
     }
     run.has_filter.store(true, SeqCst);

@@ -32,6 +32,7 @@ pub struct Statistics {
     pub peak_processes: usize,
     pub unfollowed: Option<String>,
     pub refused: Vec<&'static str>,
+    pub has_sandbox: bool,
     pub uses_move: bool,
     #[serde(skip)]
     most_held: u64,

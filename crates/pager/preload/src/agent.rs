@@ -34,7 +34,10 @@ pub fn start(channel: Channel, faults: Faults) -> link::Outcome<u64> {
         let stack = (&raw mut STACK.0).add(1) as u64;
         arch::start_thread(flags, stack, run)
     };
-    u64::try_from(thread).map_err(|_| "it cannot start one more thread; raise `ulimit -u`")
+    u64::try_from(thread).map_err(|_| match -thread as i32 {
+        libc::EINVAL => "it cannot start a thread between `unshare --pid` and a fork; add --fork",
+        _ => "it cannot start one more thread; raise `ulimit -u`",
+    })
 }
 
 extern "C" fn run() -> ! {
@@ -46,10 +49,13 @@ extern "C" fn run() -> ! {
         numbers.map(|number| OwnedFd::from_raw_fd(number))
     };
     let (channel, faults) = (Channel(channel), Faults(faults));
-    let _ = serve(&channel, &faults);
+    let is_relieved = serve(&channel, &faults).is_ok();
     loop {
-        // SAFETY: the process ends here, since its memory is lost.
+        // SAFETY: the thread ends here, and with it the process if its memory is lost.
         unsafe {
+            if is_relieved {
+                let _ = call(libc::SYS_exit, [0]);
+            }
             let _ = call(libc::SYS_kill, [process_id(), libc::SIGKILL as u64]);
             // The first process of a PID namespace ignores its own signal.
             let _ = call(libc::SYS_exit_group, [128 + libc::SIGKILL as u64]);
@@ -75,6 +81,7 @@ fn close_all_but(mut kept: [i32; 2]) {
     }
 }
 
+/// Returns without an error if it is told to leave.
 fn serve(channel: &Channel, faults: &Faults) -> rustix::io::Result<()> {
     // A second userfaultfd, since the pager need not hear of changes to the agent's own memory.
     let own = link::uses_move().then(|| Faults::open(Access::UserModeAtLeast)).transpose()?;
@@ -94,6 +101,7 @@ fn serve(channel: &Channel, faults: &Faults) -> rustix::io::Result<()> {
                     outcome.result = Call { number, args }.pass_on();
                     continue;
                 }
+                (Step::Leave, _) => return channel.send(&[Outcome::default()], &[]),
                 (Step::Take { start, end }, _) => {
                     taker.take(Span::new(start, end), &mut buffer, outcome)
                 }

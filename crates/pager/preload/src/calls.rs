@@ -2,13 +2,13 @@
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE};
 use pagelab_glibc::{LibcFork, Server};
+use pagelab_in_process::Call;
 use pagelab_in_process::kernel::{Kernel, outcome};
-use pagelab_in_process::{Call, file};
 use pagelab_pager_protocol::{Answer, Request};
 use pagelab_pool::{PAGE, Span, System};
 
 use crate::link::{self, Turn, with_turn};
-use crate::{clocks, direct_io, exec, fork, heap, identity, protection};
+use crate::{clocks, exec, fork, heap, keep, protection, threads, transfers};
 
 pub struct Pager;
 
@@ -24,22 +24,30 @@ impl Server for Pager {
             libc::SYS_madvise if !is_mere_hint(third as i32) => with_turn(|it| delegate(call, it)),
             libc::SYS_brk if link::smallest_mapping() == 0 => heap::move_break(first) as i64,
             libc::SYS_mprotect | libc::SYS_pkey_mprotect => protection::change(call),
-            // A lock would bring everything in, and could not keep it there.
-            libc::SYS_mlock | libc::SYS_mlock2 | libc::SYS_mlockall => 0,
+            libc::SYS_mlock
+            | libc::SYS_mlock2
+            | libc::SYS_mlockall
+            | libc::SYS_munlock
+            | libc::SYS_munlockall => with_turn(|turn| delegate(call, turn)),
             libc::SYS_fork | libc::SYS_clone | libc::SYS_clone3 => fork::by_system_call(call),
             libc::SYS_execve | libc::SYS_execveat => {
                 measure();
                 exec::report_if_unfollowed(call);
                 exec::with_library(call)
             }
-            libc::SYS_exit if !is_last_thread() => call.pass_on(),
+            // The agent must not keep the process alive.
+            libc::SYS_exit if !threads::is_last() => call.pass_on(),
             libc::SYS_exit | libc::SYS_exit_group => {
                 measure();
                 Call::new(libc::SYS_exit_group, [first]).pass_on()
             }
-            libc::SYS_unshare => identity::note_unshare(first, call.pass_on()),
-            libc::SYS_futex | libc::SYS_clock_gettime => clocks::serve(call),
-            _ => direct_io::serve(*call, Call::pass_on),
+            libc::SYS_unshare | libc::SYS_setns => threads::change_namespace(call),
+            libc::SYS_futex => {
+                keep::futex(call);
+                clocks::serve(call)
+            }
+            libc::SYS_clock_gettime => clocks::serve(call),
+            _ => transfers::serve(call),
         }
     }
 
@@ -59,11 +67,6 @@ fn measure() {
     if link::is_owner() {
         with_turn(|turn| turn.ask(Request::MEASURE, []));
     }
-}
-
-/// The agent must not keep the process alive. The folder has a link for each thread, and two more.
-fn is_last_thread() -> bool {
-    file::status(c"/proc/self/task").is_some_and(|tasks| tasks.st_nlink == 4)
 }
 
 /// The caller must make these itself, since they may fault.
@@ -110,6 +113,7 @@ fn map(call: &Call) -> i64 {
         == libc::MAP_PRIVATE | MAP_ANONYMOUS
         && prot as i32 & libc::PROT_EXEC == 0
         && len >= link::smallest_mapping();
+    let is_locked = flags & libc::MAP_LOCKED != 0;
     let replaces = flags & (MAP_FIXED | MAP_FIXED_NOREPLACE) == MAP_FIXED;
     if is_paged {
         call.args[3] =
@@ -123,9 +127,9 @@ fn map(call: &Call) -> i64 {
         let span = Span::at(address, len.next_multiple_of(PAGE));
         // Or each fault would clear a huge page, only to drop it and ask the pager.
         let _ = Kernel.madvise(span, libc::MADV_NOHUGEPAGE);
-        match turn.ask(Request::ADOPT, [span.start, span.len()]) {
+        match turn.ask(Request::ADOPT, [span.start, span.len(), is_locked.into()]) {
             Answer::Done(refusal) if refusal < 0 => {
-                let _ = Kernel.munmap(span);
+                delegate(&Call::new(libc::SYS_munmap, [span.start, span.len()]), turn);
                 refusal
             }
             _ => result,

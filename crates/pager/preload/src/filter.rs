@@ -10,7 +10,7 @@ use core::mem::offset_of;
 use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET};
 use libc::{seccomp_data, sock_filter};
 use pagelab_in_process::kernel::call;
-use pagelab_pager_protocol::{Notice, Welcome};
+use pagelab_pager_protocol::{Notice, TRANSFERS, VETTED, Welcome};
 use pagelab_pool::Errno;
 use rustix::fd::{FromRawFd, OwnedFd};
 
@@ -22,29 +22,43 @@ enum Test {
     IsAmong(usize, &'static [i32]),
     /// An `ioctl` request that is of none of the [`HARMLESS_REQUESTS`].
     IsForDevice(usize),
+    /// A descriptor that the library has not marked as [`VETTED`].
+    IsBare(usize),
+    /// A length that direct I/O would accept.
+    IsWholeSectors(usize),
 }
 
-use Test::{Has, IsAmong, IsForDevice};
+use Test::{Has, IsAmong, IsBare, IsForDevice, IsWholeSectors};
+
+type Rule = (i64, &'static [Test]);
+/// Where a ring's requests are mapped from, by a process that may have been handed the ring.
+const IORING_OFF_SQES: i32 = 0x1000_0000;
 
 /// After these, the kernel may write to pages without looking at the page tables again.
-const WRITERS: &[(i64, &[Test])] = &[
+const WRITERS: &[Rule] = &[
     (libc::SYS_ioctl, &[IsForDevice(1)]),
-    (libc::SYS_fcntl, &[IsAmong(1, &[libc::F_SETFL]), Has(2, libc::O_DIRECT)]),
-    (libc::SYS_open, &[Has(1, libc::O_DIRECT)]),
-    (libc::SYS_openat, &[Has(2, libc::O_DIRECT)]),
-    (libc::SYS_open_by_handle_at, &[Has(2, libc::O_DIRECT)]),
-    (libc::SYS_io_uring_setup, &[]),
-    (libc::SYS_io_uring_register, &[]),
     (libc::SYS_process_vm_writev, &[]),
     (libc::SYS_socket, &[IsAmong(0, &[libc::AF_ALG, libc::AF_RDS, libc::AF_XDP])]),
 ];
+/// After these it may do so for any file.
+const QUEUES: &[Rule] = &[
+    (libc::SYS_io_setup, &[]),
+    (libc::SYS_io_uring_setup, &[]),
+    (libc::SYS_io_uring_register, &[]),
+];
 /// After these it only reads them, which matters only to huge frames.
-const READERS: &[(i64, &[Test])] = &[
+const READERS: &[Rule] = &[
     (libc::SYS_sendto, &[Has(3, libc::MSG_ZEROCOPY)]),
     (libc::SYS_sendmsg, &[Has(2, libc::MSG_ZEROCOPY)]),
     (libc::SYS_sendmmsg, &[Has(3, libc::MSG_ZEROCOPY)]),
     (libc::SYS_vmsplice, &[]),
     (libc::SYS_process_vm_readv, &[]),
+];
+/// These are mostly harmless, so only a pager that can look at them hears of them.
+const DOUBTFUL: &[Rule] = &[
+    (libc::SYS_mmap, &[IsAmong(5, &[IORING_OFF_SQES]), Has(3, libc::MAP_SHARED)]),
+    (libc::SYS_seccomp, &[IsAmong(0, &[libc::SECCOMP_SET_MODE_FILTER as i32])]),
+    (libc::SYS_prctl, &[IsAmong(0, &[libc::PR_SET_SECCOMP])]),
 ];
 /// The types of userfaultfd, terminals, sockets, disks, files (three), perf, randomness, seccomp,
 /// namespaces and pidfds.
@@ -59,16 +73,22 @@ pub fn install(welcome: &Welcome) -> link::Outcome<Option<OwnedFd>> {
         return Ok(None);
     }
     let readers = if welcome.uses_move { READERS } else { &[] };
-    let asking = program(readers, libc::SECCOMP_RET_USER_NOTIF);
+    let transfers = TRANSFERS.map(|(number, transfer)| -> Rule {
+        let is_any_length = transfer.is_vectored || welcome.has_referencing_mount;
+        (number, if is_any_length { &[IsBare(0)] } else { &[IsBare(0), IsWholeSectors(2)] })
+    });
+    let asking =
+        program(&[&transfers, WRITERS, QUEUES, readers, DOUBTFUL], libc::SECCOMP_RET_USER_NOTIF);
     if let Ok(listener) = load(&asking, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER) {
         // SAFETY: nothing else owns the new descriptor.
         return Ok(Some(unsafe { OwnedFd::from_raw_fd(listener as i32) }));
     }
     // A process can have only one listener, and its container may have taken that.
     link::notices().give(Notice::RefusedListener);
-    if !welcome.uses_move {
-        load(&program(&[], libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32), 0)
-            .map_err(|_| "without UFFDIO_MOVE it needs a seccomp filter; use Linux 6.8 or later")?;
+    if !welcome.uses_move || welcome.has_referencing_mount {
+        let writers = if welcome.uses_move { &[] } else { WRITERS };
+        load(&program(&[QUEUES, writers], libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32), 0)
+            .map_err(|_| "it needs a seccomp filter here, and this kernel refuses one")?;
     }
     Ok(None)
 }
@@ -107,14 +127,14 @@ fn allow() -> sock_filter {
     statement(BPF_RET, libc::SECCOMP_RET_ALLOW)
 }
 
-fn program(readers: &[(i64, &[Test])], action: u32) -> Vec<sock_filter> {
+fn program(rules: &[&[Rule]], action: u32) -> Vec<sock_filter> {
     let mut program = vec![
         fetch(offset_of!(seccomp_data, arch)),
         branch(BPF_JEQ, arch::AUDIT_ARCH, 1, 0),
         allow(),
         fetch(offset_of!(seccomp_data, nr)),
     ];
-    for (number, tests) in WRITERS.iter().chain(readers) {
+    for (number, tests) in rules.iter().copied().flatten() {
         let body = Vec::from_iter(tests.iter().flat_map(Test::allow_unless_met));
         program.push(branch(BPF_JEQ, *number as u32, 0, body.len() + 1));
         program.extend(body);
@@ -126,9 +146,14 @@ fn program(readers: &[(i64, &[Test])], action: u32) -> Vec<sock_filter> {
 
 impl Test {
     fn allow_unless_met(&self) -> Vec<sock_filter> {
-        let (Has(position, _) | IsAmong(position, _) | IsForDevice(position)) = self;
-        let mut code = vec![fetch(offset_of!(seccomp_data, args) + 8 * position)];
+        let offset = match self {
+            Has(at, _) | IsAmong(at, _) | IsForDevice(at) | IsWholeSectors(at) => 8 * at,
+            IsBare(at) => 8 * at + 4,
+        };
+        let mut code = vec![fetch(offset_of!(seccomp_data, args) + offset)];
         match self {
+            IsBare(_) => code.extend([branch(BPF_JEQ, VETTED, 0, 1), allow()]),
+            IsWholeSectors(_) => code.extend([branch(BPF_JSET, 511, 0, 1), allow()]),
             Has(_, flag) => code.extend([branch(BPF_JSET, *flag as u32, 1, 0), allow()]),
             IsAmong(_, values) => {
                 let each = values.iter().zip((1..=values.len()).rev());

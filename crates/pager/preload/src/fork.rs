@@ -28,6 +28,14 @@ pub fn by_system_call(call: &Call) -> i64 {
     }
 }
 
+/// The addresses on which this thread must not fault while the pager serves nothing else. A
+/// coroutine's stack, or a thread's of the program's own making, may be paged.
+pub fn held(ids: [u64; 2]) -> [u64; 6] {
+    let around = |address: u64| [address - STACK_REACH, address + STACK_REACH];
+    let ([a, b], [c, d]) = (around(&raw const ids as u64), around(thread_pointer()));
+    [a, b, c, d, ids[0], ids[1]]
+}
+
 /// `ids` are the addresses to which the kernel is to write the child's ID.
 pub fn fork(ids: [u64; 2], fork: &dyn Fn() -> i64) -> Result<i64, i32> {
     with_turn(|turn| {
@@ -35,17 +43,9 @@ pub fn fork(ids: [u64; 2], fork: &dyn Fn() -> i64) -> Result<i64, i32> {
             link::give_notice(Notice::RefusedFork);
             libc::EAGAIN
         })?;
-        // A coroutine's stack, or a thread's of the program's own making, may be paged.
-        let (stack, thread) = (&raw const channel as u64, thread_pointer());
-        let held = [
-            stack - STACK_REACH,
-            stack + STACK_REACH,
-            thread - STACK_REACH,
-            thread + STACK_REACH,
-            ids[0],
-            ids[1],
-        ];
-        let Answer::Done(ticket) = turn.ask(Request::FORK, held) else { return Err(libc::EAGAIN) };
+        let Answer::Done(ticket) = turn.ask(Request::FORK, held(ids)) else {
+            return Err(libc::EAGAIN);
+        };
         // This fails only if the pager is gone, and the agent is then ending the process.
         let _ = channel.send(&[Hello { ticket: ticket as u64 }], &[]);
         let child = fork();

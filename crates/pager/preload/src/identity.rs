@@ -1,7 +1,5 @@
 //! The agent gives up privileges with the program: libc changes only the threads that it knows.
 
-use pagelab_pager_protocol::Notice;
-
 use crate::link::{self, with_turn};
 use crate::originals::original;
 
@@ -31,18 +29,4 @@ with_agent! {
     setregid(real, effective) => SYS_setregid [real, effective];
     setresuid(real, effective, saved) => SYS_setresuid [real, effective, saved];
     setresgid(real, effective, saved) => SYS_setresgid [real, effective, saved];
-}
-
-/// The kernel gives a user namespace only to a process with one thread, and the agent is a second.
-pub fn note_unshare(flags: u64, result: i64) -> i64 {
-    if result < 0 && flags & libc::CLONE_NEWUSER as u64 != 0 {
-        link::give_notice(Notice::RefusedUserNamespace);
-    }
-    result
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn unshare(flags: u64) -> i32 {
-    // SAFETY: the function takes an integer.
-    note_unshare(flags, unsafe { original!(unshare(flags => u64)) }.into()) as i32
 }

@@ -11,18 +11,19 @@ mod agent;
 mod arch;
 mod calls;
 mod clocks;
-mod direct_io;
 mod exec;
 mod filter;
 mod fork;
 mod frames;
 mod heap;
 mod identity;
+mod keep;
 mod link;
 mod originals;
 mod protection;
 mod take;
-mod thread_exit;
+mod threads;
+mod transfers;
 
 use core::ffi::{c_char, c_int};
 
@@ -34,6 +35,12 @@ use pagelab_in_process::{Strings, die};
 use crate::calls::Pager;
 
 pagelab_glibc::export_forks!(Pager);
+
+/// AddressSanitizer would refuse to start behind another preloaded library.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_default_options() -> *const c_char {
+    c"verify_asan_link_order=0".as_ptr()
+}
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -52,7 +59,6 @@ unsafe extern "C" fn start(_: c_int, _: *const *const c_char, environment: *cons
     if let Err(cause) = link::start(library).and_then(|()| install(&libc)) {
         die(cause);
     }
-    direct_io::vet_inherited_files();
 }
 
 fn install(libc: &Libc) -> patch::Outcome {
@@ -61,12 +67,15 @@ fn install(libc: &Libc) -> patch::Outcome {
         (c"pkey_mprotect", wrapper::<Pager, { libc::SYS_pkey_mprotect }> as *const ()),
         (c"mlock", wrapper::<Pager, { libc::SYS_mlock }> as *const ()),
         (c"mlock2", wrapper::<Pager, { libc::SYS_mlock2 }> as *const ()),
+        (c"munlock", wrapper::<Pager, { libc::SYS_munlock }> as *const ()),
+        (c"munlockall", wrapper::<Pager, { libc::SYS_munlockall }> as *const ()),
         (c"mlockall", wrapper::<Pager, { libc::SYS_mlockall }> as *const ()),
     ];
+    let transfers = transfers::hooks().into_iter().filter(|_| link::pages_system_calls());
     // SAFETY: the program has one thread, and the agent does not use libc's patched functions.
     // Each hook takes the arguments of the function that it replaces, or more registers.
     unsafe {
-        for (name, hook) in hooks {
+        for (name, hook) in hooks.into_iter().chain(transfers) {
             patch::replace(libc.function(name).ok_or(OLD_LIBC)?, hook as usize)?;
         }
         pagelab_glibc::install::<Pager>(libc)

@@ -8,8 +8,8 @@ use pagelab_in_process::lock::Lock;
 use pagelab_in_process::{Call, die};
 use pagelab_pager_protocol::channel::Channel;
 use pagelab_pager_protocol::{
-    Access, Answer, CLOCK, Faults, Hello, LIBRARY_NAME, Mailbox, NOTICES, Notice, Notices, Ready,
-    Request, SHARED, Welcome,
+    ANCHOR, Access, Answer, CLOCK, Faults, Hello, LIBRARY_NAME, Mailbox, NOTICES, Notice, Notices,
+    Ready, Request, SHARED, Welcome,
 };
 use pagelab_pool::{MapCall, READ_WRITE, Span, System};
 use rustix::fd::{AsFd, AsRawFd, OwnedFd};
@@ -18,7 +18,7 @@ use crate::{agent, clocks, exec, filter};
 
 pub type Outcome<T = ()> = Result<T, &'static str>;
 
-const NO_PAGER: &str = "the pager is gone, is another user's, or is in another network namespace";
+const NO_PAGER: &str = "the pager is gone, or is out of reach of this root and network namespace";
 const ORPHANED: &str = "a vfork child cannot map memory or fork once its parent has ended";
 pub const NO_ROOM: &str = "there is no room for the pager's own mappings; raise `ulimit -v`";
 
@@ -89,32 +89,38 @@ pub fn smallest_mapping() -> u64 {
 pub fn start(library: &[u8]) -> Outcome {
     exec::remember_library(library);
     let channel = connect().map_err(|_| NO_PAGER)?;
-    channel.send(&[Hello { ticket: 0 }], &[]).map_err(|_| NO_PAGER)?;
+    let key = str::from_utf8(directory_and_key().1).ok().and_then(|it| it.parse().ok());
+    channel.send(&[Hello { ticket: key.unwrap_or(0) }], &[]).map_err(|_| NO_PAGER)?;
+    map_own(ANCHOR, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1)?;
     with_turn(|turn| attach(channel, turn))
 }
 
+fn directory_and_key() -> (&'static [u8], &'static [u8]) {
+    let folder = exec::library().strip_suffix(LIBRARY_NAME).unwrap_or_default();
+    let mut parts = folder.rsplitn(2, |byte| *byte == b'/');
+    let key = parts.next().unwrap_or_default();
+    (parts.next().unwrap_or_default(), key)
+}
+
 pub fn connect() -> rustix::io::Result<Channel> {
-    let directory = exec::library().strip_suffix(LIBRARY_NAME).unwrap_or_default();
-    Channel::connect(directory.rsplit(|byte| *byte == b'/').next().unwrap_or_default())
+    Channel::connect(directory_and_key().0)
 }
 
 /// Follows the hello. The process must have one thread, and touch no paged memory meanwhile.
 pub fn attach(channel: Channel, turn: &Turn) -> Outcome {
-    let mut welcome = [Welcome {
-        smallest_mapping: 0,
-        access: Access::Full,
-        uses_move: false,
-        has_clocks: false,
-        has_filter: false,
-    }];
+    let mut welcome = [Welcome::default()];
     // SAFETY: the pager answers a hello with a welcome.
     let (_, enclosures) = unsafe { channel.receive(&mut welcome) }.map_err(|_| NO_PAGER)?;
-    let ([welcome], [Some(shared), Some(clock), inherited]) = (welcome, enclosures.files) else {
+    let ([welcome], [Some(shared), Some(clock), third]) = (welcome, enclosures.files) else {
         return Err("it has too many open files; raise `ulimit -n`");
     };
     map_file(SHARED, shared)?;
     map_file(CLOCK, clock)?;
-    let faults = inherited.map(Faults).map_or_else(|| Faults::open(welcome.access), Ok);
+    let faults = match third {
+        Some(device) if welcome.encloses_device => Faults::through(&device),
+        Some(inherited) => Ok(Faults(inherited)),
+        None => Faults::open(welcome.access),
+    };
     let needs_filter = welcome.access == Access::Full && !is_attached();
     let listener = if needs_filter { filter::install(&welcome)? } else { None };
     let sent = match (&faults, listener) {

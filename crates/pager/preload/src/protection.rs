@@ -59,7 +59,7 @@ pub fn change(change: &Call) -> i64 {
 /// It allocates nothing, since a mapping might take a place that the program means to use.
 fn look_up(address: u64) -> Option<Protection> {
     let file = File::open(c"/proc/thread-self/smaps", libc::O_RDONLY)?;
-    let (mut chunk, mut line, mut len) = ([0; 2048], [0; 64], 0);
+    let (mut chunk, mut line, mut len) = ([0; 2000], [0; 64], 0);
     let mut found: Option<Protection> = None;
     loop {
         let count = file.read(&mut chunk).filter(|count| *count > 0)?;

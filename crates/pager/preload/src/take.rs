@@ -190,7 +190,9 @@ fn unshare(span: Span) -> Result<()> {
     unsafe { call(libc::SYS_mincore, [span.start, span.len(), &raw mut pages as u64]) }
         .map_err(errno)?;
     let present = pages.iter().take_while(|page| **page & 1 != 0).count().max(1) as u64;
-    Kernel
-        .madvise(Span::at(span.start, present * PAGE), libc::MADV_POPULATE_WRITE)
-        .map_err(|_| Errno::BUSY)
+    let written = Span::at(span.start, present * PAGE);
+    Kernel.madvise(written, libc::MADV_POPULATE_WRITE).map_err(|_| Errno::BUSY)?;
+    // Of a huge page the kernel looks only at the head, which may be unmapped. This splits it.
+    let _ = Kernel.madvise(Span::at(span.start, PAGE), libc::MADV_COLD);
+    Ok(())
 }

@@ -11,6 +11,8 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 
+use crate::SOCKET_NAME;
+
 const MOST_FILES: usize = 3;
 const CONTROL_LEN: usize = rustix::cmsg_space!(ScmRights(MOST_FILES), ScmCredentials(1));
 
@@ -27,18 +29,27 @@ fn socket() -> Result<OwnedFd> {
     net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
 }
 
-/// The name is abstract, so a process still finds it after a chroot or a change of user.
-pub fn listen(name: &[u8]) -> Result<OwnedFd> {
+/// An abstract name is still found after a chroot, and a path from another network namespace.
+pub fn addresses(directory: &[u8]) -> Result<[SocketAddrUnix; 2]> {
+    let name = directory.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+    let mut path = [0; 108];
+    let path = path.get_mut(..directory.len() + SOCKET_NAME.len()).ok_or(Errno::NAMETOOLONG)?;
+    path.iter_mut().zip(directory.iter().chain(SOCKET_NAME)).for_each(|(to, it)| *to = *it);
+    Ok([SocketAddrUnix::new_abstract_name(name)?, SocketAddrUnix::new(&*path)?])
+}
+
+pub fn listen(address: &SocketAddrUnix) -> Result<OwnedFd> {
     let socket = socket()?;
     net::sockopt::set_socket_passcred(&socket, true)?;
-    net::bind(&socket, &SocketAddrUnix::new_abstract_name(name)?)?;
+    net::bind(&socket, address)?;
     net::listen(&socket, 1024).map(|()| socket)
 }
 
 impl Channel {
-    pub fn connect(name: &[u8]) -> Result<Self> {
-        let (socket, address) = (socket()?, SocketAddrUnix::new_abstract_name(name)?);
-        retry_on_intr(|| net::connect(&socket, &address)).map(|()| Self(socket))
+    pub fn connect(directory: &[u8]) -> Result<Self> {
+        let (socket, [name, path]) = (socket()?, addresses(directory)?);
+        let connect = |address| retry_on_intr(|| net::connect(&socket, address));
+        connect(&name).or_else(|_| connect(&path)).map(|()| Self(socket))
     }
 
     pub fn send<T: Copy>(&self, values: &[T], files: &[BorrowedFd]) -> Result<()> {

@@ -19,14 +19,16 @@ const UFFDIO_ZEROPAGE: Opcode = 0xc020_aa04;
 const UFFDIO_MOVE: Opcode = 0xc028_aa05;
 const API: u64 = 0xaa;
 const USER_MODE_ONLY: u32 = 1;
+const FLAGS: UserfaultfdFlags = UserfaultfdFlags::CLOEXEC.union(UserfaultfdFlags::NONBLOCK);
 const DONT_WAKE: u64 = 1;
 const ALLOW_SOURCE_HOLES: u64 = 2;
 
 /// Whose faults the pager is to serve.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Access {
     /// Also the kernel's, in a system call. This needs privilege.
+    #[default]
     Full,
     /// The kernel's too, where the privilege is there.
     UserModeAtLeast,
@@ -43,17 +45,27 @@ pub struct Faults(pub OwnedFd);
 
 impl Faults {
     pub fn open(access: Access) -> Result<Self> {
-        let flags = UserfaultfdFlags::CLOEXEC | UserfaultfdFlags::NONBLOCK;
         // SAFETY: a userfaultfd does nothing until memory is registered with it.
         let open = |flags| unsafe { mm::userfaultfd(flags) };
-        let full = open(flags).or_else(|refusal| through_device(flags).map_err(|_| refusal));
+        let through_device = || Self::through(&Self::device()?).map(|it| it.0);
+        let full = open(FLAGS).or_else(|refusal| through_device().map_err(|_| refusal));
         match full {
             Err(Errno::PERM) if access == Access::UserModeAtLeast => {
-                open(flags | UserfaultfdFlags::from_bits_retain(USER_MODE_ONLY))
+                open(FLAGS | UserfaultfdFlags::from_bits_retain(USER_MODE_ONLY))
             }
             other => other,
         }
         .map(Self)
+    }
+
+    /// From Linux 6.1, access to this device stands in for the privilege.
+    pub fn device() -> Result<OwnedFd> {
+        fs::open(c"/dev/userfaultfd", OFlags::RDWR | OFlags::CLOEXEC, fs::Mode::empty())
+    }
+
+    pub fn through(device: &OwnedFd) -> Result<Self> {
+        // SAFETY: see `New`.
+        unsafe { ioctl::ioctl(device, New) }.map(Self)
     }
 
     fn control<const REQUEST: Opcode, const N: usize>(&self, words: &mut [u64; N]) -> Result<()> {
@@ -106,28 +118,23 @@ fn progress(outcome: Result<()>, done: u64) -> Result<u64> {
     if done as i64 > 0 { Ok(done) } else { outcome.map(|()| 0) }
 }
 
-/// From Linux 6.1, access to this device stands in for the privilege.
-fn through_device(flags: UserfaultfdFlags) -> Result<OwnedFd> {
-    struct New(UserfaultfdFlags);
-    // SAFETY: the request takes flags in place of a pointer, and returns a new descriptor.
-    unsafe impl Ioctl for New {
-        type Output = OwnedFd;
-        const IS_MUTATING: bool = false;
+struct New;
 
-        fn opcode(&self) -> Opcode {
-            USERFAULTFD_IOC_NEW
-        }
+// SAFETY: the request takes flags in place of a pointer, and returns a new descriptor.
+unsafe impl Ioctl for New {
+    type Output = OwnedFd;
+    const IS_MUTATING: bool = false;
 
-        fn as_ptr(&mut self) -> *mut c_void {
-            self.0.bits() as usize as _
-        }
-
-        unsafe fn output_from_ptr(number: IoctlOutput, _: *mut c_void) -> Result<OwnedFd> {
-            // SAFETY: nothing else owns the new descriptor.
-            Ok(unsafe { OwnedFd::from_raw_fd(number) })
-        }
+    fn opcode(&self) -> Opcode {
+        USERFAULTFD_IOC_NEW
     }
-    let device = fs::open(c"/dev/userfaultfd", OFlags::RDWR | OFlags::CLOEXEC, fs::Mode::empty())?;
-    // SAFETY: see `New`.
-    unsafe { ioctl::ioctl(device, New(flags)) }
+
+    fn as_ptr(&mut self) -> *mut c_void {
+        FLAGS.bits() as usize as _
+    }
+
+    unsafe fn output_from_ptr(number: IoctlOutput, _: *mut c_void) -> Result<OwnedFd> {
+        // SAFETY: nothing else owns the new descriptor.
+        Ok(unsafe { OwnedFd::from_raw_fd(number) })
+    }
 }

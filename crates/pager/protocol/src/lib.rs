@@ -12,6 +12,7 @@ mod faults;
 mod mailbox;
 mod notices;
 mod steps;
+mod transfers;
 
 pub use clock::{CLOCKS, Reading, RunClock};
 pub use faults::{Access, Faults, Mode};
@@ -19,6 +20,7 @@ pub use mailbox::{Answer, Mailbox, Request};
 pub use notices::{Notice, Notices};
 use pagelab_pool::{PAGE, Span};
 pub use steps::{MOST_STEPS, Outcome, PageSet, Step};
+pub use transfers::{Handling, TRANSFERS, Transfer, VETTED};
 
 /// The pages that one page table, or one huge page, maps.
 pub const CHUNK: u64 = 2 << 20;
@@ -26,8 +28,11 @@ pub const CHUNK_PAGES: usize = (CHUNK / PAGE) as usize;
 /// The most chunks that one order moves in or out.
 pub const MOST_FRAMES: u64 = 8;
 
-/// The library's name in `LD_PRELOAD`. Its directory's name is that of the pager's socket.
+/// The library's name in `LD_PRELOAD`. Its folder's name is the run's key, in decimal, and lies in
+/// the run's directory.
 pub const LIBRARY_NAME: &[u8] = b"/pagelab-pager.so";
+/// The pager's socket in the run's directory. It also listens on that directory's name.
+pub const SOCKET_NAME: &[u8] = b"/socket";
 
 /// The library's own addresses lie where the kernel puts nothing by itself, so a hole in them
 /// stays one.
@@ -46,6 +51,8 @@ pub const BUFFER: Span = Span::new(SHARED.start + PAGE, SHARED.end);
 pub const CLOCK: Span = Span::at(SHARED.end, PAGE);
 /// The run's [`Notices`], in the same page.
 pub const NOTICES: u64 = CLOCK.start + PAGE / 2;
+/// A registered page, without which a fork would give the child no userfaultfd.
+pub const ANCHOR: Span = Span::at(CLOCK.end, PAGE);
 /// The start of the emulated `brk` heap.
 pub const HEAP: u64 = BASE + (1 << 30);
 
@@ -53,13 +60,13 @@ pub const HEAP: u64 = BASE + (1 << 30);
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Hello {
-    /// What the pager gave the parent for this child, or 0 after an exec.
+    /// What the pager gave the parent for this child, or after an exec the run's key.
     pub ticket: u64,
 }
 
-/// The answer. It carries the files of [`SHARED`] and [`CLOCK`], and for a child perhaps the
-/// userfaultfd that the kernel made at the fork.
-#[derive(Clone, Copy)]
+/// The answer. It carries the files of [`SHARED`] and [`CLOCK`], and perhaps a third: the
+/// userfaultfd that the kernel made at a fork, or else `/dev/userfaultfd`.
+#[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Welcome {
     pub smallest_mapping: u64,
@@ -68,6 +75,9 @@ pub struct Welcome {
     pub has_clocks: bool,
     /// Whether a process of the run has installed the seccomp filter.
     pub has_filter: bool,
+    /// Whether a file system is mounted on which any read may take hold of pages.
+    pub has_referencing_mount: bool,
+    pub encloses_device: bool,
 }
 
 /// The last message before the agent starts. It carries the process's userfaultfd, and perhaps

@@ -15,7 +15,7 @@ pub struct Request {
 }
 
 impl Request {
-    /// Page this new mapping: its start and length.
+    /// Page this new mapping: its start, its length, and whether to lock it.
     pub const ADOPT: i64 = -1;
     /// A fork comes next, and must not fault on these addresses. The answer is the child's ticket.
     pub const FORK: i64 = -2;
@@ -24,6 +24,8 @@ impl Request {
     pub const MEASURE: i64 = -4;
     /// Do not evict these bytes while they are mapped: their start and length.
     pub const KEEP: i64 = -5;
+    /// End the agent, with arguments as for a fork. The answer is the ticket of the next one.
+    pub const RELIEVE: i64 = -6;
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -11,11 +11,17 @@ pub enum Notice {
     Loan,
     /// The pager will not hear of loans, since it could not have a seccomp listener.
     RefusedListener,
+    /// A paged process has installed a seccomp filter of its own.
+    Sandbox,
     /// The rest are calls that failed because of the pager.
+    RefusedAio,
+    RefusedBareRead,
     RefusedDevice,
     RefusedDirectIo,
     RefusedFork,
     RefusedIoUring,
+    RefusedLock,
+    RefusedQueue,
     RefusedRemoteWrite,
     RefusedUserNamespace,
 }

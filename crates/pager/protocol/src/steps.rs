@@ -43,6 +43,8 @@ pub enum Step {
     FreeTable { chunk: u64 },
     /// Starts afresh, after the kernel has split a frame.
     ResetFrames,
+    /// Ends the agent, and no other thread.
+    Leave,
 }
 
 #[derive(Clone, Copy, Default)]

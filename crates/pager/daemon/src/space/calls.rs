@@ -3,7 +3,7 @@
 use pagelab_pager_protocol::{Answer, Mode, Request};
 use pagelab_pool::Span;
 
-use super::{Area, Space};
+use super::{Area, Lock, Space};
 use crate::stop::Result;
 use crate::table::{BLOCK, State, round_down};
 
@@ -15,15 +15,23 @@ const IDENTITY_CALLS: [i64; 6] = [
     libc::SYS_setresuid,
     libc::SYS_setresgid,
 ];
+const LOCKING_CALLS: [i64; 5] = [
+    libc::SYS_mlock,
+    libc::SYS_mlock2,
+    libc::SYS_mlockall,
+    libc::SYS_munlock,
+    libc::SYS_munlockall,
+];
 
 impl Space {
     pub(super) fn answer(&mut self, request: &Request) -> Result {
-        if request.number == Request::FORK {
-            return self.fork(request.args);
+        match request.number {
+            Request::FORK => return self.fork(request.args),
+            Request::RELIEVE => return self.relieve_agent(request.args),
+            _ => {}
         }
         let hold = self.run.clock.hold();
         let answer = self.make_call(request)?;
-        self.bring_back_displaced()?;
         self.memory.queue.prune(&self.memory.table);
         self.settle();
         drop(hold);
@@ -36,11 +44,11 @@ impl Space {
         let span = Span::of_call(start, len);
         match (request.number, span) {
             (Request::MEASURE, _) => {
-                self.run.measure();
+                self.run.sampler.sample(self.run, Some(&self.agent.member));
                 return Ok(Answer::Done(0));
             }
             (Request::KEEP, _) => {
-                self.memory.keep(Span::new(start, start.saturating_add(len)));
+                self.keep(Span::new(start, start.saturating_add(len)))?;
                 return Ok(Answer::Done(0));
             }
             (number, _) if IDENTITY_CALLS.contains(&number) => {
@@ -48,7 +56,10 @@ impl Space {
                 self.agent.call(libc::SYS_setgroups, &[], &[])?;
                 return self.agent.call(number, &request.args, &[]).map(Answer::Done);
             }
-            (Request::ADOPT, Some(span)) => return self.adopt(span).map(Answer::Done),
+            (Request::ADOPT, Some(span)) => return self.adopt(span, third != 0).map(Answer::Done),
+            (number, _) if LOCKING_CALLS.contains(&number) => {
+                return self.serve_lock(number, request.args);
+            }
             (libc::SYS_mremap, _) => return self.remap(request.args),
             _ => {}
         }
@@ -67,13 +78,16 @@ impl Space {
         }
     }
 
-    fn adopt(&mut self, span: Span) -> Result<i64> {
+    fn adopt(&mut self, span: Span, is_locked: bool) -> Result<i64> {
         self.forget(span)?;
         if let Err(error) = self.agent.faults.register(span, Mode::Missing) {
             return Ok((-error.raw_os_error()).into());
         }
-        self.memory.areas.insert(span.start..span.end, Area::default());
-        self.guard_against_unseen_forks(span, libc::MADV_DONTFORK).map(|()| 0)
+        let lock = if self.memory.locks_future { Lock::Unspilled } else { Lock::None };
+        self.memory.areas.insert(span.start..span.end, Area { lock, ..Area::default() });
+        self.guard_against_unseen_forks(span, libc::MADV_DONTFORK)?;
+        // This is how `mmap` says that it may not lock so much.
+        Ok(if is_locked && self.lock(span)? < 0 { (-libc::EAGAIN).into() } else { 0 })
     }
 
     fn advise(&mut self, span: Span, advice: i32) -> Result<i64> {
@@ -173,7 +187,8 @@ impl Space {
         let block = round_down(start, BLOCK);
         self.packer.unpack(self.memory.table.get(block).blob(), &mut self.block)?;
         self.block[(start - block) as usize..][..bytes.len()].copy_from_slice(bytes);
-        self.memory.table.set(block, State::Evicted(self.packer.pack(&self.block)?));
+        let blob = self.packer.pack(&self.block, self.memory.lock_of(block) == Lock::None)?;
+        self.memory.table.set(block, State::Evicted(blob));
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use pagelab_pager_protocol::{BUFFER, CHUNK, MOST_STEPS, Outcome, Step};
 use pagelab_pool::{PAGE, Span};
 use rustix::io::Errno;
 
-use super::Space;
+use super::{Lock, Space};
 use crate::budget::Verdict;
 use crate::queue::{Class, runs};
 use crate::stop::{Context, Result};
@@ -81,17 +81,16 @@ impl Space {
         Ok(())
     }
 
-    /// Evicts all that touches `span`. Returns whether it could.
-    pub(super) fn evict_span(&mut self, span: Span) -> Result<bool> {
+    /// Evicts what touches `span`, but for blocks that are kept or that a device is using.
+    pub(super) fn evict_span(&mut self, span: Span) -> Result {
         let mut rest = Span::new(round_down(span.start, BLOCK), span.end.next_multiple_of(BLOCK));
         let (table, mut victims) = (&self.memory.table, BTreeSet::new());
         while let Some(block) = table.first_touched(rest) {
             victims.extend(table.is_resident(block).then_some(block));
             rest.start = block + BLOCK;
         }
-        self.displaced.extend(victims.iter().filter(|block| self.memory.is_kept(**block)));
-        self.evict_blocks(&victims)?;
-        Ok(!victims.iter().any(|block| self.memory.table.is_resident(*block)))
+        victims.retain(|block| !self.memory.is_kept(*block));
+        self.evict_blocks(&victims)
     }
 
     /// A block that a device is using stays, and goes to the back of the queue.
@@ -151,7 +150,8 @@ impl Space {
             let packed =
                 if taken.pages == 0 { &[] } else { bytemuck::cast_slice(&all[taken.bytes]) };
             let earlier = self.memory.table.get(block);
-            let blob = self.packer.save(taken.pages, packed, earlier.blob())?;
+            let may_spill = self.memory.lock_of(block) == Lock::None;
+            let blob = self.packer.save(taken.pages, packed, earlier.blob(), may_spill)?;
             self.memory.table.set(block, State::Evicted(blob));
             if let Some(class) = taken.requeue {
                 self.put_back(block, taken.pages, class)?;

@@ -3,17 +3,15 @@
 use std::os::fd::OwnedFd;
 use std::sync::mpsc::{Receiver, channel};
 
-use pagelab_pager_protocol::{Answer, Mode};
+use pagelab_pager_protocol::{ANCHOR, Answer, Mode};
 use pagelab_pool::Span;
 use rustix::io::Errno;
-use rustix::rand::{GetRandomFlags, getrandom};
 
-use super::{Memory, Space};
+use super::{EVERYWHERE, Lock, Memory, Space};
 use crate::run::Run;
+use crate::session::{Expected, new_ticket};
 use crate::stop::{Context, Result, Stop};
-use crate::table::{BLOCK, Usage, round_down};
-
-const EVERYWHERE: Span = Span::new(0, u64::MAX);
+use crate::table::{BLOCK, Usage};
 
 /// It counts against the cap from the fork on, though the kernel shares pages until they change.
 pub struct Inheritance {
@@ -47,21 +45,18 @@ impl Space {
     pub(super) fn fork(&mut self, held: [u64; 6]) -> Result {
         let hold = self.run.clock.hold();
         self.make_room_for(|resident| resident + 2 * held.len() as u64 * BLOCK)?;
-        for block in held.map(|address| Span::at(round_down(address, BLOCK), BLOCK)) {
-            if self.memory.is_any_paged(block) && !self.memory.table.is_resident(block.start) {
-                self.load(block)?;
-            }
-        }
-        let mut ticket = [0; 8];
-        getrandom(&mut ticket, GetRandomFlags::empty()).context("make a ticket")?;
-        let ticket = u64::from_ne_bytes(ticket) | 1;
+        self.bring_in(held)?;
+        let ticket = new_ticket()?;
         let (sender, faults) = channel();
         let mut memory = self.memory.clone();
         memory.table.mark_inherited();
+        // A child has no locks, but its copy of a secret must not reach the disk either.
+        memory.change_locks(EVERYWHERE, |lock| lock.min(Lock::Unspilled));
+        memory.locks_future = false;
         self.run.settle(None, Usage::default(), memory.table.usage());
         let inheritance = Inheritance { run: self.run, memory, faults };
         self.settle();
-        self.run.nursery.lock().unwrap().insert(ticket, inheritance);
+        self.run.expected.lock().unwrap().insert(ticket, Expected::Child(inheritance.into()));
         self.guard_against_unseen_forks(EVERYWHERE, libc::MADV_DOFORK)?;
         drop(hold);
 
@@ -103,7 +98,8 @@ impl Space {
             }
         }
         self.settle();
-        for span in self.memory.paged_parts(EVERYWHERE) {
+        let anchor = self.run.features.reports_forks.then_some(ANCHOR);
+        for span in self.memory.paged_parts(EVERYWHERE).into_iter().chain(anchor) {
             match self.agent.faults.register(span, Mode::Missing) {
                 // This is how registering says that the process has ended.
                 Err(Errno::NOMEM) => return Err(Stop::Gone),

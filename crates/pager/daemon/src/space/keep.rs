@@ -2,21 +2,15 @@
 
 use pagelab_pool::{PAGE, Span};
 
-use super::{Memory, Space};
+use super::{Lock, Memory, Space};
 use crate::queue::Class;
 use crate::stop::Result;
-use crate::table::{BLOCK, round_down};
+use crate::table::{BLOCK, blocks, round_down};
 
 impl Memory {
-    /// The program writes there before the kernel does, which brings the pages in.
-    pub(super) fn keep(&mut self, span: Span) {
-        for part in self.paged_parts(span) {
-            self.kept.extend((round_down(part.start, PAGE)..part.end).step_by(PAGE as usize));
-        }
-    }
-
     pub(super) fn is_kept(&self, block: u64) -> bool {
         self.kept.range(block..block + BLOCK).next().is_some()
+            || self.lock_of(block) == Lock::Resident
     }
 
     pub(super) fn stop_keeping(&mut self, span: Span) {
@@ -29,9 +23,19 @@ impl Memory {
 }
 
 impl Space {
-    pub(super) fn bring_back_displaced(&mut self) -> Result {
-        while let Some(block) = self.displaced.pop() {
-            if self.memory.is_kept(block) && !self.memory.table.is_resident(block) {
+    pub(super) fn keep(&mut self, span: Span) -> Result {
+        let parts = self.memory.paged_parts(span);
+        for part in &parts {
+            let pages = round_down(part.start, PAGE)..part.end;
+            self.memory.kept.extend(pages.step_by(PAGE as usize));
+        }
+        parts.into_iter().try_for_each(|part| self.make_resident(part))
+    }
+
+    /// For blocks that are kept, so that making room for one cannot evict another.
+    pub(super) fn make_resident(&mut self, span: Span) -> Result {
+        for block in blocks(span) {
+            if !self.memory.table.is_resident(block) {
                 self.make_room(BLOCK)?;
                 self.load(Span::at(block, BLOCK))?;
                 self.settle();

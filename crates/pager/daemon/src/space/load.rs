@@ -18,7 +18,7 @@ static ZEROS: [u8; BLOCK as usize] = [0; _];
 
 impl Space {
     /// Returns a span around `page` in which nobody need wait any longer.
-    pub(super) fn serve_fault(&mut self, Fault { page, thread }: Fault) -> Result<Span> {
+    pub(super) fn serve_fault(&mut self, Fault { page, thread, .. }: Fault) -> Result<Span> {
         let (block, alone) = (round_down(page, BLOCK), Span::at(page, PAGE));
         let Some((area, _)) = self.memory.areas.get_key_value(&page) else { return Ok(alone) };
         let area = Span::new(round_down(area.start, BLOCK), area.end.next_multiple_of(BLOCK));
@@ -78,6 +78,16 @@ impl Space {
     /// Brings in blocks of one chunk that are not resident. There must be room.
     pub(super) fn load(&mut self, span: Span) -> Result {
         self.copy_blocks(span).map(|()| self.admit(span, Class::Passing))
+    }
+
+    /// Brings in the blocks of these addresses. There must be room.
+    pub(super) fn bring_in(&mut self, addresses: impl IntoIterator<Item = u64>) -> Result {
+        for block in addresses.into_iter().map(|it| Span::at(round_down(it, BLOCK), BLOCK)) {
+            if self.memory.is_any_paged(block) && !self.memory.table.is_resident(block.start) {
+                self.load(block)?;
+            }
+        }
+        Ok(())
     }
 
     fn admit(&mut self, span: Span, class: Class) {

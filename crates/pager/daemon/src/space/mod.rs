@@ -6,10 +6,12 @@ mod evict;
 mod fork;
 mod keep;
 mod load;
+mod locks;
 mod orphans;
+mod relief;
 mod remap;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use pagelab_pager_protocol::{CHUNK, MOST_FRAMES};
@@ -17,20 +19,29 @@ use pagelab_pool::Span;
 use rangemap::RangeMap;
 
 pub use self::fork::Inheritance;
+use self::locks::Lock;
 use crate::agent::Agent;
+use crate::events::Fault;
+use crate::host;
 use crate::queue::Queue;
 use crate::refaults::Refaults;
 use crate::run::Run;
-use crate::stop::{Context, Result};
+use crate::stop::{Context, Result, Stop};
 use crate::store::Packer;
 use crate::streams::Streams;
 use crate::table::{BLOCK, Table, Usage};
 
-/// What a child gets of a paged range.
+const EVERYWHERE: Span = Span::new(0, u64::MAX);
+const OUTSIDE_WRITER: &str = "a process outside the run wrote to the program's memory, which is \
+    safe only with UFFDIO_MOVE; use Linux 6.8 or later, without --no-move";
+
+/// What the program has asked for a paged range.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct Area {
+    /// These two are about what a child gets.
     is_left_out: bool,
     is_wiped: bool,
+    lock: Lock,
 }
 
 /// All that a fork copies.
@@ -41,6 +52,7 @@ struct Memory {
     queue: Queue,
     /// Pages whose blocks are not evicted.
     kept: BTreeSet<u64>,
+    locks_future: bool,
     has_had_frames: bool,
 }
 
@@ -74,8 +86,8 @@ pub struct Space {
     refaults: Refaults,
     /// What the agent is taking away, and the store does not have yet.
     leaving: Vec<Span>,
-    /// Kept blocks that the call in hand has had to evict.
-    displaced: Vec<u64>,
+    /// Threads that have faulted on a write, and were not writing to another process.
+    writers: HashSet<u32>,
     /// The usage that the budget knows of.
     settled: Usage,
     /// How often in a row the kernel has not given, or has split, a huge frame.
@@ -96,7 +108,7 @@ impl Space {
             streams: Streams::default(),
             refaults: Refaults::default(),
             leaving: Vec::new(),
-            displaced: Vec::new(),
+            writers: HashSet::new(),
             settled,
             frame_failures: 0,
             block: vec![0; BLOCK as usize],
@@ -124,6 +136,7 @@ impl Space {
                 continue;
             };
             let hold = self.run.clock.hold();
+            self.refuse_outside_writer(fault)?;
             let filled = self.serve_fault(fault)?;
             self.settle();
             self.run.tally().faults += 1;
@@ -131,6 +144,16 @@ impl Space {
             drop(hold);
             self.agent.faults.wake(filled).context("wake a thread")?;
         }
+    }
+
+    /// It pins many pages before it writes to any, so making room might lose what it writes. The
+    /// run's own processes cannot make that call.
+    fn refuse_outside_writer(&mut self, fault: Fault) -> Result {
+        let is_unsafe = fault.is_write && !self.run.features.has_move;
+        if is_unsafe && self.writers.insert(fault.thread) && host::writes_to_another(fault.thread) {
+            return Err(Stop::Failed(OUTSIDE_WRITER.into()));
+        }
+        Ok(())
     }
 
     fn settle(&mut self) {

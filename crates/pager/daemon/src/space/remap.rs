@@ -8,7 +8,7 @@ use super::Space;
 use super::calls::split_at_blocks;
 use crate::queue::Class;
 use crate::stop::Result;
-use crate::table::{BLOCK, State, by_chunk, round_down};
+use crate::table::{BLOCK, State, blocks, by_chunk, round_down};
 
 const NO_MEMORY: i64 = -libc::ENOMEM as i64;
 /// No mapping is this long, and sums of such lengths do not overflow.
@@ -96,9 +96,7 @@ impl Space {
         };
         let landing = split_at_blocks(Span::at(new.start, moved.len())).1;
         for span in loose.iter().chain(&landing) {
-            if !self.evict_span(*span)? {
-                return Ok(NO_MEMORY);
-            }
+            self.evict_span(*span)?;
         }
         let args = [old.start, old.len(), new.len(), flags as u64, new.start];
         let result = self.agent.call(libc::SYS_mremap, &args, &[old, new])?;
@@ -124,29 +122,40 @@ impl Space {
         for span in resident.into_iter().flat_map(by_chunk) {
             self.memory.queue.push(span, Class::Passing);
         }
-        for span in loose {
-            self.store_afresh(span, shift(span.start))?;
+        let mut arrived = Vec::new();
+        for span in Vec::from_iter(loose.iter().flat_map(|span| self.memory.paged_parts(*span))) {
+            arrived.extend(self.store_afresh(span, shift(span.start))?);
         }
+        // At once, and beyond the cap if need be: an eviction would not know of those pages.
+        self.bring_in(arrived.into_iter().flat_map(blocks))?;
         if flags & MREMAP_DONTUNMAP == 0 { self.forget(old) } else { self.discard(old) }?;
         Ok(result)
     }
 
-    /// Copies evicted contents to blocks that are not resident.
-    fn store_afresh(&mut self, from: Span, to: u64) -> Result {
+    /// Copies evicted contents to their new place. Returns where pages have arrived that could not
+    /// be evicted.
+    fn store_afresh(&mut self, from: Span, to: u64) -> Result<Vec<Span>> {
         let mut rest = Span::new(round_down(from.start, BLOCK), from.end.next_multiple_of(BLOCK));
-        let mut contents = vec![0; BLOCK as usize];
+        let (mut contents, mut arrived) = (vec![0; BLOCK as usize], Vec::new());
         while let Some(block) = self.memory.table.first_touched(rest) {
             rest.start = block + BLOCK;
-            self.packer.unpack(self.memory.table.get(block).blob(), &mut contents)?;
             let part = Span::at(block, BLOCK).clip(from);
-            let bytes = &contents[(part.start - block) as usize..(part.end - block) as usize];
-            let start = part.start - from.start + to;
-            let (first, second) = bytes.split_at(bytes.len().min((BLOCK - start % BLOCK) as usize));
-            self.overwrite(start, first)?;
-            if !second.is_empty() {
-                self.overwrite(start + first.len() as u64, second)?;
+            let target = Span::at(part.start - from.start + to, part.len());
+            if self.memory.table.is_resident(block) {
+                arrived.push(target);
+                continue;
+            }
+            self.packer.unpack(self.memory.table.get(block).blob(), &mut contents)?;
+            for new in blocks(target) {
+                let piece = Span::at(new, BLOCK).clip(target);
+                let offset = part.start - block + (piece.start - target.start);
+                let bytes = &contents[offset as usize..][..piece.len() as usize];
+                match self.memory.table.is_resident(new) {
+                    true => self.agent.copy_in(bytes, piece.start),
+                    false => self.overwrite(piece.start, bytes),
+                }?;
             }
         }
-        Ok(())
+        Ok(arrived)
     }
 }

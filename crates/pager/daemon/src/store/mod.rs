@@ -120,10 +120,11 @@ impl Store {
 
     /// What will not compress goes to the disk first. The rest goes there once memory is nearly
     /// full, since a spilled blob needs a little too.
-    fn keep(&self, pages: u16, encoding: Encoding, bytes: &[u8]) -> Result<Blob> {
+    fn keep(&self, pages: u16, encoding: Encoding, bytes: &[u8], may_spill: bool) -> Result<Blob> {
         let used = self.holdings().memory;
         let is_crowded = used + bytes.len() as u64 > self.limit - self.limit / 8;
         let spilled = match &self.spill {
+            _ if !may_spill => Err("memory that the program has locked is never spilled".into()),
             Some(spill) if encoding == Encoding::Raw || is_crowded => spill.write(bytes),
             Some(_) => Err(String::new()),
             None => Err("there is no spill file (--spill-dir, --spill-limit)".into()),
@@ -164,6 +165,7 @@ impl Packer {
         pages: u16,
         packed: &[u64],
         earlier: Option<&Blob>,
+        may_spill: bool,
     ) -> Result<Option<Blob>> {
         if pages == 0 {
             return Ok(None);
@@ -174,7 +176,7 @@ impl Packer {
             return Ok(Some(blob.clone()));
         }
         let (encoding, bytes) = self.codec.encode(packed);
-        self.store.keep(pages, encoding, bytes).map(Some)
+        self.store.keep(pages, encoding, bytes, may_spill).map(Some)
     }
 
     /// Returns its packed pages.
@@ -210,7 +212,7 @@ impl Packer {
     }
 
     /// Saves a whole block.
-    pub fn pack(&mut self, block: &[u8]) -> Result<Option<Blob>> {
+    pub fn pack(&mut self, block: &[u8], may_spill: bool) -> Result<Option<Blob>> {
         let (mut pages, mut packed) = (0, Vec::new());
         for (index, page) in block.chunks_exact(PAGE as usize).enumerate() {
             if page.iter().any(|byte| *byte != 0) {
@@ -218,6 +220,6 @@ impl Packer {
                 packed.extend_from_slice(page);
             }
         }
-        self.save(pages, &bytemuck::pod_collect_to_vec(&packed), None)
+        self.save(pages, &bytemuck::pod_collect_to_vec(&packed), None, may_spill)
     }
 }

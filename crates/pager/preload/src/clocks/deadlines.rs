@@ -13,9 +13,16 @@ fn is_valid(time: &timespec) -> bool {
     time.tv_sec >= 0 && (0..SECOND).contains(&time.tv_nsec)
 }
 
-/// All clocks are behind by the same time, so it does not matter which one the deadline is on.
+/// A condition variable or a timer does not say which clock it is on, but a date is decades later
+/// than any time since the boot. All the other clocks are behind by the same time.
 fn in_real_time(deadline: &timespec) -> timespec {
-    let Some(run) = run_clock().filter(|_| is_valid(deadline)) else { return *deadline };
+    let is_date = || {
+        let [date, since_boot] = [libc::CLOCK_REALTIME, libc::CLOCK_BOOTTIME].map(real);
+        to_nanoseconds(deadline) as u64 > date.midpoint(since_boot)
+    };
+    let Some(run) = run_clock().filter(|_| is_valid(deadline) && !is_date()) else {
+        return *deadline;
+    };
     let time = thread::now(run);
     let behind = real(libc::CLOCK_MONOTONIC).saturating_sub(time);
     to_timespec(to_nanoseconds(deadline).saturating_add(behind as i64))
@@ -38,39 +45,13 @@ macro_rules! with_deadline {
 }
 
 with_deadline! {
-    cnd_timedwait(condition, mutex)
-    mq_timedsend(queue, message, len, priority)
-    mtx_timedlock(mutex)
     pthread_clockjoin_np(thread, result, clock)
     pthread_cond_clockwait(condition, mutex, clock)
     pthread_cond_timedwait(condition, mutex)
     pthread_mutex_clocklock(mutex, clock)
-    pthread_mutex_timedlock(mutex)
     pthread_rwlock_clockrdlock(lock, clock)
     pthread_rwlock_clockwrlock(lock, clock)
-    pthread_rwlock_timedrdlock(lock)
-    pthread_rwlock_timedwrlock(lock)
-    pthread_timedjoin_np(thread, result)
     sem_clockwait(semaphore, clock)
-    sem_timedwait(semaphore)
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn mq_timedreceive(
-    queue: u64,
-    message: u64,
-    len: u64,
-    priority: u64,
-    deadline: Option<&timespec>,
-) -> isize {
-    let deadline = deadline.map(in_real_time);
-    // SAFETY: the program vouches for its arguments. A message's length fits an `int`.
-    unsafe {
-        original!(mq_timedreceive(
-            queue => u64, message => u64, len => u64, priority => u64,
-            pointer(&deadline) => *const timespec
-        )) as isize
-    }
 }
 
 macro_rules! with_timer {
@@ -118,18 +99,22 @@ extern "C" fn clock_nanosleep(
             clock => clockid_t, flags => i32, time => *const timespec, remainder => *mut timespec
         ))
     };
+    // A sleep for some time is an interval, whichever clock it names.
+    let is_relative = flags & TIMER_ABSTIME == 0;
+    let shown =
+        if is_relative && clock == libc::CLOCK_REALTIME { libc::CLOCK_MONOTONIC } else { clock };
     // SAFETY: the program vouches for its pointer.
     let given = unsafe { time.as_ref() }.filter(|time| is_valid(time)).map(to_nanoseconds);
-    let Some(given) = given.filter(|_| run_clock().is_some() && is_elapsed_time(clock)) else {
+    let Some(given) = given.filter(|_| run_clock().is_some() && is_elapsed_time(shown)) else {
         return sleep(flags, time, remainder);
     };
-    let (start, is_relative) = (now(clock), flags & TIMER_ABSTIME == 0);
+    let start = now(shown);
     let end = if is_relative { start.saturating_add(given) } else { given };
     let mut left = (end - start).max(0);
     loop {
         // A signal that comes between two of these is handled, but does not end the sleep.
         let error = sleep(0, &to_timespec(left), core::ptr::null_mut());
-        left = (end - now(clock)).max(0);
+        left = (end - now(shown)).max(0);
         if error == EINTR && is_relative && !remainder.is_null() {
             // SAFETY: the program vouches for its pointer.
             unsafe { *remainder = to_timespec(left) };

@@ -1,4 +1,6 @@
-//! The program's clocks, which leave out pager time.
+//! The program's clocks for intervals, which leave out pager time.
+//!
+//! The time of day stays true, since programs compare it with files' times and with other hosts.
 
 mod deadlines;
 mod thread;
@@ -8,7 +10,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use libc::{clockid_t, timespec};
 use pagelab_in_process::Call;
-use pagelab_pager_protocol::{CLOCK, CLOCKS, RunClock};
+use pagelab_pager_protocol::{CLOCK, RunClock};
 
 use crate::originals::original;
 
@@ -23,17 +25,28 @@ pub fn start(agent: u64) {
     LATEST_CPU_TIME.store(0, Relaxed);
 }
 
+/// The process has another agent now.
+pub fn follow(agent: u64) {
+    if run_clock().is_some() {
+        AGENT.store(agent, Relaxed);
+    }
+}
+
 fn run_clock() -> Option<&'static RunClock> {
     // SAFETY: the clock is mapped there for good before `start`.
     (AGENT.load(Relaxed) != 0).then(|| unsafe { &*(CLOCK.start as *const RunClock) })
 }
 
-/// Whether the clock follows time as it passes, and not some thread's work.
+/// Whether the clock counts time as it passes, from no date.
 fn is_elapsed_time(clock: clockid_t) -> bool {
-    const RETIRED: clockid_t = 10;
-    let is_other =
-        matches!(clock, libc::CLOCK_PROCESS_CPUTIME_ID | libc::CLOCK_THREAD_CPUTIME_ID | RETIRED);
-    (0..CLOCKS as clockid_t).contains(&clock) && !is_other
+    matches!(
+        clock,
+        libc::CLOCK_MONOTONIC
+            | libc::CLOCK_MONOTONIC_COARSE
+            | libc::CLOCK_MONOTONIC_RAW
+            | libc::CLOCK_BOOTTIME
+            | libc::CLOCK_BOOTTIME_ALARM
+    )
 }
 
 fn to_nanoseconds(time: &timespec) -> i64 {
@@ -95,38 +108,6 @@ unsafe extern "C" fn clock_gettime(clock: clockid_t, time: *mut timespec) -> i32
         *time = to_timespec(now);
     }
     0
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn gettimeofday(time: Option<&mut libc::timeval>, zone: u64) -> i32 {
-    if zone != 0 {
-        Call::new(libc::SYS_gettimeofday, [0, zone]).pass_on();
-    }
-    if let Some(time) = time {
-        let now = to_timespec(now(libc::CLOCK_REALTIME));
-        *time = libc::timeval { tv_sec: now.tv_sec, tv_usec: now.tv_nsec / 1000 };
-    }
-    0
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn time(copy: Option<&mut libc::time_t>) -> libc::time_t {
-    let seconds = now(libc::CLOCK_REALTIME) / SECOND;
-    if let Some(copy) = copy {
-        *copy = seconds;
-    }
-    seconds
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn timespec_get(time: &mut timespec, base: i32) -> i32 {
-    const TIME_UTC: i32 = 1;
-    if base != TIME_UTC {
-        // SAFETY: these are the function's own arguments.
-        return unsafe { original!(timespec_get(time => *mut timespec, base => i32)) };
-    }
-    *time = to_timespec(now(libc::CLOCK_REALTIME));
-    base
 }
 
 #[unsafe(no_mangle)]

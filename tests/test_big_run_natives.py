@@ -1,0 +1,99 @@
+"""`big run`: what works natively works under the pager."""
+
+import os
+import subprocess
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+import pagelab
+from paged_cases import require_success, run_case
+from pagelab.run.plan import native_part
+from support import MIB
+
+pytestmark = pytest.mark.usefixtures("paging")
+NAMESPACES = {"U": 0x1000_0000, "n": 0x4000_0000, "p": 0x2000_0000}
+HAS_SWAP = len(Path("/proc/swaps").read_text().splitlines()) > 1
+
+
+@pytest.fixture
+def run(c_program, capfd):
+    return partial(run_case, c_program("paged_natives"), capfd)
+
+
+@pytest.fixture
+def root():
+    if os.geteuid():
+        pytest.skip("this needs root")
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "count_threads",
+        "exec_with_many_variables",
+        "futex_on_an_evicted_page",
+        "small_lock",
+        "time_of_day",
+    ],
+)
+def test_it_works_without_a_warning(run, case):
+    assert run(case).caveats == []
+
+
+def test_a_frame_that_a_fork_has_shared_can_be_evicted(run):
+    run("frame_after_a_fork", cap="16M")
+
+
+@pytest.mark.parametrize("pages", [1, 6], ids=["whole blocks", "shifted"])
+def test_pages_that_cannot_be_evicted_can_be_remapped(run, pages):
+    run("remap_around_locks", pages)
+
+
+@pytest.mark.parametrize("way", ["unlocked", "future", "mapping", "current", "in a child"])
+def test_locked_pages_never_reach_the_spill_file(run, way):
+    ways = ["unlocked", "future", "mapping", "current", "in a child"]
+    result = run("large_lock", ways.index(way))
+    if HAS_SWAP:
+        assert "swap" in result.caveats[0]
+    elif way == "unlocked":
+        assert result.pager.peak_spilled > 7 * MIB
+    else:
+        assert result.pager.peak_spilled == 0
+        assert result.pager.peak_stored > 7 * MIB
+
+
+@pytest.mark.parametrize("kinds", ["U", "n", "Unp"])
+def test_a_program_may_enter_new_namespaces(run, kinds):
+    require_success(["unshare", f"-{kinds}f", "true"], "this namespace")
+    if not os.access("/dev/userfaultfd", os.W_OK):
+        pytest.skip("an exec in a user namespace needs /dev/userfaultfd")
+    assert run("new_namespaces", sum(NAMESPACES[kind] for kind in kinds)).caveats == []
+
+
+def test_or_join_one(run):
+    require_success(["nsenter", "--mount=/proc/self/ns/mnt", "true"], "joining a namespace")
+    run("joined_namespace")
+
+
+@pytest.mark.usefixtures("root")
+def test_a_program_that_gives_up_root_at_once_may_fork(run):
+    run("fork_as_another_user")
+
+
+@pytest.mark.usefixtures("root")
+def test_and_may_exec(run):
+    reads = ["setpriv", "--reuid=65534", "test", "-r", native_part("_pager_preload")]
+    require_success(reads, "reading the installation as another user")
+    require_success(["test", "-c", "/dev/userfaultfd"], "/dev/userfaultfd")
+    assert run("exec_as_another_user").caveats == []
+
+
+@pytest.mark.parametrize("sanitizer", ["address", "thread"])
+def test_a_sanitized_program_runs(c_program, capfd, sanitizer):
+    program = c_program("paged_natives", f"-fsanitize={sanitizer}")
+    if subprocess.run([program, "count_threads"], capture_output=True, check=False).returncode:
+        pytest.skip("this kernel spreads mappings more widely than the sanitizer allows")
+    assert pagelab.big_run([program, "no such case"], cap="4M").exit_status == 2
+    assert capfd.readouterr().err == ""
