@@ -30,6 +30,8 @@ def plain(text: str) -> Decimal:
 
 def readings(text: str, rare_groups: bool = False) -> dict[str, Decimal]:
     """Its value under each decimal mark that makes it a number."""
+    if text.isdecimal():
+        return dict.fromkeys(".,", Decimal(text))
     text = text.translate(_IN_ASCII)
     return {
         mark: plain(re.sub(rf"[^\d{mark}eE+-]", "", text))

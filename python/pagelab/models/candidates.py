@@ -71,7 +71,7 @@ class Search:
         self._names, self._inputs, self._unweighted = names, inputs, target
         self._weights, self._target = weights[:, None], target * weights
         self._bases: dict[tuple[Subset, Kernel], _Basis] = {}
-        self.centres = _spread_out(inputs)
+        self.centres = spread_out(inputs, _MOST_CENTRES)
 
     def plain(self, straight: Subset) -> Candidate:
         """Ordinary least squares, so that a line in C is `poly1` to the digit."""
@@ -185,12 +185,12 @@ def _criterion(squares: Floats | float, count: int, parameters: Floats | int) ->
     return np.asarray(misfit + parameters * np.log(count) * count / spare)
 
 
-def _spread_out(places: Floats) -> list[int]:
+def spread_out(places: Floats, most: int) -> list[int]:
     """Samples that are each the furthest from those before, so that a cluster cannot take all."""
     chosen: list[int] = []
     gaps = np.full(len(places), np.inf)
     at = int(places[:, 0].argmin())
-    while len(chosen) < _MOST_CENTRES and gaps[at] > 0:
+    while len(chosen) < most and gaps[at] > 0:
         chosen.append(at)
         gaps = np.minimum(gaps, ((places - places[at]) ** 2).sum(axis=1))
         at = int(gaps.argmax())

@@ -6,10 +6,13 @@ from numpy.typing import NDArray
 from scipy.cluster.hierarchy import linkage
 from scipy.spatial import KDTree
 
+from pagelab.models.candidates import spread_out
 from pagelab.models.samples import INPUTS
 
 #: Repeats of a sampled layout may lie this far beyond the medians without being news.
 _RANGE_SLACK = 0.01
+#: The steps between samples take memory for each pair, so at most this many stand for all.
+_MOST_LINKED = 1000
 
 
 def is_extrapolated(
@@ -47,5 +50,6 @@ def _has_another_mix(
     is_far = (new**2).sum(axis=1) > 1.1 * (seen**2).sum(axis=1).max()
     # Where H rises and then falls with M, the centre itself is a mix that no layout had. A row in
     # a gap along the samples is within half of the longest step that connects them.
-    longest_step = linkage(seen, "single")[-1, 2]
+    linked = seen[spread_out(seen, _MOST_LINKED)] if len(seen) > _MOST_LINKED else seen
+    longest_step = linkage(linked, "single")[-1, 2]
     return np.asarray(is_far | (KDTree(seen).query(new)[0] > longest_step))

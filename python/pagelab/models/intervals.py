@@ -35,7 +35,9 @@ def remoteness(rows: Floats, seen: Floats, widths: Floats) -> Remoteness:
     if not len(widths):
         return Remoteness(np.full(len(rows), 1 + 1 / len(seen)), np.zeros(len(rows)))
     rows, seen = ((each - seen.mean(axis=0)) / widths for each in (rows, seen))
-    leverage = ((rows @ np.linalg.pinv(seen, rcond=1e-6)) ** 2).sum(axis=1)
+    # The triangle has the samples' singular values, and gives no matrix of rows by samples.
+    triangle = np.linalg.qr(seen, mode="r")
+    leverage = ((rows @ np.linalg.pinv(triangle, rcond=1e-6)) ** 2).sum(axis=1)
     nearest = KDTree(seen).query(rows)[0]
     return Remoteness(1 + 1 / len(seen) + leverage, _bend_variance(nearest, len(widths)))
 

@@ -1,6 +1,7 @@
 """Turns runs into what models are fitted to: one point a layout, and the noise around it."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -18,6 +19,7 @@ FAULTS_ALONE = ("faults",)
 #: The column that takes the place of `runtime` where a table has it.
 LEVELLED = "levelled_runtime"
 
+_RESAMPLINGS = 200
 # In order of preference.
 _BASELINE_NAMES = {"4k": ("(all|layout)?4ki?b?", "none"), "2m": ("(all|layout)?2mi?b?", "thp")}
 _SPLITS = {
@@ -258,8 +260,12 @@ def _noise(runs: pd.DataFrame, response: str) -> Noise | None:
     # A run lies closer to its own layout's mean than to the true one.
     pool = (deviations / np.sqrt(1 - 1 / repeats[repeats > 1])).to_numpy()
     generator = np.random.default_rng(0)
-    medians = [np.median(generator.choice(pool, (200, size)), axis=1) for size in by_layout.size()]
+    worst = np.zeros(_RESAMPLINGS)
+    for size, layouts in Counter(by_layout.size()).items():
+        # A large table is resampled a few times at once, to bound the memory.
+        for trials in np.array_split(worst, min(_RESAMPLINGS, 1 + size * layouts // 5000)):
+            medians = np.median(generator.choice(pool, (layouts, len(trials), size)), axis=2)
+            np.maximum(trials, np.abs(medians).max(axis=0), out=trials)
     return Noise(
-        between_repeats=float(np.sqrt(np.mean(pool**2))),
-        max_error=float(np.median(np.abs(medians).max(axis=0))),
+        between_repeats=float(np.sqrt(np.mean(pool**2))), max_error=float(np.median(worst))
     )

@@ -31,6 +31,8 @@ _ENERGY_MODELS = ("yaniv", "poly1", "poly2", "poly3", "faults", "guarded")
 _EXACT = 1e-12
 #: More layouts than this are held out several at a time, or the work would grow as their square.
 _MOST_FOLDS = 128
+#: Each fold fits nearly all layouts, so a large table has fewer folds, down to the usual five.
+_LAYOUTS_IN_ALL_FOLDS, _FEWEST_FOLDS = 512 * _MOST_FOLDS, 5
 #: It gets the faults' line like any model, but learns nothing from H, M and C.
 _WITHOUT_INPUTS = Family(
     "without inputs", lambda samples: Formula(intercept=samples.points["target"].mean())
@@ -150,8 +152,10 @@ class _Validator:
 
     def __init__(self, samples: Samples) -> None:
         self._samples, self._folds = _split_if_telling(samples), []
-        for first in range(min(len(samples.points), _MOST_FOLDS)):
-            held = samples.points.iloc[first::_MOST_FOLDS]
+        count = len(samples.points)
+        folds = min(count, _MOST_FOLDS, max(_FEWEST_FOLDS, _LAYOUTS_IN_ALL_FOLDS // count))
+        for first in range(folds):
+            held = samples.points.iloc[first::folds]
             rest = _split_if_telling(samples.without(held.index))
             self._folds.append(_Fold(held, rest, _fit_kernel_time(rest)))
         self.without_inputs = self.held_out_errors(_WITHOUT_INPUTS)
