@@ -1,6 +1,7 @@
 """Finds perf's rows, headers and footers among whatever else a file holds."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 
@@ -10,14 +11,13 @@ from pagelab.formats.perf_stat.csv_rows import csv_row, is_like_a_csv_row, short
 from pagelab.formats.perf_stat.json_rows import json_row
 from pagelab.formats.perf_stat.recipes import is_known
 from pagelab.formats.perf_stat.rows import Row
+from pagelab.formats.perf_stat.tears import mend
 from pagelab.formats.perf_stat.text_rows import continues, is_like_a_text_row, text_row
 
 _COLOUR = re.compile(r"\x1b(?:\[[\d;?]*[A-Za-z]|\(B)")
 _HEADER = re.compile(r"Performance counter stats for (.*?)(?: \((\d{1,9}) runs\))?:?\s*$")
 _INTERVAL_HEADER = re.compile(r"#\s+time\s.*\bcounts\b")
 _FOOTER = re.compile(rf"\s*({PLAIN})(?:\s+\+-\s+{PLAIN})?\s+seconds (time elapsed|user|sys)\b")
-#: perf writes an interval's time, padded to 16 columns, before the rest of the row.
-_ROW_START = re.compile(r"(?=[ \d]{6}\.) +(\d+\.\d{9})(?!\d)")
 _LONGEST_ROW = 1000
 #: Twice the digits of any counter. Much longer numbers overflow a float.
 _VAST_NUMBER = re.compile(r"\d(?:[.,]?\d){40}")
@@ -37,6 +37,8 @@ class Block:
     footer: dict[str, str] = field(default_factory=dict)
     #: By their numbers, the lines that look like perf's but cannot be read.
     damaged: dict[int, str] = field(default_factory=dict)
+    #: The times of those among them that were rows of intervals.
+    torn: dict[int, Decimal] = field(default_factory=dict)
 
     @property
     def is_open(self) -> bool:
@@ -47,6 +49,10 @@ class Block:
 def find_blocks(text: str, name: str) -> list[Block]:
     lines = _COLOUR.sub("", text).replace("\u00a0", " ").split("\n")
     blocks = _scan(lines, is_excerpt=False)
+    mended = mend(lines, [row for block in blocks for row in block.rows], _any_row)
+    if mended.lines:
+        lines = [mended.lines.get(number, line) for number, line in enumerate(lines, start=1)]
+        blocks = _scan(lines, is_excerpt=False, lost=mended.lost)
     if not any(block.rows for block in blocks):
         excerpts = _scan(lines, is_excerpt=True)
         if any(block.footer or is_known(row.event) for block in excerpts for row in block.rows):
@@ -57,15 +63,15 @@ def find_blocks(text: str, name: str) -> list[Block]:
     return blocks
 
 
-def _scan(lines: list[str], is_excerpt: bool) -> list[Block]:
+def _scan(lines: list[str], is_excerpt: bool, lost: Mapping[int, Decimal] = {}) -> list[Block]:
     """In an excerpt, rows of text may lack their header, and those of `-x` their last fields."""
     blocks, has_intervals = [Block()], False
     latest: Row | None = None
-    # The time of a row that the program's own output has cut in two.
-    cut_time: Decimal | None = None
     for number, line in enumerate(lines, start=1):
         block, previous, latest = blocks[-1], latest, None
-        if line.lstrip('" ').startswith("# started on"):
+        if number in lost:
+            block.damaged[number], block.torn[number] = line, lost[number]
+        elif line.lstrip('" ').startswith("# started on"):
             blocks.append(Block(is_announced=True))
         elif "Performance counter" in line and (header := _HEADER.search(line)):
             is_announced = block.is_announced and not block.rows
@@ -73,7 +79,7 @@ def _scan(lines: list[str], is_excerpt: bool) -> list[Block]:
         elif _VAST_NUMBER.search(line):
             if len(line) <= _LONGEST_ROW and _is_damaged(line, block):
                 block.damaged[number] = line
-        elif (block.subject or is_excerpt) and (footer := _FOOTER.match(line)):
+        elif (block.subject is not None or is_excerpt) and (footer := _FOOTER.match(line)):
             block.footer.setdefault(footer[2], footer[1])
         elif _INTERVAL_HEADER.search(line):
             has_intervals = True
@@ -82,15 +88,12 @@ def _scan(lines: list[str], is_excerpt: bool) -> list[Block]:
         elif previous and continues(previous, line):
             latest = previous
         elif latest := _row(number, line, block, has_intervals, is_excerpt):
-            latest.time, cut_time = latest.time or cut_time, None
             is_of_another_format = latest.time or latest.run_nanoseconds is not None
             if block.footer or (block.is_open and is_of_another_format):
                 blocks.append(Block())
             blocks[-1].rows.append(latest)
         elif _is_damaged(line, block):
             block.damaged[number] = line
-        elif start := _ROW_START.match(line):
-            cut_time = Decimal(start[1])
     return blocks
 
 
@@ -101,6 +104,12 @@ def _row(number: int, line: str, block: Block, has_intervals: bool, is_excerpt: 
         return row
     row = text_row(number, line, block.is_open or has_intervals)
     return row if row and (block.is_open or row.time or is_excerpt) else None
+
+
+def _any_row(number: int, line: str) -> Row | None:
+    if _VAST_NUMBER.search(line):
+        return None
+    return _row(number, line, Block(subject=""), has_intervals=True, is_excerpt=False)
 
 
 def _is_damaged(line: str, block: Block) -> bool:

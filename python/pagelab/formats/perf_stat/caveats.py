@@ -1,14 +1,20 @@
 """What a reader of some counts should know about the way that perf took them."""
 
-import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
+from decimal import Decimal
+from math import inf
 
 from pagelab.formats.perf_stat.blocks import Block
+from pagelab.formats.perf_stat.names import parse_name
+from pagelab.formats.perf_stat.recipes import is_known
 from pagelab.formats.perf_stat.rows import Row
+from pagelab.formats.perf_stat.totals import is_tool_event
 from pagelab.formats.readings import Reading
 from pagelab.text import list_some
 
+#: Of an event's sum.
+NEGLIGIBLE = 0.01
 _MOST_NAMED = 4
 
 
@@ -24,14 +30,49 @@ def multiplexing(events: Mapping[str, Reading]) -> list[str]:
     ]
 
 
-def lost_shares(block: Block, rows: list[Row]) -> dict[str, float]:
-    """For each event that is a sum of rows, the share of them that could not be read."""
-    shares = {}
-    for event, read in Counter(row.event for row in rows if row.time or row.place).items():
-        named = re.compile(rf"(?<![\w./-]){re.escape(event)}(?![\w./-]|:[a-z])")
-        lost = sum(bool(named.search(line)) for line in block.damaged.values())
-        shares[event] = lost / (lost + read)
-    return shares
+def incomplete(block: Block, rows: list[Row]) -> dict[str, str]:
+    """Why some events' sums are too low, by more than a trifle."""
+    return _lacking_places(rows) | _lacking_intervals(block, rows)
+
+
+def _lacking_intervals(block: Block, rows: list[Row]) -> dict[str, str]:
+    """A row that is lost may have held as much as any other of its event and place."""
+    if not rows[0].time:
+        return {}
+    times = {row.time for row in rows} | set(block.torn.values())
+    if any(row.place and not row.is_of_cpus for row in rows):
+        times = set(block.torn.values())  # perf leaves out the threads that have nothing to show.
+    series: dict[str, dict[str, dict[Decimal | None, float]]] = defaultdict(
+        lambda: defaultdict(dict)
+    )
+    for row in rows:
+        series[row.event][row.place][row.time] = float(row.value or 0)
+    reasons = {}
+    for event, places in series.items():
+        gaps = [(len(times) - len(times & it.keys()), it.values()) for it in places.values()]
+        doubt = sum(lost * (max(it) if len(it) > 1 else inf) for lost, it in gaps if lost)
+        if doubt > NEGLIGIBLE * sum(sum(values) for _, values in gaps):
+            lost, read = sum(it for it, _ in gaps), sum(map(len, places.values()))
+            reasons[event] = (
+                f"lost {100 * lost / (lost + read):.2g}% of its rows, so its sum is too low"
+            )
+    return reasons
+
+
+def _lacking_places(rows: list[Row]) -> dict[str, str]:
+    """The events of one PMU are all counted on the same CPUs."""
+    places: dict[str, set[str]] = defaultdict(set)
+    of_pmu: dict[str, set[str]] = defaultdict(set)
+    for row in rows:
+        if is_known(row.event) and not is_tool_event(row.event):
+            places[row.event].add(row.place if row.is_of_cpus else "")
+    for event, own in places.items():
+        of_pmu[parse_name(event).pmu] |= own - {""}
+    return {
+        event: f"has no row for {min(lacking)}, so its sum is too low"
+        for event, own in places.items()
+        if (lacking := of_pmu[parse_name(event).pmu] - own)
+    }
 
 
 def doubts_about(block: Block, rows: list[Row]) -> list[str]:

@@ -2,14 +2,15 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from pagelab.errors import PagelabError, file_errors
 from pagelab.files import StrPath, read_to_end, scratch_directory
 from pagelab.formats.numbers import plain
 from pagelab.formats.perf_stat.blocks import Block, find_blocks
-from pagelab.formats.perf_stat.caveats import doubts_about, lost_shares, multiplexing
+from pagelab.formats.perf_stat.caveats import NEGLIGIBLE, doubts_about, incomplete, multiplexing
 from pagelab.formats.perf_stat.energy import fill_energy
 from pagelab.formats.perf_stat.hybrid import hybrid_events, join_kinds
 from pagelab.formats.perf_stat.names import parse_name
@@ -27,7 +28,6 @@ from pagelab.formats.readings import Counts, Reading
 from pagelab.host.cpu import Cpu
 from pagelab.tables import read_text
 
-_NEGLIGIBLE_GAP = 0.01
 _SECONDS = {"ns": 1e9, "us": 1e6, "msec": 1e3, "ms": 1e3, "": 1e9}
 
 
@@ -80,9 +80,20 @@ def _by_cgroup(run: Run, cpu: Cpu | None) -> list[Counts]:
     for row in run.rows:
         if not is_tool_event(row.event):
             groups[row.cgroup].append(row)
+    if _is_stray_text(groups, run):
+        return [_counts(run, [replace(row, cgroup="") for row in run.rows], "", cpu)]
     if len(groups) < 2:
         return [_counts(run, run.rows, next(iter(groups), ""), cpu)]
     return [_counts(run, rows + clocks, cgroup, cpu) for cgroup, rows in groups.items()]
+
+
+def _is_stray_text(cgroups: Mapping[str, list[Row]], run: Run) -> bool:
+    """Other output can land where a cgroup would stand. A real one has a row for every CPU."""
+    named = [row for cgroup, rows in cgroups.items() if cgroup for row in rows]
+    if len(named) != 1 or "" not in cgroups:
+        return False
+    is_of_a_task = run.block.subject and not _is_of_cpus(run.block, run.rows)
+    return bool(is_of_a_task) or len({row.place for row in run.rows}) > 1
 
 
 def _counts(run: Run, rows: list[Row], cgroup: str, cpu: Cpu | None) -> Counts:
@@ -92,13 +103,9 @@ def _counts(run: Run, rows: list[Row], cgroup: str, cpu: Cpu | None) -> Counts:
     withheld = {
         event: f"had no counter in {gap:.0%} of its rows, so its sum is too low"
         for event, gap in totals.gaps.items()
-        if gap > _NEGLIGIBLE_GAP and (is_of_cpus or event not in hybrid)
+        if gap > NEGLIGIBLE and (is_of_cpus or event not in hybrid)
     }
-    withheld |= {
-        event: f"lost {share:.0%} of its rows, so its sum is too low"
-        for event, share in lost_shares(block, rows).items()
-        if share > _NEGLIGIBLE_GAP
-    }
+    withheld |= incomplete(block, rows)
     slices = [totals.events] if is_of_cpus else _slices(it for it in rows if it.event in hybrid)
     kinds = join_kinds(slices, hybrid, is_of_cpus)
     counts = quantities_of(totals.events, cpu, withheld=withheld, kinds=kinds)
@@ -109,7 +116,9 @@ def _counts(run: Run, rows: list[Row], cgroup: str, cpu: Cpu | None) -> Counts:
     if not any(counts.events[event].unit == "Joules" for event in withheld):
         fill_energy(counts)
     elapsed, user, system = (
-        float(plain(block.footer[key])) if key in block.footer else _seconds(counts, event)
+        float(plain(block.footer[key]))
+        if key in block.footer
+        else _seconds(counts, event, withheld)
         for key, event in zip(("time elapsed", "user", "sys"), TOOL_EVENTS, strict=True)
     )
     counts.runtime = elapsed or run.span
@@ -141,9 +150,9 @@ def _slices(rows: Iterable[Row]) -> list[dict[str, Reading]]:
     return list(slices.values())
 
 
-def _seconds(counts: Counts, event: str) -> float | None:
-    named = (it for name, it in counts.events.items() if parse_name(name).event == event)
-    reading = next(named, None)
+def _seconds(counts: Counts, event: str, withheld: Container[str]) -> float | None:
+    names = (it for it in counts.events if parse_name(it).event == event and it not in withheld)
+    reading = counts.events.get(next(names, ""))
     if reading is None or reading.value is None or reading.unit not in _SECONDS:
         return None
     return reading.value / _SECONDS[reading.unit]

@@ -63,8 +63,8 @@ def _pattern(separator: str, share: str) -> re.Pattern[str]:
     mark = separator.strip(" ")
     gap = f" *{re.escape(mark)} *" if mark else re.escape(separator)
     other = f"(?:(?!{gap}).)"
-    # Not a run time and a share that has lost its decimals, whose metric would pass for the share.
-    cgroup = rf"(?!\d+{gap}\d{{1,3}}(?:[.,]\d)?{gap}){other}*"
+    # Not a variance, nor a run time and a share without decimals, whose metric would pass for it.
+    cgroup = rf"(?!\d+[.,]\d\d%|\d+{gap}\d{{1,3}}(?:[.,]\d)?{gap}){other}*"
     count = r"\d+(?:\.\d+|,\d\d(?:\d{4})?)?" if mark in (",", "") else GROUPED
     return re.compile(
         rf"(?:(?:.*\s)??(?P<time>{_TIME}){gap}| *summary{gap}| *(?! |{TIME}))"

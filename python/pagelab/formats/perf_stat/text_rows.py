@@ -17,7 +17,7 @@ _ROW = re.compile(
     r"(?P<notes>\s*[#(\[].*|\s*)"
 )
 _FURTHER_METRIC = re.compile(rf"{_START}#\s+-?\d.*")
-_SHARE = re.compile(rf"[(\[]\s*({PLAIN})%\s*[)\]]\s*$")
+_SHARE = re.compile(rf"[(\[]\s*({PLAIN})%\s*[)\]]")
 _METRIC = re.compile(rf"#\s+({PLAIN})[\s%]")
 # perf sets counts flush right in 18 bytes, of which a narrow space takes three.
 _LEAST_WIDTH = 10
