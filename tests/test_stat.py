@@ -145,7 +145,7 @@ def test_few_counters_mean_more_runs_and_the_kernels_functions_are_ranked(tmp_pa
     cpu = stand_in_cpu(tmp_path, counters=2)
     result = library.stat(["sh", "-c", script], cpu=cpu, pages="native", repeats=1)
     (run,) = result.runs
-    assert len((tmp_path / "runs").read_text()) > 1 + 1
+    assert len((tmp_path / "runs").read_text()) > 2 + 1
     assert run.flags == {}
     assert run.metrics["kernel_share_of_walks"] == approx(256 / run.metrics["walks"], rel=0.1)
     assert result.configurations[0].functions[0].module == "[kernel]"
@@ -248,7 +248,7 @@ def test_bad_input_is_refused_before_any_run(tmp_path, options, message):
 
 @pytest.mark.usefixtures("counters")
 def test_a_running_process_is_watched_and_left_running(tmp_path, server):
-    cpu = stand_in_cpu(tmp_path)
+    cpu = stand_in_cpu(tmp_path, counters=12)  # So that none has to take turns.
     result = library.stat_process(server.pid, 0.6, cpu=cpu, configs={"a": "", "b": ""})
     first = result.configurations[0]
     assert first.metrics["cycles_per_walk"] == approx(40)

@@ -1,5 +1,6 @@
 """The memory of a process tree over time, from /proc."""
 
+import ctypes
 import os
 import re
 import threading
@@ -10,15 +11,21 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from pagelab.run.processes import children_of, glance_under
+from pagelab.run.processes import children_of, glance_under, task_status
 from pagelab.threads import in_background
 from pagelab.units import KIB
 
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.25
+#: Seconds between glances, and between full looks.
+_SHORTEST_PAUSE, _SHORTEST_WAIT, _LONGEST_WAIT = 0.001, 0.005, 0.25
+_NOTABLE_GROWTH = 1.02
+#: A look shows what the peak was made of if it saw this share of it.
+_NEAR_THE_PEAK = 0.9
 #: A look holds up a process's mapping calls, so it is followed by a pause this many times as long.
 _PAUSE_PER_LOOK = 30
 _REFERENCE_PERIOD = 0.25
 _MOST_SAMPLES = 400
+_KCMP, _KCMP_VM = 312, 1  # x86-64; glibc has no wrapper.
+_libc = ctypes.CDLL(None)
 
 
 class MemorySample(BaseModel):
@@ -37,6 +44,21 @@ class MemorySample(BaseModel):
 
 class Footprint(BaseModel):
     samples: list[MemorySample] = []
+    #: The most bytes that one process had resident, which the kernel notes between the samples too.
+    largest_process: int = 0
+
+    def note_peak(self, size: int) -> None:
+        self.largest_process = max(self.largest_process, size)
+
+    @property
+    def peak_bytes(self) -> int:
+        return max([self.largest_process, *(it.resident for it in self.samples)])
+
+    @property
+    def at_the_peak(self) -> MemorySample | None:
+        """None if the peak came and went between two samples."""
+        peak = self.peak
+        return peak if peak and peak.resident >= _NEAR_THE_PEAK * self.peak_bytes else None
 
     @property
     def peak(self) -> MemorySample | None:
@@ -48,8 +70,29 @@ def _sizes(path: Path) -> dict[str, int]:
     return {name.decode(): int(size) * KIB for name, size in found}
 
 
+def _borrows_memory(pid: int) -> bool:
+    """After `vfork`, a child shows all of its parent's memory as its own."""
+    status = task_status(pid)
+    return bool(status) and _libc.syscall(_KCMP, pid, int(status[1]), _KCMP_VM, 0, 0) == 0
+
+
+def _glance(pid: int) -> tuple[int, int]:
+    """The bytes resident now and at the most. Unlike a look, this holds nothing up."""
+    with suppress(OSError):
+        if not _borrows_memory(pid):
+            status = _sizes(Path(f"/proc/{pid}/status"))
+            return status.get("VmRSS", 0) + status.get("HugetlbPages", 0), status.get("VmHWM", 0)
+    return 0, 0
+
+
+def most_resident(pid: int) -> int:
+    return _glance(pid)[1]
+
+
 def _read_process(pid: int) -> dict[str, int]:
     """`smaps_rollup`, or the part of it that `status` shows to anyone. Empty once it has ended."""
+    if _borrows_memory(pid):
+        return {}
     # A process whose first thread has ended shows its memory only through the others.
     with suppress(OSError):
         for task in Path(f"/proc/{pid}/task").iterdir():
@@ -103,46 +146,75 @@ def _forget_references(pids: list[int]) -> bool:
     return True
 
 
-def _follow(
-    find: Callable[[], list[int]], footprint: Footprint, stop: threading.Event, is_ours: bool
-) -> None:
-    started = period_began = time.perf_counter()
-    pause, is_fresh = _SHORTEST_PAUSE, is_ours
-    while not stop.wait(pause):
-        now, busy_before, pids = time.perf_counter(), time.thread_time(), find()
-        if sample := look_at(pids, now - started):
-            closes_period = is_ours and now - period_began >= _REFERENCE_PERIOD
-            if not (closes_period and is_fresh):
+class _Follower:
+    """Looks in full now and then, and between the looks glances at whether memory has grown."""
+
+    def __init__(self, find: Callable[[], list[int]], is_ours: bool) -> None:
+        self.footprint = Footprint()
+        self._find, self._is_ours = find, is_ours
+        # Another's process may have had its peak before we came.
+        self._earlier_peaks = {} if is_ours else {it: most_resident(it) for it in find()}
+        self._started = self._period_began = time.perf_counter()
+        self._is_fresh = is_ours
+        self._most_looked_at = 0
+
+    def follow(self, stop: threading.Event) -> None:
+        # Our own child is followed in a run that is not timed.
+        patience = _PAUSE_PER_LOOK / (10 if self._is_ours else 1)
+        pause, next_look = _SHORTEST_PAUSE, 0.0
+        while not stop.wait(pause):
+            now, busy_before, pids = time.perf_counter(), time.thread_time(), self._find()
+            size = self._glance_at(pids)
+            has_grown = self._is_ours and size > _NOTABLE_GROWTH * self._most_looked_at
+            if now >= next_look or has_grown:
+                self._look(pids, now)
+                self._most_looked_at = max(self._most_looked_at, size)
+                wait = min(max((now - self._started) / 30, _SHORTEST_WAIT), _LONGEST_WAIT)
+                next_look = now + max(wait, patience * (time.thread_time() - busy_before))
+            pause = max(_SHORTEST_PAUSE, patience * (time.thread_time() - busy_before))
+            if not self._is_ours:
+                pause = max(pause, next_look - now)
+        samples, peak = self.footprint.samples, self.footprint.peak
+        step = -(-len(samples) // _MOST_SAMPLES)
+        self.footprint.samples = [
+            it for index, it in enumerate(samples) if index % step == 0 or it is peak
+        ]
+
+    def _glance_at(self, pids: list[int]) -> int:
+        sizes = {pid: _glance(pid) for pid in pids}
+        for pid, (_, peak) in sizes.items():
+            if peak > self._earlier_peaks.get(pid, 0):
+                self.footprint.note_peak(peak)
+        return sum(size for size, _ in sizes.values())
+
+    def _look(self, pids: list[int], now: float) -> None:
+        if sample := look_at(pids, now - self._started):
+            closes_period = self._is_ours and now - self._period_began >= _REFERENCE_PERIOD
+            if not (closes_period and self._is_fresh):
                 sample.referenced = None
             if closes_period:
-                is_fresh, period_began = _forget_references(pids), time.perf_counter()
-            footprint.samples.append(sample)
-        wanted = min(max((now - started) / 30, _SHORTEST_PAUSE), _LONGEST_PAUSE)
-        # Our own child is sampled in a run that is not timed.
-        patience = _PAUSE_PER_LOOK / (10 if is_ours else 1)
-        pause = max(wanted, patience * (time.thread_time() - busy_before))
-    step = -(-len(footprint.samples) // _MOST_SAMPLES)
-    peak = footprint.peak
-    footprint.samples = [
-        it for index, it in enumerate(footprint.samples) if index % step == 0 or it is peak
-    ]
+                self._is_fresh, self._period_began = _forget_references(pids), time.perf_counter()
+            self.footprint.samples.append(sample)
 
 
 @contextmanager
 def _following(find: Callable[[], list[int]], is_ours: bool) -> Iterator[Footprint]:
-    footprint = Footprint()
-    with in_background(lambda stop: _follow(find, footprint, stop, is_ours)):
-        yield footprint
+    follower = _Follower(find, is_ours)
+    with in_background(follower.follow):
+        yield follower.footprint
 
 
 @contextmanager
-def footprint_of_children() -> Iterator[Footprint]:
-    """Follows the processes that start inside the block. It clears their referenced bits."""
+def footprint_of_children(under: Callable[[int], list[int]] = glance_under) -> Iterator[Footprint]:
+    """Follows what is `under` the processes that start inside the block.
+
+    It clears their referenced bits.
+    """
     earlier = set(children_of(os.getpid()))
 
     def find() -> list[int]:
         started = set(children_of(os.getpid())) - earlier
-        return [pid for child in started for pid in glance_under(child)]
+        return [pid for child in started for pid in under(child)]
 
     with _following(find, is_ours=True) as footprint:
         yield footprint

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from pagelab.run.footprint import MemorySample, look_at
+from pagelab.run.footprint import MemorySample, look_at, most_resident
 from pagelab.run.processes import task_status, threads_of
 from pagelab.text import as_text
 from pagelab.threads import in_background
@@ -49,6 +49,7 @@ class Watch:
     _samples: list[MemorySample] = field(default_factory=list)
     _busy: list[bool] = field(default_factory=list)
     _threads: int = 0
+    _largest_process: int = 0
     _has_ended: bool = False
     _sizes: Counter[int] = field(default_factory=Counter)
     _modules: dict[int, set[str]] = field(default_factory=dict)
@@ -64,6 +65,7 @@ class Watch:
             return
         self._samples.append(sample)
         self._busy.append(is_busy)
+        self._largest_process = max(self._largest_process, *map(most_resident, pids))
         for pid in pids:
             pages = int(status[21]) if (status := task_status(pid)) else 0
             # Libraries come as a process grows, so its map is read again only then.
@@ -92,7 +94,7 @@ class Watch:
         least = _NOTABLE_SHARE * max(self._sizes.values(), default=0)
         notable = (self._modules[pid] for pid, size in self._sizes.items() if size >= least)
         return ResourceUse(
-            resident=max(it.resident for it in samples),
+            resident=max(self._largest_process, *(it.resident for it in samples)),
             anonymous=max(it.anonymous for it in samples),
             page_tables=max(it.page_tables or 0 for it in samples),
             huge_share=sum((it.huge or 0) * span for it, span, _ in timed) / (anonymous or 1),

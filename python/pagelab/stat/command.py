@@ -96,9 +96,12 @@ def stat(
         source = None if stdin is None else Path(stdin)
         runs = Runs(arguments, source, setups, Conditions(backing), pinning, caveats)
         slow = len(setups.scripts) * simulates + profiles
-        _announce(len(cases), repeats, len(plan.passes), slow)
+        is_sampled = wants_functions and not no_sampling
+        _announce(len(cases), 1 + is_sampled, repeats, len(plan.passes), slow)
         for case in cases:
-            runs.explore(case, preset if wants_functions and not no_sampling else None, functions)
+            runs.explore(case)
+            if is_sampled:
+                runs.sample(case, preset, functions)
         with isolation.watching(used) as watch:
             by_label = {case.series.label: case for case in cases}
             series = [case.series for case in cases]
@@ -175,9 +178,9 @@ def _why_no_simulation(is_allowed: bool) -> str | None:
     return None
 
 
-def _announce(cases: int, repeats: int, passes: int, slow: int) -> None:
-    timed = cases * repeats * passes
-    parts = f"{cases} untimed, and {timed} timed ({cases} configuration(s) × {repeats} repeat(s)"
+def _announce(cases: int, untimed_each: int, repeats: int, passes: int, slow: int) -> None:
+    untimed, timed = cases * untimed_each, cases * repeats * passes
+    parts = f"{untimed} untimed, and {timed} timed ({cases} configuration(s) × {repeats} repeat(s)"
     parts += f" × {passes} passes of the counters)" if passes > 1 else ")"
     parts += f", then {slow} under Valgrind, many times slower" if slow else ""
-    _log.info("The command will run %d times: %s.", cases + timed + slow, parts)
+    _log.info("The command will run %d times: %s.", untimed + timed + slow, parts)

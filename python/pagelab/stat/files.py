@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pagelab.errors import PagelabError
-from pagelab.files import StrPath, write_text
+from pagelab.files import StrPath, write_result
 from pagelab.formats.perf_stat import merge_passes, read_perf_stat
 from pagelab.formats.recordings import read_recording
 from pagelab.host.cpu import Cpu, load_cpu
@@ -88,4 +88,4 @@ def write_stat_report(stat: Stat, path: StrPath) -> None:
     """Writes one HTML file that needs no network."""
     from pagelab.stat.page import render_stat
 
-    write_text(Path(path), render_stat(stat))
+    write_result(Path(path), render_stat(stat))

@@ -16,9 +16,10 @@ from pagelab.layouts.specs import build_layout
 from pagelab.run.counters import CounterPlan, counting_children
 from pagelab.run.energy import metering
 from pagelab.run.footprint import MemorySample, footprint_of_children
-from pagelab.run.launch import Command, Exit, Unattended, launch
+from pagelab.run.launch import Command, Exit, Launcher, Unattended, launch
 from pagelab.run.on_layout import RunResult, run_on_layout
 from pagelab.run.output import Output
+from pagelab.run.peak import launch_for_peak, program_under
 from pagelab.run.plan import Conditions
 from pagelab.run.program import user_environment
 from pagelab.run.sampling import sampling_children
@@ -42,12 +43,11 @@ class Case:
     setup: str
     pages: Pages
     series: Series
-    peak_memory: int = 0
     has_huge_bss: bool = False
 
     @property
     def peak(self) -> MemorySample | None:
-        return self.series.footprint.peak if self.series.footprint else None
+        return self.series.footprint.at_the_peak if self.series.footprint else None
 
     def cold_walks(self) -> dict[str, Figure]:
         if self.peak is None or self.peak.huge is None:
@@ -69,22 +69,31 @@ class Runs:
     def streams(self) -> Unattended:
         return Output(self.setups.scratch).streams("program", self.stdin)
 
-    def explore(self, case: Case, sampled_cpu: Cpu | None, top: int) -> None:
+    def explore(self, case: Case) -> None:
         """An untimed run, which fills the page cache and takes the looks that would slow others."""
         with self.setups.applied(case.setup), ExitStack() as stack:
-            case.series.footprint = stack.enter_context(footprint_of_children())
+            footprint = stack.enter_context(footprint_of_children(program_under))
             stack.enter_context(pinned(self.pinning))
-            sampler = stack.enter_context(sampling_children(sampled_cpu)) if sampled_cpu else None
-            ended, result = self._start(case)
+            ended, result = self._start(case, launch_for_peak)
         if not self._has_shown_output:
             self._show_output()
         self._require_success(case, ended, result)
-        case.peak_memory = ended.peak_memory
+        footprint.note_peak(ended.peak_memory)
+        case.series.footprint = footprint
         windows = result.proof.windows if result else []
         case.has_huge_bss = any(it.pool == "bss" and it.touched_bytes for it in windows)
-        if sampler:
-            case.series.functions = sampler.recording.functions(top)
-            self.caveats += [f"{case.series.label}: {it}" for it in sampler.recording.caveats]
+
+    def sample(self, case: Case, cpu: Cpu, top: int) -> None:
+        """A run of its own, since the looks at memory cause misses."""
+        with (
+            self.setups.applied(case.setup),
+            pinned(self.pinning),
+            sampling_children(cpu) as sampler,
+        ):
+            ended, result = self._start(case)
+        self._require_success(case, ended, result)
+        case.series.functions = sampler.recording.functions(top)
+        self.caveats += [f"{case.series.label}: {it}" for it in sampler.recording.caveats]
 
     def count(self, case: Case, plan: CounterPlan) -> Observation:
         """Runs once for each pass. Times and energy are the means of those runs."""
@@ -92,8 +101,8 @@ class Runs:
         for each in plan.passes:
             with self.setups.applied(case.setup), ExitStack() as stack:
                 with pinned(self.pinning):
-                    if host_reclaims_free_memory():
-                        warm_memory_for(case.peak_memory)
+                    if case.series.footprint and host_reclaims_free_memory():
+                        warm_memory_for(case.series.footprint.peak_bytes)
                 meter = stack.enter_context(metering())
                 stack.enter_context(pinned(self.pinning))
                 counter = stack.enter_context(counting_children(each))
@@ -119,10 +128,12 @@ class Runs:
         rejected = next(filter(None, faults), None)
         return Observation(counts, case.cold_walks(), min(shares, default=None), rejected)
 
-    def _start(self, case: Case) -> tuple[Exit, RunResult | None]:
+    def _start(self, case: Case, launcher: Launcher = launch) -> tuple[Exit, RunResult | None]:
         if case.pages == "native":
-            return launch(Command(self.arguments, user_environment()), self.streams), None
-        result = run_on_layout(self.arguments, layout_of(case.pages), self.conditions, self.streams)
+            return launcher(Command(self.arguments, user_environment()), self.streams), None
+        result = run_on_layout(
+            self.arguments, layout_of(case.pages), self.conditions, self.streams, launcher
+        )
         return result.exit, result
 
     def _require_success(self, case: Case, ended: Exit, result: RunResult | None) -> None:

@@ -11,8 +11,9 @@ from pagelab.errors import PagelabError
 from pagelab.files import scratch_directory
 from pagelab.host.cpu import Cpu
 from pagelab.host.events import TLB_QUANTITIES
+from pagelab.host.hugepages import why_no_thp
 from pagelab.host.isolation import pinned
-from pagelab.layouts.layout import Layout
+from pagelab.layouts.layout import PAGE_2M, Layout
 from pagelab.sim.functions import simulated_functions
 from pagelab.sim.recording import TraceInfo, pool_bases, record_trace, run_traced
 from pagelab.sim.results import Detail, Simulation
@@ -23,7 +24,7 @@ from pagelab.stat.analysis.figures import Figure, Figures, Known, Unknown, deriv
 from pagelab.stat.analysis.formulas import ratio
 from pagelab.stat.analysis.metrics import CACHES, HARDWARE
 from pagelab.stat.runs import Case, Runs, layout_of
-from pagelab.stat.summary import Observation
+from pagelab.stat.summary import BRIEF_PEAK, Observation
 
 #: A native run passes for one of the two layouts if all but this share of its memory was so.
 _STRAY_SHARE = 0.05
@@ -115,7 +116,9 @@ def simulated_pages(case: Case) -> str | Unknown:
     """The layout whose simulation stands for a case."""
     if case.pages != "native":
         return case.pages
-    peak = case.peak
+    peak, footprint = case.peak, case.series.footprint
+    if peak is None and footprint and footprint.peak_bytes > PAGE_2M and not why_no_thp():
+        return Unknown(f"{BRIEF_PEAK.reason}; --pages 4K,2M gives the two ends")
     share = (peak.huge or 0) / max(1, peak.anonymous) if peak else 0
     if _STRAY_SHARE < share < 1 - _STRAY_SHARE:
         return Unknown(

@@ -15,6 +15,8 @@ from pagelab.stat.analysis.metrics import ZONE, metrics_of, scope_of
 from pagelab.stat.results import Comparison, Configuration, Flag, Stat, StatRun
 from pagelab.timing.records import RunRecord
 
+BRIEF_PEAK = Unknown("the peak of memory was too brief to see which pages it was on")
+
 
 @dataclass
 class Observation:
@@ -129,17 +131,19 @@ def footprint_figures(footprint: Footprint | None) -> dict[str, Figure]:
     names += ["referenced_bytes", "most_referenced_bytes"]
     if footprint is None:
         return dict.fromkeys(names, Unknown("perf stat does not record memory"))
-    if (peak := footprint.peak) is None:
+    if not footprint.peak_bytes:
         return dict.fromkeys(names, Unknown("the program ended before its memory was looked at"))
-    resident, anonymous = Known(peak.resident), Known(peak.anonymous)
-    hidden = Unknown("the process's mappings are hidden; run as its user, or as root")
-    huge = hidden if peak.huge is None else Known(peak.huge)
+    shares: tuple[Figure, Figure] = (BRIEF_PEAK, BRIEF_PEAK)
+    if peak := footprint.at_the_peak:
+        resident, anonymous = Known(peak.resident), Known(peak.anonymous)
+        hidden = Unknown("the process's mappings are hidden; run as its user, or as root")
+        huge = hidden if peak.huge is None else Known(peak.huge)
+        shares = derive(ratio, anonymous, resident), derive(ratio, huge, anonymous)
     used = [it.referenced for it in footprint.samples if it.referenced is not None]
     unseen = Unknown("it is taken only from a command, and one that runs for a quarter of a second")
     values = (
-        resident,
-        derive(ratio, anonymous, resident),
-        derive(ratio, huge, anonymous),
+        Known(footprint.peak_bytes),
+        *shares,
         Known(median(used)) if used else unseen,
         Known(max(used)) if used else unseen,
     )
