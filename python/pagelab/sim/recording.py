@@ -1,5 +1,6 @@
 """Records a trace of a program, and reads back what a trace says of itself."""
 
+import errno
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -28,6 +29,11 @@ from pagelab.units import GIB, format_size
 
 #: Valgrind keeps the addresses below this to itself and to the program's own mappings.
 _VALGRIND_SPACE = 256 * GIB
+_LIMITS: dict[int | None, str] = {
+    errno.ENOMEM: "`ulimit -v`",
+    errno.EMFILE: "`ulimit -n`",
+    errno.EAGAIN: "`ulimit -u` or `ulimit -v`",
+}
 
 
 class TraceInfo(BaseModel):
@@ -129,7 +135,7 @@ def run_traced(
             flags = [f"--socket={socket}", f"--detail={detail}", *["--marked=yes"] * is_marked]
             run = tool.run(flags, arguments, plan, unattended, mark)
         finally:
-            counts: dict[str, Any] = json.loads(recorder.finish())
+            counts = _finish(recorder)
         ended, was_stopped = run.ended, counts.pop("was_stopped")
         failure = None if was_stopped else ended.failure
         if not counts["instructions"]:
@@ -152,6 +158,18 @@ def run_traced(
             served=(marks[0], marks[1]) if len(marks) == 2 else None,
             **counts,
         )
+
+
+def _finish(recorder: _native.Recorder) -> dict[str, Any]:
+    try:
+        return dict(json.loads(recorder.finish()))
+    except OSError as error:
+        if error.errno not in _LIMITS:
+            raise
+        raise PagelabError(
+            "the program had too many processes at once: for each, the recorder needs a thread, a "
+            f"descriptor and 13 MiB of addresses; raise {_LIMITS[error.errno]}"
+        ) from error
 
 
 def read_trace_info(trace: Path) -> TraceInfo:
