@@ -75,7 +75,7 @@ class Tool:
         if fates.is_empty:
             require_space(self._scratch)
             raise Untraceable(f"under Valgrind {describe_unloaded(arguments[0])}")
-        if not ended.timed_out and not ended.served:
+        if not (ended.timed_out or ended.served or fates.was_stopped):
             fates.note_reaped(ended.pid)
         self._require_no_harm(fates, have_all_ended and not fates.was_stopped)
         # How a server's processes answer being stopped says nothing of the run.
