@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from pagelab import run
+from pagelab.run import on_layout
 from support import (
     GIB,
     MIB,
@@ -163,7 +165,17 @@ def test_mappings_are_not_blamed_for_more_than_they_explain():
     program = python(UNTOUCHED_64M, FOUR_GUARDS, "set_thp_disabled(1)", FILL, "set_thp_disabled(0)")
     result, _ = pagelab_json("run", "--huge=mmap:1G-2G", "--", *program)
     assert result["divided_bytes"] > 0
-    assert "may be fragmented" in result["missed_layout"]
+    assert "own mappings" not in result["missed_layout"]
+
+
+@pytest.mark.parametrize(("fallbacks", "is_blamed"), [(0, False), (1, False), (30, True)])
+@pytest.mark.usefixtures("thp")
+def test_fragmentation_is_blamed_only_if_the_kernel_lacked_the_pages(
+    monkeypatch, fallbacks, is_blamed
+):
+    monkeypatch.setattr(on_layout, "thp_fallbacks", iter([5, 5 + fallbacks]).__next__)
+    program = python(UNTOUCHED_64M, "set_thp_disabled(1)", FILL, "set_thp_disabled(0)")
+    assert ("fragmented" in run(program, huge="mmap:1G-2G").proof.miss) == is_blamed
 
 
 def test_thp_has_no_1g_pages():

@@ -17,9 +17,10 @@ CASES = {
     "2m": (["--huge=all"], "lenient"),
     "stripes": (STRIPES, "lenient"),
     "rule": (["--above=1M", "--max-pages=2"], "lenient"),
-    "hugetlb": (["--backing=hugetlb", "--huge=all"], "data"),
-    "hugetlb stripes": (["--backing=hugetlb", *STRIPES], "data"),
-    "hugetlb rule": (["--backing=hugetlb", "--above=1M"], "data"),
+    "hugetlb": (["--backing=hugetlb", "--huge=all"], "lenient"),
+    "hugetlb stripes": (["--backing=hugetlb", *STRIPES], "lenient"),
+    "hugetlb rule": (["--backing=hugetlb", "--above=1M"], "lenient"),
+    "strict hugetlb": (["--strict", "--backing=hugetlb", "--huge=all"], "exact"),
 }
 
 
@@ -28,8 +29,14 @@ def kernels_answers(*program):
     return output_of(program).splitlines()
 
 
-@pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize(("linking", "seed", "threads"), [("-O1", 1, 3), ("-static", 2, 2)])
+@pytest.mark.parametrize(
+    ("case", "linking", "seed", "threads"),
+    [
+        *((case, "-O1", 1, 3) for case in CASES),
+        *((case, "-static", 2, 1 if case in ("stripes", "hugetlb") else 2) for case in CASES),
+        ("2m", "-O1", 3, 1),
+    ],
+)
 def test_the_pools_answer_as_the_kernel_does(c_program, case, linking, seed, threads):
     options, mode = CASES[case]
     program = [c_program("differential", linking), str(seed), str(threads), "1000", mode]

@@ -172,6 +172,13 @@ def test_the_proof_says_where_a_sandbox_ends_it(linked):
     assert "installed a seccomp filter" in pagelab("run", linked("oddities", "dynamic")).stderr
 
 
+@pytest.mark.parametrize("flags", [["-fsanitize=thread"], ["-fsanitize=thread", "-static-libtsan"]])
+def test_threadsanitizer_runs_natively_and_the_run_says_why(c_program, flags):
+    result, done = pagelab_json("run", "--huge=all", c_program("own_smaps", *flags), 1, 1)
+    assert "VmFlags" in done.stdout
+    assert "ThreadSanitizer" in result["missed_layout"]
+
+
 def test_addresssanitizer_starts(c_program):
     assert "VmFlags" in pagelab("run", c_program("own_smaps", "-fsanitize=address"), 1, 1).stdout
 

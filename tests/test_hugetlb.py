@@ -230,19 +230,44 @@ def test_a_child_that_loses_the_race_for_spare_pages_is_explained():
     assert "if SIGBUS killed them, hugetlb had no spare page" in done.stderr
 
 
-GUARD_IN_THE_MIDDLE = """
-    start = call("mmap", 0, 16 << 20, 3, PRIVATE, -1, 0)
-    call("mprotect", start + (8 << 20), 4096, 0)
-    print("went on")
-"""
+@pytest.mark.parametrize(("mib", "pages", "is_copied"), [(20, 24, True), (80, 84, False)])
+def test_children_that_each_find_the_same_spare_pages_all_survive(mib, pages, is_copied):
+    program = python(f"""
+        memory = mmap.mmap(-1, {mib} << 20, flags=PRIVATE)
+        memory[::4096] = b"p" * ({mib} << 8)
+        ready, go = os.pipe()
+        done, written = os.pipe()
+        for _ in range(3):
+            if not os.fork():
+                os.close(go)
+                os.read(ready, 1)
+                memory[::4096] = b"c" * ({mib} << 8)
+                os.close(written)
+                os._exit(len(os.read(done, 1)))
+        os.close(go), os.close(written)
+        print([os.wait()[1] for _ in range(3)], set(memory[::4096]))
+    """)
+    with hugetlb_pages(2 * MIB, pages):
+        options = ["--backing=hugetlb", f"--huge=mmap:0-{mib}M"]
+        result, done = pagelab_json("run", *options, "--", *program)
+    assert done.stdout == "[0, 0, 0] {112}\n"
+    # A large parent moves to pages that can be shared, rather than have each child copy it.
+    assert (result["copied_at_fork"] > 0, result["left_hugetlb_bytes"] == 0) == (is_copied,) * 2
 
 
-def test_a_protection_that_hugetlb_cannot_enforce_is_a_warning_or_under_strict_an_error():
+@pytest.mark.parametrize("options", [[], ["--strict"]])
+def test_a_protection_on_part_of_a_hugetlb_page_is_enforced(options):
+    program = python("""
+        start = call("mmap", 0, 16 << 20, 3, PRIVATE, -1, 0) + (8 << 20)
+        ctypes.memset(start, 42, 8192)
+        call("mprotect", start, 4096, 1)
+        ctypes.memset(start + 4096, 43, 1)
+        print(ctypes.string_at(start + 4095, 2), flush=True)
+        ctypes.memset(start, 0, 1)
+    """)
     with hugetlb_pages(2 * MIB, 30):
-        done = pagelab("run", *ON_HUGETLB, "--", *python(GUARD_IN_THE_MIDDLE))
-        message = error_of("run", "--strict", *ON_HUGETLB, "--", *python(GUARD_IN_THE_MIDDLE))
-    assert "were not enforced" in done.stderr
-    assert "--strict stopped the program: it protected part of a hugetlb page" in message
+        done = pagelab("run", *options, *ON_HUGETLB, "--", *program, status=-11)
+    assert done.stdout == "b'*+'\n"
 
 
 def test_strict_makes_freed_hugetlb_memory_fault_and_keeps_the_rest():
@@ -269,8 +294,6 @@ def test_splitting_a_page_under_a_writing_thread_loses_no_write(c_program):
     program = c_program("split_under_threads")
     with hugetlb_pages(2 * MIB, 80):
         assert pagelab("run", *ON_HUGETLB, "--", program).stdout == "50 mapped, 0 writes lost\n"
-        refused = pagelab(
-            "run", *ON_HUGETLB, program, prefix=[c_program("refusing"), "userfaultfd"]
-        )
-    assert refused.stdout == "0 mapped, 0 writes lost\n"
-    assert "would have split a hugetlb page" in refused.stderr
+        prefix = [c_program("refusing"), "userfaultfd"]
+        message = error_of("run", *ON_HUGETLB, program, prefix=prefix)
+    assert "a write during the copy could have been lost" in message

@@ -37,8 +37,8 @@ def test_random_mapping_calls_behave_as_natively(c_program, layout, seed, thread
 
 @pytest.mark.parametrize("layout", ["2m", "striped"])
 @pytest.mark.parametrize("threads", [1, 4])
-def test_random_mapping_calls_keep_their_data_on_hugetlb(c_program, layout, threads):
-    program = [c_program("mapping_calls"), "4", str(threads), "1500", "0"]
+def test_random_mapping_calls_behave_as_natively_on_hugetlb(c_program, layout, threads):
+    program = [c_program("mapping_calls"), "4", str(threads), "1500", "1"]
     variables = {"NO_SHARED": "1"} if threads > 1 else {}
     environment = os.environ | variables
     with hugetlb_pages(2 * MIB, 200):
@@ -46,7 +46,6 @@ def test_random_mapping_calls_keep_their_data_on_hugetlb(c_program, layout, thre
             "run", "--backing=hugetlb", *LAYOUTS[layout], "--", *program, env=environment
         )
     assert done.stdout == native_output(*program, **variables)
-    assert "finer than a hugetlb page and were not enforced" in done.stderr
 
 
 def test_random_mapping_calls_keep_their_data_in_a_1g_page(c_program):
@@ -230,13 +229,34 @@ def test_a_file_and_shared_memory_can_be_fixed_over_a_reservation():
     assert pagelab("run", "--huge=all", "--", *program).stdout == "b'\\x01\\x7fELF' b'*'\n"
 
 
-def test_hints_are_ignored_and_special_mappings_stay_outside():
+def test_special_mappings_stay_outside():
     program = python("""
         stack, shared, low = PRIVATE | 0x20000, 0x21, PRIVATE | 0x40
-        for hint, flags in [(0x123400000000, PRIVATE), (0, stack), (0, shared), (0, low)]:
-            print(call("mmap", hint, 1 << 20, 3, flags, -1, 0) >> 30 == 48 << 10)
+        for flags in (PRIVATE, stack, shared, low):
+            print(call("mmap", 0, 1 << 20, 3, flags, -1, 0) >> 30 == 48 << 10)
     """)
     assert pagelab("run", "--", *program).stdout.split() == ["True", "False", "False", "False"]
+
+
+def test_hints_are_followed_except_for_a_heap_that_takes_any_address():
+    program = python("""
+        def follows(hint, size, prot, flags=0):
+            start = call("mmap", hint, size, prot, PRIVATE | flags, -1, 0)
+            call("munmap", start, size)
+            return start == hint
+        print(follows(0x123400000000, 1 << 20, 3), follows(0x300100000000, 1 << 20, 0))
+        freed = call("mmap", 0, 256 << 20, 0, PRIVATE, -1, 0)
+        call("munmap", freed, 256 << 20)
+        print(follows(freed + (64 << 20), 64 << 20, 0, 0x4000))
+        # Go tries 128 addresses and then takes any. ZGC goes on.
+        tries = [follows((1 << 42) + (it << 30), 64 << 20, 0, 0x4000) for it in range(300)]
+        print(any(tries[:128]), tries[-1])
+    """)
+    assert pagelab("run", "--huge=all", "--", *program).stdout == "True True\nTrue\nFalse True\n"
+
+
+def test_a_jvm_starts_with_zgc():
+    pagelab("run", "--huge=all", "--", "java", "-XX:+UseZGC", "-Xmx64m", "-version")
 
 
 def test_memory_that_is_kept_from_children_stays_huge():

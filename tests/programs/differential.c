@@ -1,11 +1,14 @@
 /* Plays seeded random calls, valid or not, at fixed places in an arena for each thread, and prints
    each result and what the pages then hold or how they fault. Nothing is checked here: the output
    under pagelab must equal the kernel's.
-   Usage: differential SEED THREADS STEPS exact|lenient|data
-   `lenient` does not probe memory that is free or was never opened; `data` probes no protection. */
+   Usage: differential SEED THREADS STEPS exact|lenient
+   `lenient` does not probe memory that is free or was never opened. One thread alone also asks
+   the kernel what is locked, bound to a node or left out of core dumps. */
 
 #define _GNU_SOURCE
 #include <errno.h>
+#include <fcntl.h>
+#include <linux/mempolicy.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -14,6 +17,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -24,7 +28,7 @@ enum { RW = PROT_READ | PROT_WRITE, ANONYMOUS = MAP_PRIVATE | MAP_ANONYMOUS };
 /* This only steers the play; it predicts nothing. */
 typedef struct {
     unsigned piece; /* equal within what the kernel certainly keeps as one mapping; 0 if free */
-    uint8_t prot, never_opened, uninherited, wiped;
+    uint8_t prot, never_opened, wiped, locked;
 } Page;
 
 typedef struct {
@@ -39,8 +43,8 @@ typedef struct {
     size_t first, count;
 } Range;
 
-static enum { EXACT, LENIENT, DATA } mode;
-static int steps, file, moves_many_mappings;
+static enum { EXACT, LENIENT } mode;
+static int is_alone, steps, file, moves_many_mappings;
 static Player players[MOST_THREADS];
 static pthread_barrier_t all_started;
 static __thread sigjmp_buf on_fault;
@@ -78,23 +82,23 @@ static Range some_range(Player *player)
     return (Range){first, count < PAGES - first ? count : PAGES - first};
 }
 
-static unsigned probe(Player *player, size_t index, int in_child)
+static unsigned probe(Player *player, size_t index)
 {
     Page page = player->pages[index % PAGES];
     uint8_t *address = player->arena + index % PAGES * PAGE;
-    int may_differ = !page.piece || page.never_opened || (in_child && page.uninherited);
-    if ((mode != EXACT && may_differ) || (mode == DATA && page.prot == PROT_NONE))
+    int may_differ = !page.piece || page.never_opened;
+    if (mode != EXACT && may_differ)
         return 1;
     /* Writing would fill every page, and leave no untouched ones to go wrong. */
-    int writes = page.prot != RW && mode != DATA;
+    int writes = page.prot != RW;
     return touch(address, 0, 0) * 100000u + touch(address + PAGE - 1, writes, -1);
 }
 
-static unsigned sweep(Player *player, int in_child)
+static unsigned sweep(Player *player)
 {
     unsigned digest = 0;
     for (size_t index = 0; index < PAGES; index++)
-        digest = digest * 31 + probe(player, index, in_child);
+        digest = digest * 31 + probe(player, index);
     return digest;
 }
 
@@ -145,15 +149,63 @@ static void advise(Player *player, Range range)
 {
     static const int choices[] = {MADV_DONTNEED, MADV_DONTNEED, MADV_DONTNEED,   MADV_WILLNEED,   MADV_HUGEPAGE,
                                   MADV_DONTFORK, MADV_DOFORK,   MADV_WIPEONFORK, MADV_KEEPONFORK, MADV_DONTDUMP,
-                                  12345,         POPULATE_WRITE};
-    int advice = choices[below(player, mode == EXACT ? 12 : 11)];
+                                  MADV_DODUMP,   12345,         POPULATE_WRITE};
+    int advice = choices[below(player, mode == EXACT ? 13 : 12)];
     report(player, "madvise", range, advice, madvise(player->arena + range.first * PAGE, range.count * PAGE, advice));
     if (advice != MADV_DONTNEED)
         start_new_pieces(player, range);
+    EACH(page, range) page->wiped |= advice == MADV_WIPEONFORK;
+}
+
+/* On what is all writable: elsewhere, kernels differ in how much of it they do. */
+static void lock_or_bind(Player *player, Range range)
+{
     EACH(page, range) {
-        page->uninherited = advice == MADV_DONTFORK || (page->uninherited && advice != MADV_DOFORK);
-        page->wiped |= advice == MADV_WIPEONFORK;
+        if (!page->piece || page->prot != RW)
+            return;
     }
+    uint8_t *start = player->arena + range.first * PAGE;
+    unsigned long nodes = 1;
+    size_t way = below(player, 4), size = range.count * PAGE;
+    if (way == 3) {
+        report(player, "mbind", range, 0, syscall(SYS_mbind, start, size, MPOL_PREFERRED, &nodes, 2, 0));
+    } else if (report(player, "lock", range, way, way ? mlock(start + 1, size - 1) : munlock(start, size))) {
+        EACH(page, range) page->locked = way != 0;
+    }
+    start_new_pieces(player, range);
+}
+
+static unsigned sweep_marks(Player *player)
+{
+    static char text[4 << 20];
+    int smaps = open("/proc/self/smaps", O_RDONLY);
+    size_t size = 0;
+    for (ssize_t count; (count = read(smaps, text + size, sizeof text - 1 - size)) > 0;)
+        size += count;
+    close(smaps);
+    text[size] = 0;
+    uint8_t marks[PAGES] = {0};
+    uintptr_t arena = (uintptr_t)player->arena, start = 0, end = 0;
+    for (char *rest, *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
+        if (line[0] < 'A' || line[0] > 'Z') {
+            start = strtoul(line, &line, 16);
+            end = strtoul(line + 1, NULL, 16);
+        } else if (!strncmp(line, "VmFlags", 7)) {
+            int flags = (strstr(line, " dd") ? 1 : 0) | (strstr(line, " lo") ? 2 : 0) | (strstr(line, " ht") ? 4 : 0);
+            for (uintptr_t at = start < arena ? arena : start; at < end && at < arena + PAGES * PAGE; at += PAGE)
+                marks[(at - arena) / PAGE] = flags;
+        }
+    }
+    unsigned digest = 0;
+    for (size_t index = 0; index < PAGES; index++) {
+        /* hugetlb is never swapped, and so takes no lock. */
+        int policy = 0, is_locked = marks[index] & 4 ? player->pages[index].locked : marks[index] >> 1;
+        if (!player->pages[index].piece)
+            continue;
+        syscall(SYS_get_mempolicy, &policy, NULL, 0, player->arena + index * PAGE, MPOL_F_ADDR);
+        digest = digest * 31 + (marks[index] & 1) + 2 * is_locked + 4 * policy;
+    }
+    return digest;
 }
 
 static void remap(Player *player, Range old)
@@ -189,6 +241,8 @@ static void remap(Player *player, Range old)
         carried[index] = source[index < old.count ? index : old.count - 1];
     if (!(flags & MREMAP_DONTUNMAP))
         memset(source, 0, old.count * sizeof(Page));
+    else
+        EACH(page, old) page->locked = 0;
     for (size_t index = 0; index < new.count; index++)
         if (carried[index].piece)
             player->pages[new.first + index] = carried[index];
@@ -201,7 +255,7 @@ static void fork_and_sweep(Player *player)
 {
     pid_t child = fork();
     if (child == 0)
-        _exit(sweep(player, 1) % 251);
+        _exit(sweep(player) % 251);
     int status = -1;
     waitpid(child, &status, 0);
     LOG("fork: status %d;", status);
@@ -258,7 +312,11 @@ static void act(Player *player, Range range)
     } else if (choice < 75) {
         fork_and_sweep(player);
     } else if (choice < 77) {
-        LOG("sweep %u;", sweep(player, 0));
+        LOG("sweep %u;", sweep(player));
+    } else if (choice >= 94 && is_alone) {
+        lock_or_bind(player, range);
+    } else if (choice >= 92 && is_alone) {
+        LOG("marks %u;", sweep_marks(player));
     } else if (choice < 80 && player == players) {
         move_break(player);
     } else {
@@ -280,7 +338,7 @@ static void *play(void *argument)
         size_t end = range.first + range.count;
         size_t places[] = {range.first + PAGES - 1, range.first, end - 1, end, below(player, PAGES)};
         for (int index = 0; index < 5; index++)
-            LOG(" %u", probe(player, places[index], 0));
+            LOG(" %u", probe(player, places[index]));
         LOG("\n");
     }
     return NULL;
@@ -291,8 +349,9 @@ int main(int argc, char **argv)
     if (argc != 5)
         return 2;
     int count = atoi(argv[2]), major = 0, minor = 0;
+    is_alone = count == 1;
     steps = atoi(argv[3]);
-    mode = !strcmp(argv[4], "exact") ? EXACT : !strcmp(argv[4], "lenient") ? LENIENT : DATA;
+    mode = !strcmp(argv[4], "exact") ? EXACT : LENIENT;
     struct utsname system;
     uname(&system);
     sscanf(system.release, "%d.%d", &major, &minor);

@@ -8,7 +8,8 @@ from typing import NoReturn
 from typer import Context
 
 import pagelab
-from pagelab.cli.output import require_writable, stdout_kept_for
+from pagelab.cli.clashes import require_no_clash
+from pagelab.cli.output import stdout_kept_for
 from pagelab.cli.run import finish
 from pagelab.errors import PagelabError
 from pagelab.layouts.flags import FLAGS, layout_of_flags
@@ -60,7 +61,7 @@ def mosalloc(context: Context) -> None:
     flags = {flag: value for flag in FLAGS if (value := getattr(given, flag)) is not None}
     if bool(flags) == bool(given.configuration_pools_file):
         raise PagelabError("give the layout either with -cpf FILE or with flags such as -bps 1GB")
-    require_writable(given.json)
+    require_no_clash("mosalloc", vars(given) | {"command": command})
     with stdout_kept_for(given.json):
         result = pagelab.run_like_mosalloc(
             command,

@@ -5,7 +5,7 @@ from typer import Option
 
 import pagelab
 from pagelab.cli import options
-from pagelab.cli.output import emit, exit_like, require_writable, say, stdout_kept_for, warn
+from pagelab.cli.output import emit, exit_like, say, stdout_kept_for, warn
 from pagelab.errors import PagelabError
 from pagelab.layouts.layout import Window
 from pagelab.layouts.rule import SizeRule
@@ -42,7 +42,6 @@ def run(
     json: options.Json = None,
 ) -> None:
     """Run a program on a mosaic of 4K, 2M and 1G pages."""
-    require_writable(json)
     rule = None
     if above is not None:
         size = parse_size(page_size or "2M")

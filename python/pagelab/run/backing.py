@@ -1,7 +1,9 @@
 """Chooses between THP and hugetlb, and says what is lacking when neither will do."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Literal
 
 from pagelab.errors import PagelabError
@@ -67,6 +69,12 @@ def _choose(page_size: int, need: Need, choice: BackingChoice, has_reserved: boo
     if shortfall := hugetlb_shortfall(page_size, need, has_reserved):
         raise PagelabError(f"{no_thp}. Or use hugetlb: {shortfall}" if no_thp else shortfall)
     return "hugetlb"
+
+
+def thp_fallbacks() -> int:
+    """The faults since boot for which the kernel had no THP."""
+    found = re.search(r"^thp_fault_fallback (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE)
+    return int(found[1]) if found else 0
 
 
 def hugetlb_shortfall(page_size: int, need: Need, has_reserved: bool = False) -> str | None:

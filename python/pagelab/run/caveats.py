@@ -10,16 +10,6 @@ _KINDS = {
         True,
         "mremap had to copy {amount:.0f} MiB to or from huge pages, which slows the run",
     ),
-    "unenforced": (
-        True,
-        "{amount:.0f} protection(s) were finer than a hugetlb page and were not enforced; THP "
-        "enforces them",
-    ),
-    "refused": (
-        True,
-        "{amount:.0f} mapping call(s) failed because they would have split a hugetlb page under "
-        "running threads; THP allows them, and so does userfaultfd",
-    ),
     "fork copies": (
         True,
         "forked children copied {amount:.0f} MiB out of hugetlb pages, so that a write could not "
@@ -28,7 +18,7 @@ _KINDS = {
     "lost children": (
         True,
         "{amount:.0f} forked child(ren) did not reach their exit; if SIGBUS killed them, hugetlb "
-        "had no spare page for a write, so reserve twice the pages, or use THP",
+        "had no spare page for a write, since another program took them; reserve more, or use THP",
     ),
     "denied": (True, "the kernel refused {amount:.0f} request(s) for memory under {detail}"),
     "unpatched": (False, "{amount:.0f} system-call instruction(s) could not be led to the pools"),
@@ -46,6 +36,15 @@ _KINDS = {
         True,
         "pagelab's own checks in child processes or beside threads may have added {amount:.0%} "
         "to the runtime",
+    ),
+    # Only the journals of earlier releases hold these two.
+    "unenforced": (
+        True,
+        "{amount:.0f} protection(s) were finer than a hugetlb page and were not enforced",
+    ),
+    "refused": (
+        True,
+        "{amount:.0f} mapping call(s) failed because they would have split a hugetlb page",
     ),
     # Version 1 of the journal stored words.
     "worded": (False, "there were {detail}"),

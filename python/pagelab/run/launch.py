@@ -12,6 +12,7 @@ from pathlib import Path
 
 from pagelab import _native
 from pagelab.errors import PagelabError, file_errors
+from pagelab.files import replacing
 from pagelab.run.inherited import blocked_signals, children_awaitable, ignored_signals
 from pagelab.run.program import find_program
 from pagelab.units import KIB
@@ -131,10 +132,9 @@ def open_streams(unattended: Unattended, cleanup: ExitStack) -> list[int]:
     with file_errors("read", unattended.stdin):
         files = [cleanup.enter_context(unattended.stdin.open("rb", buffering=0))]
     for path in (unattended.stdout, unattended.stderr):
-        with file_errors("write", path):
-            # A new file: some file systems flush a truncated one on close, inside the timed part.
-            path.unlink(missing_ok=True)
-            files.append(cleanup.enter_context(path.open("xb", buffering=0)))
+        # A new file: some file systems flush a truncated one on close, inside the timed part.
+        with replacing(path) as partial:
+            files.append(cleanup.enter_context(partial.open("wb", buffering=0)))
     return [file.fileno() for file in files]
 
 

@@ -1,5 +1,6 @@
 """`mosalloc`: a run as Mosalloc makes it, with its analysis files."""
 
+import fcntl
 import logging
 import os
 from pathlib import Path
@@ -10,6 +11,7 @@ from pagelab.host.hugepages import why_no_thp
 from pagelab.host.reservation import Need, reserved
 from pagelab.layouts.layout import PAGE_2M, Layout, Pool
 from pagelab.layouts.specs import build_layout
+from pagelab.outputs import require_outputs
 from pagelab.run.backing import BackingChoice, choose_backings, hugetlb_shortfall, page_needs
 from pagelab.run.evidence import Process
 from pagelab.run.on_layout import RunResult, run_on_layout
@@ -21,6 +23,7 @@ _log = logging.getLogger(__name__)
 #: Mosalloc's layouts expect glibc's whole heap in the brk pool, growing by just what it needs.
 _ONE_HEAP = {"mmap_max": 0, "arena_max": 1, "trim_threshold": (1 << 63) - 1, "top_pad": 0}
 _REGIONS: dict[Pool, str] = {"brk": "brk", "mmap": "anon-mmap", "file": "file-mmap"}
+_POINTERS = "pools_base_pointers.out"
 _POINTER_ORDER: tuple[Pool, ...] = ("mmap", "brk", "file")
 
 
@@ -40,6 +43,10 @@ def run_like_mosalloc(
     require_runnable(arguments)
     if analysis is not None and not os.access(analysis, os.W_OK):
         raise PagelabError(f"cannot write the analysis files in {Path(analysis).absolute()}")
+    if analysis is not None:
+        inputs = [None if isinstance(layout, Layout) else layout]
+        outputs = {"the analysis": Path(analysis, _POINTERS)}
+        require_outputs(outputs, command=arguments, inputs=inputs)
     needs = page_needs(placed)
     with reserved(needs if reserve else {}):
         backing = _choose_backing(needs, reserve)
@@ -81,9 +88,10 @@ def _write_analysis(directory: Path, processes: list[Process], layout: Layout) -
         text = "region,max-size\n" + "".join(rows)
         write_text(directory / f"mosalloc_hpbrs_sizes.{pid}.csv", text)
 
-    path = directory / "pools_base_pointers.out"
+    path = directory / _POINTERS
     with file_errors("write", path), path.open("a") as file:
-        if not file.tell():
+        fcntl.flock(file, fcntl.LOCK_EX)
+        if not file.seek(0, os.SEEK_END):
             names = [f"{_REGIONS[it]}-{end}" for it in _POINTER_ORDER for end in ("start", "end")]
             print("pid", "tid", *names, sep=",", file=file)
         for process in processes:

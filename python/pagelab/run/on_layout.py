@@ -10,7 +10,7 @@ from pagelab.files import require_space, scratch_directory
 from pagelab.host import limits
 from pagelab.host.machine import require_supported_platform
 from pagelab.layouts.layout import Layout
-from pagelab.run.backing import Backing, choose_backings, page_needs
+from pagelab.run.backing import Backing, choose_backings, page_needs, thp_fallbacks
 from pagelab.run.caveats import Caveat
 from pagelab.run.evidence import Evidence, Process, read_evidence
 from pagelab.run.launch import Command, Exit, Launcher, Unattended, launch
@@ -83,12 +83,14 @@ def placed(
     """Yields the command that runs on the layout, and what reads its proof once it has ended."""
     require_supported_platform()
     backings = choose_backings(page_needs(layout, conditions.rule), conditions.backing)
-    kills = limits.out_of_memory_kills()
+    kills, fallbacks = limits.out_of_memory_kills(), thp_fallbacks()
     with scratch_directory() as scratch:
         plan = Plan(scratch, layout, backings, conditions)
 
         def observe(ended: Exit) -> ObservedRun:
             evidence = read_evidence(plan, ended.pid)
+            proof = replace(evidence.proof, thp_fallbacks=thp_fallbacks() - fallbacks)
+            evidence = replace(evidence, proof=proof)
             if is_unattended and evidence.proof.miss:
                 require_space(scratch)
             return _observed(ended, evidence, backings, kills)
@@ -100,8 +102,13 @@ def placed(
 def _observed(
     ended: Exit, evidence: Evidence, backings: Mapping[int, Backing], kills: int
 ) -> ObservedRun:
-    if evidence.proof.stopped_by_strict:
-        raise _strict_error(evidence.proof)
+    if evidence.proof.is_stopped:
+        raise PagelabError(
+            "the program was stopped: it protected, advised or replaced part of a hugetlb page, "
+            "which had to be copied, and a write during the copy could have been lost. Use "
+            "--backing thp, or keep that memory out of the windows; threads can also be held back "
+            "where userfaultfd is allowed (Linux 5.19)"
+        )
     if not ended.served:
         ended = replace(
             ended,
@@ -117,18 +124,6 @@ def _observed(
         killed_because = _explain_bus_error([it for it in backings if backings[it] == "hugetlb"])
     return ObservedRun(
         ended, evidence.proof, killed_because, evidence.placement, evidence.processes
-    )
-
-
-def _strict_error(proof: Proof) -> PagelabError:
-    deed = (
-        "protected part of a hugetlb page, which hugetlb cannot enforce"
-        if proof.unenforced_protections
-        else "gave up part of a hugetlb page, which other threads keep from being split"
-    )
-    return PagelabError(
-        f"--strict stopped the program: it {deed}; use --backing thp, keep that memory out of "
-        "the windows, or leave out --strict"
     )
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pagelab.errors import file_errors
 from pagelab.files import require_space
+from pagelab.masking import mask_output
 from pagelab.run.launch import Command, Exit, Unattended, launch
 from pagelab.run.program import user_environment
 
@@ -48,5 +49,6 @@ class Output:
 
 def _last_line(path: Path) -> str:
     with file_errors("read", path), path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - 300))
-        return "".join(file.read().decode(errors="replace").strip().splitlines()[-1:])
+        file.seek(max(0, path.stat().st_size - 4096))
+        line = "".join(file.read().decode(errors="replace").strip().splitlines()[-1:])
+    return mask_output(line)[-300:]

@@ -9,6 +9,7 @@ from pathlib import Path
 from pagelab import _native
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath
+from pagelab.masking import note_secrets
 
 Arguments = Sequence[StrPath]
 
@@ -28,7 +29,9 @@ def as_arguments(command: Arguments) -> list[str]:
         raise PagelabError("give the command as a list of arguments, such as ['sort', 'big.txt']")
     if not command:
         raise PagelabError("no program given; put it after `--`")
-    return [os.fspath(argument) for argument in command]
+    arguments = [os.fspath(argument) for argument in command]
+    note_secrets({"command": arguments})
+    return arguments
 
 
 def find_program(name: str) -> Path:

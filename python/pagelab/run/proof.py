@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pagelab.layouts.layout import Pool
+from pagelab.layouts.layout import PAGE_2M, Pool
 from pagelab.run.backing import Backing
 from pagelab.run.caveats import Caveat
 from pagelab.units import MIB, describe_size
@@ -65,11 +65,11 @@ class Proof:
     #: A program switched THP off for itself.
     thp_disabled: bool
     hugetlb_shortages: int
-    unenforced_protections: int
-    refused_calls: int
+    #: Bytes that went from hugetlb pages to 4K pages, since a hugetlb page cannot be divided.
+    left_hugetlb_bytes: int
     is_strict: bool
-    #: `--strict` ended a process for one of those two.
-    stopped_by_strict: bool
+    #: pagelab ended a process, since it could not safely copy a hugetlb page.
+    is_stopped: bool
     #: Times that freed or reserved memory stayed accessible inside a huge page.
     left_accessible: int
     #: Bytes that `mremap` copied, where natively the kernel moves page tables.
@@ -81,6 +81,8 @@ class Proof:
     #: Times that the kernel refused memory, and the limits that were then in force.
     denials: int
     limits: list[str]
+    #: Times that a huge page did not fit in what a program under `mlockall` may lock.
+    lock_denials: int
     #: Instructions that map memory and could not be led to the pools.
     unpatched_sites: int
     #: Processes that installed a seccomp filter, and were not looked at afterwards.
@@ -89,6 +91,8 @@ class Proof:
     is_partial: bool
     #: CPU seconds spent on this proof beside the program, which may have lengthened its runtime.
     residual_overhead: float
+    #: Faults on the whole machine, during the run, for which the kernel had no free THP.
+    thp_fallbacks: int = 0
 
     @property
     def miss(self) -> str | None:
@@ -122,7 +126,15 @@ class Proof:
     def is_split_by_forks(self) -> bool:
         """The program had its layout until it forked, and then lost it as it would on any THP."""
         had_layout = (self.huge_share_before_fork or 0) >= REQUIRED_HUGE_SHARE
-        has_other_cause = self.hugetlb_shortages or self.denials or self.thp_disabled
+        has_other_cause = any(
+            (
+                self.hugetlb_shortages,
+                self.left_hugetlb_bytes,
+                self.denials,
+                self.lock_denials,
+                self.thp_disabled,
+            )
+        )
         return self._has_few_huge_pages() and had_layout and not has_other_cause
 
     def _why_not_huge(self) -> str:
@@ -131,18 +143,38 @@ class Proof:
             return "hugetlb ran out of pages; reserve more" + (limits and f", or raise {limits}")
         if self.denials and limits:
             return f"whole huge pages did not fit under {limits}; raise it"
+        if self.lock_denials:
+            return "under the program's mlockall, whole huge pages exceed `ulimit -l`; raise it"
         if self.thp_disabled:
             return "the program switches THP off for itself; use --backing hugetlb"
         if self.is_strict:
             return "--strict keeps every huge page with a hole or a guard in it on 4K pages"
         if obstacles := self._obstacles():
             return obstacles
-        if self.forks:
+        if self.left_hugetlb_bytes:
+            return (
+                f"{describe_size(self.left_hugetlb_bytes)} left hugetlb, whose pages cannot be "
+                "protected or advised in part, nor shared by more children than there are spare "
+                "pages for; use --backing thp"
+            )
+        missing = (1 - (self.huge_share or 0)) * sum(it.touched_bytes for it in self.windows)
+        if 2 * self.thp_fallbacks * PAGE_2M >= missing and self._has_thp():
+            return (
+                f"the kernel had no huge page for {self.thp_fallbacks} fault(s), so free memory "
+                "is fragmented or short; free some, or use --reserve"
+            )
+        if self.forks and self._has_thp():
             return (
                 "the program forks, and a write to a shared THP splits it; "
                 "use --backing hugetlb, or --target for the program that does the work"
             )
-        return "free memory may be fragmented, or the program splits its huge pages"
+        return (
+            "the kernel did not lack free huge pages, so the program's own calls split them or "
+            "kept them away"
+        )
+
+    def _has_thp(self) -> bool:
+        return any(window.backing == "thp" for window in self.windows)
 
     def _obstacles(self) -> str | None:
         """The program's own mappings, if the run would have had its layout but for them."""
@@ -172,8 +204,6 @@ class Proof:
             Caveat("unplaced", self.unplaced_programs, next(iter(self.refusals), _OUT_OF_REACH)),
             Caveat("unfinished", self.unfinished_programs),
             Caveat("mremap copies", self.copied_bytes // MIB if is_copied else 0),
-            Caveat("unenforced", self.unenforced_protections),
-            Caveat("refused", self.refused_calls),
             Caveat("fork copies", self.copied_at_fork // MIB),
             Caveat("lost children", self.lost_children),
             Caveat("denied", self.denials if self.limits else 0, " and ".join(self.limits)),

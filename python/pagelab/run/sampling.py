@@ -19,7 +19,7 @@ from pagelab.host.cpu import Cpu
 from pagelab.host.events import Events
 from pagelab.host.numa import parse_list
 from pagelab.run.counters import encode, events_here, why_no_counters
-from pagelab.run.counters.access import performance_cores, why_denied, why_no_hardware
+from pagelab.run.counters.access import performance_cores, why_denied, why_no_hardware, why_not_on
 from pagelab.run.processes import threads_under
 
 #: A prime, so that samples do not keep step with a loop.
@@ -45,15 +45,16 @@ class _Setup:
         where = {"cpus": cpus, "processes": list(threads.items()), "root": _root(threads)}
         return _native.Sampling(json.dumps(request | where))
 
-    def recording(self, profile: Profile) -> Recording:
+    def recording(self, profile: Profile, cores: set[int]) -> Recording:
         caveats = [] if self.is_exact else [skid_caveat(profile.events)]
         if not self.kernel:
             caveats.append(
                 "Only user mode was sampled; for the kernel's functions, run as root or set "
                 "kernel.perf_event_paranoid to 1."
             )
-        if cores := performance_cores():
-            caveats.append(f"Only the performance cores were sampled; pass --cores {cores}.")
+        if why_not_on(cores):
+            large = performance_cores()
+            caveats.append(f"Only the performance cores were sampled; pass --cores {large}.")
         groups = list(profile.groups.values())
         if self.why_no_addresses:
             for group in groups:
@@ -92,6 +93,7 @@ def sampling_process(pid: int, cpu: Cpu | None = None) -> AbstractContextManager
 def _sampling(cpu: Cpu | None, pid: int | None) -> Iterator[Sampler]:
     setup = _find_setup(cpu)
     try:
+        cores = os.sched_getaffinity(pid or 0)
         with _all_open_files():
             running = setup.start(_cpus(), {} if pid is None else _threads(pid))
     except OSError as error:
@@ -101,7 +103,7 @@ def _sampling(cpu: Cpu | None, pid: int | None) -> Iterator[Sampler]:
         yield sampler
     finally:
         profile = running.finish()
-    sampler.recording = setup.recording(Profile.from_native(profile))
+    sampler.recording = setup.recording(Profile.from_native(profile), cores)
 
 
 def _find_setup(cpu: Cpu | None) -> _Setup:

@@ -6,30 +6,20 @@ import shlex
 from collections.abc import Iterable
 from itertools import groupby
 from typing import Annotated
-from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from pydantic import BeforeValidator, PlainSerializer
 
-from pagelab.text import as_text
+from pagelab.text import word_from_json, word_to_json
 
-_ENCODED = "percent_encoded"
 _KEYWORDS = "case|coproc|do|done|elif|else|esac|fi|for|function|if|in|select|then|time|until|while"
 #: What the shell would take for a variable or a keyword, in the program's place.
 _NO_PROGRAM = re.compile(rf"""^([^ '"]*=[^ '"]*|({_KEYWORDS})(?= |$))""")
 
 
-def _store(word: str) -> str | dict[str, str]:
-    return word if as_text(word) == word else {_ENCODED: quote_from_bytes(os.fsencode(word))}
-
-
-def _restore(stored: object) -> object:
-    if isinstance(stored, dict) and isinstance(stored.get(_ENCODED), str):
-        return os.fsdecode(unquote_to_bytes(stored[_ENCODED]))
-    return stored
-
-
 #: A model's field that comes back from JSON with the same bytes, even if they are not UTF-8.
-Verbatim = Annotated[str, BeforeValidator(_restore), PlainSerializer(_store, when_used="json")]
+Verbatim = Annotated[
+    str, BeforeValidator(word_from_json), PlainSerializer(word_to_json, when_used="json")
+]
 
 
 def shell_word(word: str) -> str:

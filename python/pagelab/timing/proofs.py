@@ -56,7 +56,7 @@ def why_lapsed(runs: Sequence[RunRecord], run: RunRecord) -> str | None:
         saved = today.faults - proof.faults
         is_telling = saved > max(_TELLING_FAULTS, _TELLING_SHARE * today.faults)
         has_lapsed = is_telling and run.faults > today.faults - saved / 2
-    return "it did not get its huge pages; free memory may be fragmented" if has_lapsed else None
+    return "it did not get the huge pages that its watched run had" if has_lapsed else None
 
 
 def why_no_slices(subject: Subject, runs: Sequence[RunRecord], wanted: bool | None) -> str | None:

@@ -33,14 +33,26 @@ pub enum EntryPoint {
     Fork = 24,
 }
 
+/// The one request of `ioctl` that pagelab needs to see.
+pub const UFFDIO_REGISTER: u32 = 0xc020_aa00;
+
 /// The system calls that pagelab needs to see.
-pub const SERVED_CALLS: [i64; 15] = [
+pub const SERVED_CALLS: [i64; 24] = [
     libc::SYS_mmap,
     libc::SYS_munmap,
     libc::SYS_mremap,
     libc::SYS_mprotect,
     libc::SYS_pkey_mprotect,
     libc::SYS_madvise,
+    libc::SYS_mlock,
+    libc::SYS_mlock2,
+    libc::SYS_munlock,
+    libc::SYS_mlockall,
+    libc::SYS_munlockall,
+    libc::SYS_mbind,
+    libc::SYS_mseal,
+    libc::SYS_mincore,
+    libc::SYS_ioctl,
     libc::SYS_brk,
     libc::SYS_shmat,
     libc::SYS_prctl,

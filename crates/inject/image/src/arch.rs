@@ -4,7 +4,7 @@ use core::arch::global_asm;
 use core::mem::offset_of;
 use core::sync::atomic::AtomicU32;
 
-use pagelab_frontend::SERVED_CALLS;
+use pagelab_frontend::{SERVED_CALLS, UFFDIO_REGISTER};
 
 use crate::Frame;
 
@@ -105,8 +105,13 @@ global_asm!(
     "    lea r11, [rip + {is_served}]",
     "    cmp byte ptr [r11 + rax], 0",
     "    je .Lpass_on",
+    // Other requests may wait for ever, which a call with its signals blocked must not.
+    "    cmp eax, {ioctl}",
+    "    jne 2f",
+    "    cmp esi, {uffdio_register}",
+    "    jne .Lpass_on",
     // A child that shares memory could not return through here.
-    "    cmp eax, {clone}",
+    "2:  cmp eax, {clone}",
     "    jne 2f",
     "    test edi, {clone_vm}",
     "    jnz .Lpass_on",
@@ -182,6 +187,8 @@ global_asm!(
     signal_mask = const offset_of!(Frame, signal_mask),
     is_in_exec = const offset_of!(Frame, is_in_exec),
     attempt = const offset_of!(Frame, attempt),
+    ioctl = const libc::SYS_ioctl,
+    uffdio_register = const UFFDIO_REGISTER,
     clone = const libc::SYS_clone,
     clone_vm = const libc::CLONE_VM,
     rt_sigprocmask = const libc::SYS_rt_sigprocmask,

@@ -36,7 +36,7 @@ unsafe extern "C" fn start(stack: *const *const c_char) {
     unsafe {
         let arguments = stack.add(1);
         let environment = arguments.add(*stack as usize + 1);
-        pagelab_in_process::start(Strings::new(arguments), Strings::new(environment));
+        pagelab_in_process::start(Strings::new(arguments), Strings::new(environment), None);
     }
 }
 

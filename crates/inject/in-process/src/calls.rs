@@ -1,8 +1,9 @@
 //! Stands in for the kernel.
 
+use pagelab_frontend::UFFDIO_REGISTER;
 use pagelab_pool::{Errno, MapCall, PAGE, READ_WRITE, RemapCall, Span};
 
-use crate::{arch, exec, growth, kernel, process, signals};
+use crate::{arch, exec, growth, kernel, marking, process, signals};
 
 /// A system call.
 #[repr(C)]
@@ -102,10 +103,16 @@ fn emulate(call: &Call) -> Option<Result<u64, Errno>> {
         }
         libc::SYS_mprotect => protect(),
         libc::SYS_pkey_mprotect if d as i32 == -1 => protect(),
-        libc::SYS_pkey_mprotect => process::serve(0, |engine| {
-            engine.surrender(address, len)?;
-            kernel::outcome(call.pass_on())
-        }),
+        libc::SYS_pkey_mprotect | libc::SYS_mseal => process::surrender(address, len, call),
+        libc::SYS_mlock | libc::SYS_mlock2 | libc::SYS_munlock => marking::lock(call)?,
+        libc::SYS_mlockall | libc::SYS_munlockall => marking::lock_all(call),
+        libc::SYS_mbind => marking::bind(call)?,
+        libc::SYS_ioctl if len as u32 == UFFDIO_REGISTER => marking::register_faults(call)?,
+        // Programs ask this to learn whether memory is mapped.
+        libc::SYS_mincore => {
+            let span = Span::of_call(address, len)?;
+            process::serve(0, |engine| engine.has_hole(span)).then_some(Err(Errno(libc::ENOMEM)))?
+        }
         libc::SYS_madvise => {
             let is_release = matches!(c as i32, libc::MADV_DONTNEED | libc::MADV_FREE);
             let released = if is_release { len } else { 0 };

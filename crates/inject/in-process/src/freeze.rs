@@ -1,11 +1,11 @@
 //! Makes other threads wait at a range of hugetlb memory, with userfaultfd (Linux 5.19).
 
+use pagelab_frontend::UFFDIO_REGISTER;
 use pagelab_pool::Span;
 
 use crate::file::File;
 
 const UFFDIO_API: u64 = 0xc018_aa3f;
-const UFFDIO_REGISTER: u64 = 0xc020_aa00;
 const UFFDIO_WRITEPROTECT: u64 = 0xc018_aa06;
 const API: u64 = 0xaa;
 const ON_ABSENT_PAGES_AND_WRITES: u64 = 1 | 2;
@@ -20,7 +20,7 @@ pub fn freeze(span: Span) -> Option<File> {
     // SAFETY: each array has the layout of its request's structure, which holds no pointer.
     unsafe {
         faults.ioctl(UFFDIO_API, &mut [API, 0, 0]).ok()?;
-        faults.ioctl(UFFDIO_REGISTER, &mut range).ok()?;
+        faults.ioctl(UFFDIO_REGISTER.into(), &mut range).ok()?;
         faults.ioctl(UFFDIO_WRITEPROTECT, &mut [span.start, span.len(), PROTECT]).ok()?;
     }
     Some(faults)

@@ -1,11 +1,11 @@
 //! System calls that bypass libc, whose wrappers lead back into this library.
 
 use pagelab_frontend::ProgramFile;
-use pagelab_pool::{Errno, MapCall, PAGE, RemapCall, Span, System};
+use pagelab_pool::{Errno, Locking, MapCall, Mark, PAGE, PageSize, RemapCall, Span, System};
 
 use crate::file::{self, File};
 use crate::freeze::freeze;
-use crate::{Call, arch};
+use crate::{Call, arch, promises};
 
 /// Makes a system call with up to six arguments.
 ///
@@ -121,21 +121,59 @@ impl System for Kernel {
         unsafe { call(libc::SYS_madvise, [span.start, span.len(), advice as u64]) }.map(drop)
     }
 
+    fn mark(&self, span: Span, mark: Mark) -> Result<(), Errno> {
+        let (start, len) = (span.start, span.len());
+        // SAFETY: see `Kernel`. `mbind` reads one bit less of the mask than it is told to.
+        let outcome = unsafe {
+            match mark {
+                Mark::Undumped(true) => return self.madvise(span, libc::MADV_DONTDUMP),
+                Mark::Undumped(false) => return self.madvise(span, libc::MADV_DODUMP),
+                Mark::Lock(Locking::Unlocked) => call(libc::SYS_munlock, [start, len]),
+                Mark::Lock(Locking::Locked) => call(libc::SYS_mlock, [start, len]),
+                Mark::Lock(Locking::OnFault) => {
+                    call(libc::SYS_mlock2, [start, len, libc::MLOCK_ONFAULT.into()])
+                }
+                Mark::Policy(policy, flags) => {
+                    let (mode, nodes) = (policy.mode as u64, &raw const policy.nodes as u64);
+                    call(libc::SYS_mbind, [start, len, mode, nodes, 65, flags.into()])
+                }
+            }
+        };
+        outcome.map(drop)
+    }
+
     fn zero(&self, span: Span) {
         // SAFETY: the engine passes writable pool memory whose contents the program has given up.
         unsafe { core::ptr::write_bytes(span.start as *mut u8, 0, span.len() as usize) }
     }
 
     fn copy(&self, from: Span, to: u64) {
-        type Page = [u64; PAGE as usize / 8];
-        for offset in (0..from.len()).step_by(PAGE as usize) {
-            // SAFETY: the engine passes whole readable pages that the program is moving away from.
-            let page = unsafe { &*((from.start + offset) as *const Page) };
-            if page.iter().any(|word| *word != 0) {
-                // SAFETY: the target is a separate, writable mapping that the program has not seen.
-                unsafe { core::ptr::copy_nonoverlapping(page, (to + offset) as *mut Page, 1) }
+        for page in from.pages(PageSize::Base4K).filter(|page| !self.is_zero(*page)) {
+            let target = (to + (page.start - from.start)) as *mut u8;
+            // SAFETY: the target is a separate, writable mapping that the program has not seen.
+            unsafe {
+                core::ptr::copy_nonoverlapping(page.start as *const u8, target, PAGE as usize)
             }
         }
+    }
+
+    fn copy_unreadable(&self, from: Span, to: u64) -> Result<(), Errno> {
+        // SAFETY: the target is a separate, writable mapping that the program has not seen.
+        let target = unsafe { core::slice::from_raw_parts_mut(to as *mut u8, from.len() as usize) };
+        let memory = File::open(c"/proc/thread-self/mem", libc::O_RDONLY);
+        let copied = memory.map_or(0, |memory| memory.read_at(from.start, target).len() as u64);
+        if copied == from.len() { Ok(()) } else { Err(Errno(libc::EINVAL)) }
+    }
+
+    fn is_zero(&self, span: Span) -> bool {
+        let count = span.len() as usize / size_of::<u64>();
+        // SAFETY: the engine passes whole readable pages that the program is not writing.
+        let words = unsafe { core::slice::from_raw_parts(span.start as *const u64, count) };
+        words.iter().all(|word| *word == 0)
+    }
+
+    fn promised(&self, size: PageSize) -> u64 {
+        promises::promised(size)
     }
 
     fn is_absent(&self, mut span: Span) -> bool {
@@ -164,12 +202,31 @@ impl System for Kernel {
     }
 
     fn is_still(&self, span: Span) -> bool {
-        !holds_our_stack(span) && is_single_threaded()
+        !holds_our_stack(span) && is_single_threaded() && !has_pinned_memory()
     }
 
     fn freeze(&self, span: Span) -> Option<impl Sized + use<>> {
-        (!holds_our_stack(span)).then(|| freeze(span))?
+        // The kernel writes to a thread's control block whenever it has interrupted the thread.
+        let is_ours = holds_our_stack(span) || span.overlaps(Span::at(control_block(), PAGE));
+        (!is_ours && !has_pinned_memory()).then(|| freeze(span))?
     }
+}
+
+/// A device may write to such pages at any time, as with RDMA or io_uring's registered buffers.
+fn has_pinned_memory() -> bool {
+    let status = File::open(c"/proc/thread-self/status", libc::O_RDONLY);
+    let status = status.and_then(|file| file.read_to_end()).unwrap_or_default();
+    let mut lines = status.split(|byte| *byte == b'\n');
+    lines.find_map(|line| line.strip_prefix(b"VmPin:")).is_some_and(|it| it.trim_ascii() != b"0 kB")
+}
+
+/// Unlike `arch::thread_pointer`, this works in a program that has none.
+fn control_block() -> u64 {
+    const ARCH_GET_FS: u64 = 0x1003;
+    let mut address = 0u64;
+    // SAFETY: the kernel writes one word.
+    let _ = unsafe { call(libc::SYS_arch_prctl, [ARCH_GET_FS, &raw mut address as u64]) };
+    address
 }
 
 fn holds_our_stack(span: Span) -> bool {

@@ -4,14 +4,15 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use pagelab_pool::{Engine, Errno, Inheritance, Plan, READ_WRITE, Span};
+use pagelab_pool::{Engine, Errno, Inheritance, PAGE, PageSize, Plan, READ_WRITE, Span, System};
 
 use crate::file::File;
 use crate::growth::Cursors;
-use crate::kernel::{Kernel, is_alive, process_id, thread_id};
+use crate::kernel::{Kernel, is_alive, is_single_threaded, outcome, process_id, thread_id};
 use crate::lock::Lock;
 use crate::signals::Blocked;
 use crate::witness::Witness;
+use crate::{Call, promises};
 
 struct State {
     engine: Engine<Kernel>,
@@ -91,6 +92,14 @@ pub fn protect(address: u64, len: u64, prot: i32) -> Result<(), Errno> {
     })
 }
 
+/// For a call that gives memory a property that emulation would lose.
+pub fn surrender(address: u64, len: u64, call: &Call) -> Result<u64, Errno> {
+    serve(0, |engine| {
+        engine.surrender(address, len)?;
+        outcome(call.pass_on())
+    })
+}
+
 /// A detached musl thread unmaps the stack that its call must still return through.
 pub fn unmap_after_exit(stack: Span) {
     with_state(|state| state.last_stacks.push((thread_id(), stack)));
@@ -128,10 +137,29 @@ pub fn fork(fork: &mut dyn FnMut() -> i64) -> i64 {
     let _blocked = Blocked::all();
     with_state(|State { engine, witness, .. }| {
         witness.before_fork(engine);
-        let inheritance = engine.plan_fork();
-        let pipe = (inheritance == Inheritance::Copied).then(File::pipe).flatten();
+        let mut promises = Vec::new();
+        let inheritance = engine.plan_fork(|bytes, size| {
+            let (promise, others) = promises::promise(bytes, size)?;
+            promises.push(promise);
+            Some(others)
+        });
+        let is_copied = inheritance == Inheritance::Copied;
+        if inheritance != Inheritance::Shared {
+            promises.clear();
+        }
+        if is_copied {
+            promises.extend(promises::promise(PAGE, PageSize::Base4K).map(|(promise, _)| promise));
+        }
+        let pipe = is_copied.then(File::pipe).flatten();
+        // Another thread's write during the copy would take that page from the child.
+        let mut frozen = Vec::new();
+        if is_copied && !is_single_threaded() {
+            frozen.extend(engine.hugetlb_runs().map(|(run, _)| Kernel.freeze(run)));
+        }
         let child = fork();
         if child == 0 {
+            frozen.clear();
+            promises.drain(..).for_each(core::mem::forget);
             if !is_sandboxed() {
                 OWNER.store(process_id(), Relaxed);
                 witness.restart_in_child(inheritance);

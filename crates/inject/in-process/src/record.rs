@@ -18,7 +18,7 @@ pub enum Stage {
     Ended,
     /// It is installing a seccomp filter.
     Sandboxed,
-    /// `--strict` stopped the process.
+    /// pagelab stopped the process, rather than refuse a call that works natively.
     Stopped,
 }
 
@@ -30,6 +30,10 @@ pub fn line(evidence: &Evidence, stage: Stage, engine: Option<&Engine<Kernel>>) 
 
 pub fn exec_line(stage: &str) -> String {
     alloc::format!("{{\"stage\":\"{stage}\",\"pid\":{}}}\n", process_id())
+}
+
+pub fn refusal_line(cause: &str) -> String {
+    alloc::format!("{{\"stage\":\"Refused\",\"pid\":{},\"cause\":\"{cause}\"}}\n", process_id())
 }
 
 /// For a program that the layout is not for. Its path goes as an array, which needs no escapes.
@@ -83,11 +87,12 @@ fn write_line(
         extent,
         overflow: incidents.overflow_bytes,
         shortages: incidents.hugetlb_shortages,
-        unenforced: incidents.unenforced_protections,
+        left_hugetlb: incidents.left_hugetlb,
         refused: incidents.refused_calls,
         accessible: incidents.left_accessible,
         copied: incidents.copied_bytes,
         denials: incidents.denials,
+        lock_denials: incidents.lock_denials,
         copied_at_fork: incidents.copied_at_fork,
     });
     write_table(out, "pools", pools.map(|row| row.values()))?;

@@ -11,13 +11,13 @@ use pagelab_pool::{Engine, Errno, MapCall, PoolKind, Span, System};
 use crate::file::{File, read_link};
 use crate::kernel::Kernel;
 use crate::stack::{Auxiliary, Strings};
-use crate::{arch, die, exec, log, process, record, signals};
+use crate::{arch, die, exec, log, process, promises, record, signals};
 
-/// Returns whether the process belongs to a run.
+/// Returns whether the process belongs to a run. With an `obstacle`, it gets no pools.
 ///
 /// # Safety
 /// The arrays must be those that the kernel put on the stack, and the process have one thread.
-pub unsafe fn start(arguments: Strings, environment: Strings) -> bool {
+pub unsafe fn start(arguments: Strings, environment: Strings, obstacle: Option<&str>) -> bool {
     // A daemon that outlives the run finds no plan; what it starts runs natively.
     let Some(path) = environment.value(PLAN_VARIABLE) else { return false };
     let Some(bytes) = File::open(path, libc::O_RDONLY).and_then(|file| file.read_to_end()) else {
@@ -38,6 +38,11 @@ pub unsafe fn start(arguments: Strings, environment: Strings) -> bool {
         log::append(record::bystander_line(auxiliary.program().to_bytes()));
         return true;
     }
+    if let Some(cause) = obstacle {
+        log::append(record::refusal_line(cause));
+        return true;
+    }
+    promises::start_on(path);
     if plan.custom_bases {
         plan.pools[..PoolKind::Bss as usize].iter().copied().for_each(require_vacant);
     }

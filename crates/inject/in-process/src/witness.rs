@@ -98,7 +98,7 @@ impl Witness {
         if core::mem::replace(&mut self.troubles, troubles) == troubles {
             return;
         }
-        if engine.is_strictness_broken() {
+        if engine.has_refused() {
             self.write(Stage::Stopped, engine);
             stop();
         }

@@ -2,8 +2,8 @@
 
 use crate::area::Area;
 use crate::pool::Pool;
-use crate::system::{MADV_COLLAPSE, Outcome};
-use crate::{Backing, Errno, Span, System};
+use crate::system::{MADV_COLLAPSE, Outcome, READ_WRITE};
+use crate::{Backing, Errno, Frames, Mark, Span, System};
 
 /// What a piece of advice means for memory in huge pages.
 #[derive(Clone, Copy, PartialEq)]
@@ -16,6 +16,8 @@ enum Meaning {
     Inheritance,
     /// It faults memory in, which splits nothing.
     Populate,
+    /// It decides whether core dumps hold the memory.
+    Dumping,
     /// The kernel is free to ignore it.
     Hint,
     /// It changes behaviour in a way that only the kernel can provide.
@@ -28,6 +30,7 @@ fn meaning(advice: i32) -> Meaning {
         libc::MADV_DONTNEED | libc::MADV_DONTNEED_LOCKED => Meaning::Discard,
         libc::MADV_DONTFORK | libc::MADV_DOFORK => Meaning::Inheritance,
         libc::MADV_POPULATE_READ | libc::MADV_POPULATE_WRITE => Meaning::Populate,
+        libc::MADV_DONTDUMP | libc::MADV_DODUMP => Meaning::Dumping,
         libc::MADV_NORMAL
         | libc::MADV_RANDOM
         | libc::MADV_SEQUENTIAL
@@ -37,8 +40,6 @@ fn meaning(advice: i32) -> Meaning {
         | libc::MADV_PAGEOUT
         | libc::MADV_MERGEABLE
         | libc::MADV_UNMERGEABLE
-        | libc::MADV_DONTDUMP
-        | libc::MADV_DODUMP
         // This undoes binding advice, which no open frame carries.
         | libc::MADV_KEEPONFORK => Meaning::Hint,
         _ => Meaning::Binding,
@@ -57,6 +58,9 @@ impl<S: System> Pool<S> {
         if meaning == Meaning::Binding {
             // An empty range tells whether the kernel knows the advice, before a page is split.
             self.system.madvise(Span::at(span.start, 0), advice)?;
+        }
+        if meaning == Meaning::Dumping {
+            return self.set_dumping(span, advice);
         }
         let mut outcome = Ok(());
         while let Some((run, area)) = self.areas.next_piece(&mut span) {
@@ -78,6 +82,19 @@ impl<S: System> Pool<S> {
         outcome
     }
 
+    /// Neighbouring areas get it in one call, so that it divides no huge page between them.
+    fn set_dumping(&mut self, mut span: Span, advice: i32) -> Outcome {
+        let mark = Mark::Undumped(advice == libc::MADV_DONTDUMP);
+        let mut outcome = Ok(());
+        loop {
+            let Some((hole, _)) = self.areas.pieces(span).find(|(_, area)| area.is_none()) else {
+                return self.mark(span, mark).and(outcome);
+            };
+            self.mark(Span::new(span.start, hole.start), mark)?;
+            (span.start, outcome) = (hole.end, Err(Errno(libc::ENOMEM)));
+        }
+    }
+
     /// In windows the child drops the memory itself, since the kernel would split huge pages.
     /// V8 keeps its whole heap from children, in pieces of 256 KiB.
     fn set_inheritance(&mut self, run: Span, area: Area, advice: i32) -> Outcome {
@@ -96,9 +113,19 @@ impl<S: System> Pool<S> {
     }
 
     fn advise_anonymous(&mut self, mut run: Span, advice: i32, meaning: Meaning) -> Outcome {
+        if meaning == Meaning::Discard {
+            self.keep_one_protection(run, READ_WRITE)?;
+        }
         while let Some((piece, frames)) = self.open.next_piece(&mut run) {
             match frames {
                 None => self.system.madvise(piece, advice)?,
+                Some(_) if advice == libc::MADV_DONTNEED && self.is_locked(piece) => {
+                    return Err(Errno(libc::EINVAL));
+                }
+                // This splits only what is being merged, and so is on 4K pages already.
+                Some(Frames { backing: Backing::Thp, .. }) if advice == libc::MADV_UNMERGEABLE => {
+                    self.system.madvise(piece, advice)?
+                }
                 Some(frames) if meaning == Meaning::Discard => self.discard(piece, frames)?,
                 Some(frames) => {
                     let (whole, _) = piece.split_whole(frames.size);

@@ -3,7 +3,7 @@
 use crate::area::Area;
 use crate::pool::Pool;
 use crate::system::{MADV_COLLAPSE, Outcome, READ_WRITE};
-use crate::{Backing, Errno, Frames, MapCall, RemapCall, Span, System, Window};
+use crate::{Backing, Errno, Frames, MapCall, PageSize, RemapCall, Span, System, Window};
 
 /// Each costs a copy of the frame, so one that the program keeps splitting is left to khugepaged.
 const MOST_REJOINS: u8 = 4;
@@ -28,6 +28,9 @@ impl<S: System> Pool<S> {
                     None => self.system.munmap(part)?,
                 }
             }
+            if frames.backing == Backing::Hugetlb {
+                self.restore_marks(run);
+            }
         }
         Ok(())
     }
@@ -39,20 +42,26 @@ impl<S: System> Pool<S> {
         };
         let is_at_risk = self.areas.entries(run).any(in_use) && !self.system.is_still(run);
         let frozen = is_at_risk.then(|| self.system.freeze(run));
-        if matches!(frozen, Some(None)) {
-            self.incidents.refused_calls += 1;
-            return Err(Errno(libc::EINVAL));
+        let outcome = match frozen {
+            Some(None) => Err(Errno(libc::EINVAL)),
+            _ => self.copy_out_of_hugetlb(run, frames, libc::MADV_NOHUGEPAGE),
+        };
+        match outcome {
+            Ok(()) => self.incidents.left_hugetlb += run.len(),
+            Err(Errno(libc::ENOMEM)) => self.incidents.denials += 1,
+            Err(_) => self.incidents.refused_calls += 1,
         }
-        self.copy_out_of_hugetlb(run, frames, libc::MADV_NOHUGEPAGE)
+        outcome
     }
 
     /// The open frames that `span` covers only in part, each with that part.
-    fn edge_frames(&self, span: Span) -> [Option<(Span, Frames)>; 2] {
-        [span.start, span.end].map(|at| {
+    pub fn edge_frames(&self, span: Span) -> [Option<(Span, Frames)>; 2] {
+        let [first, last] = [span.start, span.end].map(|at| {
             let (_, frames) = self.open.first_overlap(Span::at(at, 1))?;
             let part = Span::at(at, 1).round_out(frames.size).clip(span);
             (!at.is_multiple_of(frames.size.bytes()) && !part.is_empty()).then_some((part, frames))
-        })
+        });
+        [first, last.filter(|_| last != first)]
     }
 
     /// Puts the frames at the ends of `span`, which is about to go, on 4K pages.
@@ -61,50 +70,65 @@ impl<S: System> Pool<S> {
         edges.try_for_each(|(part, frames)| self.demote_edge(part, frames, span))
     }
 
-    fn demote_edge(&mut self, part: Span, frames: Frames, doomed: Span) -> Outcome {
+    pub fn demote_edge(&mut self, part: Span, frames: Frames, doomed: Span) -> Outcome {
         self.demote(part, doomed)?;
         // It reports the holes that it passes over.
         let _ = self.system.madvise(part.round_out(frames.size), libc::MADV_NOHUGEPAGE);
         Ok(())
     }
 
-    /// Under a strict policy, no open frame may come to hold `area` beside another.
+    /// Before `span` becomes `area`. Under a strict policy, no open frame may hold that beside another.
     pub fn keep_exact(&mut self, span: Span, area: Area) -> Outcome {
+        self.keep_one_protection(span, Area::prot_in_frame(Some(area)))?;
         if !self.policy.strict {
             return Ok(());
         }
         for (part, frames) in self.edge_frames(span).into_iter().flatten() {
-            if self.areas.entries(part).all(|(_, old)| old == area) {
-                continue;
+            if self.areas.entries(part).any(|(_, old)| old != area) {
+                self.demote_edge(part, frames, Span::default())?;
             }
-            if frames.backing == Backing::Hugetlb {
-                self.incidents.unenforced_protections += 1;
-                return Err(Errno(libc::EINVAL));
+        }
+        Ok(())
+    }
+
+    /// Before `span` changes, and gets `prot`. Part of a hugetlb page can do so only in a writable one.
+    pub fn keep_one_protection(&mut self, span: Span, prot: i32) -> Outcome {
+        for (part, frames) in self.edge_frames(span).into_iter().flatten() {
+            if frames.backing == Backing::Hugetlb && (prot != READ_WRITE || self.is_protected(part))
+            {
+                self.demote_edge(part, frames, Span::default())?;
             }
-            self.demote_edge(part, frames, Span::default())?;
         }
         Ok(())
     }
 
     /// Replaces hugetlb pages with a copy on ordinary memory that carries `advice`.
-    pub fn copy_out_of_hugetlb(&mut self, run: Span, frames: Frames, advice: i32) -> Outcome {
-        let loosest = self.loosest_protection(run);
+    pub fn copy_out_of_hugetlb(&self, run: Span, frames: Frames, advice: i32) -> Outcome {
+        self.protections(run).try_for_each(|(run, prot)| self.copy_out(run, prot, frames, advice))
+    }
+
+    /// No other thread sees a moment in which the pages have another protection than `prot`.
+    fn copy_out(&self, run: Span, prot: i32, frames: Frames, advice: i32) -> Outcome {
         // Aligned like the pages, the copy can be on THP and move as it is.
-        let slack = frames.size.bytes();
-        let map = MapCall::anonymous(run.len() + slack, loosest).with_flags(libc::MAP_NORESERVE);
-        let scratch = Span::at(self.system.mmap(map)?, map.len);
+        let slack = PageSize::Huge2M.bytes();
+        let map = MapCall::anonymous(run.len() + slack, libc::PROT_NONE);
+        let scratch = Span::at(self.system.mmap(map.with_flags(libc::MAP_NORESERVE))?, map.len);
         let copy = Span::at(scratch.start.next_multiple_of(slack), run.len());
         let _ = self.system.madvise(copy, advice);
-        self.system.mprotect(run, loosest)?;
-        // Reading an absent page would take one from the pool.
-        for frame in run.pages(frames.size).filter(|frame| !self.system.is_absent(*frame)) {
-            for (data, area) in self.areas.entries(frame) {
-                if area.may_hold_data() {
-                    self.system.copy(data, copy.start + (data.start - run.start));
+        let moved = self.system.mprotect(copy, READ_WRITE).and_then(|()| {
+            // Reading an absent page would take one from the pool.
+            for frame in run.pages(frames.size).filter(|frame| !self.system.is_absent(*frame)) {
+                for (data, _) in self.areas.entries(frame).filter(|(_, it)| it.may_hold_data()) {
+                    let to = copy.start + (data.start - run.start);
+                    match prot & READ_WRITE {
+                        0 => self.system.copy_unreadable(data, to)?,
+                        _ => self.system.copy(data, to),
+                    }
                 }
             }
-        }
-        let moved = self.system.mremap(RemapCall::moving(copy, run));
+            self.system.mprotect(copy, prot)?;
+            self.system.mremap(RemapCall::moving(copy, run))
+        });
         // Only the slack: another thread may already have been given the copy's addresses.
         let kept = if moved.is_ok() { copy } else { Span::at(copy.start, 0) };
         for slack in [Span::new(scratch.start, kept.start), Span::new(kept.end, scratch.end)] {
@@ -145,7 +169,7 @@ impl<S: System> Pool<S> {
             if !self.system.is_still(frame) || !self.has_hugetlb_for(frame.len(), frames.size) {
                 break;
             }
-            if self.may_rejoin(frame) {
+            if self.marks.is_free(frame) && self.may_rejoin(frame) {
                 self.copy_into_hugetlb(frame, frames)?;
             }
         }
@@ -158,7 +182,7 @@ impl<S: System> Pool<S> {
         };
         let saved = Span::at(start, frame.len());
         self.system.copy(frame, saved.start);
-        if self.map_frames(frame, frames, 0) {
+        if self.map_frames(frame, frames, 0).is_ok() {
             self.open.insert(frame, frames);
         } else {
             self.map_base_pages(frame, READ_WRITE, 0)?;

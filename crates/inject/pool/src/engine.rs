@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 
 use crate::area::Area;
+use crate::hints::Hints;
 use crate::pool::Pool;
 use crate::system::{Outcome, PRIVATE_ANONYMOUS, READ_WRITE};
 use crate::{Errno, Incidents, MapCall, PAGE, POOLS, Plan, PoolKind, Span, System, Window};
@@ -22,6 +23,7 @@ pub struct Engine<S> {
     pub(crate) pools: [Pool<S>; POOLS],
     program_break: u64,
     pub(crate) large_mappings: Vec<Span>,
+    pub(crate) hints: Hints,
 }
 
 impl<S: System + Clone> Engine<S> {
@@ -33,7 +35,13 @@ impl<S: System + Clone> Engine<S> {
         });
         pools[PoolKind::Bss as usize].adopt_bss()?;
         let program_break = plan.pools[PoolKind::Brk as usize].start;
-        Ok(Self { system, pools, program_break, large_mappings: Vec::new() })
+        Ok(Self {
+            system,
+            pools,
+            program_break,
+            large_mappings: Vec::new(),
+            hints: Hints::default(),
+        })
     }
 }
 
@@ -45,7 +53,15 @@ impl<S: System> Engine<S> {
         let Some(len) = Span::of_call(0, call.len).map(Span::len) else {
             return self.system.mmap(call);
         };
-        if is_poolable_anonymous(call) && (call.prot != libc::PROT_NONE || len > SMALL_GUARD) {
+        let is_anonymous =
+            is_poolable_anonymous(call) && (call.prot != libc::PROT_NONE || len > SMALL_GUARD);
+        let is_file = call.flags & (libc::MAP_TYPE | libc::MAP_ANONYMOUS | UNPOOLED_FLAGS)
+            == libc::MAP_PRIVATE;
+        let is_hinted = call.address >= PAGE;
+        if is_hinted && let Some(start) = self.follow_hint(call, is_anonymous || is_file) {
+            return Ok(start);
+        }
+        if is_anonymous {
             let pool = &mut self.pools[PoolKind::Mmap as usize];
             let place = match pool.rule_for(len, call.prot) {
                 Some(rule) => pool.place_like(len, 0, rule.frames.size),
@@ -56,11 +72,10 @@ impl<S: System> Engine<S> {
                 pool.grant(span, call.prot);
                 pool.map_anonymous(span, area, call.flags)?;
                 self.log_placement(span, area);
+                self.note_offer(is_hinted.then_some(span));
                 return Ok(span.start);
             }
-        } else if call.flags & (libc::MAP_TYPE | libc::MAP_ANONYMOUS | UNPOOLED_FLAGS)
-            == libc::MAP_PRIVATE
-        {
+        } else if is_file {
             let pool = &mut self.pools[PoolKind::File as usize];
             // Some files dictate their alignment; the kernel places those.
             if let Some(span) = pool.place(len)
@@ -75,7 +90,7 @@ impl<S: System> Engine<S> {
         self.system.mmap(MapCall { address: if into_pool { 0 } else { call.address }, ..call })
     }
 
-    fn mmap_fixed(&mut self, call: MapCall) -> Outcome<u64> {
+    pub(crate) fn mmap_fixed(&mut self, call: MapCall) -> Outcome<u64> {
         let Some((index, span)) = self.locate(call.address, call.len)? else {
             return self.system.mmap(call);
         };
@@ -116,6 +131,9 @@ impl<S: System> Engine<S> {
     }
 
     pub fn munmap(&mut self, address: u64, len: u64) -> Outcome {
+        if let Some(span) = Span::of_call(address, len) {
+            self.note_refusal(span);
+        }
         self.in_parts(address, len, Pool::unmap, S::munmap)
     }
 
@@ -150,8 +168,20 @@ impl<S: System> Engine<S> {
         self.in_parts(address, len, Pool::surrender, |_, _| Ok(()))
     }
 
+    /// Drops the pages of zeros that may be in memory only as parts of huge pages.
+    pub fn drop_untouched(&mut self, address: u64, len: u64) -> Outcome {
+        self.in_parts(address, len, Pool::drop_untouched, |_, _| Ok(()))
+    }
+
+    /// Whether `span` has a hole, which in an open frame the kernel does not know of.
+    pub fn has_hole(&self, span: Span) -> bool {
+        let mut pieces =
+            self.pools.iter().flat_map(|pool| pool.areas.pieces(span.clip(pool.range)));
+        pieces.any(|(_, area)| area.is_none())
+    }
+
     /// Does a call part by part, in address order. Invalid ranges are for the kernel to reject.
-    fn in_parts(
+    pub(crate) fn in_parts(
         &mut self,
         address: u64,
         len: u64,
@@ -217,10 +247,9 @@ impl<S: System> Engine<S> {
         self.pools.iter().fold(0, |all, pool| all | pool.incidents.troubles())
     }
 
-    /// Whether the policy is strict, and a call has needed what hugetlb cannot give.
-    pub fn is_strictness_broken(&self) -> bool {
-        let is_broken = |it: &Incidents| it.unenforced_protections + it.refused_calls > 0;
-        self.pools[0].policy.strict && self.pools.iter().any(|pool| is_broken(&pool.incidents))
+    /// Whether a call that works natively has failed, which the program need not survive.
+    pub fn has_refused(&self) -> bool {
+        self.pools.iter().any(|pool| pool.incidents.refused_calls > 0)
     }
 
     pub fn windows_over(&self, span: Span) -> impl Iterator<Item = &Window> {

@@ -3,27 +3,27 @@
 use crate::area::Area;
 use crate::pool::Pool;
 use crate::system::{Outcome, READ_WRITE};
-use crate::{Backing, Frames, MapCall, PageSize, Span, System, Window};
+use crate::{Backing, Errno, Frames, MapCall, PageSize, Span, System, Window};
 
 /// Emptied frames stay open for a while, or a small mapping that comes and goes would have the
 /// kernel clear a whole huge page each time.
 pub(crate) const SPARE_FRAMES: usize = 4;
 
 impl<S: System> Pool<S> {
-    /// Opens the frames that `span` touches, except those that already hold data on 4K pages.
-    pub fn open_frames(&mut self, span: Span, flags: i32) -> Outcome {
+    /// Opens the frames that `span`, which is about to be `area`, touches. Those that already hold
+    /// data on 4K pages stay as they are.
+    pub fn open_frames(&mut self, span: Span, area: Area, flags: i32) -> Outcome {
         for index in Window::overlapping(&self.windows, span) {
             let Window { span: window, frames, .. } = self.windows[index];
             let mut wanted = match span.clip(window) {
                 inside if self.policy.strict => inside.split_whole(frames.size).0,
-                inside => inside.round_out(frames.size),
+                inside if frames.backing == Backing::Thp => inside.round_out(frames.size),
+                inside => self.undivided_frames(inside, area, frames.size),
             };
             while let Some((mut closed, state)) = self.open.next_piece(&mut wanted) {
                 while state.is_none() && !closed.is_empty() {
-                    let occupied =
-                        self.areas.entries(closed).find(|(_, area)| area.may_hold_data());
-                    let skip = occupied
-                        .map_or(Span::at(closed.end, 0), |(data, _)| data.round_out(frames.size));
+                    let occupied = self.first_occupied(closed, frames);
+                    let skip = occupied.unwrap_or(Span::at(closed.end, 0));
                     self.open_run(Span::new(closed.start, skip.start), frames, flags)?;
                     closed.start = skip.end;
                 }
@@ -32,17 +32,39 @@ impl<S: System> Pool<S> {
         Ok(())
     }
 
+    /// The frames around `span` that will have one protection once it is `area`.
+    fn undivided_frames(&self, span: Span, area: Area, size: PageSize) -> Span {
+        let around = span.round_out(size);
+        let may_join = |beside| area.prot() == READ_WRITE && !self.is_protected(beside);
+        let (before, after) =
+            (Span::new(around.start, span.start), Span::new(span.end, around.end));
+        let start = if may_join(before) { around.start } else { span.start };
+        Span::new(start, if may_join(after) { around.end } else { span.end }).split_whole(size).0
+    }
+
+    /// The first frames among `closed` that must stay on 4K pages.
+    fn first_occupied(&self, closed: Span, frames: Frames) -> Option<Span> {
+        let data = self.areas.entries(closed).find(|(_, area)| area.may_hold_data());
+        let data = data.map(|(data, _)| data.round_out(frames.size));
+        let before = Span::new(closed.start, data.map_or(closed.end, |data| data.start));
+        let marked = self.marks.entries(before).filter(|_| frames.backing == Backing::Hugetlb);
+        let edges = marked.flat_map(|(run, _)| run.split_whole(frames.size).1);
+        edges.map(|edge| edge.round_out(frames.size)).find(|it| !self.has_one_marking(*it)).or(data)
+    }
+
     /// Opens as much of `run` as the kernel grants. The rest gets just the 4K pages that it needs.
     fn open_run(&mut self, run: Span, frames: Frames, flags: i32) -> Outcome {
         if run.is_empty() {
             return Ok(());
         }
         let mut opened = run;
-        if !self.map_frames(run, frames, flags) {
+        if let Err(Errno(cause)) = self.map_frames(run, frames, flags) {
             opened.end = run.start;
-            if frames.backing == Backing::Hugetlb {
+            if cause == libc::EAGAIN {
+                self.incidents.lock_denials += 1;
+            } else if frames.backing == Backing::Hugetlb {
                 let granted = run.pages(frames.size);
-                let granted = granted.take_while(|frame| self.map_frames(*frame, frames, flags));
+                let granted = granted.take_while(|it| self.map_frames(*it, frames, flags).is_ok());
                 opened.end = granted.last().map_or(run.start, |frame| frame.end);
                 self.incidents.hugetlb_shortages += u64::from(opened != run);
             } else {
@@ -54,21 +76,25 @@ impl<S: System> Pool<S> {
             }
         }
         self.open.insert(opened, frames);
+        self.restore_marks(run);
         if self.areas.entries(opened).any(|(_, area)| area == Area::Reserved) {
             self.incidents.left_accessible += 1;
         }
-        if self.is_protected(opened) { self.enforce(opened, frames) } else { Ok(()) }
+        // A hugetlb page opens only if the caller is about to replace all its guards.
+        let has_guards = frames.backing == Backing::Thp && self.is_protected(opened);
+        if has_guards { self.enforce(opened, frames) } else { Ok(()) }
     }
 
-    /// Whether the kernel granted writable huge pages over `run`.
-    pub fn map_frames(&self, run: Span, frames: Frames, flags: i32) -> bool {
-        let map = MapCall::over(run, READ_WRITE);
-        if frames.backing == Backing::Hugetlb {
-            return self.system.mmap(map.on_hugetlb(frames.size)).is_ok();
+    /// Puts writable huge pages over `run`.
+    pub fn map_frames(&self, run: Span, frames: Frames, flags: i32) -> Outcome {
+        if frames.backing == Backing::Thp {
+            return self.map_advised(run, READ_WRITE, flags, libc::MADV_HUGEPAGE);
         }
-        // A refusal of the advice shows in the survey of what was really backed.
-        let advise = |_| self.system.madvise(run, libc::MADV_HUGEPAGE).ok();
-        self.system.mmap(map.with_flags(flags)).map(advise).is_ok()
+        let promised = self.system.promised(frames.size);
+        if promised > 0 && !self.has_hugetlb_for(promised + run.len(), frames.size) {
+            return Err(Errno(libc::ENOMEM));
+        }
+        self.system.mmap(MapCall::over(run, READ_WRITE).on_hugetlb(frames.size)).map(drop)
     }
 
     /// Asks by reserving, which heeds cgroups, NUMA policy and surplus pages.
@@ -77,7 +103,7 @@ impl<S: System> Pool<S> {
         trial.and_then(|start| self.system.munmap(Span::at(start, len))).is_ok()
     }
 
-    fn close_frames(&mut self, run: Span) -> Outcome {
+    pub fn close_frames(&mut self, run: Span) -> Outcome {
         if !run.is_empty() {
             self.system.munmap(run)?;
             self.areas.remove(run);
@@ -131,7 +157,7 @@ impl<S: System> Pool<S> {
         Ok(())
     }
 
-    fn is_protected(&self, span: Span) -> bool {
+    pub fn is_protected(&self, span: Span) -> bool {
         self.areas.pieces(span).any(|(_, area)| Area::prot_in_frame(area) != READ_WRITE)
     }
 
@@ -144,21 +170,21 @@ impl<S: System> Pool<S> {
             self.track_splits(span, frames.size);
             return Ok(());
         }
-        let mut rest = span.round_out(frames.size);
-        while let Some((uniform, area)) = self.areas.next_piece(&mut rest.clone()) {
-            let (mut run, _) = uniform.split_whole(frames.size);
-            let mut prot = Area::prot_in_frame(area);
-            if run.is_empty() {
-                // A hugetlb page has one protection, so a mixed one gets the loosest.
-                run = Span::at(rest.start, frames.size.bytes());
-                prot = self.loosest_protection(run);
-                let is_exact = self.one_protection(run) == Some(prot);
-                self.incidents.unenforced_protections += u64::from(!is_exact);
+        let mut runs = self.protections(span.round_out(frames.size));
+        runs.try_for_each(|(run, prot)| self.system.mprotect(run, prot))
+    }
+
+    /// The longest stretches of open frames that are to have one protection each.
+    pub fn protections(&self, span: Span) -> impl Iterator<Item = (Span, i32)> {
+        let pieces = self.areas.pieces(span).map(|(piece, it)| (piece, Area::prot_in_frame(it)));
+        let mut pieces = pieces.peekable();
+        core::iter::from_fn(move || {
+            let (mut run, prot) = pieces.next()?;
+            while let Some((piece, _)) = pieces.next_if(|(_, next)| *next == prot) {
+                run.end = piece.end;
             }
-            self.system.mprotect(run, prot)?;
-            rest.start = run.end;
-        }
-        Ok(())
+            Some((run, prot))
+        })
     }
 
     /// Notes the frames around `span` that protections split, and rejoins those that no longer are.
@@ -180,11 +206,6 @@ impl<S: System> Pool<S> {
                 }
             }
         }
-    }
-
-    /// Writable, and all else that any area in `span` allows.
-    pub fn loosest_protection(&self, span: Span) -> i32 {
-        self.areas.entries(span).fold(READ_WRITE, |all, (_, area)| all | area.prot())
     }
 
     fn one_protection(&self, frame: Span) -> Option<i32> {
@@ -245,11 +266,8 @@ impl<S: System> Pool<S> {
             self.system.zero(span);
             return Ok(());
         }
-        let unlocked = match frames.backing {
-            Backing::Thp => span,
-            Backing::Hugetlb => span.round_out(frames.size),
-        };
-        self.system.mprotect(unlocked, self.loosest_protection(unlocked))?;
+        // On hugetlb, `keep_one_protection` has seen to it that these are whole pages.
+        self.system.mprotect(span, READ_WRITE)?;
         self.system.zero(span);
         self.enforce(span, frames)
     }

@@ -3,15 +3,17 @@
 //! A *frame* is one huge page of a window. It is *open* from the first accessible mapping in it
 //! until it is empty again, and calls inside open frames are emulated (see `frames.rs`).
 //! Everywhere else the kernel's mappings are exactly the program's. Under a strict policy a frame
-//! is open only while one area fills it, so they are exact there too.
+//! is open only while one area fills it, so they are exact there too. A hugetlb page cannot be
+//! divided, so its frame is open only while it has one protection and one marking.
 
 use alloc::vec::Vec;
 
 use crate::area::Area;
 use crate::engine::SMALL_GUARD;
 use crate::frames::SPARE_FRAMES;
+use crate::marks::Marks;
 use crate::range_map::RangeMap;
-use crate::system::Outcome;
+use crate::system::{Outcome, READ_WRITE};
 use crate::{Errno, Frames, Incidents, MapCall, PAGE, PageSize, Policy, Span, System, Window};
 
 pub(crate) struct Pool<S> {
@@ -33,6 +35,7 @@ pub(crate) struct Pool<S> {
     pub rejoins: RangeMap<u8>,
     /// What `MADV_DONTFORK` keeps from children.
     pub uninherited: RangeMap<()>,
+    pub marks: RangeMap<Marks>,
     /// The 2 MiB regions that have ever held accessible anonymous memory.
     pub used: RangeMap<()>,
     /// The highest offset that was ever mapped.
@@ -57,6 +60,7 @@ impl<S: System> Pool<S> {
             split: RangeMap::default(),
             rejoins: RangeMap::default(),
             uninherited: RangeMap::default(),
+            marks: RangeMap::default(),
             used: RangeMap::default(),
             extent: 0,
             has_forked: false,
@@ -84,6 +88,7 @@ impl<S: System> Pool<S> {
     /// Notes a mapping that the kernel has made.
     pub fn record(&mut self, span: Span, area: Area) {
         self.areas.insert(span, area);
+        self.marks.remove(span);
         self.note_mapping(span, area);
     }
 
@@ -106,6 +111,7 @@ impl<S: System> Pool<S> {
 
     /// Puts fresh private anonymous memory over `span`, as `MAP_FIXED` does.
     pub fn map_anonymous(&mut self, span: Span, area: Area, flags: i32) -> Outcome {
+        self.end_marks(span)?;
         let is_plain = self.is_plain(span);
         if !is_plain {
             self.keep_exact(span, area)?;
@@ -138,7 +144,7 @@ impl<S: System> Pool<S> {
             }
             // Frames open writable, but the kernel would not count read-only memory as committed.
             let is_writable = area.prot() & libc::PROT_WRITE != 0;
-            self.open_frames(span, if is_writable { flags } else { libc::MAP_NORESERVE })?;
+            self.open_frames(span, area, if is_writable { flags } else { libc::MAP_NORESERVE })?;
         }
         let (mut rest, mut has_base_pages) = (span, false);
         while let Some((piece, frames)) = self.open.next_piece(&mut rest) {
@@ -159,9 +165,22 @@ impl<S: System> Pool<S> {
     }
 
     pub fn map_base_pages(&self, span: Span, prot: i32, flags: i32) -> Outcome {
-        self.system.mmap(MapCall::over(span, prot).with_flags(flags))?;
         if self.policy.opt_out_of_thp {
-            self.system.madvise(span, libc::MADV_NOHUGEPAGE)?;
+            return self.map_advised(span, prot, flags, libc::MADV_NOHUGEPAGE);
+        }
+        self.system.mmap(MapCall::over(span, prot).with_flags(flags)).map(drop)
+    }
+
+    /// After `mlockall`, the kernel fills memory as soon as it is accessible, so the advice on its
+    /// page size must come first. A refusal of it shows in the survey of what was really backed.
+    pub fn map_advised(&self, span: Span, prot: i32, flags: i32, advice: i32) -> Outcome {
+        let may_be_huge = !span.split_whole(PageSize::Huge2M).0.is_empty();
+        let first =
+            if may_be_huge && prot & libc::PROT_WRITE != 0 { libc::PROT_NONE } else { prot };
+        self.system.mmap(MapCall::over(span, first).with_flags(flags))?;
+        let _ = self.system.madvise(span, advice);
+        if first != prot {
+            self.system.mprotect(span, prot).inspect_err(|_| _ = self.system.munmap(span))?;
         }
         Ok(())
     }
@@ -191,11 +210,34 @@ impl<S: System> Pool<S> {
         Ok(())
     }
 
+    pub fn drop_untouched(&mut self, span: Span) -> Outcome {
+        self.demote(span, Span::default())?;
+        for index in Window::overlapping(&self.windows, span) {
+            for (run, area) in self.areas.entries(span.clip(self.windows[index].span)) {
+                if !area.may_hold_data() {
+                    let _ = self.system.madvise(run, libc::MADV_DONTNEED);
+                } else if area.prot() & libc::PROT_READ != 0 {
+                    let frames = run.round_out(PageSize::Huge2M).pages(PageSize::Huge2M);
+                    let parts =
+                        frames.map(|it| it.clip(run)).filter(|it| !self.system.is_absent(*it));
+                    for page in parts.flat_map(|part| part.pages(PageSize::Base4K)) {
+                        if self.system.is_zero(page) {
+                            let _ = self.system.madvise(page, libc::MADV_DONTNEED);
+                        }
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
     pub fn unmap(&mut self, span: Span) -> Outcome {
         self.revoke(span);
+        self.end_marks(span)?;
         if self.policy.strict {
             self.demote_edges(span)?;
         }
+        self.keep_one_protection(span, READ_WRITE)?;
         let mut rest = span;
         while let Some((piece, frames)) = self.open.next_piece(&mut rest) {
             match frames {
@@ -242,7 +284,7 @@ impl<S: System> Pool<S> {
             self.keep_guards_around(run)?;
         }
         if new.may_hold_data() && !old.may_hold_data() {
-            self.open_frames(run, libc::MAP_NORESERVE)?;
+            self.open_frames(run, new, libc::MAP_NORESERVE)?;
         }
         let (mut rest, mut has_base_pages) = (run, false);
         while let Some((piece, frames)) = self.open.next_piece(&mut rest) {

@@ -1,6 +1,7 @@
 //! `mremap`: growing in place where there is room, else moving by first fit.
 
 use crate::area::Area;
+use crate::marks::Marks;
 use crate::pool::Pool;
 use crate::system::{Outcome, READ_WRITE};
 use crate::{
@@ -44,8 +45,9 @@ impl<S: System> Engine<S> {
             return Ok(old.start);
         }
         let is_inherited = self.pools[source].uninherited.is_free(kept);
+        let (_, marks) = self.pools[source].marks_at(old.start);
         if !must_move && self.pools[source].grow_in_place(old, grown, area) {
-            self.keep_inheritance(grown, is_inherited)?;
+            self.keep_traits(grown, is_inherited, marks)?;
             self.log_placement(grown, area);
             return Ok(old.start);
         }
@@ -54,9 +56,9 @@ impl<S: System> Engine<S> {
         }
         let moved =
             self.relocate(source, area, RemapCall { old_len: kept.len(), new_len, ..call })?;
-        self.keep_inheritance(Span::at(moved, new_len), is_inherited)?;
+        self.keep_traits(Span::at(moved, new_len), is_inherited, marks)?;
         if call.flags & libc::MREMAP_DONTUNMAP != 0 {
-            self.keep_inheritance(kept, is_inherited)?;
+            self.keep_traits(kept, is_inherited, marks.unlocked())?;
         }
         Ok(moved)
     }
@@ -76,7 +78,9 @@ impl<S: System> Engine<S> {
         Ok(call.new_address)
     }
 
-    fn keep_inheritance(&mut self, span: Span, is_inherited: bool) -> Outcome {
+    fn keep_traits(&mut self, span: Span, is_inherited: bool, marks: Marks) -> Outcome {
+        // The memory has moved, so the call can no longer fail.
+        marks.each().for_each(|mark| _ = self.mark(span.start, span.len(), mark));
         if is_inherited {
             Ok(())
         } else {
@@ -196,7 +200,7 @@ impl<S: System> Engine<S> {
 impl<S: System> Pool<S> {
     /// From `address` to the end of what the program takes for one mapping, or of a hole.
     fn mapping_at(&self, address: u64) -> (Span, Option<Area>) {
-        let mut rest = Span::new(address, self.range.end);
+        let mut rest = Span::new(address, self.marks_at(address).0);
         let (mut piece, area) = self.areas.next_piece(&mut rest).unwrap_or((rest, None));
         (self.uninherited.next_piece(&mut piece).map_or(piece, |(part, _)| part), area)
     }
@@ -234,7 +238,7 @@ impl<S: System> Pool<S> {
             return self.receive(Span::new(from.start + half, from.end), to + half, frames);
         }
         // The failed move may have unmapped its target.
-        if !frames.is_some_and(|frames| self.map_frames(landing, frames, 0)) {
+        if !frames.is_some_and(|frames| self.map_frames(landing, frames, 0).is_ok()) {
             self.map_base_pages(landing, READ_WRITE, 0)?;
         }
         self.receive_copy(from, to);

@@ -1,6 +1,6 @@
 //! What the engine asks of the kernel.
 
-use crate::{PageSize, Span};
+use crate::{Mark, PageSize, Span};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Errno(pub i32);
@@ -74,15 +74,23 @@ pub trait System {
     fn munmap(&self, span: Span) -> Outcome;
     fn mprotect(&self, span: Span, prot: i32) -> Outcome;
     fn madvise(&self, span: Span, advice: i32) -> Outcome;
+    fn mark(&self, span: Span, mark: Mark) -> Outcome;
     /// Fills writable memory with zeros.
     fn zero(&self, span: Span);
     /// Copies readable memory over writable zeros, leaving pages of zeros untouched.
     fn copy(&self, from: Span, to: u64);
+    /// The same for memory that must stay unreadable to the program meanwhile.
+    fn copy_unreadable(&self, from: Span, to: u64) -> Outcome;
+    /// Whether readable memory is all zeros.
+    fn is_zero(&self, span: Span) -> bool;
+    /// The spare hugetlb bytes that forked children may yet need. A child that has made a copy
+    /// instead counts as one 4K page.
+    fn promised(&self, size: PageSize) -> u64;
     /// Whether no page of `span` is in memory. Memory that can be swapped may yet hold data.
     fn is_absent(&self, span: Span) -> bool;
     /// Whether another process maps the page at `address` too.
     fn is_shared(&self, address: u64) -> bool;
-    /// Whether nothing can write to `span` during this call: no thread, and not the call's stack.
+    /// Whether nothing can write to `span` during this call: no thread, no device, and not this call.
     fn is_still(&self, span: Span) -> bool;
     /// Holds back other threads' writes to hugetlb pages for as long as the result lives.
     fn freeze(&self, span: Span) -> Option<impl Sized + use<Self>>;

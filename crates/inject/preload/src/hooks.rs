@@ -9,6 +9,13 @@ pub fn install(libc: &Libc) -> patch::Outcome {
     let hooks = [
         (c"mprotect", wrapper::<Pools, { libc::SYS_mprotect }> as *const ()),
         (c"pkey_mprotect", wrapper::<Pools, { libc::SYS_pkey_mprotect }> as *const ()),
+        (c"mlock", wrapper::<Pools, { libc::SYS_mlock }> as *const ()),
+        (c"mlock2", wrapper::<Pools, { libc::SYS_mlock2 }> as *const ()),
+        (c"munlock", wrapper::<Pools, { libc::SYS_munlock }> as *const ()),
+        (c"mlockall", wrapper::<Pools, { libc::SYS_mlockall }> as *const ()),
+        (c"munlockall", wrapper::<Pools, { libc::SYS_munlockall }> as *const ()),
+        (c"mincore", wrapper::<Pools, { libc::SYS_mincore }> as *const ()),
+        (c"ioctl", wrapper::<Pools, { libc::SYS_ioctl }> as *const ()),
         (c"shmat", wrapper::<Pools, { libc::SYS_shmat }> as *const ()),
         (c"prctl", wrapper::<Pools, { libc::SYS_prctl }> as *const ()),
     ];

@@ -11,6 +11,7 @@ compile_error!("pagelab supports x86-64 Linux with glibc only");
 
 mod exports;
 mod hooks;
+mod sanitizers;
 mod server;
 mod sigaction;
 
@@ -30,9 +31,13 @@ unsafe extern "C" fn start(
     environment: *const *const c_char,
 ) {
     let libc = pagelab_glibc::find();
+    // A sanitizer has started already, and may have memory where an image would be.
+    let obstacle = sanitizers::obstacle();
     // SAFETY: the dynamic linker passes the kernel's arrays to the first constructor of all.
-    let has_server = server::use_image()
-        || unsafe { pagelab_in_process::start(Strings::new(arguments), Strings::new(environment)) };
+    let has_server = obstacle.is_none() && server::use_image()
+        || unsafe {
+            pagelab_in_process::start(Strings::new(arguments), Strings::new(environment), obstacle)
+        };
     if has_server && let Err(cause) = hooks::install(&libc) {
         pagelab_in_process::die(cause);
     }

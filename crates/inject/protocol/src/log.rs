@@ -36,11 +36,12 @@ row! {
         extent,
         overflow,
         shortages,
-        unenforced,
+        left_hugetlb,
         refused,
         accessible,
         copied,
         denials,
+        lock_denials,
         copied_at_fork,
     }
 }
