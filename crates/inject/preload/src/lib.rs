@@ -31,10 +31,9 @@ unsafe extern "C" fn start(
     environment: *const *const c_char,
 ) {
     let libc = pagelab_glibc::find();
-    // A sanitizer has started already, and may have memory where an image would be.
-    let obstacle = sanitizers::obstacle();
+    let obstacle = sanitizers::obstacle(&libc);
     // SAFETY: the dynamic linker passes the kernel's arrays to the first constructor of all.
-    let has_server = obstacle.is_none() && server::use_image()
+    let has_server = server::use_image()
         || unsafe {
             pagelab_in_process::start(Strings::new(arguments), Strings::new(environment), obstacle)
         };

@@ -16,13 +16,9 @@ type Fork = extern "C" fn(LibcFork) -> i64;
 
 static IMAGE_ENTRY: AtomicU64 = AtomicU64::new(0);
 
-pub fn is_mapped(page: u64) -> bool {
-    Kernel.madvise(Span::at(page, PAGE), libc::MADV_NORMAL).is_ok()
-}
-
 /// Returns whether there is an image.
 pub fn use_image() -> bool {
-    let is_mapped = is_mapped(IMAGE_BASE);
+    let is_mapped = Kernel.madvise(Span::at(IMAGE_BASE, PAGE), libc::MADV_NORMAL).is_ok();
     if is_mapped {
         // SAFETY: nothing but the image is mapped there this early, and it starts with its header.
         let header = unsafe { &*(IMAGE_BASE as *const libc::Elf64_Ehdr) };
