@@ -79,7 +79,7 @@ def machine(monkeypatch, tmp_path):
             monkeypatch.setattr(module, "this_processor", lambda: processor)
         (tmp_path / "nmi_watchdog").write_text(str(int(watchdog)))
         (tmp_path / "perf_event_paranoid").write_text(str(paranoid))
-        monkeypatch.setattr(access, "_SETTINGS", tmp_path)
+        monkeypatch.setattr("pagelab.host.machine._SETTINGS", tmp_path)
         monkeypatch.setenv("PAGELAB_SYSFS", str(tmp_path))
         if large := large or (match and load_cpu(preset).hybrid and "0-1023"):
             (tmp_path / "devices/cpu_core").mkdir(parents=True)

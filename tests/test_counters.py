@@ -248,9 +248,16 @@ def test_a_program_that_the_kernel_stops_counting_gives_no_partial_count(program
             with counting_children(plan.passes[0]) as counter:
                 subprocess.run(["env", shell, "-c", busy], check=True)
             print(plan.combine([counter.readings]).model_dump_json())
+        script = f"read go; ./secret -c '{busy}'; echo; read end"
+        with subprocess.Popen(["sh", "-c", script], stdin=-1, stdout=-1, bufsize=0) as running:
+            with counting_process(running.pid, plan.passes[0]) as counter:
+                running.stdin.write(b"\\n")
+                running.stdout.readline()
+        print(plan.combine([counter.readings]).model_dump_json())
     """
     said = output_of([*options.pop("prefix", []), sys.executable, "-c", source], **options)
-    whole, partial = map(json.loads, said.splitlines())
+    whole, partial, of_a_running_one = map(json.loads, said.splitlines())
+    assert of_a_running_one == partial
     assert (list(whole["quantities"]), whole["missing"]) == (["faults:u"], {})
     assert (partial["quantities"], partial["events"]["task-clock"]["value"]) == ({}, None)
     assert all("run pagelab as root" in partial["missing"][it] for it in ("faults:u", "task-clock"))

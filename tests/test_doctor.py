@@ -158,6 +158,7 @@ def test_each_refusal_of_userfaultfd_has_its_remedy(
 
     monkeypatch.setattr(userfaultfd, "_features", features)
     monkeypatch.setenv("PATH", "")
-    *checks, _ = doctor_checks.big_checks()
+    *checks, qemu, busybox = doctor_checks.big_checks()
+    assert (qemu.status, busybox.status) == ("missing", "missing")
     assert [check.status for check in checks] == statuses
     assert remedy in checks[-1].remedy

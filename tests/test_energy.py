@@ -168,6 +168,15 @@ def test_one_unreadable_zone_gives_a_reason_and_no_partial_sum(sysfs, name, text
     assert why_no_energy() == meter.missing
 
 
+def test_a_container_that_masks_powercap_is_told_how_to_see_it(sysfs):
+    (sysfs.root / "class/powercap").mkdir(parents=True)
+    (sysfs.root / "devices/virtual/powercap").mkdir(parents=True)
+    target = "../../devices/virtual/powercap/intel-rapl/intel-rapl:0"
+    (sysfs.root / "class/powercap/intel-rapl:0").symlink_to(target)
+    assert "systempaths=unconfined" in why_no_energy()
+    assert "bare metal" not in why_no_energy()
+
+
 @pytest.mark.parametrize(("hypervisor", "remedy"), [(True, "bare metal"), (False, "modprobe")])
 def test_a_machine_without_rapl_says_how_to_get_it(sysfs, monkeypatch, hypervisor, remedy):
     pretend(monkeypatch, hypervisor=hypervisor)

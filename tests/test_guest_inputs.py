@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from pagelab import PagelabError
 from pagelab.big.guest import kernel as kernels
 from pagelab.big.guest.channel import Channel, Kind
 from pagelab.big.guest.initramfs import build_initramfs
+from pagelab.big.guest.receiver import Receiver
 from pagelab.cli.big_boot import read_script
 from support import MIB, WORKLOAD, output_of, python
 
@@ -160,3 +162,21 @@ def test_output_that_was_read_takes_no_space():
         file.flush()
         assert [it for _, it in Channel(file.fileno()).receive()] == payloads
         assert os.fstat(file.fileno()).st_blocks * 512 <= 2 * MIB
+
+
+def test_a_guests_file_does_not_replace_one_that_was_carried(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("data.txt").write_text("ours")
+    packed(files=["data.txt"])
+    with ExitStack() as cleanup:
+        receiver = Receiver(Path(), False, cleanup)
+        for kind, payload in (
+            (Kind.FILE, b"\0data.txt"),
+            (Kind.CONTENTS, b"new"),
+            (Kind.DONE, b""),
+        ):
+            receiver.take(kind, payload)
+    assert receiver.files == ["data.txt.new"]
+    assert (Path("data.txt").read_text(), Path("data.txt.new").read_text()) == ("ours", "new")
+    with pytest.raises(PagelabError, match=r"would replace data\.txt"):
+        pagelab.big_boot("", memory="1G", files=["data.txt"], console="data.txt")

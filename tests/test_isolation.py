@@ -40,6 +40,7 @@ def machine(tmp_path, monkeypatch):
     monkeypatch.setenv("PAGELAB_SYSFS", str(tmp_path))
     monkeypatch.setattr(numa, "_SELF", tmp_path)
     monkeypatch.setattr(load, "STAT", tmp_path / "stat")
+    monkeypatch.setattr("pagelab.host.machine._SETTINGS", tmp_path)
     nodes = {"online": "0-4", "has_memory": "0-2,4", "node0/cpulist": "0-3,8-11"}
     nodes |= {"node1/cpulist": "4-7,12-15"}
     write({f"devices/system/node/{name}": text for name, text in nodes.items()})
@@ -155,6 +156,18 @@ def test_each_setting_is_named_with_its_remedy(machine):
     assert re.search("powersave.*cpupower -c 3 ", found(3)["governor"])
     assert re.search("echo 1 .*no_turbo", found(3)["turbo"])
     assert "--cores 2" in found(2, 3)["hybrid"]
+
+
+def test_numa_balancing_disturbs_memory_that_is_not_bound(machine):
+    def warns(node=None):
+        return any(it.kind == "numa balancing" for it in disturbances([3], node))
+
+    machine({"numa_balancing": 0})
+    assert not warns()
+    machine({"numa_balancing": 1})
+    assert (warns(), warns(node=0)) == (True, False)
+    machine({"devices/system/node/has_memory": 0})
+    assert not warns()
 
 
 @pytest.mark.parametrize(

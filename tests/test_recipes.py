@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 
 import pagelab
 from guest_support import QUICK, distribution_kernel
+from pagelab.big.guest.machine import find_qemu
 from pagelab.big.recipes.distributions import percentile, tail_plot
+from pagelab.big.recipes.folder import working_in
 from pagelab.big.recipes.recipe import Outcome
 from pagelab.big.recipes.running import load_recipe, write_results
 from support import GIB, MIB, error_of
@@ -169,6 +171,27 @@ def test_bad_requests_create_nothing(tmp_path):
         with pytest.raises(pagelab.PagelabError, match="about evicted pages"):
             pagelab.big_recipe("validation", tmp_path / "out", **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_missing_prerequisite_creates_nothing(kernel, tmp_path, monkeypatch):
+    (tmp_path / "qemu-system-x86_64").symlink_to(find_qemu())
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(pagelab.PagelabError, match="needs busybox"):
+        pagelab.big_recipe("boot", tmp_path / "out", kernel=kernel)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_failed_recipe_blocks_no_retry_and_loses_nothing(kernel, tmp_path, monkeypatch):
+    (tmp_path / "qemu-system-x86_64").write_text("#!/bin/sh\necho qemu: too old >&2; exit 1")
+    (tmp_path / "qemu-system-x86_64").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    folder, options = tmp_path / "out", {"memory": "256M", "cap": None, "kernel": kernel}
+    for _ in range(2):
+        with pytest.raises(pagelab.PagelabError, match="QEMU stopped: too old"):
+            pagelab.big_recipe("latency", folder, **options)
+    assert len(list(folder.glob("unfinished-1/*/script.sh"))) == 1
+    with working_in(folder), pytest.raises(pagelab.PagelabError, match="another pagelab"):
+        pagelab.big_recipe("latency", folder, **options)
 
 
 @given(st.lists(st.integers(0, 30), min_size=1, max_size=150), st.integers(1, 99))

@@ -96,6 +96,14 @@ def test_without_a_pmu_a_command_is_simulated_and_marked():
     assert "simulated" in describe_stat(result).partition("walks per 1,000")[2].splitlines()[0]
 
 
+@pytest.mark.usefixtures("no_pmu")
+def test_a_program_that_does_other_work_under_valgrind_gets_no_simulated_counts():
+    command = ["sh", "-c", "if grep -q vgpreload /proc/self/maps; then echo gave up; fi"]
+    result = library.stat(command, pages="4K", cpu="skylake", repeats=1)
+    assert "printed something else" in result.caveats[0]
+    assert (result.runs[0].metrics["walks"], result.configurations[0].functions) == (None, [])
+
+
 @pytest.mark.usefixtures("thp", "kernel_counts")
 def test_with_a_pmu_everything_is_measured(tmp_path):
     """The stand-in's walk is a page fault, and 40 of its 1,000 cycles."""

@@ -16,6 +16,7 @@ from pagelab.big.settings import PagerSettings
 from pagelab.big.watching import OnProgress
 from pagelab.errors import PagelabError, file_errors
 from pagelab.files import StrPath
+from pagelab.outputs import require_outputs
 from pagelab.run.workloads import workload_command
 from pagelab.units import as_size
 
@@ -57,6 +58,7 @@ def big_boot(
         raise PagelabError("a shell in the guest needs a terminal; give a script")
     machine = Machine(as_size(memory), cpus, timed, append, qemu_cpu, gdb, paused)
     pager = pager_settings(cap, store_limit, spill_dir, spill_limit, move)
+    require_outputs({"the console": console}, inputs=[kernel, *programs, *files])
     find_qemu()
     initramfs = guest_files(
         shell_script() if script is None else os.fsencode(script), programs, files

@@ -8,7 +8,7 @@ from pagelab.big.recipes import NAMES
 from pagelab.cli import big_options, options
 from pagelab.cli.big_boot import Append, GuestCap, Kernel, cap_or_none
 from pagelab.cli.big_progress import progress_lines
-from pagelab.cli.output import emit, require_writable, say
+from pagelab.cli.output import emit, say
 
 
 def big_recipe(
@@ -31,8 +31,6 @@ def big_recipe(
     """Run a ready experiment in guests, and plot it."""
     from pagelab.big.recipes.table import summary_table  # Late, since it loads pandas.
 
-    if json is None or json.parent != output:  # The recipe creates that directory.
-        require_writable(json)
     result = pagelab.big_recipe(
         name,
         output,

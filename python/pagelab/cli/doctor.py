@@ -5,7 +5,7 @@ from typer import Option
 
 import pagelab
 from pagelab.cli import options
-from pagelab.cli.output import emit, require_writable
+from pagelab.cli.output import emit
 
 if TYPE_CHECKING:
     from pagelab.doctor.diagnosis import Diagnosis
@@ -21,7 +21,6 @@ def doctor(
     json: options.Json = None,
 ) -> None:
     """Show what works on this machine and how to get the rest, and probe its TLBs."""
-    require_writable(json)
     diagnosis = pagelab.doctor(seconds=seconds)
     emit(diagnosis.to_dict(), json, f"{_probe(diagnosis)}\n\n{_checks(diagnosis)}")
 

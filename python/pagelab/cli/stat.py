@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 import pagelab
 from pagelab.cli import options
-from pagelab.cli.output import emit, require_file, require_writable, stdout_kept_for, warn
+from pagelab.cli.output import emit, stdout_kept_for, warn
 from pagelab.errors import PagelabError
 from pagelab.text import printable
 
@@ -80,8 +80,6 @@ def stat(
     """Find what address translation costs: a program, a running process, or saved counts."""
     from pagelab.cli.stat_text import describe_stat
 
-    require_writable(json)
-    require_file(report, "--report")
     ways = bool(command) + (pid is not None) + bool(saved)
     if saved and command and not pid and Path(command[0]).is_file():
         raise PagelabError(f"--from takes one file; write --from {command[0]} for the next")

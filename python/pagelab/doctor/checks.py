@@ -10,10 +10,10 @@ from pydantic import BaseModel
 from pagelab.errors import PagelabError
 from pagelab.host import hugepages, userfaultfd
 from pagelab.host.isolation import Disturbance, topology
+from pagelab.host.machine import kernel_setting
 from pagelab.host.memory import host_reclaims_free_memory
 from pagelab.layouts.layout import PAGE_1G, PAGE_2M
 from pagelab.run.counters import libpfm, why_no_counters, why_no_kernel_counts, why_no_pmu
-from pagelab.run.counters.access import kernel_setting
 from pagelab.run.energy import why_no_energy
 from pagelab.run.sampling import why_no_sampling
 from pagelab.sim.valgrind import find_valgrind
@@ -24,14 +24,18 @@ _QUIET = {
     "isolcpus": "these cores are isolated",
     "smt": "the kernel shows no SMT sibling that other tasks may use",
     "governor": "the kernel shows no governor that varies the clock",
+    "numa balancing": "it is off, or there is one node",
     "steal": "no notable steal time during the probe",
     "load": "no notable other load during the probe",
 }
 _HUGETLB_USES = {PAGE_2M: "--backing hugetlb", PAGE_1G: "1G windows"}
 _QEMU = "qemu-system-x86_64"
-_INSTALL_QEMU = "run `sudo apt install qemu-system-x86`"
+_INSTALL_QEMU = "install QEMU 6.1 or later, as with `sudo apt install qemu-system-x86`"
 #: It has no disk and no network, and runs no instruction.
-_STOPPED_MACHINE = "-accel tcg -M q35 -nodefaults -no-user-config -display none -S -monitor stdio"
+_STOPPED_MACHINE = (
+    "-accel tcg -M q35 -nodefaults -no-user-config -display none -S -monitor stdio "
+    "-object memory-backend-ram,id=ram,size=2M,reserve=off"  # The newest option that guests need.
+)
 _QEMU_SECONDS = 2
 
 
@@ -125,6 +129,9 @@ def big_checks() -> Iterator[Check]:
             "system calls can reach the pager, as `big run` needs",
         )
     yield _qemu()
+    busybox = shutil.which("busybox")
+    why_not = "a guest needs busybox, which is not in PATH; run `sudo apt install busybox`"
+    yield check("busybox", None if busybox else why_not, str(busybox))
 
 
 def _qemu() -> Check:

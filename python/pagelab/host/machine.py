@@ -8,6 +8,8 @@ from pathlib import Path
 from pagelab.errors import PagelabError
 from pagelab.host import hugepages
 
+_SETTINGS = Path("/proc/sys/kernel")
+
 
 @dataclass(frozen=True)
 class Processor:
@@ -44,6 +46,13 @@ def this_processor() -> Processor:
         model=int(fields.get("model", 0)),
         hypervisor="hypervisor" in fields.get("flags", "").split(),
     )
+
+
+def kernel_setting(name: str) -> int | None:
+    try:
+        return int((_SETTINGS / name).read_text())
+    except (OSError, ValueError):
+        return None
 
 
 def this_machine() -> Machine:

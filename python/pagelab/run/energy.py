@@ -23,6 +23,12 @@ _MOST_WATTS = 2000
 _SAFE_SECONDS = 10
 #: Their dies share the package's counter, though Linux 6.10 shows it once for each die.
 _ONE_COUNTER_A_PACKAGE = ("AuthenticAMD", "HygonGenuine")
+_ZONE_FOLDERS = "class/powercap/intel-rapl:*"
+#: Docker and Podman mount an empty folder over what the links in that class point to.
+_MASKED = (
+    "this container hides /sys/devices/virtual/powercap; run outside it, or start it with "
+    "`--security-opt systempaths=unconfined` (Podman: `unmask=/sys/devices/virtual/powercap`)"
+)
 _POWER_PMU = "bus/event_source/devices/power"
 _PERF_ZONES = {"pkg": "package", "ram": "dram", "psys": "psys"}
 
@@ -150,7 +156,9 @@ def _open_zones(cleanup: ExitStack) -> tuple[_Source, list[_Zone]]:
             "`sudo chmod a+r /sys/class/powercap/intel-rapl:*/energy_uj`"
         )
     except (OSError, ValueError) as error:
-        reasons.append(f"powercap's energy counters cannot be read ({error}); use bare metal")
+        is_masked = not all(it.exists() for it in topology.sysfs().glob(_ZONE_FOLDERS))
+        unreadable = f"powercap's energy counters cannot be read ({error}); use bare metal"
+        reasons.append(_MASKED if is_masked else unreadable)
     try:
         if zones := _perf_zones(cleanup):
             return "perf", zones
@@ -171,7 +179,7 @@ def _open_zones(cleanup: ExitStack) -> tuple[_Source, list[_Zone]]:
 def _powercap_zones() -> list[_Zone]:
     """Packages hold `core` and `uncore`, `psys` holds packages, and the MMIO zones repeat them."""
     folders: dict[str, Path] = {}
-    for folder in sorted(topology.sysfs().glob("class/powercap/intel-rapl:*")):
+    for folder in sorted(topology.sysfs().glob(_ZONE_FOLDERS)):
         name = (folder / "name").read_text().strip()
         if folder.name.count(":") > 1:
             parent = folder.with_name(folder.name.rpartition(":")[0])

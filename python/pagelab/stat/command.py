@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-import shlex
 from collections.abc import Iterable, Mapping
 from itertools import product
 from pathlib import Path
@@ -24,6 +23,7 @@ from pagelab.run.program import (
     require_runnable,
 )
 from pagelab.run.sampling import why_no_sampling
+from pagelab.run.verbatim import shell_line
 from pagelab.sim.recording import require_detail
 from pagelab.sim.results import Detail
 from pagelab.sim.valgrind import find_valgrind
@@ -41,7 +41,6 @@ from pagelab.stat.rounds import observe_in_rounds
 from pagelab.stat.runs import Case, Pages, Runs, layout_of
 from pagelab.stat.setups import prepared
 from pagelab.stat.summary import Series, summarise
-from pagelab.text import as_texts
 
 _log = logging.getLogger(__name__)
 
@@ -110,8 +109,8 @@ def stat(
             simulation.supply_counts(runs, cases, preset, detail, no_pmu)
         if profiles:
             simulation.supply_functions(runs, cases, preset, functions)
-    caveats += other_cpu_caveats(preset) + describe_disturbances(used, watch.disturbances())
-    subject = shlex.join(as_texts(arguments))
+    caveats += other_cpu_caveats(preset) + describe_disturbances(used, watch.disturbances(), node)
+    subject = shell_line(arguments)
     result = summarise(subject, series, preset, caveats)
     result.recording = recorded
     return result

@@ -71,5 +71,7 @@ def read_samples(samples: StrPath | None, top: int) -> tuple[SampledMisses | Non
     return misses, list(recording.caveats)
 
 
-def describe_disturbances(cpus: list[int], seen: list[Disturbance]) -> list[str]:
-    return [f"The measurement may be disturbed: {it}." for it in disturbances(cpus) + seen]
+def describe_disturbances(
+    cpus: list[int], seen: list[Disturbance], node: int | None = None
+) -> list[str]:
+    return [f"The measurement may be disturbed: {it}." for it in disturbances(cpus, node) + seen]

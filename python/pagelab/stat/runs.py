@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Literal
 
 from pagelab.errors import PagelabError
+from pagelab.files import file_digest
 from pagelab.host.cpu import Cpu
 from pagelab.host.isolation import Pinning, pinned
 from pagelab.host.memory import host_reclaims_free_memory, warm_memory_for
@@ -44,6 +45,10 @@ class Case:
     pages: Pages
     series: Series
     has_huge_bss: bool = False
+    #: The output of its first run, and a digest of every run's standard output.
+    printed: Unattended | None = None
+    digests: list[str] = field(default_factory=list)
+    is_untraceable: bool = False
 
     @property
     def peak(self) -> MemorySample | None:
@@ -78,6 +83,7 @@ class Runs:
         if not self._has_shown_output:
             self._show_output()
         self._require_success(case, ended, result)
+        self._keep_output(case)
         footprint.note_peak(ended.peak_memory)
         case.series.footprint = footprint
         windows = result.proof.windows if result else []
@@ -143,6 +149,12 @@ class Runs:
             )
             failure = Output(self.setups.scratch).explain(ended.failure, self.streams)
             raise PagelabError(f"the program {failure} in a run of {case.series.label}; {remedy}")
+        case.digests.append(file_digest(self.streams.stdout))
+
+    def _keep_output(self, case: Case) -> None:
+        case.printed = Output(self.setups.scratch).streams(f"native-{id(case)}")
+        self.streams.stdout.rename(case.printed.stdout)
+        self.streams.stderr.rename(case.printed.stderr)
 
     def _show_output(self) -> None:
         self._has_shown_output = True

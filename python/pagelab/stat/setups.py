@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pagelab.errors import PagelabError
 from pagelab.files import scratch_directory
+from pagelab.masking import note_secrets
 from pagelab.run.launch import Command, launch
 from pagelab.run.output import Output
 from pagelab.run.program import user_environment, variables_set
@@ -59,6 +60,7 @@ def prepared(configs: Mapping[str, str] | None, cleanup: str | None) -> Iterator
     """Runs `cleanup` however the block ends. Its failure does not cost the results."""
     if configs and not all(label.strip() for label in configs):
         raise PagelabError("a configuration needs a label, as in --config 'off=wrmsr -a 0x1a4 15'")
+    note_secrets([*(configs or {}).values(), cleanup])
     with scratch_directory() as scratch:
         setups = Setups(configs or {"": ""}, scratch)
         try:

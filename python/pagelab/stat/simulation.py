@@ -15,6 +15,7 @@ from pagelab.host.hugepages import why_no_thp
 from pagelab.host.isolation import pinned
 from pagelab.layouts.layout import PAGE_2M, Layout
 from pagelab.sim.functions import simulated_functions
+from pagelab.sim.printed import require_native_output
 from pagelab.sim.recording import TraceInfo, pool_bases, record_trace, run_traced
 from pagelab.sim.results import Detail, Simulation
 from pagelab.sim.simulator import Experiment, replay_layouts
@@ -56,6 +57,8 @@ def supply_counts(
                 is_partial = stops_by_the_clock(runtime, user_time, time.perf_counter() - started)
         except PagelabError as error:
             runs.caveats.append(f"The simulation failed: {error}.")
+            for case in group:
+                case.is_untraceable = True
             continue
         for case in group:
             simulated = _simulated_quantities(outcome, case)
@@ -74,6 +77,8 @@ def supply_counts(
 
 def supply_functions(runs: Runs, cases: list[Case], cpu: Cpu, top: int) -> None:
     case = next((it for it in cases if it.pages == "4K"), cases[0])
+    if case.is_untraceable:
+        return
     try:
         with runs.setups.applied(case.setup), pinned(runs.pinning):
             case.series.functions = simulated_functions(runs.arguments, cpu, runs.streams, top)
@@ -94,6 +99,9 @@ def _simulate_pages(runs: Runs, cases: list[Case], cpu: Cpu, detail: Detail) -> 
     def succeeded(info: TraceInfo) -> TraceInfo:
         if info.failure:
             raise PagelabError(f"under Valgrind the program {info.failure}")
+        assert cases[0].printed
+        digests = [digest for case in cases for digest in case.digests]
+        require_native_output(runs.streams, cases[0].printed, digests, info.caveats)
         return info
 
     # A program may size its buffers by the number of its cores.

@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from pagelab.errors import PagelabError, file_errors
+from pagelab.files import note_input
 
 #: Without a console node, the kernel gives its first process no streams.
 _CONSOLE = (5, 1)
@@ -42,6 +43,8 @@ class Archive:
             self._add(path, _Entry(stat.S_IFDIR | mode))
 
     def add_file(self, path: str | PurePosixPath, contents: Path | bytes, executable: bool) -> None:
+        if isinstance(contents, Path):
+            note_input(contents)
         self._add(path, _Entry(stat.S_IFREG | (0o755 if executable else 0o644), contents))
 
     def add_link(self, path: str | PurePosixPath, target: str | PurePosixPath) -> None:

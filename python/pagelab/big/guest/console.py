@@ -26,7 +26,7 @@ class Console:
             self._position += len(chunk)
             self._latest = (self._latest + chunk.decode(errors="replace"))[-_KEPT_BYTES:]
             if self._copy:
-                with file_errors("write", self._copy.name):
+                with file_errors("write", "the file of the console"):
                     self._copy.write(chunk)
 
     @property

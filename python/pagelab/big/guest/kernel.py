@@ -9,7 +9,7 @@ import tarfile
 from pathlib import Path
 
 from pagelab.errors import PagelabError, file_errors
-from pagelab.files import cache_directory, scratch_directory
+from pagelab.files import cache_directory, note_input, replacing, scratch_directory
 
 _log = logging.getLogger("pagelab")
 _INSTALLED = {Path("/boot"): "vmlinuz-[0-9]*", Path("/lib/modules"): "*/vmlinuz"}
@@ -22,6 +22,7 @@ _REMEDY = "name one with --kernel FILE"
 def find_kernel(chosen: Path | None) -> Path:
     kernel = chosen or _installed() or _newest(cache_directory(), "vmlinuz-*") or _fetch()
     _require_bootable(kernel)
+    note_input(kernel)
     return kernel
 
 
@@ -109,12 +110,7 @@ def _unpack(package: Path, cache: Path) -> Path | None:
             found = re.search(r"/vmlinuz-([^/]+)$|/([^/]+)/vmlinuz$", member.name)
             if found and member.isfile() and (contents := archive.extractfile(member)):
                 kernel = cache / f"vmlinuz-{found[1] or found[2]}"
-                partial = cache / f".{kernel.name}.{os.getpid()}"
-                with file_errors("write", cache):
-                    try:
-                        partial.write_bytes(contents.read())
-                        partial.replace(kernel)
-                    finally:
-                        partial.unlink(missing_ok=True)
+                with replacing(kernel) as partial:
+                    partial.write_bytes(contents.read())
                 return kernel
     return None

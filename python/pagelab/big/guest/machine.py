@@ -26,6 +26,9 @@ _KERNEL_ARGUMENTS = [
     "nokaslr",  # So that gdb's symbols fit.
     "cryptomgr.notests",  # They would be half of a small guest's boot.
     "random.trust_cpu=on",
+    # QEMU can leave out the keyboard's controller only from 7.0 on.
+    "i8042.nokbd",
+    "i8042.noaux",
     # These checks take a stall in the pager, or another vCPU's turn, for broken hardware.
     "tsc=reliable",
     "no_timer_check",
@@ -68,7 +71,7 @@ class Machine:
             self.append,
         ]
         options = [
-            ("-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off"),
+            ("-machine", "q35,memory-backend=ram,sata=off,smbus=off"),
             ("-accel", "tcg,tb-size=64"),
             ("-cpu", f"{self.qemu_cpu},phys-bits=46"),
             *self._processors(),

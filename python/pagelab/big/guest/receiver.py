@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 import os
 import time
 from contextlib import ExitStack
@@ -10,7 +11,9 @@ from typing import IO, Any
 
 from pagelab.big.guest.channel import Kind
 from pagelab.errors import PagelabError, file_errors
-from pagelab.files import replacing
+from pagelab.files import is_input, replacing
+
+_log = logging.getLogger("pagelab")
 
 
 class Receiver:
@@ -56,6 +59,9 @@ class Receiver:
         self._open_file.close()
         if Path(name).is_absolute() or ".." in Path(name).parts:
             raise PagelabError(f"the guest sent a file from outside /out: {name}")
+        while self._directory and is_input(self._directory / name):
+            _log.warning("%s is an input, so the guest's file gets .new after its name", name)
+            name += ".new"
         self.files.append(name)
         if self._directory is None:
             return

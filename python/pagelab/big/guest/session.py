@@ -21,7 +21,7 @@ from pagelab.big.guest.terminal import Terminal
 from pagelab.big.paging import PagerSettings
 from pagelab.big.watching import OnProgress
 from pagelab.errors import PagelabError, file_errors
-from pagelab.files import require_space
+from pagelab.files import descriptor_named_by, replacing, require_space
 from pagelab.host.limits import available_memory
 from pagelab.units import GIB, MIB, describe_size
 
@@ -88,15 +88,20 @@ class _Session:
         with file_errors("write", "a temporary file"):
             return self._cleanup.enter_context(tempfile.TemporaryFile())
 
+    def _open_console(self, path: Path) -> IO[bytes]:
+        """A file of this guest's own, which has its name at once so that it can be followed."""
+        with file_errors("write", path):
+            if descriptor_named_by(path) is not None:
+                return self._cleanup.enter_context(path.open("ab", buffering=0))
+            with replacing(path) as partial:
+                return self._cleanup.enter_context(partial.open("wb", buffering=0))
+
     def run(self, kernel: Path, initramfs: Archive, pager: PagerSettings | None) -> GuestRun:
         archive, channel, console = (self._nameless_file() for _ in range(3))
         with file_errors("write", tempfile.gettempdir()):
             initramfs.write(archive)
             channel.truncate(CHANNEL_SIZE)
-        copy = None
-        if path := self._streams.console:
-            with file_errors("write", path):
-                copy = self._cleanup.enter_context(path.open("wb", buffering=0))
+        copy = self._streams.console and self._open_console(self._streams.console)
         files = archive.fileno(), channel.fileno(), console.fileno()
         port = self._terminal.guest_end.fileno() if self._terminal else None
         command = self._machine.command(kernel, *files, port)

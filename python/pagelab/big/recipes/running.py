@@ -8,14 +8,16 @@ from pathlib import Path
 
 from pagelab.big.guest.kernel import find_kernel
 from pagelab.big.guest.machine import Machine, find_qemu
+from pagelab.big.guest.results import GuestRun
 from pagelab.big.guest.session import Streams, require_host_memory, run_guest
 from pagelab.big.guests import guest_files, pager_settings, prepare_directory
 from pagelab.big.recipes import NAMES
+from pagelab.big.recipes.folder import require_free, working_in
 from pagelab.big.recipes.page import draw, render_recipe
 from pagelab.big.recipes.recipe import Guest, Outcome, Recipe
 from pagelab.big.recipes.results import RecipeResult
 from pagelab.big.watching import OnProgress
-from pagelab.errors import PagelabError, file_errors
+from pagelab.errors import PagelabError
 from pagelab.files import StrPath, write_text
 from pagelab.run.program import find_program
 from pagelab.tables import write_table
@@ -49,29 +51,32 @@ def big_recipe(
         )
     guests = recipe.guests(size)
     _require_ingredients(guests, is_paged=pager is not None)
-    with file_errors("write", folder):
-        if folder.exists() and any(folder.iterdir()):
-            raise PagelabError(f"{folder} is not empty; choose another directory, or remove it")
+    require_free(folder)
+    archives = [guest_files(os.fsencode(guest.script), guest.programs) for guest in guests]
     image = find_kernel(None if kernel is None else Path(kernel))
     outcomes = {}
-    for number, guest in enumerate(guests, start=1):
-        _log.info("guest %d of %d: %s", number, len(guests), folder / guest.name)
-        home = folder / guest.name
-        prepare_directory(home)
-        write_text(home / "script.sh", guest.script)
-        machine = Machine(guest.memory, timed=guest.timed, append=append)
-        initramfs = guest_files(os.fsencode(guest.script), guest.programs)
-        streams = Streams(home, home / "console.txt", capture=True, on_progress=on_progress)
-        run = run_guest(machine, image, initramfs, pager if guest.paged else None, streams)
-        if run.exit_status:
-            said = (run.stderr or b"").decode(errors="replace").strip().splitlines()[-3:]
-            raise PagelabError(
-                f"{home}/script.sh failed with status {run.exit_status} in a guest of "
-                f"{describe_size(guest.memory)}: {'; '.join(said) or 'it printed nothing'}; "
-                f"the kernel's messages are in {home}/console.txt"
-            )
-        outcomes[guest.name] = Outcome(run, home)
-    return write_results(name, folder, outcomes, pager.cap if pager else None)
+    with working_in(folder):
+        for number, (guest, initramfs) in enumerate(zip(guests, archives, strict=True), start=1):
+            _log.info("guest %d of %d: %s", number, len(guests), folder / guest.name)
+            home = folder / guest.name
+            prepare_directory(home)
+            write_text(home / "script.sh", guest.script)
+            machine = Machine(guest.memory, timed=guest.timed, append=append)
+            streams = Streams(home, home / "console.txt", capture=True, on_progress=on_progress)
+            run = run_guest(machine, image, initramfs, pager if guest.paged else None, streams)
+            _require_success(run, home)
+            outcomes[guest.name] = Outcome(run, home)
+        return write_results(name, folder, outcomes, pager.cap if pager else None)
+
+
+def _require_success(run: GuestRun, home: Path) -> None:
+    if run.exit_status:
+        said = (run.stderr or b"").decode(errors="replace").strip().splitlines()[-3:]
+        raise PagelabError(
+            f"{home}/script.sh failed with status {run.exit_status} in a guest of "
+            f"{describe_size(run.memory)}: {'; '.join(said) or 'it printed nothing'}; "
+            f"the kernel's messages are in {home}/console.txt"
+        )
 
 
 def load_recipe(name: str) -> Recipe:

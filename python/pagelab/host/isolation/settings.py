@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pagelab.host.isolation import topology
 from pagelab.host.isolation.topology import CPUS, format_list, name_cores
+from pagelab.host.machine import kernel_setting
 
 #: Each switch, with the value that turns turbo off.
 _TURBO_SWITCHES = {f"{CPUS}/intel_pstate/no_turbo": "1", f"{CPUS}/cpufreq/boost": "0"}
@@ -14,8 +15,8 @@ _STEADY_GOVERNORS = ("", "performance", "userspace")
 
 @dataclass(frozen=True)
 class Disturbance:
-    #: `smt`, `governor`, `turbo`, `isolcpus`, `balancing`, `nodes`, `hybrid`, `steal`, `load` or
-    #: `sibling load`: the same for one cause, whatever the figures in `problem`.
+    #: `smt`, `governor`, `turbo`, `isolcpus`, `balancing`, `nodes`, `hybrid`, `numa balancing`,
+    #: `steal`, `load` or `sibling load`: the same for one cause, whatever the figures in `problem`.
     kind: str
     problem: str
     remedy: str
@@ -24,10 +25,22 @@ class Disturbance:
         return f"{self.problem}; {self.remedy}"
 
 
-def disturbances(cpus: Iterable[int]) -> list[Disturbance]:
+def disturbances(cpus: Iterable[int], node: int | None = None) -> list[Disturbance]:
+    """`node` is the one that the program's memory is bound to."""
     cores = set(cpus)
     checks = (_siblings, _governor, _turbo, _isolation, _unlike_cores)
-    return [found for check in checks for found in check(cores)]
+    return [*(found for check in checks for found in check(cores)), *_numa_balancing(node)]
+
+
+def _numa_balancing(node: int | None) -> Iterator[Disturbance]:
+    """The kernel leaves alone the memory that a policy binds."""
+    if node is None and len(topology.nodes_with_memory()) > 1 and kernel_setting("numa_balancing"):
+        yield Disturbance(
+            "numa balancing",
+            "automatic NUMA balancing unmaps and moves the program's pages, which adds faults and "
+            "TLB misses",
+            "pass --node, or run `sudo sysctl kernel.numa_balancing=0`",
+        )
 
 
 def _siblings(cores: set[int]) -> Iterator[Disturbance]:

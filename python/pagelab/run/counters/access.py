@@ -5,21 +5,11 @@ import mmap
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack, closing, suppress
-from pathlib import Path
 
 from pagelab.host.isolation import topology
-from pagelab.host.machine import this_processor
+from pagelab.host.machine import kernel_setting, this_processor
 from pagelab.run.counters.encoding import Event, encode
 from pagelab.units import MIB
-
-_SETTINGS = Path("/proc/sys/kernel")
-
-
-def kernel_setting(name: str) -> int | None:
-    try:
-        return int((_SETTINGS / name).read_text())
-    except (OSError, ValueError):
-        return None
 
 
 def performance_cores() -> str:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from operator import sub
 from pathlib import Path
 
 from pagelab._native import EventCounter
@@ -14,7 +15,7 @@ from pagelab.formats.readings import Reading
 from pagelab.run.counters.access import why_denied
 from pagelab.run.counters.encoding import Event
 from pagelab.run.counters.passes import Pass
-from pagelab.run.processes import is_alive, threads_under
+from pagelab.run.processes import glance_under, is_alive, threads_under, usage_under
 
 _STRICT_ATTEMPTS = 4
 _ATTEMPTS = 16
@@ -22,7 +23,7 @@ _SHORT_LIFE_SECONDS = 0.2
 _SPARE_FILES = 128
 # How far the time counted may fall short of user time, which the kernel estimates from ticks.
 _LEAST_SHARE_COUNTED = 0.9
-_SLACK_SECONDS = 0.05
+_SLACK_SECONDS, _TICK_SECONDS = 0.05, 0.01
 
 _Counters = Mapping[Event, list[EventCounter]]
 
@@ -46,13 +47,12 @@ def counting_children(a_pass: Pass) -> Iterator[Counter]:
             raise PagelabError(why_denied(error, 1, "counting events")) from error
         before = _childrens_user_time()
         yield (counter := Counter())
-        # The kernel silently drops the counters of a program that it will not let us look into.
-        least = _LEAST_SHARE_COUNTED * (_childrens_user_time() - before) - _SLACK_SECONDS
+        least = _least_counted(_childrens_user_time() - before)
         for event, (value, enabled, running) in _read(counters).items():
             counter.readings[event.label] = (
                 _reading(event, value, enabled, running)
                 if enabled / 1e9 > max(least, 0)
-                else Reading(value=None, status="not counted")
+                else _dropped()
             )
 
 
@@ -62,11 +62,26 @@ def counting_process(pid: int, a_pass: Pass) -> Iterator[Counter]:
     with ExitStack() as cleanup:
         counters = _attach(pid, a_pass, cleanup)
         # They run already: a thread that is born just as they are switched on could stay off.
-        before = _read(counters)
+        before, used = _read(counters), usage_under(pid)
         yield (counter := Counter())
+        # Each process's time is rounded to a tick.
+        rounding = _TICK_SECONDS * len(glance_under(pid))
+        least = _least_counted(usage_under(pid).since(used).user_time - rounding)
         for event, after in _read(counters).items():
-            gained = (late - early for late, early in zip(after, before[event], strict=True))
-            counter.readings[event.label] = _reading(event, *gained)
+            value, enabled, running = map(sub, after, before[event])
+            is_whole = enabled / 1e9 >= least
+            counter.readings[event.label] = (
+                _reading(event, value, enabled, running) if is_whole else _dropped()
+            )
+
+
+def _least_counted(user_time: float) -> float:
+    """The kernel silently drops the counters of a program that it will not let us look into."""
+    return _LEAST_SHARE_COUNTED * user_time - _SLACK_SECONDS
+
+
+def _dropped() -> Reading:
+    return Reading(value=None, status="not counted")
 
 
 def _childrens_user_time() -> float:

@@ -6,7 +6,8 @@ from fnmatch import fnmatchcase
 
 from pagelab.host.events import Events
 from pagelab.host.isolation import topology
-from pagelab.run.counters.access import kernel_setting, rehearse
+from pagelab.host.machine import kernel_setting
+from pagelab.run.counters.access import rehearse
 from pagelab.run.counters.encoding import Event, encode
 
 _LOW_COUNTERS = 4
