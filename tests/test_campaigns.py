@@ -288,8 +288,11 @@ def test_a_campaign_follows_changes_to_its_file_and_tells_of_others(home):
     assert after[: len(before)] == before
 
     (home / "program.sh").write_text(PROGRAM + "\n")
-    (warning,) = library.campaign(file, home / "out").warnings
-    assert warning.startswith("program.sh has changed since p was measured")
+    results = library.campaign(file, home / "out")
+    assert results.failures["p/study"].startswith("program.sh has changed since p was measured")
+    assert not results.programs
+    (home / "program.sh").write_text(PROGRAM)
+    assert library.campaign(file, home / "out").programs[0].samples == 9
 
     file.write_text(file.read_text().replace("program.sh", "program.sh 0"))
     results = library.campaign(file, home / "out")

@@ -1,6 +1,8 @@
 """Input beyond the stated limits is refused by its cause, before it can fill the memory."""
 
 import os
+import subprocess
+import tracemalloc
 import zipfile
 
 import openpyxl
@@ -8,6 +10,7 @@ import pytest
 
 import pagelab
 from pagelab import files
+from pagelab.tables import find_table
 from support import GIB, MIB
 
 READERS = [
@@ -24,15 +27,35 @@ def test_a_huge_file_is_refused_by_its_size(tmp_path, read):
     path = tmp_path / "huge.toml"
     path.touch()
     os.truncate(path, 1024 * GIB)
-    with pytest.raises(pagelab.PagelabError, match=r"more than 1\.0 GiB"):
+    with pytest.raises(pagelab.PagelabError, match=r"more than (1\.0 GiB|(16|64)\.0 MiB)"):
         read(path)
 
 
 @pytest.mark.parametrize("read", [pagelab.fit, pagelab.load_fit, pagelab.read_layout])
-def test_an_endless_device_is_refused(monkeypatch, read):
+@pytest.mark.parametrize("device", ["/dev/zero", "/dev/urandom"])
+def test_an_endless_device_is_refused_by_its_start(read, device):
+    with pytest.raises(pagelab.PagelabError, match=f"{device} (is not text|holds more than)"):
+        read(device)
+
+
+@pytest.mark.parametrize("read", [pagelab.fit, pagelab.load_fit, pagelab.read_layout])
+def test_endless_text_is_refused(monkeypatch, read):
     monkeypatch.setattr(files, "MOST_INPUT_BYTES", 2 * MIB)
-    with pytest.raises(pagelab.PagelabError, match="/dev/zero holds more than"):
-        read("/dev/zero")
+    with (
+        subprocess.Popen(["yes"], stdout=subprocess.PIPE) as endless,
+        pytest.raises(pagelab.PagelabError, match="holds more than"),
+    ):
+        read(f"/dev/fd/{endless.stdout.fileno()}")
+
+
+def test_a_long_text_that_is_no_table_takes_little_more_memory_than_its_size():
+    text = "12:00:01 GET /index.html, 200; 31 ms\n" * 300_000
+    tracemalloc.start()
+    try:
+        assert find_table("log", text, {"runtime": "runtime"}.get) is None
+        assert tracemalloc.get_traced_memory()[1] < len(text)
+    finally:
+        tracemalloc.stop()
 
 
 def test_json_nested_without_end_is_refused(tmp_path):

@@ -1,7 +1,9 @@
 """Reading files within a limit, and writing them so that a crash leaves the old contents."""
 
+import codecs
 import fcntl
 import hashlib
+import io
 import os
 import re
 import shutil
@@ -22,36 +24,50 @@ StrPath = str | os.PathLike[str]
 MOST_INPUT_BYTES = GIB
 #: That the kernel follows in one path.
 _MOST_LINKS = 40
+#: Without the spaces, and the escape that starts a colour.
+_CONTROLS = bytes({*range(32)} - {*b"\t\n\f\r\x1b"})
 
 _inputs: set[tuple[int, ...]] = set()
 
 
 def read_input(path: Path) -> bytes:
     note_input(path)
-    return read_bytes(path)
-
-
-def read_bytes(path: Path) -> bytes:
-    """For a file of our own, which may be saved again."""
     with file_errors("read", path), path.open("rb") as file:
         return read_to_end(file, path)
 
 
-def read_to_end(file: BinaryIO, name: Path | str) -> bytes:
+def read_text_bytes(path: Path, most: int | None = None) -> bytes:
+    """Refuses a large binary file by its start. `most` is a lower limit than the usual one."""
+    with file_errors("read", path), path.open("rb") as file:
+        return read_to_end(file, path, most, is_text=True)
+
+
+def read_to_end(
+    file: BinaryIO, name: Path | str, most: int | None = None, is_text: bool = False
+) -> bytes:
     """Refuses a large file by its size, and a pipe or a device once it has given too much."""
-    require_within_limit(os.fstat(file.fileno()).st_size, name)
-    data = bytearray()
+    require_within_limit(os.fstat(file.fileno()).st_size, name, most)
+    data = io.BytesIO()
     while chunk := file.read(MIB):
-        data += chunk
-        require_within_limit(len(data), name)
-    return bytes(data)
+        if is_text and not data.tell() and len(chunk) == MIB and _is_binary(chunk):
+            raise PagelabError(f"{name} is not text; check that it is the right file")
+        data.write(chunk)
+        require_within_limit(data.tell(), name, most)
+    return data.getvalue()
 
 
-def require_within_limit(size: int, name: Path | str) -> None:
-    if size > MOST_INPUT_BYTES:
+def _is_binary(start: bytes) -> bool:
+    """Compressed bytes have over a tenth of controls, and a program's output among text a few."""
+    controls = len(start) - len(start.translate(None, _CONTROLS))
+    is_utf_16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return controls > len(start) // 20 and not is_utf_16
+
+
+def require_within_limit(size: int, name: Path | str, most: int | None = None) -> None:
+    if size > (most := most or MOST_INPUT_BYTES):
         raise PagelabError(
-            f"{name} holds more than {describe_size(MOST_INPUT_BYTES)}, the limit for this kind "
-            "of input; check that it is the right file, or give a part of it"
+            f"{name} holds more than {describe_size(most)}, the limit for this kind of input; "
+            "check that it is the right file, or give a part of it"
         )
 
 

@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 from pydantic import BaseModel, ValidationError
 
 from pagelab.errors import PagelabError
-from pagelab.files import StrPath, read_bytes, write_result
+from pagelab.files import StrPath, read_text_bytes, write_result
 from pagelab.masking import mask_json
 
 
@@ -28,7 +28,7 @@ class Document(BaseModel):
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
-        data = read_bytes(Path(path))
+        data = read_text_bytes(Path(path))
         try:
             fields = json.loads(data, parse_int=_whole, parse_float=_finite, parse_constant=_finite)
         except (ValueError, RecursionError) as error:

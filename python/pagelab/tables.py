@@ -1,7 +1,6 @@
 """Reads text, TOML and tables as editors and spreadsheets save it, and writes CSV for them."""
 
 import csv
-import io
 import re
 import tomllib
 from collections.abc import Callable, Collection, Sequence
@@ -10,8 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pagelab.errors import PagelabError
-from pagelab.files import read_input, write_text
+from pagelab.files import note_input, read_text_bytes, write_text
 from pagelab.masking import mask_text
+from pagelab.units import KIB, MIB
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,6 +22,9 @@ SPREADSHEET_ERROR = re.compile(r"#(N/[ABD]|NV|[¡¿]?[A-ZÀ-Þ][A-ZÀ-Þ/0]+[!?]
 #: Nothing, or Markdown's rule or fence.
 _FILLER = re.compile(r"|:?-{3,}:?|```\w*")
 _MOST_TITLE_LINES = 50
+#: The header is sought in so much of the text, so that a wrong file is not split in every way.
+_HEAD_CHARACTERS = 256 * KIB
+_MOST_TOML_BYTES = 16 * MIB
 #: Where a formula would start. In many locales a spreadsheet starts a cell after each semicolon.
 _BEFORE_A_FORMULA = re.compile(r'(?:^|(?<=;))(?=[\s"]*[-+=@])')
 
@@ -100,10 +103,14 @@ def find_table(
     implied_header: Sequence[str] | None = None,
 ) -> Table | None:
     """As `parse_table`, with a function for the names, and None where there is no header."""
-    split = {delimiter: _records(text, delimiter) for delimiter in delimiters}
+    head = text[: end if (end := text.find("\n", _HEAD_CHARACTERS)) >= 0 else None]
     plain: list[_Header] = []
     commented: list[_Header] = []
-    for delimiter, (records, comments) in split.items():
+    for delimiter in delimiters:
+        try:
+            records, comments = _records(head, delimiter)
+        except csv.Error:
+            continue
         if implied_header and records and len(records[0][1]) >= len(implied_header):
             records.insert(0, (0, list(implied_header)))
         for found, lines in ((plain, records), (commented, comments)):
@@ -118,7 +125,11 @@ def find_table(
     if not plain:
         return None
     header = max(plain, key=lambda it: len(it.known))
-    return _table(origin, header, list(map(name_of, header.headings)), *split[header.delimiter])
+    try:
+        records, comments = _records(text, header.delimiter)
+    except csv.Error as error:
+        raise PagelabError(f"cannot read {origin} ({error}); look for a stray quote") from error
+    return _table(origin, header, list(map(name_of, header.headings)), records, comments)
 
 
 def _table(
@@ -163,23 +174,24 @@ def _inert(cell: object) -> object:
     return _BEFORE_A_FORMULA.sub("'", re.sub(r"[\t\r\n]", " ", mask_text(cell)))
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_bytes: int | None = None) -> str:
     """From UTF-8, UTF-16 or Windows-1252, with `\\n` for every kind of line end."""
     from bs4 import UnicodeDammit  # Late, since it is slow to load.
 
-    if not (data := read_input(path)):
+    note_input(path)
+    if not (data := read_text_bytes(path, most_bytes)):
         return ""
     if data.startswith(b"PK\x03\x04"):
         raise PagelabError(f"{path} is a workbook or an archive; save it as CSV")
     # It goes by a byte-order mark, then by this list; statistical detectors misread short UTF-8.
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252", "latin-1"])
-    return io.StringIO(decoded.unicode_markup, None).read()
+    return (decoded.unicode_markup or "").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         # Text copied from a web page has no-break spaces, which TOML forbids and no editor shows.
-        return tomllib.loads(read_text(path).replace("\u00a0", " "))
+        return tomllib.loads(read_text(path, _MOST_TOML_BYTES).replace("\u00a0", " "))
     except (ValueError, RecursionError) as error:
         raise PagelabError(f"{path} is not valid TOML: {error}") from error
 
@@ -202,8 +214,5 @@ def _records(text: str, delimiter: str) -> tuple[list[_Record], list[_Record]]:
 
 def _split(lines: list[str], delimiter: str) -> list[_Record]:
     reader = csv.reader((f"{it}\n" for it in lines), delimiter=delimiter, skipinitialspace=True)
-    try:
-        records = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    except csv.Error:
-        return []
+    records = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
     return [(line, cells) for line, cells in records if not all(map(_FILLER.fullmatch, cells))]

@@ -15,7 +15,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import Field
 
 from pagelab.errors import PagelabError, file_errors
-from pagelab.files import read_bytes, replacing
+from pagelab.files import read_text_bytes, replacing
 from pagelab.secret_names import MASK
 from pagelab.stored import Document
 from pagelab.text import word_from_json
@@ -105,7 +105,7 @@ def _seal(salt: str, text: str) -> str:
 
 def _kept(seal: str) -> str | None:
     with suppress(PagelabError):
-        return os.fsdecode(read_bytes(secrets_directory() / seal))
+        return os.fsdecode(read_text_bytes(secrets_directory() / seal))
     return None
 
 

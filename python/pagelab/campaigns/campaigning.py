@@ -98,6 +98,13 @@ def _summarise(plan: Plan, folder: CampaignDirectory, outcomes: Mapping[str, Out
         if outcome.study is None:
             continue
         directory = StudyDirectory(folder.path / outcome.study)
+        if changed := _changed_input(job, directory):
+            results.failures[job_name(job)] = (
+                f"{changed} has changed since {job.subject} was measured; put it back, or delete "
+                f"{folder.programs / job.subject} to measure anew"
+            )
+            _log.warning("%s has failed: %s.", job_name(job), results.failures[job_name(job)])
+            continue
         found = Study.load(directory.summary)
         machine = machine_name(found.subject.machine)
         results.machines[machine] = found.subject.machine
@@ -147,13 +154,15 @@ def _doubts(job: StudyJob, used: StudyDirectory, folder: CampaignDirectory) -> I
                 f"{job.subject} also has {runs} run(s) from another kind of machine, which are "
                 f"left out; they are in {other.path.relative_to(folder.path)}."
             )
-    for name, digest in StudyFile.load(used.study_file).inputs.items():
+
+
+def _changed_input(job: StudyJob, study: StudyDirectory) -> str | None:
+    """One that is missing may be on the nodes alone."""
+    for name, digest in StudyFile.load(study.study_file).inputs.items():
         path = Path(job.directory, name)
         if os.access(path, os.R_OK) and path.is_file() and file_digest(path) != digest:
-            yield (
-                f"{name} has changed since {job.subject} was measured; delete "
-                f"{folder.programs / job.subject} to measure it anew."
-            )
+            return name
+    return None
 
 
 def _write(results: Campaign, folder: CampaignDirectory, title: str) -> None:

@@ -9,12 +9,15 @@ import pagelab
 from pagelab.big.guest.machine import DEFAULT_CPU
 from pagelab.cli import big_options, options
 from pagelab.cli.big_progress import progress_lines, say_summary
-from pagelab.cli.output import emit, exit_like, require_writable, say, stdout_kept_for
-from pagelab.errors import PagelabError, file_errors
-from pagelab.units import describe_size
+from pagelab.cli.output import emit, exit_like, say, stdout_kept_for
+from pagelab.errors import PagelabError
+from pagelab.files import note_input, read_text_bytes, read_to_end
+from pagelab.units import MIB, describe_size
 
 if TYPE_CHECKING:
     from pagelab import GuestRun
+
+_MOST_SCRIPT_BYTES = 16 * MIB
 
 Kernel = Annotated[
     Path | None,
@@ -65,7 +68,6 @@ def big_boot(
     json: options.Json = None,
 ) -> None:
     """Boot a Linux guest far larger than memory, and run a script or a shell in it."""
-    require_writable(json)
     text = None if script is None and sys.stdin.isatty() else read_script(script)
     with stdout_kept_for(json):
         run = pagelab.big_boot(
@@ -98,10 +100,10 @@ def cap_or_none(cap: str) -> str | None:
 def read_script(path: Path | None) -> bytes:
     """Undoes what a Windows editor adds, and keeps every other byte."""
     if path is None or str(path) == "-":
-        data = sys.stdin.buffer.read()
+        data = read_to_end(sys.stdin.buffer, "standard input", _MOST_SCRIPT_BYTES)
     else:
-        with file_errors("read", path):
-            data = path.read_bytes()
+        note_input(path)
+        data = read_text_bytes(path, _MOST_SCRIPT_BYTES)
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = data.decode("utf-16", errors="replace").encode()
     data = data.removeprefix(codecs.BOM_UTF8)

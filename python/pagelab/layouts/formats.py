@@ -10,13 +10,15 @@ from pagelab.files import StrPath, write_text
 from pagelab.layouts.flags import group_flags, has_flags, layout_of_flags
 from pagelab.layouts.layout import PAGE_1G, PAGE_2M, POOLS, Layout, Pool, Window, parse_pool
 from pagelab.tables import DELIMITERS, column_key, parse_table, read_text
-from pagelab.units import parse_size
+from pagelab.units import MIB, parse_size
 
 _log = logging.getLogger(__name__)
 
 _COLUMNS = ("type", "pageSize", "startOffset", "endOffset")
 _SYNONYMS = {"pool": "type", "start": "startOffset", "end": "endOffset"}
 _POOL_SIZE_ROW = "-1"
+#: Room for a million windows.
+_MOST_BYTES = 64 * MIB
 #: The columns of page numbers and of their offset, for each page size. The spelling is Mosalloc's.
 _RANGE_COLUMNS = {
     PAGE_2M: ("ragions_list_2mb", "offset_2mb"),
@@ -48,7 +50,7 @@ def read_layout(path: StrPath) -> Layout:
 def read_layouts(path: StrPath) -> list[Layout]:
     """Every layout in a file: a CSV file holds one, and a file of flags one on each line."""
     file = Path(path)
-    text = re.sub(r"(^|[ \t])#.*", "", read_text(file), flags=re.MULTILINE)
+    text = re.sub(r"(^|[ \t])#.*", "", read_text(file, _MOST_BYTES), flags=re.MULTILINE)
     if has_flags(text) and not re.search(_ROW, text, re.MULTILINE):
         return _read_flags(file, text)
     # A unit stays with its number, and a list in its cell, whatever separates the cells.

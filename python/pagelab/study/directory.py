@@ -1,13 +1,13 @@
 """A study's directory. The journal is the record of its runs; the tables derive from it."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from pagelab.errors import PagelabError, file_errors
 from pagelab.files import locked
+from pagelab.study.discarding import Discarded
 from pagelab.study.files import SimulationFile, StudyFile
 from pagelab.study.printed import mask_printed, prepare_for_printing
 from pagelab.timing.journal import Journal
@@ -37,7 +37,6 @@ class StudyDirectory:
         self._ballast = path / ".ballast"
 
     def _contents(self) -> list[Path]:
-        # The study file goes last, so that an interrupted clearing can be repeated.
         results = [self.report, self.summary, self.model, self.runs_table, self.native_table]
         results.append(self.threads_table)
         sources = [self.simulation, self.trace, self.layouts, self.output, self.journal]
@@ -61,20 +60,23 @@ class StudyDirectory:
         with file_errors("write", self.path):
             self.path.mkdir(parents=True, exist_ok=True)
         with locked(self._marker):
+            self._settle()
             try:
                 yield
             finally:
                 self._ballast.unlink(missing_ok=True)
+                self._settle()
                 for folder in (self.output, self.advice / "output"):
                     mask_printed(folder)
 
     def clear(self) -> None:
+        """While it is claimed. If no run is recorded by the end of that, the study comes back."""
         with file_errors("write", self.path):
-            for path in self._contents():
-                if path.is_dir() and not path.is_symlink():
-                    shutil.rmtree(path)
-                else:
-                    path.unlink(missing_ok=True)
+            Discarded(self.journal).take(self._contents())
+
+    def _settle(self) -> None:
+        with file_errors("write", self.path):
+            Discarded(self.journal).settle()
 
     def prepare_for_runs(self) -> None:
         with file_errors("write", self.path):
@@ -88,6 +90,9 @@ class StudyDirectory:
 
     def require_study(self) -> None:
         with file_errors("read", self.path):
+            if self._marker.exists() and not self.study_file.exists():
+                with self.claimed():  # It brings back what a killed `--restart` had set aside.
+                    pass
             if not self.study_file.is_file():
                 raise PagelabError(
                     f"{self.path} holds no study; start one with `pagelab study -o DIR`"

@@ -10,6 +10,7 @@ from pagelab.errors import PagelabError
 from pagelab.files import file_digest
 from pagelab.host.machine import this_machine
 from pagelab.masking import mask_json, note_secrets
+from pagelab.outputs import names_in
 from pagelab.run.program import chosen_variables, find_program, user_environment
 from pagelab.run.service import Service
 from pagelab.run.verbatim import shell_line
@@ -49,8 +50,9 @@ def finding_inputs(subject: Subject) -> Iterator[dict[str, str]]:
 
 
 def _named_files(subject: Subject) -> list[str]:
-    names = [str(find_program(subject.command[0])), *subject.command[1:], subject.stdin or ""]
-    return names + [name.partition("=")[2] for name in names]  # As in --input=FILE.
+    service = [subject.service.client, subject.service.load] if subject.service else []
+    texts = filter(None, [*subject.command[1:], subject.stdin, *service])
+    return [str(find_program(subject.command[0])), *(it for text in texts for it in names_in(text))]
 
 
 def _stamp(name: str) -> tuple[int, int] | None:

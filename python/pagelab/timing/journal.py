@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from pydantic import ValidationError
 from pydantic_core import to_json
@@ -12,6 +13,9 @@ from pagelab.errors import PagelabError, file_errors
 from pagelab.masking import mask_json
 from pagelab.stored import first_problem
 from pagelab.timing.records import RunRecord
+from pagelab.units import MIB
+
+_MOST_LINE_BYTES = 64 * MIB
 
 
 class Journal:
@@ -29,14 +33,20 @@ class Journal:
         """
         self._path, self._ballast = path, ballast
         self.runs = list(earlier)
-        data = b""
+        self._size = 0
         if path and path.exists():
-            with file_errors("read", path):
-                data = path.read_bytes()
-        # A kill can leave the last line unfinished; that run was never reported as recorded.
-        self._size = data.rfind(b"\n") + 1
-        for number, line in enumerate(data[: self._size].splitlines(), start=1):
-            self.runs.append(self._read(number, line))
+            with file_errors("read", path), path.open("rb") as file:
+                self._read_lines(file)
+
+    def _read_lines(self, file: BinaryIO) -> None:
+        lines = iter(lambda: file.readline(_MOST_LINE_BYTES), b"")
+        for number, line in enumerate(lines, start=1):
+            if len(line) == _MOST_LINE_BYTES:
+                raise self._damaged(number, "it is too long")
+            # A kill can leave the last line unfinished; that run was never reported as recorded.
+            if line.endswith(b"\n"):
+                self.runs.append(self._read(number, line))
+                self._size += len(line)
 
     def _read(self, number: int, line: bytes) -> RunRecord:
         try:
