@@ -108,9 +108,13 @@ def test_a_cancelled_job_and_a_killed_campaign_lose_no_run_and_repeat_no_round(s
         [programs.gups]
         command = "sh program.sh {input} 'exec sleep 300'"
         inputs = [5]
+        environment = { API_TOKEN = "hunter2" }
         [slurm]
         time = 10
-        setup = ["echo $SLURM_JOB_NAME $SLURM_CPUS_ON_NODE >> '%s/granted'"]
+        setup = [
+            "export DB_PASSWORD=hunter3",
+            "echo $SLURM_JOB_NAME $SLURM_CPUS_ON_NODE >> '%s/granted'",
+        ]
         """.replace("%s", str(home)),
         study="layouts = 1\ncpu = 'zen3'",
     )
@@ -137,6 +141,8 @@ def test_a_cancelled_job_and_a_killed_campaign_lose_no_run_and_repeat_no_round(s
     assert queue.result() == [job]
     assert f"gups-5/study was lost (job {job}; see " in caplog.text
     assert not results.failures
+    stored = filter(Path.is_file, (home / "out").rglob("*"))
+    assert [it for it in stored if b"hunter" in it.read_bytes()] == []
 
     (runs,) = journals(home)
     study = home / "out" / results.programs[0].study

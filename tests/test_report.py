@@ -10,9 +10,11 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import pagelab
+import support
 from pagelab.host.machine import this_processor
 from pagelab.report.drawing import to_svg
 from pagelab.study import summary as study_summary
+from stored_contents import STORED
 from support import pagelab_here, study_here
 
 
@@ -109,3 +111,10 @@ def test_a_command_line_stays_text(browser, tmp_path):
     page = open_offline(browser, tmp_path / "report.html")
     assert page.locator("#injected").count() == 0
     assert '''<b id=injected>'"$(printf '\\377')"''' in page.locator(".subject").inner_text()
+
+
+def test_a_limit_on_addresses_costs_the_charts_and_not_the_report(tmp_path):
+    study = shutil.copytree(STORED / "0.2.0/server", tmp_path / "study")
+    limited = ["sh", "-c", 'ulimit -v 8000000; exec "$@"', "sh"]
+    assert "no charts" in support.pagelab("report", study, prefix=limited).stderr
+    assert "No chart: drawing needs a ulimit -v" in (study / "report.html").read_text()

@@ -6,6 +6,7 @@ gives it again. A private folder of the user's, outside any results, keeps texts
 
 import hashlib
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -16,7 +17,6 @@ from pydantic import Field
 
 from pagelab.errors import PagelabError, file_errors
 from pagelab.files import read_text_bytes, replacing
-from pagelab.secret_names import MASK
 from pagelab.stored import Document
 from pagelab.text import word_from_json
 
@@ -58,14 +58,15 @@ class Withholding(Document):
         """With the true texts that are kept, or among `offers`. The rest stay in `withheld`."""
         if not self.withheld:
             return self
-        offered = {text for it in offers for _, text in texts_in(it)}
+        # By the last key of their place, since a seal is too slow to try on every text.
+        offered = defaultdict(set)
+        for place, text in texts_in(list(offers)):
+            offered[place.rpartition("/")[2]].add(text)
         missing = dict(self.withheld)
 
         def true_text(place: str, masked: str) -> str:
             if seal := missing.get(place):
-                start, end = masked.partition(MASK)[0], masked.rpartition(MASK)[2]
-                fitting = [it for it in offered if it.startswith(start) and it.endswith(end)]
-                for text in filter(None, [_kept(seal), *sorted(fitting, key=len)]):
+                for text in filter(None, [_kept(seal), *offered[place.rpartition("/")[2]]]):
                     if _seal(seal[:16], text) == seal:
                         del missing[place]
                         return text

@@ -3,9 +3,8 @@
 import logging
 import statistics
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import chdir, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import ClassVar
 
 from pagelab.advice.findings import Findings
@@ -14,7 +13,6 @@ from pagelab.errors import PagelabError, file_errors
 from pagelab.run.backing import page_needs
 from pagelab.sim.allocations import Allocations, record_allocations
 from pagelab.stored import Document
-from pagelab.study.identity import REMEDY, require_same_subject, with_secrets
 from pagelab.study.printed import prepare_for_printing
 from pagelab.study.reporting import write_results
 from pagelab.study.steps import (
@@ -24,6 +22,7 @@ from pagelab.study.steps import (
     Effort,
     StudyInProgress,
 )
+from pagelab.study.tracing import as_studied, require_studied_output, with_all_secrets
 from pagelab.timing.comparison import compare, is_bound_by_cpu, pairs_of
 from pagelab.timing.contest import Contest
 from pagelab.timing.engine import Engine, Progress
@@ -34,7 +33,6 @@ from pagelab.timing.proofs import most_copies
 from pagelab.timing.records import RunRecord, samples_of
 from pagelab.timing.runner import Runner
 from pagelab.timing.subject import ALL_2M, ALL_4K, BASELINES, NATIVE, Candidate
-from pagelab.withheld import secrets_directory
 
 _log = logging.getLogger(__name__)
 #: The rounds in which all-4K and all-2M run too, so that the prediction can be checked.
@@ -61,32 +59,15 @@ class Reruns:
     reserve: bool
     on_progress: Callable[[Progress], None] | None
 
-    def _with_secrets(self, findings: Findings) -> Findings:
-        study = with_secrets(findings.study)
-        # A lack in the environment gets its message from the check of the subject.
-        if any("/environment/" not in place for place in study.withheld):
-            raise PagelabError(
-                f"the study's secrets are not in {secrets_directory()}; give its `pagelab study` "
-                "command once more, which puts them there"
-            )
-        return replace(findings, study=study)
-
     @contextmanager
     def _as_studied(self, findings: Findings, needs_pages: bool = True) -> Iterator[None]:
-        """In the study's working directory, if the program and the machine are still the same."""
         subject = findings.study.subject
-        if not Path(subject.working_directory).is_dir():
-            raise PagelabError(
-                f"the study's working directory, {subject.working_directory}, is gone"
-            )
         needs = page_needs(subject.baselines()[ALL_2M]) if needs_pages else {}
-        with chdir(subject.working_directory):
-            try:
-                require_same_subject(findings.study, subject, findings.folder.path)
-            except PagelabError as error:
-                raise PagelabError(str(error).removesuffix(f"; {REMEDY}")) from error
-            with subject.pages_for(needs, self.reserve and subject.backing != "thp"):
-                yield
+        with (
+            as_studied(findings.folder, findings.study),
+            subject.pages_for(needs, self.reserve and subject.backing != "thp"),
+        ):
+            yield
 
     def _runner(self, findings: Findings, runs: Sequence[RunRecord]) -> Runner:
         output = findings.folder.advice / "output"
@@ -96,7 +77,7 @@ class Reruns:
 
     def try_switches(self, findings: Findings) -> None:
         """Brings a study that has tried no switch to a decision, in its own files."""
-        findings = self._with_secrets(findings)
+        findings = replace(findings, study=with_all_secrets(findings.study))
         effort = Effort(self.repeats, on_progress=self.on_progress)
         with self._as_studied(findings):
             _log.info("The study has not tried the program's own switches; trying them now.")
@@ -104,19 +85,21 @@ class Reruns:
         write_results(findings.folder)
 
     def find_allocations(self, findings: Findings) -> Allocations:
-        findings = self._with_secrets(findings)
+        findings = replace(findings, study=with_all_secrets(findings.study))
         subject, runner = findings.study.subject, self._runner(findings, findings.journal)
         with self._as_studied(findings, needs_pages=False):
             _log.info("Running the program under Valgrind, to see what allocates its hot memory.")
             runner.prepare()
+            streams = runner.traced_streams("allocations", max(findings.runtime, findings.cpu_time))
             found = record_allocations(
                 subject.command,
                 subject.layout(),
-                runner.traced_streams("allocations", max(findings.runtime, findings.cpu_time)),
+                streams,
                 subject.target,
                 runner.launch_traced,
                 is_marked=subject.service is not None,
             )
+        require_studied_output(streams, findings.folder, findings.journal, found.caveats)
         kept = _KeptAllocations(edition=findings.edition, allocations=found)
         kept.save(findings.folder.advice / "allocations.json")
         return found
@@ -128,7 +111,7 @@ class Reruns:
 
         Unless the decision depends on the layout, a few rounds will do.
         """
-        findings = self._with_secrets(findings)
+        findings = replace(findings, study=with_all_secrets(findings.study))
         study, subject = findings.study, findings.study.subject
         journal = Journal(findings.folder.advice / "journal.jsonl", earlier=findings.journal)
         runner = self._runner(findings, journal.runs)

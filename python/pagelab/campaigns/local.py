@@ -7,6 +7,7 @@ import sys
 
 from pagelab.campaigns.directory import CampaignDirectory
 from pagelab.campaigns.jobs import Job, job_name
+from pagelab.run import inherited
 from pagelab.run.program import user_environment
 
 _log = logging.getLogger(__name__)
@@ -26,7 +27,10 @@ class LocalExecutor:
         _log.info("Starting %s.", job_name(job))
         # In a group of its own, Ctrl-C reaches it once, through us, and cannot cut its clean-up.
         with subprocess.Popen(
-            self._command, stdin=subprocess.PIPE, env=user_environment(), process_group=0
+            self._command,
+            stdin=subprocess.PIPE,
+            env=user_environment() | inherited.for_own_process(),
+            process_group=0,
         ) as process:
             try:
                 process.communicate(job.model_dump_json().encode())

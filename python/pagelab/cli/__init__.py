@@ -51,12 +51,6 @@ def main() -> None:
     dispatch()
 
 
-def mosalloc_main() -> None:
-    """`pagelab mosalloc` as one executable, for scripts that hold `runMosalloc.py`'s path."""
-    sys.argv.insert(1, "mosalloc")
-    main()
-
-
 def dispatch() -> None:
     """Runs the command in `sys.argv`, and exits."""
     logger = logging.getLogger("pagelab")

@@ -8,6 +8,7 @@ import pagelab
 from pagelab.cli import options
 from pagelab.cli.output import (
     emit,
+    exit_like,
     stdout_kept_for,
     warn,
 )
@@ -121,3 +122,5 @@ def sim(
     emit(simulation.to_dict(), json, sim_text.describe_simulation(simulation))
     if report:
         pagelab.write_sim_report(simulation, report)
+    if source and "--" in sys.argv:
+        exit_like(simulation.exit_status)

@@ -1,13 +1,22 @@
 """The specifications that `--huge` and `--base` take."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from pagelab.errors import PagelabError, errors_at
 from pagelab.files import StrPath
 from pagelab.layouts.formats import read_layout
-from pagelab.layouts.layout import ANONYMOUS_POOLS, PAGE_2M, Layout, Pool, Window, parse_pool
+from pagelab.layouts.layout import (
+    ANONYMOUS_POOLS,
+    PAGE_2M,
+    PAGE_4K,
+    Layout,
+    Pool,
+    Window,
+    parse_pool,
+)
 from pagelab.units import parse_size
 
 _SPEC = re.compile(r"(all|brk|mmap|file|bss)(?::([^:-]+)-([^:-]*))?(?::([^:-]+))?")
@@ -30,15 +39,19 @@ def build_layout(
         layout = Layout(
             layout.windows, pool_sizes=layout.pool_sizes, bases={**layout.bases, **bases}
         )
-    for spec in [huge] if isinstance(huge, str) else huge:
+    specs, windows = [huge] if isinstance(huge, str) else list(huge), list(layout.windows)
+    for spec in specs:
         with errors_at(f"--huge {spec}"):
-            layout = layout.with_windows(_apply(spec.strip().lower(), layout))
-    return layout
+            _apply(spec.strip().lower(), layout, windows)
+    with errors_at(f"--huge {specs[0]}" if len(specs) == 1 else "--huge"):
+        return layout.with_windows(windows) if specs else layout
 
 
-def _apply(spec: str, layout: Layout) -> list[Window]:
+def _apply(spec: str, layout: Layout, windows: list[Window]) -> None:
+    """Changes `windows`, which stay in order."""
     if spec == "none":
-        return []
+        windows.clear()
+        return
     match = _SPEC.fullmatch(spec)
     if not match:
         raise PagelabError(
@@ -47,7 +60,6 @@ def _apply(spec: str, layout: Layout) -> list[Window]:
         )
     start = parse_size(match[2] or "0")
     page_size = parse_size(match[4]) if match[4] else PAGE_2M
-    windows = list(layout.windows)
     for pool in ANONYMOUS_POOLS if match[1] == "all" else [parse_pool(match[1])]:
         room = layout.pool_size(pool) - start
         end = parse_size(match[3]) if match[3] else start + room - room % max(page_size, 1)
@@ -55,16 +67,18 @@ def _apply(spec: str, layout: Layout) -> list[Window]:
             continue  # This pool is smaller than one page.
         if pool == "bss" and match[1] == "all" and match[2]:
             continue  # Offsets that suit both heaps say nothing of static data.
-        new = Window(pool, start, end, page_size)
-        windows = [part for old in windows for part in _outside(old, new)] + [new]
-    return windows
+        _lay_over(windows, Window(pool, start, end, page_size))
 
 
-def _outside(old: Window, new: Window) -> list[Window]:
-    if old.pool != new.pool:
-        return [old]
-    parts = ((old.start, min(old.end, new.start)), (max(old.start, new.end), old.end))
-    return [replace(old, start=start, end=end) for start, end in parts if start < end]
+def _lay_over(windows: list[Window], new: Window) -> None:
+    first = bisect_right(windows, (new.pool, new.start), key=lambda it: (it.pool, it.end))
+    last = bisect_left(windows, (new.pool, new.end), key=lambda it: (it.pool, it.start))
+    covered = windows[first:last]
+    windows[first:last] = [
+        *(replace(it, end=new.start) for it in covered[:1] if it.start < new.start),
+        *([new] if new.page_size != PAGE_4K else []),
+        *(replace(it, start=new.end) for it in covered[-1:] if it.end > new.end),
+    ]
 
 
 def parse_bases(specs: Iterable[str]) -> dict[Pool, int]:

@@ -28,12 +28,12 @@ def describe_service(client: str | None, **rest: str | bool | None) -> Service |
 
 
 def choose_counters(
-    cpu: Cpu, wanted: bool, is_sliced: bool
+    cpu: Cpu, wanted: bool, is_sliced: bool, pinning: Pinning | None = None
 ) -> tuple[CounterPlan | None, str | None]:
     """The plan for H, M and C, and why it leaves any of them out."""
     if not wanted:
         return None, "--no-counters was given"
-    if reason := why_no_pmu(cpu):
+    if reason := why_no_pmu(cpu, pinning.cpus if pinning else None):
         return None, reason
     if is_sliced:
         return None, "--sliced was given, and slices add misses of their own"

@@ -22,6 +22,8 @@ def rebuild_report(directory: Path, figures: Path | None) -> Study:
     """`build_report` and `export_figures` in one, which draws each chart once."""
     folder = StudyDirectory(directory)
     folder.require_study()
+    if figures:
+        _require_charts()
     with folder.claimed():
         return write_results(folder, figures)
 
@@ -30,7 +32,15 @@ def export_figures(study: Study, directory: StrPath) -> list[Path]:
     """Writes each chart of a study's report as SVG and as PDF, and returns the files."""
     from pagelab.study.page import draw_study
 
+    _require_charts()
     return _write_figures(draw_study(study), Path(directory))
+
+
+def _require_charts() -> None:
+    from pagelab.report.drawing import why_no_charts
+
+    if reason := why_no_charts():
+        raise PagelabError(f"there can be no figures, because {reason}; raise that limit")
 
 
 def _write_figures(drawings: Mapping[str, str], folder: Path) -> list[Path]:
