@@ -8,8 +8,10 @@ import pytest
 
 import pagelab
 from pagelab import masking
+from pagelab.campaigns.directory import CampaignDirectory
 from pagelab.campaigns.jobs import StudyJob
 from pagelab.campaigns.node_environment import Handover
+from pagelab.campaigns.worker import do_job
 from pagelab.secret_names import MASK
 from pagelab.study.files import StudyFile
 from pagelab.withheld import secrets_directory
@@ -99,7 +101,7 @@ def test_a_failing_programs_words_are_masked():
 def test_a_servers_commands_are_masked():
     client = ["--client", "true -H 'Authorization: Bearer hunter2'", "--ready", "true"]
     given = [*QUICK, *client, "--load", "PGPASSWORD=hunter3 true", "--repeats", 1]
-    study_here(*given, "--", "sleep", 60)
+    study_here(*given, "--", "sh", "-c", "trap exit TERM; while :; do sleep 0.02; done")
 
 
 @pytest.mark.parametrize(
@@ -126,12 +128,17 @@ def test_a_campaign_knows_a_changed_secret_without_storing_any(monkeypatch):
             f"""
             study = {{ quick = true, repeats = 1, warm-memory = false, counters = false }}
             [programs.p]
-            command = "sh -c 'test $CONNECTION = hunter2' sh --password hunter3"
+            command = "sh -c 'test $CONNECTION = $(cat expected)' sh --password hunter3"
             environment = {{ CONNECTION = "{token}" }}
             """
         )
         return pagelab.campaign("../c.toml", "out")
 
+    def do_here(_, job):
+        return do_job(CampaignDirectory(folder), job)
+
+    folder = Path("out").absolute()
+    monkeypatch.setattr("pagelab.campaigns.local.LocalExecutor.start", do_here)
     assert not start("hunter2").failures
     with monkeypatch.context() as patch:
         patch.setattr("pagelab.campaigns.local.LocalExecutor.start", pytest.fail)

@@ -23,7 +23,8 @@ ADAPTIVE = "adaptive-"
 
 class StudyFile(Withholding):
     FORMAT: ClassVar[str] = "pagelab-study"
-    VERSION: ClassVar[int] = 2
+    #: A release that knew nothing of `withheld` would run a masked command.
+    VERSION: ClassVar[int] = 3
     RUN_AGAIN: ClassVar[tuple[str, ...]] = ("subject", "candidates")
 
     subject: Subject
