@@ -187,12 +187,12 @@ def test_fitting_takes_one_thread_and_gives_the_others_back(monkeypatch, fit):
     def threads():
         return {it["num_threads"] for it in threadpool_info() if it["user_api"] == "blas"}
 
-    def watched(places, spread_out=candidates._spread_out):
+    def watched(places, most, spread_out=candidates.spread_out):
         seen.update(threads())
-        return spread_out(places)
+        return spread_out(places, most)
 
     seen = set()
-    monkeypatch.setattr(candidates, "_spread_out", watched)
+    monkeypatch.setattr(candidates, "spread_out", watched)
     with threadpool_limits(2):
         before = threads()
         fit(read_samples(OTHERS["straight, 4 layouts"].samples(0)))

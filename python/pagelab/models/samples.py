@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from pagelab.errors import PagelabError
@@ -20,6 +21,8 @@ FAULTS_ALONE = ("faults",)
 LEVELLED = "levelled_runtime"
 
 _RESAMPLINGS = 200
+#: Unnamed rows whose main input differs by less than this share of its range may be repeats.
+_SCATTER_OF_REPEATS = 0.01
 # In order of preference.
 _BASELINE_NAMES = {"4k": ("(all|layout)?4ki?b?", "none"), "2m": ("(all|layout)?2mi?b?", "thp")}
 _SPLITS = {
@@ -59,6 +62,8 @@ class Samples:
     columns: list[str]
     #: Whether `guarded` may explain `target` by faults, beside H, M and C.
     faults_are_a_cause: bool
+    #: Without, some of the points may be repeats whose counts differ a little.
+    has_names: bool
 
     @property
     def is_split_by_cycles(self) -> bool:
@@ -80,6 +85,19 @@ class Samples:
         narrower cluster, a count may follow anything that varies between runs."""
         values = self.points[name].to_numpy()
         return bool(np.ptp(values) >= values.min())
+
+    def groups(self) -> NDArray[np.intp]:
+        """Numbers the points from 0, with one number for those that may be repeats."""
+        if self.has_names or not self.causes():
+            return np.arange(len(self.points))
+        values = self.points[self.causes()[0]].to_numpy()
+        groups, group, start = np.zeros(len(values), np.intp), -1, -np.inf
+        reach = _SCATTER_OF_REPEATS * np.ptp(values)
+        for at in np.argsort(values):
+            if values[at] > start + reach:
+                group, start = group + 1, values[at]
+            groups[at] = group
+        return groups
 
     def without(self, layouts: pd.Index) -> Self:
         return replace(self, points=self.points.drop(index=layouts))
@@ -112,6 +130,7 @@ def summarise(
         notes.append(f"{unnamed} row(s) name no layout; those with equal inputs count as repeats.")
     elif "layout" not in complete:
         notes.append("No column is named layout, so only rows with equal inputs count as repeats.")
+    has_names = "layout" in complete and not unnamed
     runs = complete.assign(layout=_layout_names(complete, inputs))
     if (count := runs["layout"].nunique()) < 2:
         raise PagelabError(
@@ -146,6 +165,7 @@ def summarise(
         columns=columns,
         # Not all of a fault's cost is the kernel's: it also leaves the program cold caches.
         faults_are_a_cause=sees_faults and "faults" in fitted,
+        has_names=has_names,
     )
 
 

@@ -152,10 +152,11 @@ class _Validator:
 
     def __init__(self, samples: Samples) -> None:
         self._samples, self._folds = _split_if_telling(samples), []
-        count = len(samples.points)
-        folds = min(count, _MOST_FOLDS, max(_FEWEST_FOLDS, _LAYOUTS_IN_ALL_FOLDS // count))
+        groups = samples.groups()
+        affordable = max(_FEWEST_FOLDS, _LAYOUTS_IN_ALL_FOLDS // len(groups))
+        folds = min(groups.max() + 1, _MOST_FOLDS, affordable)
         for first in range(folds):
-            held = samples.points.iloc[first::folds]
+            held = samples.points[groups % folds == first]
             rest = _split_if_telling(samples.without(held.index))
             self._folds.append(_Fold(held, rest, _fit_kernel_time(rest)))
         self.without_inputs = self.held_out_errors(_WITHOUT_INPUTS)
