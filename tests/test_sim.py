@@ -1,6 +1,7 @@
 """`sim` as an architect uses it: designs, settings, windows and predictions."""
 
 import json
+import random
 from pathlib import Path
 
 import pytest
@@ -158,14 +159,15 @@ def test_a_saved_buddyinfo_gives_the_coverage_of_its_blocks(trace, name):
     assert memory.coverage_at_start[2 * MIB] == pytest.approx(sum(pages[9:]) / sum(pages))
 
 
-@pytest.mark.parametrize(
-    ("design", "is_warned"),
-    [("tps:fragmentation=0.5", True), ("tps:fragmentation=0.5,memory=64M", False), ("tps", False)],
-)
-def test_fragmented_memory_in_portions_is_pointed_out(tmp_path, design, is_warned):
-    (tmp_path / "pages.din").write_text("".join(f"r {page:x}000 4\n" for page in range(512)))
-    caveats = library.simulate(tmp_path / "pages.din", cpu="skylake", designs=[design]).caveats
-    assert any("above the 2M" in caveat for caveat in caveats) == is_warned
+def test_fragmented_memory_is_sized_for_a_program_that_scatters_its_first_touches(tmp_path):
+    pages = random.Random(0).sample(range(1 << 16), 1 << 16)
+    (tmp_path / "pages.din").write_text("".join(f"r {page:x}000 4\n" for page in pages))
+    (result,) = rows(tmp_path / "pages.din", "reservation:fragmentation=0.5")
+    # Half of the free memory is in 2M blocks, and all 128 regions ask for one at the start.
+    assert result.memory.pages[2 * MIB] == pytest.approx(0.5 * 1.1 * 128, abs=2)
+    assert "set `memory`" in error_of(
+        "sim", "--design=thp:fragmentation=0.5", "--limit=1M", "--", "ls"
+    )
 
 
 def test_a_perfect_tlb_leaves_a_studys_system_time_unchanged(gups_study):

@@ -121,8 +121,14 @@ def simulate_command(
     require_traceable(arguments, detail, placed)
     subject = shell_line(mask_arguments(arguments))
     with request.with_sibling(detail) as experiment:
-        if any(window.pool == "bss" for layout in layouts for window in layout.windows):
-            # Where the bss lies is known only once the program has ended.
+        if experiment.needs_first_pass and experiment.interval.limit:
+            raise PagelabError(
+                "fragmented memory is sized by a first pass, which a running program with a limit "
+                "does not allow; set `memory` too, or record a trace first"
+            )
+        has_bss = any(window.pool == "bss" for layout in layouts for window in layout.windows)
+        if has_bss or experiment.needs_first_pass:
+            # Where the bss lies, and how much is touched, is known only once the program has ended.
             with scratch_directory() as scratch:
                 info = record_trace(arguments, scratch / "trace", detail, placed, target=target)
                 simulation = experiment.replay(TraceFile(scratch / "trace", info), subject)

@@ -5,7 +5,7 @@ from pagelab.layouts.layout import PAGE_4K
 from pagelab.sim.recording import TraceInfo
 from pagelab.sim.results import DesignResult
 from pagelab.sim.variants import Variant
-from pagelab.units import MIB, format_size
+from pagelab.units import format_size
 
 
 def caveats_for(
@@ -22,13 +22,13 @@ def caveats_for(
     caveats += [f"The sibling's trace: {it}" for it in (_of_trace(sibling) if sibling else [])]
     if is_short_of_limit:
         caveats.append("The trace ended before the limit.")
-    if info.imported_from and any(map(_allocates, variants)):
+    if info.imported_from and any(it.allocates for it in variants):
         caveats.append(
             "The trace has no mapping calls, so the OS model works on regions inferred from the "
             "pages that it touches, and every first touch is a fault."
         )
     limited = [it for it in variants if it.settings.keys() & {"memory", "fragmentation"}]
-    if exempt := dict.fromkeys(it.series for it in limited if not _allocates(it)):
+    if exempt := dict.fromkeys(it.series for it in limited if not it.allocates):
         caveats.append(
             f"Neither fragmentation nor a limit on memory affects {', '.join(exempt)}, whose pages "
             "are set aside in advance."
@@ -39,14 +39,6 @@ def caveats_for(
         caveats.append(
             "The program needed more than the snapshot's free memory, so more of the same came "
             "whenever that ran out; set `memory` to scale the snapshot instead."
-        )
-    shares = [it for it in limited if isinstance(it.settings.get("fragmentation"), float | int)]
-    if any(it.settings["fragmentation"] and not it.settings.get("memory") for it in shares):
-        touched = max(result.memory.touched_bytes for result in results)
-        caveats.append(
-            "Fragmented memory came in portions of 64M. That gives too many large pages to a "
-            "smaller program, and far too few to one that first touches its memory in scattered "
-            f"order. Set `memory` a little above the {touched / MIB:.0f}M that this one touched."
         )
     return caveats
 
@@ -68,10 +60,6 @@ def _of_nesting(cpu: Cpu, variants: list[Variant]) -> list[str]:
             "a row with others only under --set host_pages=none."
         )
     return caveats
-
-
-def _allocates(variant: Variant) -> bool:
-    return isinstance(variant.basis, str) and variant.basis != "l3-tlb"
 
 
 def _of_trace(info: TraceInfo) -> list[str]:

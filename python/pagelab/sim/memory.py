@@ -5,9 +5,8 @@ from itertools import zip_longest
 from pathlib import Path
 
 from pagelab.errors import PagelabError
-from pagelab.layouts.layout import PAGE_4K
+from pagelab.layouts.layout import PAGE_2M, PAGE_4K
 from pagelab.tables import read_text
-from pagelab.units import MIB
 
 _ZONE = re.compile(r"Node\s+\d+\s*,?\s*zone\s+(\S+)(.*)", re.IGNORECASE)
 _LIKE_A_ZONE = re.compile(r"zone\s+\S+\s+\d+\s+\d+|(?:\d+\s+){10}", re.IGNORECASE)
@@ -15,8 +14,9 @@ _LIKE_A_ZONE = re.compile(r"zone\s+\S+\s+\d+\s+\d+|(?:\d+\s+){10}", re.IGNORECAS
 _LEAST_ORDERS, _MOST_ORDERS = 11, 31
 _SAVE_AGAIN = "save it with `cat /proc/buddyinfo > FILE`"
 _ORDER_2M = 9
-#: Without a size, synthetic memory comes in portions of this much.
-_PORTION = 64 * MIB
+#: Without a size, synthetic memory comes in portions of what the program touches, and this much
+#: more. Smaller ones would leave a program that scatters its first touches without large pages.
+_SPARE_SHARE = 0.1
 
 
 def read_buddyinfo(path: Path) -> list[int]:
@@ -82,14 +82,15 @@ def _scaled(blocks: list[int], size: int) -> list[int]:
 
 
 def describe_memory(
-    size: int | None, fragmentation: float | Path | None, compaction: bool
+    size: int | None, fragmentation: float | Path | None, compaction: bool, touched: int = 0
 ) -> dict[str, object]:
-    """In the form that the simulator takes."""
+    """In the form that the simulator takes. `touched` is the program's memory on 4K pages."""
     if isinstance(fragmentation, Path):
         blocks = read_buddyinfo(fragmentation)
         blocks = _scaled(blocks, size) if size else blocks
     else:
-        blocks = _synthetic_blocks(fragmentation, size or _PORTION) if fragmentation else []
+        portion = (int(touched * (1 + _SPARE_SHARE)) // PAGE_2M + 1) * PAGE_2M
+        blocks = _synthetic_blocks(fragmentation, size or portion) if fragmentation else []
     return {
         "contiguous": None if blocks else size,
         "blocks": blocks,

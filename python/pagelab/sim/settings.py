@@ -59,7 +59,9 @@ def is_setting(key: str) -> bool:
     return key in SETTINGS or key.partition(".")[0] in _CPU_PARTS
 
 
-def describe_system(cpu: Cpu, settings: Mapping[str, Value], detail: Detail) -> dict[str, Any]:
+def describe_system(
+    cpu: Cpu, settings: Mapping[str, Value], detail: Detail, touched: int = 0
+) -> dict[str, Any]:
     """The machine and its memory, in the form that the simulator takes."""
     own = {
         key: value.lower() if isinstance(value, str) else value
@@ -82,7 +84,9 @@ def describe_system(cpu: Cpu, settings: Mapping[str, Value], detail: Detail) -> 
         # The cache of a fifth level is taken to be like that of the fourth.
         machine["walk_caches"].insert(0, machine["walk_caches"][0])
     machine |= system.model_dump(include={"levels", "cores", "perfect", "favour_tables"})
-    memory = describe_memory(system.memory, snapshot or system.fragmentation, system.compaction)
+    memory = describe_memory(
+        system.memory, snapshot or system.fragmentation, system.compaction, touched
+    )
     return {"machine": machine | {"host": _host(system)}, "memory": memory}
 
 

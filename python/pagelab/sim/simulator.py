@@ -47,9 +47,19 @@ class Experiment:
     sibling: TraceFile | None = None
     profile: bool = False
     jobs: int | None = None
+    #: The most memory that either trace touches on 4K pages, once a first pass has found it.
+    touched: int | None = None
+
+    @property
+    def needs_first_pass(self) -> bool:
+        return self.touched is None and any(it.sizes_its_memory for it in self.variants)
 
     def replay(self, trace: TraceFile, subject: str) -> Simulation:
         info = trace.info
+        if self.needs_first_pass:
+            sizes = [self._touched(trace, self.interval.end)]
+            sizes += [self._touched(self.sibling, None)] if self.sibling else []
+            return replace(self, touched=max(sizes)).replay(trace, subject)
         if info.served and self.interval == TraceInterval():
             start, end = info.served
             served = replace(self, interval=TraceInterval(warmup=start, limit=max(1, end - start)))
@@ -60,6 +70,10 @@ class Experiment:
             simulator = self._simulator(info.detail, info.pool_bases, info.bss)
             raw = simulator.replay(_native_trace(trace))
         return self._results(json.loads(raw), info, subject)
+
+    def _touched(self, trace: TraceFile, limit: int | None) -> int:
+        plain = Experiment(self.cpu, [Variant("4k", "4k", PAGE_4K)], TraceInterval(limit=limit))
+        return plain.replay(trace, "").results[0].memory.touched_bytes
 
     def follow(
         self,
@@ -104,7 +118,9 @@ class Experiment:
         self, variant: Variant, detail: Detail, pool_bases: Mapping[Pool, int], bss: Span | None
     ) -> dict[str, Any]:
         with errors_at(variant.label):
-            spec = describe_system(variant.cpu or self.cpu, variant.settings, detail)
+            spec = describe_system(
+                variant.cpu or self.cpu, variant.settings, detail, self.touched or 0
+            )
         scales = [variant.scale if variant.curve == level else 1 for level in ("l1", "l2")]
         spec |= {"label": variant.label, "scales": scales, "profile": self.profile}
         spec["has_sibling"] = self.sibling is not None and not variant.is_alone

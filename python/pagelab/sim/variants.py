@@ -96,6 +96,18 @@ class Variant:
                 )
         return replace(self, options=options, settings=settings, python_options=own, cpu=cpu)
 
+    @property
+    def allocates(self) -> bool:
+        """The others' pages are set aside in advance."""
+        return isinstance(self.basis, str) and self.basis != "l3-tlb"
+
+    @property
+    def sizes_its_memory(self) -> bool:
+        """Whether its fragmented memory is to be as large as the program needs."""
+        share, size = self.settings.get("fragmentation"), self.settings.get("memory", "none")
+        is_share = isinstance(share, float | int) and share > 0
+        return self.allocates and is_share and str(size).lower() == "none"
+
 
 @cache
 def list_designs() -> dict[str, Listing]:
