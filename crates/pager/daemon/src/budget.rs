@@ -12,7 +12,7 @@ use rustix::event::{EventfdFlags, eventfd};
 
 use crate::host::Process;
 use crate::stop::{Context, Result};
-use crate::table::Usage;
+use crate::table::{BLOCK, Usage};
 
 const PATIENCE: Duration = Duration::from_millis(20);
 
@@ -22,6 +22,8 @@ pub struct Member {
     pub bell: OwnedFd,
     /// Resident bytes, and those about to be. It changes only under the budget's lock.
     claim: AtomicU64,
+    /// The count of scattered bytes when it last asked for room.
+    asked_at: AtomicU64,
     /// What others have asked it to evict.
     pub owed: AtomicU64,
     /// It has been stopped, or devices use all its pages.
@@ -37,6 +39,7 @@ impl Member {
             process,
             bell,
             claim: 0.into(),
+            asked_at: 0.into(),
             owed: 0.into(),
             cannot_shed: false.into(),
             may_have_frames: true.into(),
@@ -64,6 +67,8 @@ pub struct Books {
     /// Of all processes, and of children on their way.
     pub usage: Usage,
     claimed: u64,
+    /// The bytes that have been granted outside sweeps.
+    scattered: u64,
 }
 
 pub struct Budget {
@@ -86,11 +91,16 @@ impl Budget {
         let mut books = self.books();
         while let Some(lack @ 1..) = (books.claimed + bytes).checked_sub(self.cap) {
             let claim = |member: &Member| member.claim.load(Relaxed);
-            let others = books.members.iter().filter(|it| !Arc::ptr_eq(it, asker));
-            let richest =
-                others.filter(|it| !it.cannot_shed.load(Relaxed)).max_by_key(|it| claim(it));
             let own = if can_evict { claim(asker) } else { 0 };
-            let Some(richest) = richest.filter(|it| claim(it) > 2 * own).cloned() else {
+            // While the others have turned a quarter of the cap over, it has needed nothing. A
+            // sweep gains nothing by more room, and so takes none from it.
+            let is_idle = |member: &Member| {
+                bytes <= BLOCK && books.scattered - member.asked_at.load(Relaxed) > self.cap / 4
+            };
+            let others = books.members.iter().filter(|it| !Arc::ptr_eq(it, asker));
+            let able = others.filter(|it| !it.cannot_shed.load(Relaxed));
+            let owing = able.filter(|it| claim(it) > if is_idle(it) { 0 } else { 2 * own });
+            let Some(richest) = owing.max_by_key(|it| claim(it)).cloned() else {
                 if own == 0 {
                     break;
                 }
@@ -109,7 +119,16 @@ impl Budget {
         asker.cannot_shed.store(false, Relaxed);
         asker.claim.fetch_add(bytes, Relaxed);
         books.claimed += bytes;
+        books.scattered += if bytes <= BLOCK { bytes } else { 0 };
+        asker.asked_at.store(books.scattered, Relaxed);
         Verdict::Granted
+    }
+
+    /// The member has tried to evict what it was asked to.
+    pub fn report(&self, member: &Member, has_shed: bool) {
+        let _books = self.books();
+        member.cannot_shed.store(!has_shed, Relaxed);
+        self.released.notify_all();
     }
 
     /// Records a table's change. A member's claim becomes just what it has resident.
@@ -128,6 +147,7 @@ impl Budget {
     pub fn join(&self, member: &Arc<Member>, inherited: Usage) {
         let mut books = self.books();
         member.claim.store(inherited.resident, Relaxed);
+        member.asked_at.store(books.scattered, Relaxed);
         books.members.push(member.clone());
     }
 

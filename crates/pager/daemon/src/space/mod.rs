@@ -127,7 +127,7 @@ impl Space {
             if let owed @ 1.. = self.agent.member.owed.swap(0, Relaxed) {
                 let _hold = self.run.clock.hold();
                 let has_shed = self.evict(owed)?;
-                self.agent.member.cannot_shed.store(!has_shed, Relaxed);
+                self.run.budget.report(&self.agent.member, has_shed);
             }
             let Some(fault) = self.agent.waiting.pop_front() else {
                 if self.agent.mailbox().request().is_none() {
