@@ -15,7 +15,7 @@ from paged_cases import require_success, run_case
 from pagelab import PagelabError
 from pagelab.big.paging import PagerSettings, paged
 from pagelab.cli.big_progress import say_summary
-from support import MIB
+from support import MIB, pagelab
 
 pytestmark = pytest.mark.usefixtures("paging")
 
@@ -117,14 +117,14 @@ def test_a_sandbox_that_leaves_out_the_agent_is_named(c_program, monkeypatch):
     assert "seccomp sandbox" in caveat
 
 
-def test_a_core_dump_comes_with_a_warning(monkeypatch):
-    real = resource.getrlimit
-    monkeypatch.setattr(
-        resource, "getrlimit", lambda kind: (1, 1) if kind == resource.RLIMIT_CORE else real(kind)
-    )
-    script = "ulimit -c 0; dd if=/dev/zero of=/dev/null bs=8M count=1; kill -ABRT $$"
-    [caveat] = library.big_run(["sh", "-c", script], cap="4M").caveats
-    assert "core dump" in caveat
+@pytest.mark.parametrize(("mebibytes", "limit"), [(0, "4096"), (12, "1")])
+def test_only_a_process_with_evicted_pages_dumps_no_core(mebibytes, limit):
+    if resource.getrlimit(resource.RLIMIT_CORE)[1] == 0:
+        pytest.skip("core dumps are forbidden here")
+    script = f"data=$(head -c {mebibytes}M /dev/zero | tr '\\0' x); grep core /proc/$$/limits"
+    prefix = ["prlimit", "--core=4096:"]
+    done = pagelab("big", "run", "--cap", "8M", "sh", "-c", script, prefix=prefix)
+    assert done.stdout.split()[4] == limit
 
 
 def test_the_summary_of_sparse_noise_says_that_it_did_not_compress(run, capfd):

@@ -14,6 +14,7 @@ from support import MIB
 
 pytestmark = pytest.mark.usefixtures("paging")
 NAMESPACES = {"U": 0x1000_0000, "n": 0x4000_0000, "p": 0x2000_0000}
+LOCKS = ["unlocked", "future", "mapping", "current", "in a child", "behind libc's back"]
 HAS_SWAP = len(Path("/proc/swaps").read_text().splitlines()) > 1
 
 
@@ -34,12 +35,17 @@ def root():
         "count_threads",
         "exec_with_many_variables",
         "futex_on_an_evicted_page",
+        "own_userfaultfd",
         "small_lock",
         "time_of_day",
     ],
 )
 def test_it_works_without_a_warning(run, case):
     assert run(case).caveats == []
+
+
+def test_an_idle_process_gives_its_share_of_the_cap_to_a_busy_one(run):
+    assert run("idle_process", cap="16M").pager.faults < 800  # Of 4,000 touches.
 
 
 def test_a_frame_that_a_fork_has_shared_can_be_evicted(run):
@@ -51,10 +57,9 @@ def test_pages_that_cannot_be_evicted_can_be_remapped(run, pages):
     run("remap_around_locks", pages)
 
 
-@pytest.mark.parametrize("way", ["unlocked", "future", "mapping", "current", "in a child"])
+@pytest.mark.parametrize("way", LOCKS)
 def test_locked_pages_never_reach_the_spill_file(run, way):
-    ways = ["unlocked", "future", "mapping", "current", "in a child"]
-    result = run("large_lock", ways.index(way))
+    result = run("large_lock", LOCKS.index(way))
     if HAS_SWAP:
         assert "swap" in result.caveats[0]
     elif way == "unlocked":

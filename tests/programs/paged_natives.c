@@ -3,7 +3,9 @@
 #include "paged_cases.h"
 
 #include <linux/futex.h>
+#include <linux/userfaultfd.h>
 #include <sched.h>
+#include <sys/ioctl.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/time.h>
@@ -81,6 +83,7 @@ static void large_lock(void)
     int failed = number == 1 ? mlockall(MCL_FUTURE) : 0;
     memory = mmap(NULL, 12 * MIB, OPEN, PRIVATE | (number == 2 ? MAP_LOCKED : 0), -1, 0);
     failed |= memory == MAP_FAILED || (number == 3 ? mlockall(MCL_CURRENT) : number % 4 == 0 ? mlock(memory, 12 * MIB) : 0);
+    failed |= number == 5 && bare(SYS_mlock2, (long)memory, 6 * MIB, MLOCK_ONFAULT, 0);
     if (failed)
         return;
     REQUIRE(number || !munlockall());
@@ -93,6 +96,34 @@ static void futex_on_an_evicted_page(void)
     evict_all();
     REQUIRE(!syscall(SYS_futex, words, FUTEX_WAKE_OP_PRIVATE, 1, 1, words + 1, FUTEX_OP(FUTEX_OP_SET, 7, FUTEX_OP_CMP_EQ, 0)));
     REQUIRE(!syscall(SYS_futex, words + BLOCK, FUTEX_LOCK_PI_PRIVATE, 0, NULL) && words[1] == 7 && words[BLOCK] == gettid());
+}
+
+/* Only a page that is still missing can be filled. */
+static void own_userfaultfd(void)
+{
+    static char page[PAGE] __attribute__((aligned(PAGE))) = {7};
+    memory = memset(map(MIB), MARK, 3 * PAGE);
+    evict_all();
+    int faults = syscall(SYS_userfaultfd, UFFD_USER_MODE_ONLY);
+    REQUIRE(!ioctl(faults, UFFDIO_API, &(struct uffdio_api){.api = UFFD_API}));
+    REQUIRE(!ioctl(faults, UFFDIO_REGISTER, &(struct uffdio_register){{(long)memory + PAGE, 4 * BLOCK}, UFFDIO_REGISTER_MODE_MISSING, 0}));
+    REQUIRE(!ioctl(faults, UFFDIO_COPY, &(struct uffdio_copy){.dst = (long)memory + 3 * PAGE, .src = (long)page, .len = PAGE}));
+    evict_all();
+    REQUIRE(holds(memory, 3 * PAGE, MARK) && memory[3 * PAGE] == 7);
+}
+
+/* The child touches 10 MiB of blocks at random, while its parent sits on 14 MiB. */
+static void idle_process(void)
+{
+    memory = fill(14 * MIB, MARK);
+    REQUIRE(!madvise(memory, 14 * MIB, MADV_DONTFORK));
+    if (fork() == 0) {
+        char *busy = map(20 * MIB);
+        for (int touch = 0; touch < 4000; touch++)
+            busy[random() % 40 * 8 * BLOCK + random() % 4 * 2 * BLOCK]++;
+        _exit(0);
+    }
+    wait(NULL);
 }
 
 static void time_of_day(void)
@@ -164,4 +195,4 @@ static void exec_with_many_variables(void)
 
 MAIN(CASE(frame_after_a_fork), CASE(remap_around_locks), CASE(small_lock), CASE(large_lock), CASE(futex_on_an_evicted_page),
      CASE(time_of_day), CASE(count_threads), CASE(fresh_start), CASE(new_namespaces), CASE(joined_namespace),
-     CASE(fork_as_another_user), CASE(exec_as_another_user), CASE(exec_with_many_variables))
+     CASE(own_userfaultfd), CASE(idle_process), CASE(fork_as_another_user), CASE(exec_as_another_user), CASE(exec_with_many_variables))

@@ -30,8 +30,8 @@ _REFUSALS = {
     },
     "listener": "the pager could not have a seccomp listener, as in some containers, so it swept "
     "without huge frames, and calls that could have lost data failed with ENOSYS",
-    "lock": "the program could not lock more than a quarter of the cap, since evicted pages might "
-    "reach this machine's swap; raise --cap, or turn the swap off",
+    "lock": "the program could not lock memory, since evicted pages might reach this machine's "
+    "swap; turn that off, or raise --cap to four times what the program locks",
     "queue": "the program was refused io_uring or Linux's asynchronous I/O, which could lose data "
     "on a FUSE, 9p, NFS or SMB file system; unmount it, if need be only after `unshare -m`",
     "user_namespace": "the program could not change a namespace after `unshare --pid`, since the "
@@ -76,7 +76,9 @@ def caveats_of(
         )
     caveats += [_REFUSALS[call] for call in last.refused]
     if -status in _DUMPING_SIGNALS and last.evicted and resource.getrlimit(resource.RLIMIT_CORE)[0]:
-        caveats.append("a core dump shows zeros in place of the pages that were evicted")
+        caveats.append(
+            "a process dumps no core once it has evicted pages, which would show as zeros"
+        )
     if status and (limits := describe_mapping_limits(*_own_limits())):
         caveats.append(f"if the program ran out of memory, lift the {' and the '.join(limits)}")
     return caveats

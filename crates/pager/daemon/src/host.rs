@@ -54,6 +54,10 @@ pub fn require_free_memory() -> Result {
     }
 }
 
+pub fn is_agent(task: &Path) -> bool {
+    fs::read(task.join("comm")).is_ok_and(|name| name == b"pagelab-agent\n")
+}
+
 pub fn has_swap() -> bool {
     figure(&fs::read_to_string("/proc/meminfo").unwrap_or_default(), "SwapTotal:") != Some(0)
 }
@@ -91,10 +95,7 @@ impl Process {
         let main = PathBuf::from(format!("/proc/{}", self.id));
         let find = || {
             let mut tasks = fs::read_dir(main.join("task")).ok()?.flatten().map(|it| it.path());
-            let is_agent = |task: &PathBuf| {
-                fs::read(task.join("comm")).is_ok_and(|name| name == b"pagelab-agent\n")
-            };
-            tasks.find(is_agent)
+            tasks.find(|task| is_agent(task))
         };
         let mut agent = self.agent.lock().unwrap();
         *agent = agent.take().filter(|task| task.exists()).or_else(find);
@@ -122,6 +123,19 @@ impl Process {
     pub fn wait_for_end(&self) {
         let patience = Timespec { tv_sec: 10, tv_nsec: 0 };
         let _ = poll(&mut [PollFd::new(&self.handle, PollFlags::IN)], Some(&patience));
+    }
+
+    /// The kernel takes a limit of one byte to forbid a pipe to a crash handler too.
+    pub fn forbid_core_dumps(&self) {
+        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        let id = self.id.as_raw_pid();
+        // SAFETY: the first call writes one limit, and the second reads it.
+        unsafe {
+            if libc::prlimit(id, libc::RLIMIT_CORE, std::ptr::null(), &mut limit) == 0 {
+                limit.rlim_cur = limit.rlim_cur.min(1);
+                libc::prlimit(id, libc::RLIMIT_CORE, &limit, std::ptr::null_mut());
+            }
+        }
     }
 
     pub fn name(&self) -> String {

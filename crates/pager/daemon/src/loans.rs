@@ -21,7 +21,7 @@ use rustix::io::retry_on_intr;
 
 use crate::run::Run;
 use crate::stop::{Context, Result};
-use crate::{mounts, relatives};
+use crate::{host, mounts, relatives};
 
 const GO_AHEAD: u32 = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
 const BETWEEN_LOOKS: Duration = Duration::from_micros(500);
@@ -99,6 +99,7 @@ fn judge(run: &Run, task: &Path, call: &libc::seccomp_data) -> Verdict {
             }
             Verdict::Harmless
         }
+        libc::SYS_mlock | libc::SYS_mlock2 | libc::SYS_mlockall => judge_lock(run, task, call),
         libc::SYS_mmap if !is_ring(call.args[4]) => Verdict::Harmless,
         libc::SYS_mmap | libc::SYS_io_uring_setup | libc::SYS_io_uring_register => {
             queue(Notice::RefusedIoUring)
@@ -112,6 +113,20 @@ fn judge(run: &Run, task: &Path, call: &libc::seccomp_data) -> Verdict {
             None => Verdict::Loan,
         },
     }
+}
+
+/// The library has the agent lock paged memory, and passes no `mlockall` on.
+fn judge_lock(run: &Run, task: &Path, call: &libc::seccomp_data) -> Verdict {
+    let span = Span::new(call.args[0], call.args[0].saturating_add(call.args[1]));
+    let is_paged = || i64::from(call.nr) == libc::SYS_mlockall || may_be_paged(task, span);
+    if host::is_agent(task) || relatives::is_unpaged(task) || !is_paged() {
+        return Verdict::Harmless;
+    }
+    if host::has_swap() {
+        return Verdict::Refused(Notice::RefusedLock, libc::ENOMEM);
+    }
+    run.clock.notices().give(Notice::BareLock);
+    Verdict::Harmless
 }
 
 /// One that was made behind libc's back.

@@ -8,7 +8,7 @@ use pagelab_pager_protocol::{Answer, Request};
 use pagelab_pool::{PAGE, Span, System};
 
 use crate::link::{self, Turn, with_turn};
-use crate::{clocks, exec, fork, heap, keep, protection, threads, transfers};
+use crate::{clocks, exec, fork, heap, keep, own_faults, protection, threads, transfers};
 
 pub struct Pager;
 
@@ -42,6 +42,7 @@ impl Server for Pager {
                 Call::new(libc::SYS_exit_group, [first]).pass_on()
             }
             libc::SYS_unshare | libc::SYS_setns => threads::change_namespace(call),
+            libc::SYS_ioctl => own_faults::serve(call),
             libc::SYS_futex => {
                 keep::futex(call);
                 clocks::serve(call)

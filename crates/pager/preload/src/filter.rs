@@ -1,5 +1,5 @@
 //! A seccomp filter that holds back, until the pager has answered, the calls after which the kernel
-//! may have pages of the program. Hooks would miss liburing, which makes its own system calls.
+//! may have pages of the program, and a few that the pager must know of. Hooks would miss liburing, which makes its own system calls.
 //!
 //! The run's first process installs it, and the others inherit it.
 
@@ -57,6 +57,9 @@ const READERS: &[Rule] = &[
 /// These are mostly harmless, so only a pager that can look at them hears of them.
 const DOUBTFUL: &[Rule] = &[
     (libc::SYS_mmap, &[IsAmong(5, &[IORING_OFF_SQES]), Has(3, libc::MAP_SHARED)]),
+    (libc::SYS_mlock, &[]),
+    (libc::SYS_mlock2, &[]),
+    (libc::SYS_mlockall, &[]),
     (libc::SYS_seccomp, &[IsAmong(0, &[libc::SECCOMP_SET_MODE_FILTER as i32])]),
     (libc::SYS_prctl, &[IsAmong(0, &[libc::PR_SET_SECCOMP])]),
 ];

@@ -20,6 +20,7 @@ mod identity;
 mod keep;
 mod link;
 mod originals;
+mod own_faults;
 mod protection;
 mod take;
 mod threads;

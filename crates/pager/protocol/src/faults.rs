@@ -11,7 +11,7 @@ use rustix::mm::{self, UserfaultfdFlags};
 
 const USERFAULTFD_IOC_NEW: Opcode = 0xaa00;
 const UFFDIO_API: Opcode = 0xc018_aa3f;
-const UFFDIO_REGISTER: Opcode = 0xc020_aa00;
+pub const UFFDIO_REGISTER: Opcode = 0xc020_aa00;
 const UFFDIO_UNREGISTER: Opcode = 0x8010_aa01;
 const UFFDIO_WAKE: Opcode = 0x8010_aa02;
 const UFFDIO_COPY: Opcode = 0xc028_aa03;

@@ -15,7 +15,7 @@ mod steps;
 mod transfers;
 
 pub use clock::{CLOCKS, Reading, RunClock};
-pub use faults::{Access, Faults, Mode};
+pub use faults::{Access, Faults, Mode, UFFDIO_REGISTER};
 pub use mailbox::{Answer, Mailbox, Request};
 pub use notices::{Notice, Notices};
 use pagelab_pool::{PAGE, Span};

@@ -26,6 +26,8 @@ impl Request {
     pub const KEEP: i64 = -5;
     /// End the agent, with arguments as for a fork. The answer is the ticket of the next one.
     pub const RELIEVE: i64 = -6;
+    /// Page this range no more: its start, its length, and the mode of the program's userfaultfd.
+    pub const DISOWN: i64 = -7;
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -11,6 +11,8 @@ pub enum Notice {
     Loan,
     /// The pager will not hear of loans, since it could not have a seccomp listener.
     RefusedListener,
+    /// Paged memory has been locked behind libc's back, so nothing may be spilled any more.
+    BareLock,
     /// A paged process has installed a seccomp filter of its own.
     Sandbox,
     /// The rest are calls that failed because of the pager.

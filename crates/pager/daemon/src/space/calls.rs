@@ -1,10 +1,10 @@
 //! Makes the program's mapping calls, and keeps the records in step.
 
 use pagelab_pager_protocol::{Answer, Mode, Request};
-use pagelab_pool::Span;
+use pagelab_pool::{PAGE, Span};
 
 use super::{Area, Lock, Space};
-use crate::stop::Result;
+use crate::stop::{Context, Result};
 use crate::table::{BLOCK, State, round_down};
 
 const IDENTITY_CALLS: [i64; 6] = [
@@ -67,6 +67,7 @@ impl Space {
             return Ok(Answer::Unconcerned);
         };
         match request.number {
+            Request::DISOWN => self.disown(span, third).map(|()| Answer::Done(0)),
             libc::SYS_madvise => self.advise(span, third as i32).map(Answer::Done),
             libc::SYS_mmap if fourth as i32 & libc::MAP_ANONYMOUS == 0 => Ok(Answer::MapElsewhere),
             libc::SYS_mmap | libc::SYS_munmap => {
@@ -88,6 +89,34 @@ impl Space {
         self.guard_against_unseen_forks(span, libc::MADV_DONTFORK)?;
         // This is how `mmap` says that it may not lock so much.
         Ok(if is_locked && self.lock(span)? < 0 { (-libc::EAGAIN).into() } else { 0 })
+    }
+
+    /// A program that is to serve missing pages itself finds those of zeros missing, since the
+    /// pager cannot tell them from the ones that it brought in unasked.
+    fn disown(&mut self, span: Span, mode: u64) -> Result {
+        let keeps_zeros = mode & Mode::Missing as u64 == 0;
+        self.evict_span(span)?;
+        for part in self.memory.paged_parts(span) {
+            let mut rest =
+                Span::new(round_down(part.start, BLOCK), part.end.next_multiple_of(BLOCK));
+            while let Some(block) = self.memory.table.first_touched(rest) {
+                rest.start = block + BLOCK;
+                let State::Evicted(blob) = self.memory.table.get(block) else { continue };
+                self.packer.unpack(blob.as_ref(), &mut self.block)?;
+                for (page, at) in
+                    self.block.chunks_exact(PAGE as usize).zip((block..).step_by(PAGE as usize))
+                {
+                    let is_wanted = keeps_zeros || page.iter().any(|byte| *byte != 0);
+                    if is_wanted && part.contains(Span::at(at, PAGE)) {
+                        self.agent.copy_in(page, at)?;
+                    }
+                }
+            }
+            self.guard_against_unseen_forks(part, libc::MADV_DOFORK)?;
+            self.agent.faults.unregister(part).context("give memory up")?;
+            self.forget(part)?;
+        }
+        Ok(())
     }
 
     fn advise(&mut self, span: Span, advice: i32) -> Result<i64> {
@@ -187,7 +216,7 @@ impl Space {
         let block = round_down(start, BLOCK);
         self.packer.unpack(self.memory.table.get(block).blob(), &mut self.block)?;
         self.block[(start - block) as usize..][..bytes.len()].copy_from_slice(bytes);
-        let blob = self.packer.pack(&self.block, self.memory.lock_of(block) == Lock::None)?;
+        let blob = self.packer.pack(&self.block, self.may_spill(block))?;
         self.memory.table.set(block, State::Evicted(blob));
         Ok(())
     }

@@ -7,7 +7,7 @@ use pagelab_pager_protocol::{BUFFER, CHUNK, MOST_STEPS, Outcome, Step};
 use pagelab_pool::{PAGE, Span};
 use rustix::io::Errno;
 
-use super::{Lock, Space};
+use super::Space;
 use crate::budget::Verdict;
 use crate::queue::{Class, runs};
 use crate::stop::{Context, Result};
@@ -113,6 +113,10 @@ impl Space {
 
     /// Each run lies in one chunk, and together they fit the buffer.
     fn evict_runs(&mut self, runs: &[Span]) -> Result {
+        // A dump would show zeros in place of what is evicted.
+        if !runs.is_empty() && !std::mem::replace(&mut self.memory.has_evicted, true) {
+            self.agent.member.process.forbid_core_dumps();
+        }
         let (mut steps, mut with_tables) = (Vec::new(), BTreeSet::new());
         for run in runs.iter().copied() {
             let is_frame = self.run.features.has_move
@@ -145,12 +149,12 @@ impl Space {
             }
         }
         for (block, taken) in taken {
+            let may_spill = self.may_spill(block);
             let all =
                 if is_lone { self.agent.buffer() } else { bytemuck::cast_slice_mut(&mut aside) };
             let packed =
                 if taken.pages == 0 { &[] } else { bytemuck::cast_slice(&all[taken.bytes]) };
             let earlier = self.memory.table.get(block);
-            let may_spill = self.memory.lock_of(block) == Lock::None;
             let blob = self.packer.save(taken.pages, packed, earlier.blob(), may_spill)?;
             self.memory.table.set(block, State::Evicted(blob));
             if let Some(class) = taken.requeue {

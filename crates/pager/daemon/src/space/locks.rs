@@ -49,6 +49,10 @@ impl Memory {
 }
 
 impl Space {
+    pub(super) fn may_spill(&self, block: u64) -> bool {
+        self.memory.lock_of(block) == Lock::None && !self.run.clock.notices().has(Notice::BareLock)
+    }
+
     pub(super) fn serve_lock(&mut self, number: i64, args: [u64; 6]) -> Result<Answer> {
         let [start, len, flags, ..] = args;
         let span = Span::of_call(start - start % PAGE, len.saturating_add(start % PAGE));

@@ -53,6 +53,7 @@ struct Memory {
     /// Pages whose blocks are not evicted.
     kept: BTreeSet<u64>,
     locks_future: bool,
+    has_evicted: bool,
     has_had_frames: bool,
 }
 
