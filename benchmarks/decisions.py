@@ -54,11 +54,17 @@ def plain_run(line: str, job: Job) -> tuple[float, float]:
     with subprocess.Popen(
         f"exec taskset -c 0 env {line}", shell=True, stdout=subprocess.DEVNULL
     ) as server:
-        while not Path("redis.socket").exists():
+        # The socket may be one that an earlier server left.
+        ping = ["redis-cli", "-s", "redis.socket", "ping"]
+        while subprocess.run(ping, capture_output=True, check=False).returncode:
+            if server.poll() is not None:
+                raise RuntimeError(f"the server ended with status {server.returncode}")
             time.sleep(0.02)
-        shell(job.load)
-        seconds = shell(f"taskset -c 1 {job.client}")
-        server.terminate()
+        try:
+            shell(job.load)
+            seconds = shell(f"taskset -c 1 {job.client}")
+        finally:
+            server.terminate()
     return seconds, time.perf_counter() - started
 
 
