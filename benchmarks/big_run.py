@@ -6,9 +6,11 @@ Usage: big_run.py [--quick] [--all] [zeros] [faults] [memcached] [seeded] [redis
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -120,7 +122,42 @@ def redis(_: Path) -> None:
     print_table(["Redis values", "cap", "host memory", "seconds", "snapshot"], [row])
 
 
-CASES: list[Callable[[Path], None]] = [zeros, faults, memcached, seeded, redis]
+def processes(folder: Path) -> None:
+    natives, rows = _compile("tests/programs/paged_natives.c", folder), []
+    for count in (40, 400) if QUICK else (400, 4000):
+        command = [natives, "idle_children", str(count)]
+        before = sum(os.times()[2:4])
+        _, pager = _paged(["-q", "--cap", "256M"], command)
+        each = (sum(os.times()[2:4]) - before) / count
+        rows.append([f"{count:,}", f"{each * 1e3:.1f}", _host_memory(pager)])
+    print_table(["idle children", "CPU ms for each", "host memory"], rows)
+
+
+def transfers(folder: Path) -> None:
+    (folder / "zeros").write_bytes(bytes(256 * MIB))
+    rows = []
+    for size in "4K", "1M":
+        command = ["dd", f"if={folder}/zeros", "of=/dev/null", f"bs={size}", "status=noxfer"]
+        script = ["sh", "-c", 'for round in 1 2 3 4 5 6 7 8; do "$@" 2>/dev/null; done', "sh"]
+        native, paged = [], []
+        for _ in range(_NATIVE_ROUNDS):
+            started = time.perf_counter()
+            _output([*script, *command])
+            native.append(time.perf_counter() - started)
+            paged.append(_paged(["-q", "--cap", "64M"], [*script, *command])[1]["elapsed"])
+        rows.append([size, f"{min(paged) / min(native):.2f}"])
+    print_table(["dd from the page cache, block size", "time, × native"], rows)
+
+
+CASES: list[Callable[[Path], None]] = [
+    zeros,
+    faults,
+    memcached,
+    seeded,
+    redis,
+    processes,
+    transfers,
+]
 
 if __name__ == "__main__":
     named = [case for case in CASES if case.__name__ in sys.argv]

@@ -9,6 +9,7 @@ import pytest
 
 import pagelab
 from paged_cases import require_success, run_case
+from pagelab.big.paging import PagerSettings, paged
 from pagelab.run.plan import native_part
 from support import MIB
 
@@ -46,6 +47,15 @@ def test_it_works_without_a_warning(run, case):
 
 def test_an_idle_process_gives_its_share_of_the_cap_to_a_busy_one(run):
     assert run("idle_process", cap="16M").pager.faults < 800  # Of 4,000 touches.
+
+
+def test_the_pager_does_not_look_at_every_process_whenever_one_starts(c_program):
+    command = [c_program("paged_natives"), "idle_children", "200"]
+    with paged(command, PagerSettings.of("64M"), stdout=subprocess.DEVNULL) as program:
+        assert program.process.wait() == 0
+        counts = Path(f"/proc/{program.pager.process.pid}/io").read_text().split()
+    assert program.statistics().peak_processes == 201
+    assert int(counts[counts.index("syscr:") + 1]) < 200 * 200
 
 
 def test_a_frame_that_a_fork_has_shared_can_be_evicted(run):
@@ -95,9 +105,9 @@ def test_and_may_exec(run):
     assert run("exec_as_another_user").caveats == []
 
 
-@pytest.mark.parametrize("sanitizer", ["address", "thread"])
+@pytest.mark.parametrize("sanitizer", ["address", "thread", "thread -static-libtsan"])
 def test_a_sanitized_program_runs(c_program, capfd, sanitizer):
-    program = c_program("paged_natives", f"-fsanitize={sanitizer}")
+    program = c_program("paged_natives", *f"-fsanitize={sanitizer}".split())
     if subprocess.run([program, "count_threads"], capture_output=True, check=False).returncode:
         pytest.skip("this kernel spreads mappings more widely than the sanitizer allows")
     assert pagelab.big_run([program, "no such case"], cap="4M").exit_status == 2

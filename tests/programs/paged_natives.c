@@ -126,6 +126,18 @@ static void idle_process(void)
     wait(NULL);
 }
 
+/* That many at once. */
+static void idle_children(void)
+{
+    int ends[2];
+    REQUIRE((memory = malloc(1)) && !pipe(ends));
+    while (number--)
+        if (fork() == 0)
+            close(ends[1]), _exit(read(ends[0], memory, 1));
+    for (close(ends[1]); wait(NULL) > 0;) {
+    }
+}
+
 static void time_of_day(void)
 {
     struct stat file;
@@ -195,4 +207,5 @@ static void exec_with_many_variables(void)
 
 MAIN(CASE(frame_after_a_fork), CASE(remap_around_locks), CASE(small_lock), CASE(large_lock), CASE(futex_on_an_evicted_page),
      CASE(time_of_day), CASE(count_threads), CASE(fresh_start), CASE(new_namespaces), CASE(joined_namespace),
-     CASE(own_userfaultfd), CASE(idle_process), CASE(fork_as_another_user), CASE(exec_as_another_user), CASE(exec_with_many_variables))
+     CASE(own_userfaultfd), CASE(idle_process), CASE(idle_children),
+     CASE(fork_as_another_user), CASE(exec_as_another_user), CASE(exec_with_many_variables))

@@ -1,8 +1,9 @@
 //! Finds functions in libc itself.
 //!
-//! `dlsym` would find an allocator's wrappers first, and `dlopen` calls malloc.
+//! `dlsym` would find an allocator's wrappers first, `dlopen` calls malloc, and a sanitizer's
+//! `dl_iterate_phdr` does not work before its own start.
 
-use core::ffi::{CStr, c_char, c_int, c_void};
+use core::ffi::{CStr, c_char};
 
 const DT_NULL: u64 = 0;
 const DT_STRTAB: u64 = 5;
@@ -11,6 +12,25 @@ const DT_GNU_HASH: u64 = 0x6fff_fef5;
 const DT_VERSYM: u64 = 0x6fff_fff0;
 /// Marks a version that is kept only for old programs.
 const SUPERSEDED: u16 = 0x8000;
+
+/// The public start of glibc's `link_map`.
+#[repr(C)]
+struct Object {
+    base: u64,
+    name: *const c_char,
+    dynamic: *const [u64; 2],
+    next: *const Object,
+}
+
+#[repr(C)]
+struct Rendezvous {
+    version: i32,
+    first: *const Object,
+}
+
+unsafe extern "C" {
+    static _r_debug: Rendezvous;
+}
 
 #[derive(Clone, Copy)]
 pub struct Function {
@@ -29,10 +49,27 @@ pub struct Libc {
 
 impl Libc {
     pub fn find() -> Option<Self> {
-        let mut found: Option<Self> = None;
-        // SAFETY: `visit` treats its argument as this option.
-        unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut found).cast()) };
-        found
+        // SAFETY: no thread changes the dynamic linker's list yet. Each entry has a name, and a
+        // dynamic section that ends with DT_NULL and holds addresses that are already relocated.
+        unsafe {
+            let mut objects =
+                core::iter::successors(_r_debug.first.as_ref(), |it| it.next.as_ref());
+            let is_libc =
+                |it: &&Object| CStr::from_ptr(it.name).to_bytes().ends_with(b"/libc.so.6");
+            let object = objects.find(is_libc)?;
+            let value = |wanted| {
+                let entries = (0..).map(|index| *object.dynamic.add(index));
+                let mut entries = entries.take_while(|[tag, _]| *tag != DT_NULL);
+                entries.find_map(|[tag, value]| (tag == wanted).then_some(value))
+            };
+            Some(Self {
+                base: object.base,
+                names: value(DT_STRTAB)? as _,
+                symbols: value(DT_SYMTAB)? as _,
+                hash_table: value(DT_GNU_HASH)? as _,
+                versions: value(DT_VERSYM)? as _,
+            })
+        }
     }
 
     pub fn function(&self, name: &CStr) -> Option<Function> {
@@ -64,38 +101,5 @@ impl Libc {
                 index += 1;
             }
         }
-    }
-}
-
-unsafe extern "C" fn visit(object: *mut libc::dl_phdr_info, _: usize, found: *mut c_void) -> c_int {
-    // SAFETY: the dynamic linker describes a loaded object, whose dynamic section ends with DT_NULL
-    // and holds addresses that it has already relocated. `found` is the option in `Libc::find`.
-    unsafe {
-        let object = &*object;
-        if !CStr::from_ptr(object.dlpi_name).to_bytes().ends_with(b"/libc.so.6") {
-            return 0;
-        }
-        let headers = core::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into());
-        let Some(dynamic) = headers.iter().find(|header| header.p_type == libc::PT_DYNAMIC) else {
-            return 0;
-        };
-        let entries = (object.dlpi_addr + dynamic.p_vaddr) as *const [u64; 2];
-        let value = |wanted| {
-            let mut entries =
-                (0..).map(|index| *entries.add(index)).take_while(|[tag, _]| *tag != DT_NULL);
-            entries.find_map(|[tag, value]| (tag == wanted).then_some(value))
-        };
-        if let [Some(names), Some(symbols), Some(hash_table), Some(versions)] =
-            [DT_STRTAB, DT_SYMTAB, DT_GNU_HASH, DT_VERSYM].map(value)
-        {
-            *found.cast() = Some(Libc {
-                base: object.dlpi_addr,
-                names: names as _,
-                symbols: symbols as _,
-                hash_table: hash_table as _,
-                versions: versions as _,
-            });
-        }
-        1
     }
 }

@@ -35,8 +35,8 @@ pub const LIBRARY_NAME: &[u8] = b"/pagelab-pager.so";
 pub const SOCKET_NAME: &[u8] = b"/socket";
 
 /// The library's own addresses lie where the kernel puts nothing by itself, so a hole in them
-/// stays one.
-const BASE: u64 = 24 << 40;
+/// stays one. Here, just below any position-independent program, every sanitizer allows them.
+const BASE: u64 = 0x5500 << 32;
 /// Huge frames that wait to be used again.
 pub const FRAMES: Span = Span::at(BASE, MOST_FRAMES * CHUNK);
 /// Where `UFFDIO_MOVE` brings small pages.
@@ -53,8 +53,8 @@ pub const CLOCK: Span = Span::at(SHARED.end, PAGE);
 pub const NOTICES: u64 = CLOCK.start + PAGE / 2;
 /// A registered page, without which a fork would give the child no userfaultfd.
 pub const ANCHOR: Span = Span::at(CLOCK.end, PAGE);
-/// The start of the emulated `brk` heap.
-pub const HEAP: u64 = BASE + (1 << 30);
+/// The start of the emulated `brk` heap, which has terabytes to grow into.
+pub const HEAP: u64 = 24 << 40;
 
 /// A process's first message.
 #[derive(Clone, Copy)]
