@@ -12,6 +12,7 @@ from paged_cases import require_success, run_case
 from pagelab.big.paging import PagerSettings, paged
 from pagelab.run.plan import native_part
 from support import MIB
+from support import pagelab as run_pagelab
 
 pytestmark = pytest.mark.usefixtures("paging")
 NAMESPACES = {"U": 0x1000_0000, "n": 0x4000_0000, "p": 0x2000_0000}
@@ -56,6 +57,12 @@ def test_the_pager_does_not_look_at_every_process_whenever_one_starts(c_program)
         counts = Path(f"/proc/{program.pager.process.pid}/io").read_text().split()
     assert program.statistics().peak_processes == 201
     assert int(counts[counts.index("syscr:") + 1]) < 200 * 200
+
+
+def test_many_processes_fit_in_little_address_space_and_few_descriptors(c_program):
+    limits = ["prlimit", f"--as={1 << 30}", "--nofile=1024"]
+    command = [c_program("paged_natives"), "idle_children", 200]
+    assert run_pagelab("big", "run", "--cap", "16M", *command, prefix=limits).stdout == "intact\n"
 
 
 def test_a_frame_that_a_fork_has_shared_can_be_evicted(run):

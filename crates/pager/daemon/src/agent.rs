@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use pagelab_pager_protocol::channel::Channel;
-use pagelab_pager_protocol::{BUFFER, Faults, MOST_STEPS, Mailbox, Outcome, SCRATCH, SHARED, Step};
+use pagelab_pager_protocol::{BUFFER, Faults, MOST_STEPS, Mailbox, Outcome, SCRATCH, Step};
 use pagelab_pool::{PAGE, Span};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
@@ -38,6 +38,8 @@ pub struct Agent {
     pub member: Arc<Member>,
     pub channel: Channel,
     shared: Arc<SharedMemory>,
+    /// Mapped only as far as it has been needed, since there may be thousands.
+    buffer: SharedMemory,
     clock: &'static Clock,
 }
 
@@ -51,6 +53,7 @@ impl Agent {
         faults: Faults,
         channel: Channel,
         shared: Arc<SharedMemory>,
+        buffer: SharedMemory,
         member: Arc<Member>,
         clock: &'static Clock,
     ) -> Self {
@@ -61,6 +64,7 @@ impl Agent {
             member,
             channel,
             shared,
+            buffer,
             clock,
         }
     }
@@ -69,12 +73,12 @@ impl Agent {
         mailbox(&self.shared)
     }
 
-    pub fn buffer(&mut self) -> &mut [u8] {
-        // SAFETY: this lies in the shared memory, and the agent uses it only during `order`.
-        unsafe {
-            let start = self.shared.start().add((BUFFER.start - SHARED.start) as usize);
-            std::slice::from_raw_parts_mut(start, BUFFER.len() as usize)
-        }
+    /// Its first `len` bytes.
+    pub fn buffer(&mut self, len: usize) -> Result<&mut [u8]> {
+        assert!(len as u64 <= BUFFER.len());
+        self.buffer.reach(len.next_power_of_two())?;
+        // SAFETY: that much is mapped, and the agent uses it only during `order`.
+        Ok(unsafe { std::slice::from_raw_parts_mut(self.buffer.start(), len) })
     }
 
     /// The caller must hold the clock.

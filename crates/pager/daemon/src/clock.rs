@@ -1,16 +1,17 @@
 //! Stops the run's clock while anyone waits for the pager.
 
 use std::ffi::OsStr;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 
 use pagelab_pager_protocol::{CLOCK, NOTICES, Notices, RunClock};
 
-use crate::shared::SharedMemory;
+use crate::shared::{self, SharedMemory};
 use crate::stop::Result;
 
 pub struct Clock {
+    file: OwnedFd,
     memory: SharedMemory,
     holders: Mutex<usize>,
 }
@@ -31,7 +32,9 @@ fn now() -> u64 {
 impl Clock {
     /// Its file bears the run's name, by which the run's processes can be found.
     pub fn new(name: &OsStr, drift_seconds: f64) -> Result<Self> {
-        let clock = Self { memory: SharedMemory::new(name, CLOCK.len())?, holders: Mutex::new(0) };
+        let file = shared::file(name, CLOCK.len())?;
+        let memory = SharedMemory::map(&file, 0, CLOCK.len())?;
+        let clock = Self { file, memory, holders: Mutex::new(0) };
         clock.shared().drift.store((drift_seconds * 1e9) as u64, Relaxed);
         for (origin, id) in clock.shared().origins.iter().zip(0..) {
             // Clocks that differ only in precision, or in waking the machine, must agree.
@@ -58,7 +61,7 @@ impl Clock {
     }
 
     pub fn file(&self) -> BorrowedFd<'_> {
-        self.memory.file.as_fd()
+        self.file.as_fd()
     }
 
     pub fn hold(&self) -> Hold<'_> {

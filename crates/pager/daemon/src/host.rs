@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use pagelab_pool::Span;
@@ -79,15 +79,14 @@ pub fn writes_to_another(thread: u32) -> bool {
 pub struct Process {
     pub id: Pid,
     handle: OwnedFd,
-    pagemap: Option<File>,
+    pagemap: OnceLock<Option<File>>,
     agent: Mutex<Option<PathBuf>>,
 }
 
 impl Process {
     pub fn open(id: Pid) -> Result<Self> {
         let handle = pidfd_open(id, PidfdFlags::empty()).context("follow a process")?;
-        let pagemap = File::open(format!("/proc/{id}/pagemap")).ok();
-        Ok(Self { id, handle, pagemap, agent: Mutex::default() })
+        Ok(Self { id, handle, pagemap: OnceLock::new(), agent: Mutex::default() })
     }
 
     /// The agent's folder in /proc, once it has started: the main thread may end before the rest.
@@ -153,7 +152,8 @@ impl Process {
     pub fn is_huge(&self, span: Span) -> bool {
         const PAGEMAP_SCAN: u64 = 0xc060_6610;
         const PRESENT_AND_HUGE: u64 = 1 << 3 | 1 << 6;
-        let Some(pagemap) = &self.pagemap else { return false };
+        let open = || File::open(self.task().join("pagemap")).ok();
+        let Some(pagemap) = self.pagemap.get_or_init(open) else { return false };
         let mut region = [0u64; 3];
         let (found, wanted) = (&raw mut region as u64, PRESENT_AND_HUGE);
         let mut request = [96, 0, span.start, span.end, 0, found, 1, 0, 0, wanted, 0, wanted];

@@ -93,8 +93,12 @@ fn prepare_process() {
         // What one thread frees of the store, any other must be able to use.
         libc::mallopt(libc::M_ARENA_MAX, 1);
     }
-    let most = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    // Each process takes four descriptors. Only root may have the second.
+    for most in [getrlimit(Resource::Nofile).maximum, Some(1 << 20)] {
+        if most > getrlimit(Resource::Nofile).current {
+            let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+        }
+    }
 }
 
 /// Any user may connect, since a process may have given up root. Only a ticket admits it.

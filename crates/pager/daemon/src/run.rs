@@ -57,6 +57,8 @@ impl Settings {
 
 /// An exec leaves a moment in which a process cannot be recognised.
 const BETWEEN_SEARCHES: Duration = Duration::from_millis(20);
+/// Each process has two threads here.
+const STACK: usize = 256 << 10;
 const REFUSALS: [(Notice, &str); 11] = [
     (Notice::RefusedAio, "aio"),
     (Notice::RefusedBareRead, "bare_read"),
@@ -117,7 +119,7 @@ impl Run {
 
     /// Starts a thread whose failure is the run's.
     pub fn spawn(&'static self, task: impl FnOnce() -> Result + Send + 'static) {
-        let thread = std::thread::Builder::new().spawn(move || self.note(task()));
+        let thread = std::thread::Builder::new().stack_size(STACK).spawn(move || self.note(task()));
         self.note(thread.map(drop).context("start a thread"));
     }
 

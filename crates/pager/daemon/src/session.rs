@@ -1,13 +1,14 @@
 //! Serves one process, from its hello to its end.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::Sender;
 
 use pagelab_pager_protocol::channel::Channel;
-use pagelab_pager_protocol::{Faults, Hello, Ready, SHARED, Welcome};
+use pagelab_pager_protocol::{BUFFER, Faults, Hello, Ready, SHARED, Welcome};
+use pagelab_pool::PAGE;
 use rustix::io::Errno;
 use rustix::rand::{GetRandomFlags, getrandom};
 
@@ -17,7 +18,7 @@ use crate::events::refusal;
 use crate::host::Process;
 use crate::loans;
 use crate::run::Run;
-use crate::shared::SharedMemory;
+use crate::shared::{self, SharedMemory};
 use crate::space::{Inheritance, Space};
 use crate::stop::{Context, Result, Stop};
 
@@ -29,10 +30,12 @@ pub fn serve(run: &'static Run, channel: Channel) -> Result {
         Some(Expected::Child(inheritance)) => Some(*inheritance),
         None => None,
     };
-    let shared = Arc::new(SharedMemory::new("pagelab-pager".as_ref(), SHARED.len())?);
-    let (faults, process) = welcome(run, &channel, &shared, inheritance.as_ref())?;
+    let file = shared::file("pagelab-pager".as_ref(), SHARED.len())?;
+    let shared = Arc::new(SharedMemory::map(&file, 0, PAGE)?);
+    let buffer = SharedMemory::map(&file, BUFFER.start - SHARED.start, PAGE)?;
+    let (faults, process) = welcome(run, &channel, file, inheritance.as_ref())?;
     let member = Arc::new(Member::new(process)?);
-    let agent = Agent::new(faults, channel, shared.clone(), member.clone(), &run.clock);
+    let agent = Agent::new(faults, channel, shared.clone(), buffer, member.clone(), &run.clock);
     let mut space = Space::new(run, agent, inheritance)?;
     if run.is_ending() {
         return Err(Stop::Gone);
@@ -84,7 +87,7 @@ fn hear_hello(run: &Run, channel: &Channel) -> Result<Option<Expected>> {
 fn welcome(
     run: &'static Run,
     channel: &Channel,
-    shared: &SharedMemory,
+    shared: OwnedFd,
     inheritance: Option<&Inheritance>,
 ) -> Result<(Faults, Process)> {
     let inherited = inheritance.and_then(Inheritance::faults);
@@ -100,7 +103,7 @@ fn welcome(
         encloses_device: device.is_some(),
     };
     let third = inherited.as_ref().or(device.as_ref()).map(AsFd::as_fd);
-    let files = [Some(shared.file.as_fd()), Some(run.clock.file()), third];
+    let files = [Some(shared.as_fd()), Some(run.clock.file()), third];
     channel.send(&[welcome], &Vec::from_iter(files.into_iter().flatten())).context(GREETING)?;
 
     let mut ready = [Ready { errno: 0 }];

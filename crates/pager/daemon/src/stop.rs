@@ -30,6 +30,9 @@ impl<T, E: Into<std::io::Error>> Context<T> for std::result::Result<T, E> {
     fn context(self, action: &str) -> Result<T> {
         self.map_err(Into::into).map_err(|error| match error.raw_os_error() {
             Some(libc::ESRCH | libc::EPIPE | libc::ECONNRESET) => Stop::Gone,
+            Some(libc::EMFILE) => Stop::Failed(
+                "the pager has no descriptor for one more process; raise `ulimit -Hn`".into(),
+            ),
             _ => Stop::Failed(format!("the pager could not {action}: {error}")),
         })
     }

@@ -145,13 +145,16 @@ impl Space {
                 note(*span, outcome, &mut taken, &mut used)?;
             }
             if !is_lone {
-                aside.extend(bytemuck::cast_slice(&self.agent.buffer()[..used - start]));
+                aside.extend(bytemuck::cast_slice(self.agent.buffer(used - start)?));
             }
         }
         for (block, taken) in taken {
             let may_spill = self.may_spill(block);
-            let all =
-                if is_lone { self.agent.buffer() } else { bytemuck::cast_slice_mut(&mut aside) };
+            let all = if is_lone {
+                self.agent.buffer(taken.bytes.end)?
+            } else {
+                bytemuck::cast_slice_mut(&mut aside)
+            };
             let packed =
                 if taken.pages == 0 { &[] } else { bytemuck::cast_slice(&all[taken.bytes]) };
             let earlier = self.memory.table.get(block);

@@ -152,7 +152,7 @@ impl Space {
             for (block, pages) in blocks(*chunk).zip(&mut nonzero.0) {
                 if let Some(blob) = self.memory.table.get(block).blob() {
                     let packed: &[u8] = bytemuck::cast_slice(self.packer.load(blob)?);
-                    self.agent.buffer()[used..][..packed.len()].copy_from_slice(packed);
+                    self.agent.buffer(used + packed.len())?[used..].copy_from_slice(packed);
                     (*pages, used) = (blob.pages(), used + packed.len());
                 }
             }
