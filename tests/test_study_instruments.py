@@ -110,6 +110,11 @@ def test_a_recording_by_perf_gives_the_profile(tmp_path):
     assert study.sampled_from == str(recording)
     assert sum(region.area == "mmap" and region.walks > 400 for region in study.profile) == 16
     assert any(name.startswith("sliding") for name in study.layouts)
+    journal = (tmp_path / "study/journal.jsonl").read_bytes()
+    options["trace"] = True
+    study = library.study(SMALL_GUPS, tmp_path / "study", profile=recording, **options)
+    assert study.count_sources["walks"] == "simulated"
+    assert (tmp_path / "study/journal.jsonl").read_bytes() == journal
 
 
 def test_every_sample_has_its_energy_and_keeps_to_its_core(tmp_path, monkeypatch):

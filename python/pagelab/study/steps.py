@@ -87,11 +87,12 @@ class StudyInProgress:
         if stored is None:
             with finding_inputs(subject) as inputs:
                 first = self._run_today()
+            node = subject.pinning.node if subject.pinning else None
             stored = StudyFile(
                 subject=subject,
                 inputs=inputs,
                 clock_hz=_native.clock_rate(),
-                disturbances=list(map(str, disturbances(subject.cpus))),
+                disturbances=list(map(str, disturbances(subject.cpus, node))),
                 uncounted_because=uncounted_because,
             )
         elif NATIVE not in proofs_of(self.runs):

@@ -125,8 +125,8 @@ def study(
         candidate.command = candidate.command and with_threads(candidate.command, most_threads)
     earlier = None if restart else folder.read_simulation()
     preset = resumed_cpu(cpu, earlier.cpu if earlier else None)
-    plan, uncounted_because = choose_counters(preset, counters, bool(sliced))
     pinning, client_pinning = choose_cores(cores, node, client_cores, service, most_threads)
+    plan, uncounted_because = choose_counters(preset, counters, bool(sliced), pinning)
     conditions = Conditions(backing, strict, target)
     # Not validated, so that a backing that does not exist gets a message of ours.
     subject = Subject.model_construct(
