@@ -2,7 +2,8 @@
 
 import pytest
 
-from pagelab.formats.perf_stat import parse_perf_stat
+from pagelab.formats.perf_stat import blocks, parse_perf_stat
+from pagelab.formats.perf_stat.csv_rows import csv_row
 
 COUNTS = {"page-faults": ("", "100"), "task-clock": ("msec", "2.50"), "cycles": ("", "7000")}
 SHARE = "50.00"
@@ -76,3 +77,11 @@ def test_one_lost_row_among_hundreds_counts_if_its_cpu_did_the_work():
         return parse_perf_stat("\n".join(rows), "perf.out")[0].quantities.get("faults")
 
     assert (faults(lost=0), faults(lost=5)) == (None, 3 * (9000 + 63) - 1)
+
+
+def test_a_long_log_around_the_rows_is_passed_over_cheaply(monkeypatch):
+    parsed = []
+    monkeypatch.setattr(blocks, "csv_row", lambda *line: parsed.append(line) or csv_row(*line))
+    log = "2024-01-01 12:00:01 GET /index.html, 200; 31 ms\n" * 1000
+    (run,) = parse_perf_stat(f"{log}7,,cycles,4000000,100.00,,\n{log}", "perf.out")
+    assert (run.quantities, len(parsed)) == ({"cycles": 7}, 1)

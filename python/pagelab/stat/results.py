@@ -1,5 +1,6 @@
 """What `stat` yields; `docs/stat.md` defines each metric."""
 
+from collections import defaultdict
 from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 from pydantic import BaseModel
@@ -46,6 +47,14 @@ class StatRun(Metrics):
     #: Why the run is left out of its configuration.
     rejected: str | None = None
     caveats: list[str]
+
+
+def by_label(runs: list[StatRun]) -> dict[str, list[StatRun]]:
+    """Any other label has none."""
+    groups = defaultdict(list)
+    for run in runs:
+        groups[run.label].append(run)
+    return groups
 
 
 class Configuration(Metrics):

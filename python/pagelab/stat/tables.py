@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pagelab.formats.readings import FunctionMisses
 from pagelab.report.table import Table
 from pagelab.stat.analysis.metrics import ZONE
-from pagelab.stat.results import Comparison, Metrics, SampledMisses, Stat, StatRun
+from pagelab.stat.results import Comparison, Metrics, SampledMisses, Stat, StatRun, by_label
 from pagelab.stat.rows import COMPARISON, Line, sections
 from pagelab.text import printable
 from pagelab.units import optional
@@ -144,11 +144,9 @@ def _recording(misses: SampledMisses) -> list[Part]:
 
 def _events(stat: Stat) -> Iterator[_Row]:
     accepted = [run for run in stat.runs if not run.rejected]
+    groups = by_label(accepted)
     for name in dict.fromkeys(name for run in accepted for name in run.events):
-        means = [
-            _mean(name, [run for run in accepted if run.label == it.label])
-            for it in stat.configurations
-        ]
+        means = [_mean(name, groups[it.label]) for it in stat.configurations]
         unit = next((f" ({run.units[name]})" for run in accepted if name in run.units), "")
         flags = dict.fromkeys(flag for run in accepted for flag in run.flags.get(name, []))
         cells = [optional(mean, ",.0f" if unit in ("", " (ns)") else ",.2f") for mean in means]

@@ -18,6 +18,15 @@ _COLOUR = re.compile(r"\x1b(?:\[[\d;?]*[A-Za-z]|\(B)")
 _HEADER = re.compile(r"Performance counter stats for (.*?)(?: \((\d{1,9}) runs\))?:?\s*$")
 _INTERVAL_HEADER = re.compile(r"#\s+time\s.*\bcounts\b")
 _FOOTER = re.compile(rf"\s*({PLAIN})(?:\s+\+-\s+{PLAIN})?\s+seconds (time elapsed|user|sys)\b")
+#: Outside the text format's table, each of perf's lines has one of these. It spares a long log the
+#: slower patterns: a word of perf's, a time, a run time and its share, or an empty unit.
+_SIGN = re.compile(
+    r"#|<not |counter|seconds|[,;][,;]"
+    r"|\d(?:[.,]\d{9}|\D{1,8}\d{1,3}[.,]\d\d(?!\d)"
+    r'|[" ]*[,;\t|]["\s]*\d{1,3}(?:[.,]\d)?[" ]*(?:[,;\t|]|$))'
+)
+#: An excerpt shows itself within so many lines.
+_EXCERPTS_START = 5000
 _LONGEST_ROW = 1000
 #: Twice the digits of any counter. Much longer numbers overflow a float.
 _VAST_NUMBER = re.compile(r"\d(?:[.,]?\d){40}")
@@ -54,9 +63,9 @@ def find_blocks(text: str, name: str) -> list[Block]:
         lines = [mended.lines.get(number, line) for number, line in enumerate(lines, start=1)]
         blocks = _scan(lines, is_excerpt=False, lost=mended.lost)
     if not any(block.rows for block in blocks):
-        excerpts = _scan(lines, is_excerpt=True)
-        if any(block.footer or is_known(row.event) for block in excerpts for row in block.rows):
-            blocks = excerpts
+        start = _scan(lines[:_EXCERPTS_START], is_excerpt=True)
+        if any(block.footer or is_known(row.event) for block in start for row in block.rows):
+            blocks = _scan(lines, is_excerpt=True)
     marks = [_decimal_marks(block) for block in blocks]
     for block, own in zip(blocks, marks, strict=True):
         _read_counts(block, own or set().union(*marks), name)
@@ -71,6 +80,8 @@ def _scan(lines: list[str], is_excerpt: bool, lost: Mapping[int, Decimal] = {}) 
         block, previous, latest = blocks[-1], latest, None
         if number in lost:
             block.damaged[number], block.torn[number] = line, lost[number]
+        elif not (is_excerpt or block.is_open or _SIGN.search(line)):
+            continue
         elif line.lstrip('" ').startswith("# started on"):
             blocks.append(Block(is_announced=True))
         elif "Performance counter" in line and (header := _HEADER.search(line)):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from pagelab.stat.results import Configuration, StatRun
+from pagelab.stat.results import Configuration, StatRun, by_label
 
 #: A difference in instructions that hardly comes from faults or interrupts.
 _OTHER_WORK = 0.1
@@ -18,9 +18,10 @@ def doubts_about(
 ) -> Iterator[str]:
     yield from _of_runs(runs)
     accepted = [run for run in runs if not run.rejected]
+    groups = by_label(accepted)
     for it in configurations:
         yield from _of_shares(it)
-        yield from _of_repeats(it.label, [run for run in accepted if run.label == it.label])
+        yield from _of_repeats(it.label, groups[it.label])
     for scope in ("all", "user"):
         alike = (run.metrics for run in accepted if run.scope == scope)
         spread = _spread(it["instructions:u"] or it["instructions"] for it in alike)
@@ -33,10 +34,13 @@ def doubts_about(
 
 
 def _of_runs(runs: list[StatRun]) -> Iterator[str]:
-    for caveat in dict.fromkeys(it for run in runs for it in run.caveats):
-        labels = dict.fromkeys(run.label for run in runs if caveat in run.caveats)
-        is_general = len(labels) == len({run.label for run in runs})
-        yield caveat if is_general else f"{', '.join(labels)}: {caveat}"
+    concerned: dict[str, dict[str, None]] = {}
+    for run in runs:
+        for caveat in run.caveats:
+            concerned.setdefault(caveat, {})[run.label] = None
+    everyone = len(by_label(runs))
+    for caveat, labels in concerned.items():
+        yield caveat if len(labels) == everyone else f"{', '.join(labels)}: {caveat}"
     yield from (f"A run of {it.label} is left out: {it.rejected}." for it in runs if it.rejected)
 
 
