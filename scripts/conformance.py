@@ -105,6 +105,8 @@ class Stressor:
         operations = re.search(rf"metrc: \[\d+\] {self.name} +(\d+)", output)
         # stress-ng restarts a worker that a signal kills, and still exits with 0.
         deaths = set(re.findall(r"(?:child died:|killed by) (.*?)(?:,| \(instance)", output))
+        if self.name.startswith("shm"):
+            deaths.discard("OOM killer")  # It races to kill its own worker, once that has finished.
         return {
             "work": "some" if operations and int(operations[1]) else "none",
             "checks": "failed" if " fail: " in output else "passed",
