@@ -7,7 +7,10 @@ import subprocess
 
 import pytest
 
-from support import PAGELAB
+from pagelab.run.launch import Command, launch
+from pagelab.run.output import Output
+from pagelab.run.processes import is_alive
+from support import PAGELAB, wait_until
 
 WORDS = [b"", b"--", b"-h", b"two\nlines\n", b"caf\xe9", b"\\xe9", b"*", b"$HOME"]
 #: With no locale, Python would add LC_CTYPE.
@@ -66,3 +69,11 @@ def test_every_run_of_a_study_starts_as_natively(c_program, tmp_path, options):
     (native,) = states(tmp_path, c_program("starting_state", "-O1"))
     assert len(ours) > 2
     assert set(ours) == {native}
+
+
+def test_a_child_may_finish_the_output_of_an_unattended_program(tmp_path):
+    script = "(sleep 0.3; echo late) & sleep 900 & echo $! >&2"
+    streams = Output(tmp_path).streams("program")
+    launch(Command(["sh", "-c", script], os.environ), streams)
+    assert streams.stdout.read_text() == "late\n"
+    wait_until(lambda: not is_alive(int(streams.stderr.read_text())))

@@ -26,7 +26,7 @@ _KINDS = {
         False,
         "{amount:.0f} process(es) installed a seccomp filter, so the proof ends there",
     ),
-    "full log": (False, "the run's log filled up, so later processes are not in the proof"),
+    "full log": (False, "the run's log filled up, so some later processes are not in the proof"),
     "split by forks": (
         True,
         "writes after a fork split the THPs, which left {amount:.1%} of window memory on huge "

@@ -16,7 +16,7 @@ from pagelab.units import MIB
 _LAUNCHER_BYTES = 8 * MIB
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Process:
     """One program, or one forked child, that had pools."""
 

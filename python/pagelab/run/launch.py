@@ -14,6 +14,7 @@ from pagelab import _native
 from pagelab.errors import PagelabError, file_errors
 from pagelab.files import replacing
 from pagelab.run.inherited import blocked_signals, children_awaitable, ignored_signals
+from pagelab.run.processes import activity_of_group
 from pagelab.run.program import find_program
 from pagelab.units import KIB
 
@@ -21,6 +22,8 @@ _STOPPING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
 _FORWARDED = _STOPPING | {signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGWINCH}
 _FROM_THE_KERNEL = 0x80  # SI_KERNEL
 _POLL_SECONDS = 0.25
+#: What a program leaves running is ended once it is idle for the first, or busy for the second.
+_IDLE_SECONDS, _PATIENCE = 1.5, 10
 
 
 @dataclass(frozen=True)
@@ -84,18 +87,27 @@ class Exit:
 Launcher = Callable[[Command, Unattended | None], Exit]
 
 
-def launch(command: Command, unattended: Unattended | None = None) -> Exit:
-    """Runs a command to its end. Unless it is `unattended`, it gets our streams and signals."""
+def launch(
+    command: Command, unattended: Unattended | None = None, afterwards: ExitStack | None = None
+) -> Exit:
+    """Runs a command to its end. Unless it is `unattended`, it gets our streams and signals.
+
+    What an unattended one leaves running may finish first, or as `afterwards` closes.
+    """
     handled = _STOPPING if unattended else _FORWARDED
     awaited = {each for each in handled if signal.getsignal(each) != signal.SIG_IGN}
     awaited |= {signal.SIGCHLD, signal.SIGCONT}
-    with ExitStack() as cleanup:
+    with ExitStack() as last, ExitStack() as cleanup:
         cleanup.enter_context(children_awaitable())
         start = _prepare(command, unattended, cleanup)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
         cleanup.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
         started = time.perf_counter()
-        return _wait(start(), started, awaited, unattended)
+        ended = _wait(start(), started, awaited, unattended)
+        if unattended:
+            deadline = min(unattended.deadline, time.monotonic() + max(_PATIENCE, ended.runtime))
+            (afterwards or last).callback(_end_group_when_idle, ended.pid, deadline)
+        return ended
 
 
 def spawn(command: Command, unattended: Unattended) -> int:
@@ -163,8 +175,6 @@ def _wait(
             os.kill(pid, caught.si_signo)
     runtime = time.perf_counter() - started
     suspended |= signal.SIGCONT in signal.sigpending()
-    if unattended:
-        _end_group(pid)
     ended = reap(pid, runtime)
     if stopped_by:
         raise KeyboardInterrupt
@@ -182,6 +192,23 @@ def reap(pid: int, runtime: float) -> Exit:
         faults=usage.ru_minflt + usage.ru_majflt,
         peak_memory=usage.ru_maxrss * KIB,
     )
+
+
+def _end_group_when_idle(leader: int, deadline: float) -> None:
+    """A child may still be writing the program's output, as in `sort > >(gzip > FILE)`."""
+    seen, changed = None, time.monotonic()
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, 0)
+        try:
+            while (now := time.monotonic()) < min(deadline, changed + _IDLE_SECONDS):
+                ticks, is_working = activity_of_group(leader)
+                if not ticks:
+                    break
+                if is_working or ticks != seen:
+                    seen, changed = ticks, now
+                time.sleep(0.02)
+        finally:
+            _end_group(leader)
 
 
 def _end_group(leader: int) -> None:

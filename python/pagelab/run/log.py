@@ -2,7 +2,11 @@
 
 import json
 import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -26,14 +30,9 @@ class Log:
 
 
 def read_log(path: Path) -> Log:
-    data = path.read_bytes()
-    log = Log(is_cut_short=len(data) >= _native.LARGEST_LOG)
+    log = Log(is_cut_short=path.stat().st_size >= _native.LARGEST_LOG)
     latest: dict[tuple[int, int], Record] = {}
-    for line in data.splitlines():
-        try:
-            record = json.loads(line)
-        except ValueError:
-            continue  # Cut short by a kill or a full disk.
+    for record in _records(path):
         stage, pid = record["stage"], record["pid"]
         if stage in ("Exec", "Refused"):
             log.unplaced.add(pid)
@@ -46,13 +45,26 @@ def read_log(path: Path) -> Log:
             if stage == "Bystander":
                 log.bystanders.append(Path(os.fsdecode(bytes(record["path"]))).name)
             elif stage != "ExecFailed":
-                pools = _named(record["pools"], _native.POOL_COLUMNS)
-                record["pools"] = dict(zip(_native.POOL_NAMES, pools, strict=False))
+                record["pools"] = _pools(tuple(map(tuple, record["pools"])))
                 record["windows"] = _named(record["windows"], _native.WINDOW_COLUMNS)
                 latest[pid, record["born_ns"]] = record
     log.records = list(latest.values())
     return log
 
 
-def _named(rows: list[list[int]], columns: list[str]) -> list[Record]:
+def _records(path: Path) -> Iterator[Record]:
+    """There may be a hundred thousand, so they share their keys."""
+    with path.open("rb") as lines:
+        for line in lines:
+            with suppress(ValueError):  # Cut short by a kill or a full disk.
+                yield {sys.intern(key): value for key, value in json.loads(line).items()}
+
+
+@lru_cache
+def _pools(rows: tuple[tuple[int, ...], ...]) -> dict[str, Record]:
+    """Processes that are alike share the result."""
+    return dict(zip(_native.POOL_NAMES, _named(rows, _native.POOL_COLUMNS), strict=False))
+
+
+def _named(rows: Iterable[Iterable[int]], columns: list[str]) -> list[Record]:
     return [dict(zip(columns, row, strict=True)) for row in rows]

@@ -2,6 +2,8 @@
 
 import math
 import os
+from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,10 +26,17 @@ class Output:
         stdout, stderr = (self.folder / f"{name}.{stream}" for stream in ("stdout", "stderr"))
         return Unattended(stdin or Path(os.devnull), stdout, stderr, timeout, self.deadline)
 
-    def shell(self, name: str, line: str, timeout: float | None = None, **variables: str) -> Exit:
+    def shell(
+        self,
+        name: str,
+        line: str,
+        timeout: float | None = None,
+        variables: Mapping[str, str] = {},
+        afterwards: ExitStack | None = None,
+    ) -> Exit:
         """Runs the shell command that the option `name` gave."""
-        command = Command(["sh", "-c", line], user_environment() | variables)
-        return launch(command, self.streams(name, timeout=timeout))
+        command = Command(["sh", "-c", line], {**user_environment(), **variables})
+        return launch(command, self.streams(name, timeout=timeout), afterwards)
 
     def shell_failure(self, name: str, ended: Exit) -> str | None:
         failure = self.explain(ended.failure, self.streams(name))

@@ -26,22 +26,23 @@ def placement_mismatch(
     Each traced span is paired with the nearest one of the run. It drifts by as much as either end
     moved, up to the part of it that the trace touched; `touched_regions` is sorted.
     """
+    import numpy as np  # Late, since `run` does without it.
 
     def touched(span: Span) -> int:
         first, last = (bisect_left(touched_regions, at) for at in (span[0] - PAGE_2M + 1, span[1]))
         return min((last - first) * PAGE_2M, span[1] - span[0])
 
     drift = 0
-    unpaired = list((Counter(run) - Counter(traced)).elements())
+    surplus = Counter(run) - Counter(traced)
+    starts, ends = np.array(list(surplus), dtype=np.int64).reshape(-1, 2).T
+    unpaired = np.array(list(surplus.values()), dtype=np.int64)
     for span in sorted((Counter(traced) - Counter(run)).elements(), key=touched, reverse=True):
-        overlapping = [other for other in unpaired if other[0] < span[1] and span[0] < other[1]]
-        moves = {
-            other: max(abs(other[0] - span[0]), abs(other[1] - span[1])) for other in overlapping
-        }
-        drift += min([touched(span), *moves.values()])
-        if moves:
-            unpaired.remove(min(moves, key=moves.__getitem__))
-    drift += sum(end - start for start, end in unpaired)
+        (overlapping,) = np.nonzero((starts < span[1]) & (span[0] < ends) & (unpaired > 0))
+        moves = np.maximum(abs(starts[overlapping] - span[0]), abs(ends[overlapping] - span[1]))
+        drift += int(moves.min(initial=touched(span)))
+        if len(moves):
+            unpaired[overlapping[moves.argmin()]] -= 1
+    drift += int(((ends - starts) * unpaired).sum())
     total = sum(map(touched, traced))
     if drift <= max(_TOLERATED_SHARE * total, _TOLERATED_BYTES):
         return None

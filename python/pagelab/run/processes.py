@@ -1,7 +1,7 @@
 """A process's descendants, their threads, and what they have used, from /proc."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -82,6 +82,19 @@ def usage_under(pid: int, *, with_its_own: bool = True) -> Usage:
     )
 
 
+def activity_of_group(group: int) -> tuple[dict[int, int], bool]:
+    """The CPU ticks of each live member, and whether any is running or waiting for a disk."""
+    members = {pid: it for pid, it in _statuses() if int(it[2]) == group and it[0] != b"Z"}
+    ticks = {pid: int(it[11]) + int(it[12]) for pid, it in members.items()}
+    return ticks, any(it[0] in (b"R", b"D") for it in members.values())
+
+
+def _statuses() -> Iterator[tuple[int, list[bytes]]]:
+    for name in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
+        if status := task_status(name):
+            yield int(name), status
+
+
 def _descend(pid: int, children: Callable[[int], Iterable[int]]) -> list[int]:
     tree = [pid]
     for parent in tree:
@@ -91,9 +104,8 @@ def _descend(pid: int, children: Callable[[int], Iterable[int]]) -> list[int]:
 
 def _children_by_parent() -> dict[int, list[int]]:
     children: dict[int, list[int]] = {}
-    for name in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
-        if status := task_status(name):
-            children.setdefault(int(status[1]), []).append(int(name))
+    for pid, status in _statuses():
+        children.setdefault(int(status[1]), []).append(pid)
     return children
 
 

@@ -69,7 +69,7 @@ def run(
     # Pinned first, so that hugetlb pages are reserved on the program's node.
     with isolation.pinned(pinning), isolation.watching(pinning.cpus) as watch:
         result = run_once()
-    found = isolation.disturbances(pinning.cpus) + watch.disturbances()
+    found = isolation.disturbances(pinning.cpus, pinning.node) + watch.disturbances()
     return PinnedRunResult(
         **vars(result), cores=pinning.cpus, node=node, disturbances=list(map(str, found))
     )

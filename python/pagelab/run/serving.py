@@ -64,14 +64,30 @@ class Serving:
         # How a server answers being stopped says nothing of the run.
         return replace(measured, peak_memory=ended.peak_memory)
 
-    def _shell(self, name: str, line: str, server: Server, timeout: float | None) -> Exit:
-        ended = self.output.shell(name, line, timeout, PAGELAB_SERVER=str(server.pid))
+    def _shell(
+        self,
+        name: str,
+        line: str,
+        server: Server,
+        timeout: float | None,
+        afterwards: ExitStack | None = None,
+    ) -> Exit:
+        ended = self.output.shell(
+            name, line, timeout, {"PAGELAB_SERVER": str(server.pid)}, afterwards
+        )
         if ended.status in _CANNOT_RUN:
             raise _Failed(self.output.shell_failure(name, ended))
         return ended
 
-    def _run(self, name: str, line: str, server: Server, streams: Unattended) -> Exit:
-        ended = self._shell(name, line, server, streams.timeout)
+    def _run(
+        self,
+        name: str,
+        line: str,
+        server: Server,
+        streams: Unattended,
+        afterwards: ExitStack | None = None,
+    ) -> Exit:
+        ended = self._shell(name, line, server, streams.timeout, afterwards)
         # A client can notice a crash before the server's parent does.
         if server.ends_within(1 if ended.failure else 0):
             raise _ServerEnded
@@ -95,9 +111,9 @@ class Serving:
         )
 
     def _measure(self, server: Server, streams: Unattended, around: Around) -> Exit:
-        with around(server.root):
+        with ExitStack() as unmeasured, around(server.root):
             before = server.usage()
-            client = self._run("client", self.service.client, server, streams)
+            client = self._run("client", self.service.client, server, streams, unmeasured)
             used = server.usage().since(before)
         served = Served(merit=self._read_merit() if self.service.merit else None)
         return replace(client, pid=server.pid, served=served, **used._asdict())

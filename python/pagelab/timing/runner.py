@@ -145,8 +145,8 @@ class Runner:
 
         def run(command: Command, streams: Unattended | None) -> Exit:
             if subject.service is None:
-                with pinned(pinning or subject.pinning), around(None):
-                    return launch(command, streams)
+                with ExitStack() as unmeasured, pinned(pinning or subject.pinning), around(None):
+                    return launch(command, streams, unmeasured)
             assert streams
             cores = pinning or subject.pinning, subject.client_pinning
             serving = Serving(subject.service, self._output, *cores)

@@ -23,6 +23,15 @@ pub fn start_beside(plan_path: &CStr) {
 
 /// Takes the line by value so that it is freed here: a vfork child would leak it into its parent.
 pub fn append(line: String) {
+    append_within(line, LARGEST);
+}
+
+/// For a process with much memory, which a crowd of small ones must not keep out of the proof.
+pub fn append_weighty(line: String) {
+    append_within(line, LARGEST + LARGEST / 2);
+}
+
+fn append_within(line: String, most: u64) {
     // A write beyond the limit would kill the program with SIGXFSZ.
     if file_size_limit() < 2 * LARGEST {
         return;
@@ -31,7 +40,7 @@ pub fn append(line: String) {
     let path = unsafe { CStr::from_ptr(PATH.load(Relaxed)) };
     // Kept closed in between, because programs close and reuse descriptors that they did not open.
     if let Some(log) = File::open(path, libc::O_WRONLY | libc::O_APPEND)
-        && log.len() < LARGEST
+        && log.len() < most
     {
         log.write(line.as_bytes());
     }

@@ -155,7 +155,10 @@ impl Witness {
     #[inline(never)]
     fn write(&self, stage: Stage, engine: &Engine<Kernel>) {
         if !is_sandboxed() {
-            log::append(record::line(&self.evidence, stage, Some(engine)));
+            let is_weighty =
+                self.evidence.anonymous_bytes >= LEAST_OWN_MEMORY || engine.has_refused();
+            let append = if is_weighty { log::append_weighty } else { log::append };
+            append(record::line(&self.evidence, stage, Some(engine)));
         }
     }
 }
