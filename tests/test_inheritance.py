@@ -76,4 +76,4 @@ def test_a_child_may_finish_the_output_of_an_unattended_program(tmp_path):
     streams = Output(tmp_path).streams("program")
     launch(Command(["sh", "-c", script], os.environ), streams)
     assert streams.stdout.read_text() == "late\n"
-    wait_until(lambda: not is_alive(int(streams.stderr.read_text())))
+    wait_until(lambda: not is_alive(int(streams.stderr.read_text())), "the idle child to end")
