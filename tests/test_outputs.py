@@ -171,6 +171,7 @@ def test_the_files_of_any_study_or_campaign_are_spared():
         lambda it: pagelab.trace(["cat", it], it),
         lambda it: pagelab.trace(["true"], it, layout=it),
         lambda it: pagelab.import_trace(it, it),
+        lambda it: pagelab.big_boot("true", memory="1G", files=[it], console=it),
     ],
 )
 def test_no_function_replaces_its_input(kept, call):

@@ -1,6 +1,7 @@
 """The report, in a real browser with no network."""
 
 import json
+import re
 import shutil
 from xml.etree import ElementTree
 
@@ -11,6 +12,7 @@ from playwright.sync_api import sync_playwright
 
 import pagelab
 import support
+from pagelab.campaigns.page import _speedups
 from pagelab.host.machine import this_processor
 from pagelab.report.drawing import to_svg
 from pagelab.study import summary as study_summary
@@ -118,3 +120,10 @@ def test_a_limit_on_addresses_costs_the_charts_and_not_the_report(tmp_path):
     limited = ["sh", "-c", 'ulimit -v 8000000; exec "$@"', "sh"]
     assert "no charts" in support.pagelab("report", study, prefix=limited).stderr
     assert "No chart: drawing needs a ulimit -v" in (study / "report.html").read_text()
+
+
+def test_a_campaigns_chart_keeps_the_order_of_any_number_of_programs():
+    (one,) = pagelab.Campaign.load(STORED / "0.2.0/campaign/summary.json").programs
+    names = [f"p{number}" for number in range(2000, 0, -1)]
+    svg = to_svg(_speedups([one.model_copy(update={"name": it}) for it in names]))
+    assert re.findall(r">(p\d+)</text>", svg) == names

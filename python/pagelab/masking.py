@@ -6,6 +6,7 @@ not think of it. Masking twice changes nothing.
 
 import os
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -41,7 +42,7 @@ _SHAPES = [
 #: A part of a path is no name.
 _NAME = r"(?<![\w./-])(?P<name>[\w.-]++)"
 _ASSIGNMENT = re.compile(_NAME + "=")
-_NEXT_ASSIGNMENT = re.compile(r"[;&,\s]+[\w.-]+=|;?\Z")
+_NEXT_ASSIGNMENT = re.compile(r"(?<![;&,\s])[;&,\s]++[\w.-]++=|;?\Z")
 _HEADER = re.compile(r"(--?[\w-]+=|-H)?(?P<name>[\w-]+): *((Bearer|Basic|Token) +)?(?P<secret>.+)")
 _MEMBER = re.compile(r"""(["'])(?P<name>[\w.-]+)\1\s*:\s*(["'])(?P<secret>.*?)\3""")
 _TAKES_A_VALUE = re.compile(r"--?[\w.-]+|requirepass|masterauth")
@@ -55,6 +56,8 @@ _HINT = re.compile(
 )
 #: Shorter values would match ordinary words and numbers.
 _LEAST_ECHOED = 4
+#: A longer value is judged by so many of its characters.
+_MOST_JUDGED = 300
 
 _noted: set[str] = set()
 
@@ -182,12 +185,13 @@ def _in_word(word: str, is_script: bool) -> list[_Span]:
     if (header := _HEADER.fullmatch(word)) and is_secret(header["name"], header["secret"]):
         spans.append(header.span("secret"))
     first_space = len(word.split(maxsplit=1)[0]) if has_spaces else len(word)
+    ends = [it.start() for it in _NEXT_ASSIGNMENT.finditer(word)]
     for it in _ASSIGNMENT.finditer(word, 0, 0 if is_script and has_spaces else first_space):
-        if _HINT.search(it["name"]):
-            # An option's value is all the rest. Other settings come in lists, as in a URL.
-            following = None if it[0].startswith("-") else _NEXT_ASSIGNMENT.search(word, it.end())
-            end = following.start() if following else len(word)
-            spans += [(it.end(), end)] * is_secret(it["name"], word[it.end() : end])
+        # An option's value is all the rest. Other settings come in lists, as in a URL.
+        start = it.end()
+        end = len(word) if it[0].startswith("-") else ends[bisect_left(ends, start)]
+        if is_secret(it["name"], word[start : min(end, start + _MOST_JUDGED)]):
+            spans.append((start, end))
     return spans
 
 

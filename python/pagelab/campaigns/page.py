@@ -36,8 +36,9 @@ def _speedups(programs: Sequence[ProgramResult]) -> Chart:
     rows = [{"name": it.name} | it.speedup.model_dump() for it in programs if it.speedup]
     title = "speed of the best candidate, over today's (measured)"
     x = alt.X("value:Q", title=title).scale(zero=False, padding=12)
+    # In the order of the rows: Vega-Lite turns a list to sort by into an expression as deep.
     base = alt.Chart(pd.DataFrame(rows)).encode(
-        y=alt.Y("name:N", title=None, sort=[it.name for it in programs]).axis(labelLimit=260)
+        y=alt.Y("name:N", title=None, sort=None).axis(labelLimit=260)
     )
     intervals = base.mark_rule(color=GREEN, strokeWidth=2).encode(
         x=alt.X("low:Q", title=title), x2="high:Q"

@@ -70,7 +70,7 @@ def require_no_clash(name: str, parameters: Mapping[str, Any]) -> None:
 def _inputs_behind(name: str, given: Mapping[str, Any], folders: list[Path]) -> Iterator[str]:
     """Those that an input names in its turn. The command explains one that is unreadable."""
     with suppress(PagelabError, OSError):
-        if name == "campaign":
+        if name == "campaign" and given["file"].is_file():  # A pipe can be read only once.
             from pagelab.campaigns.campaigning import named_files
             from pagelab.campaigns.plan import read_plan
             from pagelab.study.studying import STUDY_OPTIONS

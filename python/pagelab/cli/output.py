@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
-from pagelab.cli.clashes import require_no_clash
 from pagelab.errors import file_errors
 from pagelab.files import write_text
 from pagelab.masking import mask_json, mask_text
@@ -28,14 +27,6 @@ def warn(message: str) -> None:
 class MessageHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         (warn if record.levelno >= logging.WARNING else say)(record.getMessage())
-
-
-def require_file(path: Path | None, flag: str = "-o") -> None:
-    require_no_clash("", {"report" if flag == "--report" else "output": path})
-
-
-def require_writable(path: Path | None) -> None:
-    require_no_clash("", {"json": path})
 
 
 @contextmanager
