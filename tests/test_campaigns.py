@@ -151,7 +151,7 @@ def test_a_cancelled_job_and_a_killed_campaign_lose_no_run_and_repeat_no_round(s
     assert pairs(runs, "baselines") == TWICE_EACH
     assert pairs(runs, "layouts") == dict.fromkeys(layouts - {"native"}, 2)
     assert runs[:4] == before
-    assert environment_of(study) == {}
+    assert environment_of(study) == {"API_TOKEN": "[masked]"}
     # Besides the recorded runs: the one that was cancelled, and the trace.
     assert starts(home) == len(runs) + 2
     # The node has four CPUs.

@@ -306,7 +306,7 @@ def test_a_study_of_version_1_is_advised_on_with_the_switches_that_it_lacked(tmp
     (advice,) = library.advise(tmp_path).programs
     assert advice.decision.way == "glibc tunable"
     assert library.Study.load(folder.summary).decision == advice.decision
-    assert json.loads(folder.study_file.read_text())["version"] == 2
+    assert json.loads(folder.study_file.read_text())["version"] == 3
 
 
 @pytest.mark.usefixtures("thp")

@@ -11,6 +11,7 @@ from pagelab import masking
 from pagelab.campaigns.directory import CampaignDirectory
 from pagelab.campaigns.jobs import StudyJob
 from pagelab.campaigns.node_environment import Handover
+from pagelab.campaigns.plan import read_plan
 from pagelab.campaigns.worker import do_job
 from pagelab.secret_names import MASK
 from pagelab.study.files import StudyFile
@@ -154,3 +155,11 @@ def test_slurm_is_told_to_pass_a_jobs_secrets_on(export, exported):
     fields = {"subject": "p", "program": "p", "input": None, "directory": "/", "options": {}}
     handover = Handover(StudyJob(command=COMMAND, environment={}, **fields), [], export)
     assert handover.environment({}).get("SBATCH_EXPORT") == exported
+
+
+def test_an_input_is_not_named_after_its_password():
+    Path("../c.toml").write_text(
+        "programs.p = {command = 'p {input}', inputs = ['db://u:pw@host']}"
+    )
+    (job,) = read_plan(Path("../c.toml"), {}).studies
+    assert (job.subject, job.command) == ("p-u_masked_host", ["p", "db://u:pw@host"])

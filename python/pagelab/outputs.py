@@ -158,7 +158,7 @@ def _streams(*descriptors: int) -> dict[object, str]:
 
 
 def _named_files(inputs: Iterable[StrPath | None], command: Sequence[StrPath]) -> Iterator[str]:
-    arguments = list(map(os.fspath, command))
+    arguments = [os.fspath(it) for it in command]
     if arguments:
         arguments[0] = shutil.which(arguments[0]) or arguments[0]
     texts = [*arguments, *(os.fspath(it) for it in inputs if it is not None)]

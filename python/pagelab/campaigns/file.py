@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from pagelab.errors import PagelabError
+from pagelab.masking import mask_text
 from pagelab.sim.results import Value
 from pagelab.stored import first_problem, require_known_version
 from pagelab.tables import read_toml
@@ -42,7 +43,7 @@ def _as_table(inputs: object) -> object:
         return inputs
     table = {}
     for value in inputs if isinstance(inputs, list) else [inputs]:
-        name = re.sub(r"[^\w.+-]+", "_", Path(str(value)).name).lstrip("._+-")[:60]
+        name = re.sub(r"[^\w.+-]+", "_", Path(mask_text(str(value))).name).lstrip("._+-")[:60]
         if isinstance(value, list) or not name or name in table:
             raise ValueError(
                 f"{value!r} gives no name of its own; name each input, as in "
