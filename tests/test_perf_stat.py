@@ -349,3 +349,9 @@ def test_standard_input_and_other_encodings(tmp_path, monkeypatch):
     with Path(saved).open() as file:
         monkeypatch.setattr(sys, "stdin", file)
         assert faults_of(read_perf_stat("-")[0]) == 1234
+
+
+@pytest.mark.parametrize("mark", ". ")
+def test_a_spreadsheet_may_group_the_digits_of_the_run_time(mark):
+    (run,) = parse("4_000_000;;cycles;200_000_000;20,00;;".replace("_", mark))
+    assert (run.events["cycles"].value, run.events["cycles"].running) == (4_000_000, 0.2)

@@ -172,7 +172,9 @@ class _Follower:
                 wait = min(max((now - self._started) / 30, _SHORTEST_WAIT), _LONGEST_WAIT)
                 next_look = now + max(wait, patience * (time.thread_time() - busy_before))
             pause = max(_SHORTEST_PAUSE, patience * (time.thread_time() - busy_before))
-            if not self._is_ours:
+            if has_grown:  # It may be about to reach its peak.
+                pause = _SHORTEST_PAUSE
+            elif not self._is_ours:
                 pause = max(pause, next_look - now)
         samples, peak = self.footprint.samples, self.footprint.peak
         step = -(-len(samples) // _MOST_SAMPLES)

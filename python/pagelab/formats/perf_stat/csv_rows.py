@@ -26,6 +26,7 @@ _SHORT_ROW = re.compile(
 _TIME = rf"{TIME}|\d+\.\d{{3,8}}"
 _WITH_EXPONENT = re.compile(r"(?<![\w.])\d(?:\.\d+)?[eE][+-]\d\d?(?![\w.])")
 _WITH_COMMA_AND_EXPONENT = re.compile(r"(?<![^;\t])\d,\d+[eE][+-]\d\d?(?=[;\t])")
+_MILLIONS = re.compile(r"(?<=[;\t])\d{1,3}(?:[. \u202f]\d{3}){2,}(?=[;\t]\d)")
 _QUOTED_GROUPS = re.compile(r'"\d{1,3}(?:,\d{3})+(?:\.\d+)?"(?=,)')
 
 
@@ -44,6 +45,7 @@ def csv_row(number: int, line: str) -> Row | None:
 def _as_perf_wrote_it(line: str) -> str:
     """Undoes a spreadsheet's quotes, thousands separators and exponents."""
     line = _QUOTED_GROUPS.sub(lambda it: it[0].replace(",", ""), line).replace('"', "")
+    line = _MILLIONS.sub(lambda it: re.sub(r"\D", "", it[0]), line)
     for pattern in (_WITH_COMMA_AND_EXPONENT, _WITH_EXPONENT):
         line = pattern.sub(lambda it: f"{Decimal(it[0].replace(',', '.')):f}", line)
     return line
