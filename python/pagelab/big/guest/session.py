@@ -101,7 +101,7 @@ class _Session:
         with file_errors("write", tempfile.gettempdir()):
             initramfs.write(archive)
             channel.truncate(CHANNEL_SIZE)
-        copy = self._streams.console and self._open_console(self._streams.console)
+        copy = self._open_console(self._streams.console) if self._streams.console else None
         files = archive.fileno(), channel.fileno(), console.fileno()
         port = self._terminal.guest_end.fileno() if self._terminal else None
         command = self._machine.command(kernel, *files, port)

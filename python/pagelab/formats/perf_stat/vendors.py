@@ -183,7 +183,7 @@ def _amd_code(event: str) -> str:
 
 def _by_code(table: Events) -> dict[str, str]:
     """The names of a CPU's codes, and of those that differ from Intel's only by a known mask."""
-    names = {}
+    names: dict[int, str] = {}
     for text, code in table.codes.items():
         name = parse_name(text).event
         event, mask = code & 0xFF, code >> 8 & 0xFF
