@@ -209,6 +209,18 @@ def test_a_fork_out_of_a_1g_page_survives():
     assert done.stdout == "[0, 112]\n0 {80}\n"
 
 
+def test_the_arenas_of_threads_share_a_1g_page():
+    program = python("""
+        together = threading.Barrier(4)
+        def work():
+            call("malloc", 5000), together.wait()
+        for thread in [threading.Thread(target=work) for _ in range(4)]:
+            thread.start()
+    """)
+    with hugetlb_pages(GIB, 1):
+        assert pagelab_json("run", "--huge=mmap:0-1G:1G", "--", *program)[0]["huge_share"] == 1
+
+
 def test_a_child_that_loses_the_race_for_spare_pages_is_explained():
     program = python("""
         memory = mmap.mmap(-1, 40 << 20, flags=PRIVATE)
@@ -295,5 +307,6 @@ def test_splitting_a_page_under_a_writing_thread_loses_no_write(c_program):
     with hugetlb_pages(2 * MIB, 80):
         assert pagelab("run", *ON_HUGETLB, "--", program).stdout == "50 mapped, 0 writes lost\n"
         prefix = [c_program("refusing"), "userfaultfd"]
-        message = error_of("run", *ON_HUGETLB, program, prefix=prefix)
-    assert "a write during the copy could have been lost" in message
+        stopped = pagelab("run", *ON_HUGETLB, program, prefix=prefix, status=2)
+    assert stopped.stdout == ""
+    assert "a write during the copy could have been lost" in stopped.stderr

@@ -10,7 +10,7 @@ use crate::kernel::{Kernel, is_single_threaded, memory_use, nanoseconds};
 use crate::log;
 use crate::process::is_sandboxed;
 use crate::record::{self, Stage};
-use crate::runtime::stop;
+use crate::runtime::die;
 use crate::survey::survey;
 
 const LEAST_RELEASE: u64 = 2 << 20;
@@ -100,7 +100,8 @@ impl Witness {
         }
         if engine.has_refused() {
             self.write(Stage::Stopped, engine);
-            stop();
+            // A deployed plan has no log, so it is said here too.
+            die("a hugetlb page must be divided, and its writers cannot be held back; use THP");
         }
         self.write(Stage::Running, engine);
     }

@@ -77,7 +77,7 @@ impl<S: System> Pool<S> {
         Ok(())
     }
 
-    /// Before `span` becomes `area`. Under a strict policy, no open frame may hold that beside another.
+    /// Before `span` becomes `area`. Under a strict policy, no open frame may hold two areas.
     pub fn keep_exact(&mut self, span: Span, area: Area) -> Outcome {
         self.keep_one_protection(span, Area::prot_in_frame(Some(area)))?;
         if !self.policy.strict {
@@ -91,7 +91,7 @@ impl<S: System> Pool<S> {
         Ok(())
     }
 
-    /// Before `span` changes, and gets `prot`. Part of a hugetlb page can do so only in a writable one.
+    /// Before `span` changes and gets `prot`. Only a writable hugetlb page can change in part.
     pub fn keep_one_protection(&mut self, span: Span, prot: i32) -> Outcome {
         for (part, frames) in self.edge_frames(span).into_iter().flatten() {
             if frames.backing == Backing::Hugetlb && (prot != READ_WRITE || self.is_protected(part))

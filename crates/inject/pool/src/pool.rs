@@ -16,6 +16,9 @@ use crate::range_map::RangeMap;
 use crate::system::{Outcome, READ_WRITE};
 use crate::{Errno, Frames, Incidents, MapCall, PAGE, PageSize, Policy, Span, System, Window};
 
+/// The size and alignment of the reservations for glibc's thread arenas.
+const ARENA: u64 = 64 << 20;
+
 pub(crate) struct Pool<S> {
     pub system: S,
     pub range: Span,
@@ -269,7 +272,8 @@ impl<S: System> Pool<S> {
         let Some((reservation, _)) = self.areas.first_overlap(opened) else { return Ok(()) };
         let below = Span::new(reservation.start.max(opened.start - SMALL_GUARD), opened.start);
         let above = Span::new(opened.end, reservation.end);
-        if below.is_empty() {
+        // Below one of glibc's arenas lies just the unopened end of another.
+        if below.is_empty() || opened.start.is_multiple_of(ARENA) {
             return Ok(());
         }
         self.protect_area(below, Area::Reserved, libc::PROT_NONE)?;

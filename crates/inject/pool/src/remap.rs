@@ -238,7 +238,7 @@ impl<S: System> Pool<S> {
             return self.receive(Span::new(from.start + half, from.end), to + half, frames);
         }
         // The failed move may have unmapped its target.
-        if !frames.is_some_and(|frames| self.map_frames(landing, frames, 0).is_ok()) {
+        if frames.is_none_or(|frames| self.map_frames(landing, frames, 0).is_err()) {
             self.map_base_pages(landing, READ_WRITE, 0)?;
         }
         self.receive_copy(from, to);

@@ -90,7 +90,7 @@ pub trait System {
     fn is_absent(&self, span: Span) -> bool;
     /// Whether another process maps the page at `address` too.
     fn is_shared(&self, address: u64) -> bool;
-    /// Whether nothing can write to `span` during this call: no thread, no device, and not this call.
+    /// Whether nothing can write to `span` meanwhile: no thread, no device, and not this call.
     fn is_still(&self, span: Span) -> bool;
     /// Holds back other threads' writes to hugetlb pages for as long as the result lives.
     fn freeze(&self, span: Span) -> Option<impl Sized + use<Self>>;

@@ -5,7 +5,7 @@
 
 /// The log's path is the plan's, followed by this.
 pub const SUFFIX: &str = ".log";
-/// Small processes write no more beyond this size: a server that forks for months must not fill the disk.
+/// Small processes stop at this size: a server that forks for months must not fill the disk.
 pub const LARGEST: u64 = 64 << 20;
 
 /// Gives the writer its values and the reader their names from one list.
