@@ -14,10 +14,6 @@ pub fn die(cause: &str) -> ! {
     for part in ["pagelab: cannot place this program's memory: ", cause, "\n"] {
         write_to(2, part.as_bytes());
     }
-    stop()
-}
-
-pub fn stop() -> ! {
     loop {
         // SAFETY: the process ends here.
         let _ = unsafe { call(libc::SYS_exit_group, [LAUNCHER_FAILED]) };
