@@ -27,6 +27,8 @@ _AFTER_MODULE = re.compile(r"(?<=\)) +(?:[0-9a-f]+|\d+[KMG]|N/A)(?: +(?:\d+[KMG]
 _ADDRESS_WIDTH = 16
 #: Wider than any of perf's padding. The expressions would take quadratic time over it.
 _VAST_GAP = " " * 1000
+#: A file with more lines than this before its first sample is something else.
+_MOST_LEADING_LINES = 50_000
 
 
 class _Sample(NamedTuple):
@@ -51,6 +53,8 @@ def read_perf_text(text: str, name: str) -> Profile:
     for sample in _mem_samples(lines) if is_mem_report else _script_samples(lines):
         if sample is None:
             skipped += 1
+            if skipped > _MOST_LEADING_LINES and not profile.groups:
+                return profile
             continue
         event, data_source, period, ip, address, function = sample
         has_periods &= period is not None
