@@ -101,6 +101,18 @@ def test_the_report_and_its_figures_share_one_drawing(gups_study, tmp_path, monk
     assert all(svg in (study / "report.html").read_text() for svg in made)
 
 
+def test_the_summary_and_the_model_both_leave_out_a_run_that_stalled(gups_study, tmp_path):
+    study = shutil.copytree(gups_study[0], tmp_path / "study")
+    runs = [json.loads(line) for line in (study / "journal.jsonl").read_text().splitlines()]
+    stalled = next(it for it in reversed(runs) if it["layout"] == "all-4k" and not it["sliced"])
+    stalled |= {name: 50 * stalled[name] for name in ("runtime", "user_time", "system_time")}
+    (study / "journal.jsonl").write_text("".join(f"{json.dumps(it)}\n" for it in runs))
+    summary = pagelab.build_report(study)
+    on_4k = summary.layouts["all-4k"]
+    assert on_4k.slowest < stalled["runtime"] / 5
+    assert on_4k.runtime == pytest.approx(summary.fit.points["all-4k"]["runtime"], abs=1e-5)
+
+
 def test_a_chart_may_have_any_number_of_rows():
     chart = alt.Chart(pd.DataFrame({"x": range(6000)})).mark_line().encode(x="x:Q")
     assert to_svg(chart).startswith("<svg")

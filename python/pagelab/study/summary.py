@@ -188,14 +188,14 @@ def _summarise_layouts(
     tables: SampleTables, simulation: SimulationFile | None, table: pd.DataFrame
 ) -> dict[str, LayoutSummary]:
     by_layout: dict[str, list[RunRecord]] = defaultdict(list)
+    steady: dict[str, list[float]] = defaultdict(list)
     cpu_times = levelled_cpu_times(tables.samples)
     for run, runtime, cpu_time in zip(tables.samples, tables.levelled, cpu_times, strict=True):
         factor = cpu_time / run.cpu_cost
         times = {"user_time": factor * run.user_time, "system_time": factor * run.system_time}
-        by_layout[run.layout].append(
-            run.model_copy(update=times | {"runtime": runtime or run.runtime})
-        )
-    layouts = {name: _summarise_layout(group) for name, group in by_layout.items()}
+        by_layout[run.layout].append(run.model_copy(update=times))
+        steady[run.layout] += [runtime] if runtime else []
+    layouts = {name: _summarise_layout(group, steady[name]) for name, group in by_layout.items()}
     for name, rows in table.groupby("layout"):
         summary = layouts[str(name)]
         summary.counts = {it: round(rows[it].median()) for it in INPUTS if rows[it].count()}
@@ -204,24 +204,27 @@ def _summarise_layouts(
     return layouts
 
 
-def _summarise_layout(runs: list[RunRecord]) -> LayoutSummary:
+def _summarise_layout(runs: list[RunRecord], steady: list[float]) -> LayoutSummary:
+    """`steady` are the levelled runtimes of those that did not stall, as the models use."""
+
     def known(name: str) -> list[float]:
         return [value for run in runs if (value := getattr(run, name)) is not None]
 
     def median_if_known(name: str) -> float | None:
         return statistics.median(values) if (values := known(name)) else None
 
+    runtimes = steady or known("runtime")
     return LayoutSummary(
         samples=len(runs),
-        runtime=statistics.median(known("runtime")),
+        runtime=statistics.median(runtimes),
         user_time=statistics.median(known("user_time")),
         system_time=statistics.median(known("system_time")),
         faults=statistics.median(known("faults")),
         anonymous_bytes=median_if_known("anonymous_bytes"),
         pool_share=min(known("pool_share"), default=None),
         huge_share=min(known("huge_share"), default=None),
-        fastest=min(known("runtime")),
-        slowest=max(known("runtime")),
+        fastest=min(runtimes),
+        slowest=max(runtimes),
         energy=median_if_known("energy"),
         merit=median_if_known("merit"),
         simulated=None,
