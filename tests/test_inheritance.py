@@ -71,9 +71,16 @@ def test_every_run_of_a_study_starts_as_natively(c_program, tmp_path, options):
     assert set(ours) == {native}
 
 
+def test_a_run_whose_child_never_finishes_has_failed(tmp_path, monkeypatch):
+    monkeypatch.setattr("pagelab.run.launch._PATIENCE", 0.2)
+    command = Command(["sh", "-c", "while :; do :; done &"], os.environ)
+    assert "went on working" in launch(command, Output(tmp_path).streams("program")).failure
+
+
 def test_a_child_may_finish_the_output_of_an_unattended_program(tmp_path):
     script = "(sleep 0.3; echo late) & sleep 900 & echo $! >&2"
     streams = Output(tmp_path).streams("program")
-    launch(Command(["sh", "-c", script], os.environ), streams)
+    ended = launch(Command(["sh", "-c", script], os.environ), streams)
+    assert (ended.left, ended.failure) == ("idle", None)
     assert streams.stdout.read_text() == "late\n"
     wait_until(lambda: not is_alive(int(streams.stderr.read_text())), "the idle child to end")

@@ -6,6 +6,11 @@ from dataclasses import dataclass
 _KINDS = {
     "unplaced": (True, "{amount:.0f} program(s) ran outside the pools ({detail})"),
     "unfinished": (False, "{amount:.0f} program(s) were killed or left running unseen"),
+    "left idle": (
+        False,
+        "processes that the program left behind were idle, and were ended; if they had work to "
+        "come, make the command wait for them",
+    ),
     "mremap copies": (
         True,
         "mremap had to copy {amount:.0f} MiB to or from huge pages, which slows the run",

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from pagelab import _native
 from pagelab.errors import PagelabError, file_errors
@@ -24,6 +25,11 @@ _FROM_THE_KERNEL = 0x80  # SI_KERNEL
 _POLL_SECONDS = 0.25
 #: What a program leaves running is ended once it is idle for the first, or busy for the second.
 _IDLE_SECONDS, _PATIENCE = 1.5, 10
+Left = Literal["idle", "working"]
+_LEFT_WORKING = (
+    "left processes behind that went on working, which no run can time; make the command wait for "
+    "them or end them"
+)
 
 
 @dataclass(frozen=True)
@@ -73,6 +79,8 @@ class Exit:
     suspended: bool = False
     #: Set for a server, whose times are then those of its client's run.
     served: Served | None = None
+    #: The state of the processes that it left behind, if pagelab had to end any.
+    left: Left | None = None
 
     @property
     def failure(self) -> str | None:
@@ -80,7 +88,9 @@ class Exit:
             return "was stopped at the time limit"
         if self.status < 0:
             return f"was killed by signal {-self.status} ({signal.strsignal(-self.status)})"
-        return f"exited with status {self.status}" if self.status else None
+        if self.status:
+            return f"exited with status {self.status}"
+        return _LEFT_WORKING if self.left == "working" else None
 
 
 #: What stands in for `launch`, to put something around it.
@@ -97,17 +107,22 @@ def launch(
     handled = _STOPPING if unattended else _FORWARDED
     awaited = {each for each in handled if signal.getsignal(each) != signal.SIG_IGN}
     awaited |= {signal.SIGCHLD, signal.SIGCONT}
-    with ExitStack() as last, ExitStack() as cleanup:
+    with ExitStack() as cleanup:
         cleanup.enter_context(children_awaitable())
         start = _prepare(command, unattended, cleanup)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
         cleanup.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
         started = time.perf_counter()
         ended = _wait(start(), started, awaited, unattended)
-        if unattended:
-            deadline = min(unattended.deadline, time.monotonic() + max(_PATIENCE, ended.runtime))
-            (afterwards or last).callback(_end_group_when_idle, ended.pid, deadline)
+    if not unattended:
         return ended
+    deadline = min(unattended.deadline, time.monotonic() + max(_PATIENCE, ended.runtime))
+    if afterwards:
+        afterwards.callback(_end_group_when_idle, ended.pid, deadline)
+        return ended
+    left = _end_group_when_idle(ended.pid, deadline)
+    is_late = left == "working" and deadline == unattended.deadline
+    return replace(ended, left=left, timed_out=ended.timed_out or is_late)
 
 
 def spawn(command: Command, unattended: Unattended) -> int:
@@ -194,7 +209,7 @@ def reap(pid: int, runtime: float) -> Exit:
     )
 
 
-def _end_group_when_idle(leader: int, deadline: float) -> None:
+def _end_group_when_idle(leader: int, deadline: float) -> Left | None:
     """A child may still be writing the program's output, as in `sort > >(gzip > FILE)`."""
     seen, changed = None, time.monotonic()
     with suppress(ProcessLookupError, PermissionError):
@@ -203,12 +218,14 @@ def _end_group_when_idle(leader: int, deadline: float) -> None:
             while (now := time.monotonic()) < min(deadline, changed + _IDLE_SECONDS):
                 ticks, is_working = activity_of_group(leader)
                 if not ticks:
-                    break
+                    return None
                 if is_working or ticks != seen:
                     seen, changed = ticks, now
                 time.sleep(0.02)
+            return "idle" if now >= changed + _IDLE_SECONDS else "working"
         finally:
             _end_group(leader)
+    return None
 
 
 def _end_group(leader: int) -> None:

@@ -14,6 +14,7 @@ from pagelab.host.isolation import Pinning, pinned
 from pagelab.host.memory import host_reclaims_free_memory, warm_memory_for
 from pagelab.layouts.layout import Layout
 from pagelab.layouts.specs import build_layout
+from pagelab.run.caveats import Caveat
 from pagelab.run.counters import CounterPlan, counting_children
 from pagelab.run.energy import metering
 from pagelab.run.footprint import MemorySample, footprint_of_children
@@ -126,6 +127,7 @@ class Runs:
         counts.caveats = [
             *counts.caveats,
             *dict.fromkeys(it for run in results for it in run.caveats),
+            *{str(Caveat("left idle")) for it in exits if it.left == "idle"},
         ]
         add_energy(counts, meters)
         faults = [it.proof.miss for it in results]

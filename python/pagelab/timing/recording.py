@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from pagelab.files import file_digest
 from pagelab.formats.readings import Reading
 from pagelab.layouts.layout import ANONYMOUS_POOLS
+from pagelab.run.caveats import Caveat
 from pagelab.run.counters import CounterPlan
 from pagelab.run.launch import Exit, Unattended
 from pagelab.run.on_layout import ObservedRun, caveats_of
@@ -41,6 +42,8 @@ def record_of(
     )
     if result:
         _add_proof(record, result, with_regions=not candidate.windows)
+    if ended.left == "idle":
+        record.caveats = [*record.caveats, Caveat("left idle")]
     return record
 
 
