@@ -72,7 +72,7 @@ def test_every_run_of_a_study_starts_as_natively(c_program, tmp_path, options):
 
 
 def test_a_run_whose_child_never_finishes_has_failed(tmp_path, monkeypatch):
-    monkeypatch.setattr("pagelab.run.launch._PATIENCE", 0.2)
+    monkeypatch.setitem(launch.__globals__, "_PATIENCE", 0.2)
     command = Command(["sh", "-c", "while :; do :; done &"], os.environ)
     assert "went on working" in launch(command, Output(tmp_path).streams("program")).failure
 
