@@ -88,7 +88,7 @@ def test_a_second_ctrl_c_lets_a_child_that_ignored_the_first_finish_and_leaves_n
         os.write(keyboard, b"\x03")
         assert process.wait(30) == -signal.SIGINT
         assert process.stdout.read() == "intact\n"
-        assert "were ended by Ctrl-C" in process.stderr.read()
+        assert "were sent SIGTERM" in process.stderr.read()
 
 
 def test_a_program_that_handles_ctrl_c_still_has_its_memory(folder):
@@ -113,6 +113,12 @@ def test_processes_that_outlive_the_program_finish_their_work(paging, tmp_path, 
     result = library.big_run(["sh", "-c", script, tmp_path / "late"], cap="4M")
     assert (tmp_path / "late").read_text() == "late\n"
     assert result.pager.processes == 0
+
+
+def test_they_may_outlive_the_terminal(paging, tmp_path):
+    script = "(trap '' HUP; sleep 0.4; kill -HUP $PPID; sleep 0.1; echo late >$0) &"
+    pagelab("big", "run", "--cap", "4M", "sh", "-c", script, tmp_path / "late")
+    assert (tmp_path / "late").read_text() == "late\n"
 
 
 def test_a_long_wait_names_them_and_can_be_declined(paging, monkeypatch):

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 import pagelab
 from paged_cases import require_success, run_case
 from pagelab.big.paging import PagerSettings, paged
+from pagelab.host.userfaultfd import can_move
 from pagelab.run.plan import native_part
 from support import MIB
 from support import pagelab as run_pagelab
@@ -94,9 +96,29 @@ def test_a_program_may_enter_new_namespaces(run, kinds):
     assert run("new_namespaces", sum(NAMESPACES[kind] for kind in kinds)).caveats == []
 
 
-def test_or_join_one(run):
+@pytest.mark.parametrize(
+    "case", ["joined_namespace", "last_thread_without_proc", "unmount_old_directory"]
+)
+def test_the_agent_is_not_in_the_way_of_mounts(run, case):
     require_success(["nsenter", "--mount=/proc/self/ns/mnt", "true"], "joining a namespace")
-    run("joined_namespace")
+    run(case)
+
+
+def test_a_time_namespace_leaves_the_others_clocks_alone(capfd):
+    shifted = ["unshare", "-Tf", "--monotonic=100000"]
+    require_success([*shifted, "true"], "a time namespace")
+    show = "import time; print(time.monotonic(), flush=True)"
+    inner = [*shifted, sys.executable, "-c", show]
+    script = f"{show}; import subprocess; subprocess.run({inner}); {show}"
+    pagelab.big_run([sys.executable, "-c", script], cap="32M")
+    before, inside, after = map(float, capfd.readouterr().out.split())
+    assert (round(inside - before, -3), round(after - before, -3)) == (100000, 0)
+
+
+def test_signals_do_not_interrupt_what_the_kernel_would_not(run):
+    if not can_move():
+        pytest.skip("this kernel lacks UFFDIO_MOVE")
+    run("ioctl_amid_signals")
 
 
 @pytest.mark.usefixtures("root")

@@ -38,6 +38,10 @@ def test_long_transfers_go_in_pieces_and_end_as_the_kernels_do(run, transfers):
     run("long_transfers")
 
 
+def test_an_append_of_any_length_stays_whole(run):
+    run("append", 66 << 20)
+
+
 @pytest.mark.parametrize("is_bare", [0, 1])
 def test_what_leaves_during_an_eviction_is_not_overwritten(run, is_bare):
     run("writes", is_bare)

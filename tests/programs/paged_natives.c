@@ -5,11 +5,16 @@
 #include <linux/futex.h>
 #include <linux/userfaultfd.h>
 #include <sched.h>
+#include <signal.h>
 #include <sys/ioctl.h>
+#include <sys/mount.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/time.h>
 #include <time.h>
+
+/* Its header clashes with that of `mount`. */
+#define FIGETBSZ _IO(0, 2)
 
 static char *memory;
 
@@ -86,7 +91,7 @@ static void large_lock(void)
     failed |= number == 5 && bare(SYS_mlock2, (long)memory, 6 * MIB, MLOCK_ONFAULT, 0);
     if (failed)
         return;
-    REQUIRE(number || !munlockall());
+    REQUIRE(number ? madvise(memory, PAGE, MADV_DONTNEED) == -1 : !munlockall());
     number == 4 ? in_a_child(write_noise) : write_noise();
 }
 
@@ -187,6 +192,39 @@ static void joined_namespace(void)
     check_memory();
 }
 
+static void *alarm_often(void *thread)
+{
+    while (!pthread_kill((pthread_t)thread, SIGUSR1))
+        usleep(20);
+    return NULL;
+}
+
+static void ignore(int signal) { (void)signal; }
+
+/* The filter cannot tell this request from a driver's. */
+static void ioctl_amid_signals(void)
+{
+    int file = open(program, O_RDONLY), size;
+    REQUIRE(!sigaction(SIGUSR1, &(struct sigaction){.sa_handler = ignore}, NULL) && !ioctl(file, FIGETBSZ, &size));
+    start(alarm_often, (void *)pthread_self());
+    for (int round = 0; round < 20000; round++)
+        REQUIRE(!ioctl(file, FIGETBSZ, &size));
+}
+
+static void last_thread_without_proc(void)
+{
+    int namespace = open("/proc/self/ns/mnt", O_RDONLY);
+    REQUIRE(!chroot("/usr/lib") && !setns(namespace, 0) && !chroot("/usr/lib") && write(1, "intact\n", 7) == 7);
+    syscall(SYS_exit, 0);
+}
+
+static void unmount_old_directory(void)
+{
+    REQUIRE(!unshare(CLONE_NEWNS) && !mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
+    REQUIRE(!mount("none", "/tmp", "tmpfs", 0, NULL) && !chdir("/tmp"));
+    REQUIRE(!unshare(CLONE_FS) && !chdir("/") && !umount("/tmp"));
+}
+
 static void fork_as_another_user(void) { REQUIRE(!setuid(65534)), in_a_child(nothing); }
 
 static void exec_as_another_user(void)
@@ -208,4 +246,5 @@ static void exec_with_many_variables(void)
 MAIN(CASE(frame_after_a_fork), CASE(remap_around_locks), CASE(small_lock), CASE(large_lock), CASE(futex_on_an_evicted_page),
      CASE(time_of_day), CASE(count_threads), CASE(fresh_start), CASE(new_namespaces), CASE(joined_namespace),
      CASE(own_userfaultfd), CASE(idle_process), CASE(idle_children),
+     CASE(ioctl_amid_signals), CASE(last_thread_without_proc), CASE(unmount_old_directory),
      CASE(fork_as_another_user), CASE(exec_as_another_user), CASE(exec_with_many_variables))

@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <sys/uio.h>
 
-enum { FILE_SIZE = 6 * MIB, LEN = 3 * BLOCK + 100, FILE_NODE = 2 };
+enum { FILE_SIZE = 70 * MIB, LEN = 3 * BLOCK + 100, FILE_NODE = 2 };
 
 static int device;
 static char request[2 * MIB], contents[FILE_SIZE];
@@ -45,18 +45,18 @@ static void *serve(void *unused)
         else if (head->opcode == FUSE_READ)
             reply(0, contents + range->offset, range->offset + range->size > FILE_SIZE ? FILE_SIZE - range->offset : range->size);
         else if (head->opcode == FUSE_WRITE)
-            memcpy(contents + range->offset, range + 1, range->size), reply(0, &(struct fuse_write_out){range->size, 0}, 8);
+            memcpy(contents + range->offset % FILE_SIZE, range + 1, range->size), reply(0, &(struct fuse_write_out){range->size, 0}, 8);
         else if (head->opcode != FUSE_INTERRUPT && head->opcode != FUSE_FORGET)
             reply(ENOSYS, NULL, 0);
     }
     return unused;
 }
 
-/* On the current folder's "mount". Returns its one file, of which each byte tells its place. */
+/* On the current folder's "mount". Returns its one file, whose bytes tell their places. */
 static int mount_and_open(void)
 {
     char options[80];
-    for (long at = 0; at < FILE_SIZE; at++)
+    for (long at = 0; at < MIB; at++)
         contents[at] = at % 251 + 1;
     REQUIRE(!unshare(CLONE_NEWNS) && !mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
     sprintf(options, "fd=%d,rootmode=40000,user_id=0,group_id=0", device = open("/dev/fuse", O_RDWR | O_CLOEXEC));
@@ -92,13 +92,33 @@ static void reads(void)
 static void long_transfers(void)
 {
     int file = mount_and_open();
-    char *memory = map(8 * MIB);
-    struct iovec parts[] = {{memory, 3 * MIB - 1}, {memory + 3 * MIB - 1, 4 * MIB}};
+    char *memory = map(72 * MIB);
+    for (long at = MIB; at < FILE_SIZE; at += 1021)
+        contents[at] = at % 251 + 1;
+    struct iovec parts[] = {{memory, 3 * MIB - 1}, {memory + 3 * MIB - 1, 68 * MIB}};
     REQUIRE(preadv(file, parts, 2, 99) == FILE_SIZE - 99 && !memcmp(memory, contents + 99, FILE_SIZE - 99));
-    parts[1].iov_len = 2 * MIB;
-    REQUIRE(pwritev(file, parts, 2, 7) == 5 * MIB - 1 && !memcmp(memory, contents + 7, 5 * MIB - 1));
+    parts[1].iov_len = 63 * MIB;
+    REQUIRE(pwritev(file, parts, 2, 7) == 66 * MIB - 1 && !memcmp(memory, contents + 7, 66 * MIB - 1));
     REQUIRE(read(file, memory, 5 * MIB) == 5 * MIB && lseek(file, 0, SEEK_CUR) == 5 * MIB);
     REQUIRE(read(file, NULL, 1) == -1 && errno == EFAULT && read(file, memory, 0) == 0);
+    REQUIRE(!mprotect(memory, PAGE, PROT_NONE) && read(file, memory, 1) == -1 && errno == EFAULT);
+    REQUIRE(write(file, memory, 1) == -1 && errno == EFAULT);
+}
+
+static long write_calls(void)
+{
+    char counts[512] = {0};
+    REQUIRE(read(open("/proc/thread-self/io", O_RDONLY), counts, sizeof counts - 1) > 0);
+    return atol(strstr(counts, "syscw:") + 6);
+}
+
+/* Only within one system call is it safe from other writers. The number is its length. */
+static void append(void)
+{
+    int file = mount_and_open();
+    REQUIRE(!fcntl(file, F_SETFL, O_APPEND));
+    long before = write_calls();
+    REQUIRE(write(file, map(number), number) == number && write_calls() == before + 1);
 }
 
 /* From a huge frame, which the pager would use again. An odd number goes behind libc's back. */
@@ -133,4 +153,4 @@ static void queue(void)
 static void beside_a_mount(void) { mount_and_open(), REQUIRE(!system(getenv("COMMAND"))); }
 
 MAIN(CASE(mounts), CASE(reads), CASE(long_transfers), CASE(writes), CASE(bare_read), CASE(bare_read_of_earlier_mount),
-     CASE(queue), CASE(beside_a_mount))
+     CASE(append), CASE(queue), CASE(beside_a_mount))

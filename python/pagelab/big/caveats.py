@@ -63,7 +63,7 @@ def caveats_of(
             f"{last.processes} process(es) outlived the program, and were killed with the pager"
         )
     elif were_cut_short:
-        caveats.append("processes that outlived the program were ended by Ctrl-C")
+        caveats.append("processes that outlived the program were sent SIGTERM")
     if last.unfollowed:
         caveats.append(
             f"{last.unfollowed} ran without the pager, its cap and its clocks, being static, a Go "
@@ -71,8 +71,8 @@ def caveats_of(
         )
     if last.has_sandbox:
         caveats.append(
-            "the program put itself in a seccomp sandbox, which either leaves out the pager's "
-            f"thread or may kill it; turn the sandbox off, or {USE_A_GUEST}"
+            "the program put itself in a seccomp sandbox, which may forbid the pager's own calls "
+            f"or leave out its thread; turn the sandbox off, or {USE_A_GUEST}"
         )
     caveats += [_REFUSALS[call] for call in last.refused]
     if -status in _DUMPING_SIGNALS and last.evicted and resource.getrlimit(resource.RLIMIT_CORE)[0]:

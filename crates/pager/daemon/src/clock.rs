@@ -18,7 +18,7 @@ pub struct Clock {
 
 pub struct Hold<'a>(&'a Clock);
 
-fn read(clock: libc::clockid_t) -> Option<u64> {
+pub fn read(clock: libc::clockid_t) -> Option<u64> {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: libc writes one timespec.
     let exists = unsafe { libc::clock_gettime(clock, &mut time) } == 0;

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
@@ -135,6 +136,11 @@ impl Process {
                 libc::prlimit(id, libc::RLIMIT_CORE, &limit, std::ptr::null_mut());
             }
         }
+    }
+
+    /// The folder has a link for each, and two more.
+    pub fn threads(&self) -> i64 {
+        fs::metadata(format!("/proc/{}/task", self.id)).map_or(0, |it| it.nlink() as i64 - 2)
     }
 
     pub fn name(&self) -> String {

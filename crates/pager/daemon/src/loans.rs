@@ -193,6 +193,7 @@ fn end_frames(run: &Run) -> i32 {
         holders.retain(|it| it.may_have_frames.load(SeqCst));
         holders.iter().for_each(|it| it.ring());
         if holders.iter().all(|it| it.process.is_stopped()) {
+            run.clock.notices().give(Notice::NoFrames);
             return 0;
         }
         std::thread::sleep(BETWEEN_LOOKS);

@@ -57,6 +57,7 @@ fn main() {
     for line in io::stdin().lock().lines().map_while(io::Result::ok) {
         if let (Ok(run), "terminate") = (&started, &*line) {
             run.signal_all(Signal::TERM);
+            run.signal_all(Signal::CONT);
         }
         let reply = match &started {
             Ok(run) => json!({

@@ -23,6 +23,11 @@ struct Stack([u8; 16 * PAGE as usize]);
 static mut STACK: Stack = Stack([0; _]);
 /// The channel and the process's userfaultfd, for the new thread.
 static FILES: [AtomicI32; 2] = [const { AtomicI32::new(0) }; 2];
+static THREAD: AtomicI32 = AtomicI32::new(0);
+
+pub fn is_running() -> bool {
+    Call::new(libc::SYS_tgkill, [process_id(), THREAD.load(Relaxed) as u64, 0]).pass_on() == 0
+}
 
 /// Returns the thread's ID. It inherits the caller's signal mask, which must block them all.
 pub fn start(channel: Channel, faults: Faults) -> link::Outcome<u64> {
@@ -34,6 +39,7 @@ pub fn start(channel: Channel, faults: Faults) -> link::Outcome<u64> {
         let stack = (&raw mut STACK.0).add(1) as u64;
         arch::start_thread(flags, stack, run)
     };
+    THREAD.store(thread as i32, Relaxed);
     u64::try_from(thread).map_err(|_| match -thread as i32 {
         libc::EINVAL => "it cannot start a thread between `unshare --pid` and a fork; add --fork",
         _ => "it cannot start one more thread; raise `ulimit -u`",

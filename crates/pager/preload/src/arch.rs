@@ -33,6 +33,12 @@ pub fn thread_words() -> *const u64 {
     address
 }
 
+/// Or the program's next bare system call might pass on what is left there.
+pub fn clear_fifth_argument() {
+    // SAFETY: it changes only the register that it names.
+    unsafe { asm!("xor r8d, r8d", out("r8") _, options(nomem, nostack)) };
+}
+
 /// Starts a thread that libc does not know of. Returns its ID, or a negated errno.
 ///
 /// # Safety

@@ -9,6 +9,7 @@ use core::mem::offset_of;
 
 use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET};
 use libc::{seccomp_data, sock_filter};
+use pagelab_in_process::Call;
 use pagelab_in_process::kernel::call;
 use pagelab_pager_protocol::{Notice, TRANSFERS, VETTED, Welcome};
 use pagelab_pool::Errno;
@@ -22,8 +23,8 @@ enum Test {
     IsAmong(usize, &'static [i32]),
     /// An `ioctl` request that is of none of the [`HARMLESS_REQUESTS`].
     IsForDevice(usize),
-    /// A descriptor that the library has not marked as [`VETTED`].
-    IsBare(usize),
+    /// The library has not marked the call as [`VETTED`].
+    IsBare,
     /// A length that direct I/O would accept.
     IsWholeSectors(usize),
 }
@@ -36,7 +37,7 @@ const IORING_OFF_SQES: i32 = 0x1000_0000;
 
 /// After these, the kernel may write to pages without looking at the page tables again.
 const WRITERS: &[Rule] = &[
-    (libc::SYS_ioctl, &[IsForDevice(1)]),
+    (libc::SYS_ioctl, &[IsBare, IsForDevice(1)]),
     (libc::SYS_process_vm_writev, &[]),
     (libc::SYS_socket, &[IsAmong(0, &[libc::AF_ALG, libc::AF_RDS, libc::AF_XDP])]),
 ];
@@ -63,10 +64,10 @@ const DOUBTFUL: &[Rule] = &[
     (libc::SYS_seccomp, &[IsAmong(0, &[libc::SECCOMP_SET_MODE_FILTER as i32])]),
     (libc::SYS_prctl, &[IsAmong(0, &[libc::PR_SET_SECCOMP])]),
 ];
-/// The types of userfaultfd, terminals, sockets, disks, files (three), perf, randomness, seccomp,
+/// The types of userfaultfd, terminals, sockets, disks, files (four), perf, randomness, seccomp,
 /// namespaces and pidfds.
-const HARMLESS_REQUESTS: [u8; 12] =
-    [0xaa, b'T', 0x89, 0x12, b'f', b'X', 0x94, b'$', b'R', b'!', 0xb7, 0xff];
+const HARMLESS_REQUESTS: [u8; 13] =
+    [0xaa, b'T', 0x89, 0x12, b'f', b'v', b'X', 0x94, b'$', b'R', b'!', 0xb7, 0xff];
 
 /// Returns the descriptor on which the pager is to hear of the calls, if there is a new one.
 pub fn install(welcome: &Welcome) -> link::Outcome<Option<OwnedFd>> {
@@ -78,7 +79,7 @@ pub fn install(welcome: &Welcome) -> link::Outcome<Option<OwnedFd>> {
     let readers = if welcome.uses_move { READERS } else { &[] };
     let transfers = TRANSFERS.map(|(number, transfer)| -> Rule {
         let is_any_length = transfer.is_vectored || welcome.has_referencing_mount;
-        (number, if is_any_length { &[IsBare(0)] } else { &[IsBare(0), IsWholeSectors(2)] })
+        (number, if is_any_length { &[IsBare] } else { &[IsBare, IsWholeSectors(2)] })
     });
     let asking =
         program(&[&transfers, WRITERS, QUEUES, readers, DOUBTFUL], libc::SECCOMP_RET_USER_NOTIF);
@@ -94,6 +95,21 @@ pub fn install(welcome: &Welcome) -> link::Outcome<Option<OwnedFd>> {
             .map_err(|_| "it needs a seccomp filter here, and this kernel refuses one")?;
     }
     Ok(None)
+}
+
+/// Makes a call that the filter is to let through.
+pub fn make_vetted(mut call: Call) -> i64 {
+    call.args[4] = VETTED.into();
+    let result = call.pass_on();
+    arch::clear_fifth_argument();
+    result
+}
+
+/// Returns once no process has a huge frame.
+pub fn end_frames() {
+    // It does nothing, but the filter holds it back until then.
+    let held_back = || Call::new(libc::SYS_vmsplice, [u64::MAX]).pass_on();
+    while !link::notices().has(Notice::NoFrames) && held_back() == (-libc::EINTR).into() {}
 }
 
 fn load(program: &[sock_filter], flags: u64) -> Result<u64, Errno> {
@@ -151,11 +167,11 @@ impl Test {
     fn allow_unless_met(&self) -> Vec<sock_filter> {
         let offset = match self {
             Has(at, _) | IsAmong(at, _) | IsForDevice(at) | IsWholeSectors(at) => 8 * at,
-            IsBare(at) => 8 * at + 4,
+            IsBare => 8 * 4,
         };
         let mut code = vec![fetch(offset_of!(seccomp_data, args) + offset)];
         match self {
-            IsBare(_) => code.extend([branch(BPF_JEQ, VETTED, 0, 1), allow()]),
+            IsBare => code.extend([branch(BPF_JEQ, VETTED, 0, 1), allow()]),
             IsWholeSectors(_) => code.extend([branch(BPF_JSET, 511, 0, 1), allow()]),
             Has(_, flag) => code.extend([branch(BPF_JSET, *flag as u32, 1, 0), allow()]),
             IsAmong(_, values) => {

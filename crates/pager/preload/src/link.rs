@@ -141,6 +141,7 @@ pub fn attach(channel: Channel, turn: &Turn) -> Outcome {
     IS_ATTACHED.store(true, Relaxed);
     if welcome.has_clocks {
         clocks::start(agent);
+        clocks::stop_in_another_namespace(turn);
     }
     Ok(())
 }

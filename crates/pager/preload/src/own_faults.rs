@@ -2,14 +2,18 @@
 
 use pagelab_glibc::syscall;
 use pagelab_in_process::Call;
-use pagelab_pager_protocol::{Request, UFFDIO_REGISTER};
+use pagelab_pager_protocol::{Notice, Request, UFFDIO_REGISTER};
 
 use crate::calls::Pager;
-use crate::link::with_turn;
+use crate::filter;
+use crate::link::{self, with_turn};
 
 /// Serves `ioctl`.
 pub fn serve(call: &Call) -> i64 {
-    let ([_, request, argument, ..], result) = (call.args, call.pass_on());
+    let [_, request, argument, ..] = call.args;
+    // A signal could end the wait for the pager, where the kernel would have known no `EINTR`.
+    let is_settled = link::uses_move() && link::notices().has(Notice::NoFrames);
+    let result = if is_settled { filter::make_vetted(*call) } else { call.pass_on() };
     if request as u32 != UFFDIO_REGISTER || result != (-libc::EBUSY).into() {
         return result;
     }

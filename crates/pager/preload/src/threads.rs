@@ -14,24 +14,41 @@ use crate::{agent, clocks, fork};
 /// No thread can start in a process whose children are to be in another such namespace.
 const FOR_CHILDREN: u64 = (libc::CLONE_NEWPID | libc::CLONE_NEWTIME) as u64;
 
-/// Apart from the agent. The folder has a link for each thread, and two more.
+/// Apart from the agent.
 pub fn is_last() -> bool {
-    file::status(c"/proc/self/task").is_some_and(|tasks| tasks.st_nlink == 4)
+    link::is_owner() && with_turn(|turn| turn.ask(Request::THREADS, [])) == Answer::Done(2)
 }
 
-/// Serves `unshare` and `setns`, of which some kinds are only for a process with one thread.
+/// Serves `unshare` and `setns`.
 pub fn change_namespace(call: &Call) -> i64 {
-    let result = call.pass_on();
-    let may_be_the_agent = matches!(-result as i32, libc::EINVAL | libc::EUSERS);
-    if !may_be_the_agent || !link::is_owner() || !is_last() {
-        return result;
+    let result = change_alone(call);
+    if result == 0 && call.number == libc::SYS_setns && link::is_owner() {
+        with_turn(clocks::stop_in_another_namespace);
+    }
+    result
+}
+
+/// Some kinds are only for a process with one thread, and after others the agent would keep the old
+/// root and working directory in use.
+fn change_alone(call: &Call) -> i64 {
+    if !is_last() {
+        return call.pass_on();
     }
     let is_unshare = call.number == libc::SYS_unshare;
     let later = call.args[usize::from(!is_unshare)] & FOR_CHILDREN;
     let namespace = |path| file::status(path).map(|it| it.st_ino);
     if namespace(c"/proc/self/ns/pid") != namespace(c"/proc/self/ns/pid_for_children") {
-        link::give_notice(Notice::RefusedUserNamespace);
+        let result = call.pass_on();
+        if result == (-libc::EINVAL).into() {
+            link::give_notice(Notice::RefusedUserNamespace);
+        }
         return result;
+    }
+    if !is_unshare || call.args[0] & (libc::CLONE_FS | libc::CLONE_NEWNS) as u64 == 0 {
+        let result = call.pass_on();
+        if !matches!(-result as i32, libc::EINVAL | libc::EUSERS) {
+            return result;
+        }
     }
     let with_flags = |flags| {
         let mut call = *call;
@@ -41,12 +58,10 @@ pub fn change_namespace(call: &Call) -> i64 {
     // A time namespace that is joined, unlike a new one, takes effect at once.
     let later = if is_unshare { later } else { later & libc::CLONE_NEWPID as u64 };
     let first = call.args[usize::from(!is_unshare)] & !later;
-    if first == 0 && later != 0 {
-        return result;
-    }
-    match without_agent(&with_flags(first)).unwrap_or(result) {
-        0 if later != 0 => with_flags(later).pass_on(),
-        other => other,
+    match (first != 0 || later == 0).then(|| without_agent(&with_flags(first))).flatten() {
+        Some(0) if later != 0 => with_flags(later).pass_on(),
+        Some(result) => result,
+        None => call.pass_on(),
     }
 }
 
@@ -63,7 +78,7 @@ fn without_agent(call: &Call) -> Option<i64> {
         let Ok([Some(faults), ..]) = reply.map(|(_, enclosures)| enclosures.files) else {
             die("it has too many open files; raise `ulimit -n`")
         };
-        while file::status(c"/proc/self/task").is_some_and(|tasks| tasks.st_nlink > 3) {
+        while agent::is_running() {
             Call::new(libc::SYS_sched_yield, []).pass_on();
         }
         let result = call.pass_on();

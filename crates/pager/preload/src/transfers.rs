@@ -9,17 +9,22 @@ use libc::iovec;
 use pagelab_glibc::with_errno;
 use pagelab_in_process::Call;
 use pagelab_in_process::kernel::Kernel;
-use pagelab_pager_protocol::{CHUNK, Handling, Notice, Transfer, VETTED};
-use pagelab_pool::{MapCall, PAGE, READ_WRITE, Span, System};
+use pagelab_pager_protocol::{CHUNK, Handling, Notice, Transfer};
+use pagelab_pool::{MapCall, PAGE, PageSize, READ_WRITE, Span, System};
 use rustix::fd::BorrowedFd;
 use rustix::fs::{self, AtFlags, OFlags, StatxFlags};
 use rustix::io::Errno;
 
+use crate::filter::{end_frames, make_vetted};
 use crate::link;
 use crate::originals::original;
 
 /// The most that the kernel moves in one call.
 const LONGEST_TRANSFER: u64 = 0x7fff_f000;
+/// Longer transfers are split, since their buffers lie outside the cap.
+const LONGEST_PIECE: u64 = 64 << 20;
+/// Checking brings pages in, and this much is still there when it is copied.
+const STRIDE: u64 = 256 << 10;
 const PTHREAD_CANCEL_ASYNCHRONOUS: i32 = 1;
 
 /// The address of a buffer of a chunk and a page that nobody is using, or zero.
@@ -54,13 +59,13 @@ extern "C" fn hook<const NUMBER: i64, const IS_CANCELLABLE: bool>(
     offset: u64,
     flags: u64,
 ) -> c_long {
-    let make = if IS_CANCELLABLE { make_cancellable } else { make };
+    let make = if IS_CANCELLABLE { make_cancellable } else { make_vetted };
     with_errno(serve_with(&Call::new(NUMBER, [file, data, len, offset, 0, flags]), make))
 }
 
 /// Passes on any call that is no transfer.
 pub fn serve(call: &Call) -> i64 {
-    serve_with(call, make)
+    serve_with(call, make_vetted)
 }
 
 fn serve_with(call: &Call, make: fn(Call) -> i64) -> i64 {
@@ -69,14 +74,16 @@ fn serve_with(call: &Call, make: fn(Call) -> i64) -> i64 {
     };
     match handling(call.args[0] as i32) {
         Some(Handling::Copies) => make(*call),
-        Some(Handling::Pins | Handling::Unknown { .. }) => bounce(call, transfer, CHUNK, make),
+        Some(Handling::Pins | Handling::Unknown { .. }) => {
+            let most = if appends(call, transfer) { LONGEST_TRANSFER } else { LONGEST_PIECE };
+            bounce(call, transfer, most, make)
+        }
         Some(Handling::Drives) if !transfer.is_read && !link::uses_move() => {
             link::give_notice(Notice::RefusedDevice);
             (-libc::EINVAL).into()
         }
         Some(Handling::Drives) if !transfer.is_read => {
-            // It does nothing, but the filter holds it back until no huge frame is left.
-            Call::new(libc::SYS_vmsplice, [u64::MAX]).pass_on();
+            end_frames();
             make(*call)
         }
         // It may be a stream of messages, which must stay whole.
@@ -84,9 +91,11 @@ fn serve_with(call: &Call, make: fn(Call) -> i64) -> i64 {
     }
 }
 
-fn make(mut call: Call) -> i64 {
-    call.args[0] = u64::from(VETTED) << 32 | u64::from(call.args[0] as u32);
-    call.pass_on()
+/// Another writer's data must not come between its pieces.
+fn appends(call: &Call, transfer: Transfer) -> bool {
+    let flags = || Call::new(libc::SYS_fcntl, [call.args[0], libc::F_GETFL as u64]).pass_on();
+    let is_asked = call.number == libc::SYS_pwritev2 && call.args[5] as i32 & libc::RWF_APPEND != 0;
+    !transfer.is_read && (is_asked || flags() as i32 & libc::O_APPEND != 0)
 }
 
 fn make_cancellable(call: Call) -> i64 {
@@ -98,7 +107,7 @@ fn make_cancellable(call: Call) -> i64 {
         before
     };
     let before = set(PTHREAD_CANCEL_ASYNCHRONOUS);
-    let result = make(call);
+    let result = make_vetted(call);
     set(before);
     result
 }
@@ -121,7 +130,7 @@ fn bounce(call: &Call, transfer: Transfer, most: u64, make: fn(Call) -> i64) -> 
     }
     let total = total.min(LONGEST_TRANSFER);
     let Some(room) = take_buffer(total.min(most)) else { return (-libc::ENOMEM).into() };
-    // Direct I/O must refuse just the alignments that it would have.
+    // Direct I/O judges the alignment.
     let buffer = room.start + parts[0].iov_base as u64 % PAGE;
     let mut done = 0;
     let last = loop {
@@ -132,15 +141,15 @@ fn bounce(call: &Call, transfer: Transfer, most: u64, make: fn(Call) -> i64) -> 
         if transfer.has_offset && offset as i64 >= 0 {
             call.args[3] += done;
         }
-        if !transfer.is_read {
-            // SAFETY: the program vouches for its buffers, and ours has room.
-            unsafe { exchange(parts, Span::at(done, len), buffer, false) };
+        // SAFETY: our buffer has room.
+        if !transfer.is_read && !unsafe { exchange(parts, Span::at(done, len), buffer, false) } {
+            break (-libc::EFAULT).into();
         }
         let result = make(call);
         let moved = result.clamp(0, len as i64) as u64;
-        if transfer.is_read {
-            // SAFETY: as above.
-            unsafe { exchange(parts, Span::at(done, moved), buffer, true) };
+        // SAFETY: as above.
+        if transfer.is_read && !unsafe { exchange(parts, Span::at(done, moved), buffer, true) } {
+            break (-libc::EFAULT).into();
         }
         done += moved;
         if moved < len || done == total {
@@ -176,23 +185,35 @@ fn handling(number: i32) -> Option<Handling> {
     Some(handling)
 }
 
-/// Copies between `buffer` and the `range` of bytes of the joined `parts`.
+/// Copies between `buffer` and the `range` of bytes of the joined `parts`. Returns whether
+/// those were accessible.
 ///
 /// # Safety
-/// Both sides must be accessible.
-unsafe fn exchange(parts: &[iovec], range: Span, buffer: u64, to_parts: bool) {
+/// The buffer must be.
+unsafe fn exchange(parts: &[iovec], range: Span, buffer: u64, to_parts: bool) -> bool {
     let mut start = 0;
     for part in parts {
         let shared = Span::at(start, part.iov_len as u64).clip(range);
-        if !shared.is_empty() {
-            let theirs = part.iov_base as u64 + (shared.start - start);
-            let ours = buffer + (shared.start - range.start);
+        for at in (shared.start..shared.end).step_by(STRIDE as usize) {
+            let len = STRIDE.min(shared.end - at);
+            let (theirs, ours) = (part.iov_base as u64 + (at - start), buffer + (at - range.start));
+            if !is_accessible(Span::at(theirs, len), to_parts) {
+                return false;
+            }
             let (from, to) = if to_parts { (ours, theirs) } else { (theirs, ours) };
-            // SAFETY: the caller answers for both, and they are different mappings.
-            unsafe { (to as *mut u8).copy_from_nonoverlapping(from as _, shared.len() as usize) };
+            // SAFETY: both are accessible, and they are different mappings.
+            unsafe { (to as *mut u8).copy_from_nonoverlapping(from as _, len as usize) };
         }
         start += part.iov_len as u64;
     }
+    true
+}
+
+/// Before Linux 5.14 there is no asking, and the program vouches for it.
+fn is_accessible(span: Span, is_written: bool) -> bool {
+    let advice = if is_written { libc::MADV_POPULATE_WRITE } else { libc::MADV_POPULATE_READ };
+    Kernel.madvise(span.round_out(PageSize::Base4K), advice).is_ok()
+        || Kernel.madvise(Span::default(), advice).is_err()
 }
 
 /// It has a page more than `len`.

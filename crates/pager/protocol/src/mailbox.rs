@@ -28,6 +28,10 @@ impl Request {
     pub const RELIEVE: i64 = -6;
     /// Page this range no more: its start, its length, and the mode of the program's userfaultfd.
     pub const DISOWN: i64 = -7;
+    /// The answer is the number of the process's threads. It may have no /proc of its own.
+    pub const THREADS: i64 = -8;
+    /// The answer is what this clock shows the pager.
+    pub const TIME: i64 = -9;
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

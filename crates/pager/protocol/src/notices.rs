@@ -9,6 +9,8 @@ const NAME_WORDS: usize = 6;
 pub enum Notice {
     /// The kernel may hold pages of some process. Rings and files pass between processes.
     Loan,
+    /// Since that notice, the processes have given up their huge frames.
+    NoFrames,
     /// The pager will not hear of loans, since it could not have a seccomp listener.
     RefusedListener,
     /// Paged memory has been locked behind libc's back, so nothing may be spilled any more.

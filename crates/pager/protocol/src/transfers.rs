@@ -5,8 +5,8 @@
 
 use rustix::fs::{FileType, Statx};
 
-/// The upper half of a descriptor argument, which the kernel ignores. It tells the seccomp filter
-/// that the library has looked at the file.
+/// As the fifth argument, which the kernel ignores in these calls and in `ioctl`, it tells the
+/// seccomp filter that the library has seen to the call.
 pub const VETTED: u32 = 0x7061_6765;
 
 /// These hold pages only for `O_DIRECT`, and then pin them. They are ext4, XFS, Btrfs, F2FS, tmpfs,

@@ -4,6 +4,7 @@ use pagelab_pager_protocol::{Answer, Mode, Request};
 use pagelab_pool::{PAGE, Span};
 
 use super::{Area, Lock, Space};
+use crate::clock;
 use crate::stop::{Context, Result};
 use crate::table::{BLOCK, State, round_down};
 
@@ -46,6 +47,10 @@ impl Space {
             (Request::MEASURE, _) => {
                 self.run.sampler.sample(self.run, Some(&self.agent.member));
                 return Ok(Answer::Done(0));
+            }
+            (Request::THREADS, _) => return Ok(Answer::Done(self.agent.member.process.threads())),
+            (Request::TIME, _) => {
+                return Ok(Answer::Done(clock::read(start as i32).unwrap_or(0) as i64));
             }
             (Request::KEEP, _) => {
                 self.keep(Span::new(start, start.saturating_add(len)))?;
@@ -147,6 +152,11 @@ impl Space {
             at = part.end;
             if part.is_empty() {
                 break;
+            }
+            if area.lock >= Lock::Unspilled
+                && matches!(advice, libc::MADV_DONTNEED | libc::MADV_FREE)
+            {
+                return Ok((-libc::EINVAL).into());
             }
             let advice = match advice {
                 // The kernel could otherwise drop the pages later, unseen.

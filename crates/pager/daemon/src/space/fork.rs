@@ -50,8 +50,7 @@ impl Space {
         let (sender, faults) = channel();
         let mut memory = self.memory.clone();
         memory.table.mark_inherited();
-        // A child has no locks, but its copy of a secret must not reach the disk either.
-        memory.change_locks(EVERYWHERE, |lock| lock.min(Lock::Unspilled));
+        memory.change_locks(EVERYWHERE, |lock| lock.min(Lock::Inherited));
         memory.locks_future = false;
         self.run.settle(None, Usage::default(), memory.table.usage());
         let inheritance = Inheritance { run: self.run, memory, faults };

@@ -20,6 +20,8 @@ const INVALID: i64 = -libc::EINVAL as i64;
 pub(super) enum Lock {
     #[default]
     None,
+    /// A child has no locks, but its copy of a secret must not reach the disk either.
+    Inherited,
     Unspilled,
     Resident,
 }

@@ -10,8 +10,9 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use libc::{clockid_t, timespec};
 use pagelab_in_process::Call;
-use pagelab_pager_protocol::{CLOCK, RunClock};
+use pagelab_pager_protocol::{Answer, CLOCK, Request, RunClock};
 
+use crate::link::Turn;
 use crate::originals::original;
 
 const SECOND: i64 = 1_000_000_000;
@@ -23,6 +24,17 @@ static LATEST_CPU_TIME: AtomicU64 = AtomicU64::new(0);
 pub fn start(agent: u64) {
     AGENT.store(agent, Relaxed);
     LATEST_CPU_TIME.store(0, Relaxed);
+}
+
+/// In another time namespace it gets the real clocks, or its readings would move everyone's.
+pub fn stop_in_another_namespace(turn: &Turn) {
+    let is_shared = |clock: clockid_t| {
+        let (before, answer) = (real(clock), turn.ask(Request::TIME, [clock as u64]));
+        matches!(answer, Answer::Done(time) if (before..=real(clock)).contains(&(time as u64)))
+    };
+    if !is_shared(libc::CLOCK_MONOTONIC) || !is_shared(libc::CLOCK_BOOTTIME) {
+        AGENT.store(0, Relaxed);
+    }
 }
 
 /// The process has another agent now.
