@@ -22,7 +22,7 @@ pub struct Member {
     pub bell: OwnedFd,
     /// Resident bytes, and those about to be. It changes only under the budget's lock.
     claim: AtomicU64,
-    /// The count of scattered bytes when it last asked for room.
+    /// The count of scattered bytes when it was last granted room, or the most while it asks.
     asked_at: AtomicU64,
     /// What others have asked it to evict.
     pub owed: AtomicU64,
@@ -89,13 +89,16 @@ impl Budget {
     /// Asks for `bytes` more. Where nobody can evict, they are granted beyond the cap.
     pub fn ask(&self, asker: &Arc<Member>, bytes: u64, can_evict: bool) -> Verdict {
         let mut books = self.books();
+        // Or two that had been idle might wait for each other.
+        asker.asked_at.store(u64::MAX, Relaxed);
         while let Some(lack @ 1..) = (books.claimed + bytes).checked_sub(self.cap) {
             let claim = |member: &Member| member.claim.load(Relaxed);
             let own = if can_evict { claim(asker) } else { 0 };
             // While the others have turned a quarter of the cap over, it has needed nothing. A
             // sweep gains nothing by more room, and so takes none from it.
             let is_idle = |member: &Member| {
-                bytes <= BLOCK && books.scattered - member.asked_at.load(Relaxed) > self.cap / 4
+                bytes <= BLOCK
+                    && books.scattered.saturating_sub(member.asked_at.load(Relaxed)) > self.cap / 4
             };
             let others = books.members.iter().filter(|it| !Arc::ptr_eq(it, asker));
             let able = others.filter(|it| !it.cannot_shed.load(Relaxed));
@@ -153,5 +156,33 @@ impl Budget {
 
     pub fn leave(&self, member: &Arc<Member>) {
         self.books().members.retain(|it| !Arc::ptr_eq(it, member));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc::channel;
+
+    use super::*;
+
+    /// Neither can evict for the other while it waits, so one must be told to evict its own.
+    #[test]
+    fn two_that_were_idle_do_not_wait_for_each_other() {
+        let budget = Arc::new(Budget::new(8 * BLOCK));
+        let members = [(); 2].map(|()| {
+            let process = Process::open(rustix::process::getpid()).unwrap();
+            let member = Arc::new(Member::new(process).unwrap());
+            budget.join(&member, Usage::default());
+            budget.ask(&member, 4 * BLOCK, true);
+            member
+        });
+        budget.books().scattered += budget.cap;
+        let (sender, verdicts) = channel();
+        for member in members {
+            let (budget, sender) = (budget.clone(), sender.clone());
+            std::thread::spawn(move || sender.send(budget.ask(&member, BLOCK, true)));
+        }
+        let first = verdicts.recv_timeout(Duration::from_secs(5));
+        assert!(matches!(first, Ok(Verdict::Evict(BLOCK))));
     }
 }

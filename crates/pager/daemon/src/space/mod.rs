@@ -163,9 +163,11 @@ impl Space {
         self.settled = usage;
     }
 
-    /// The most that one fault brings in.
+    /// The most that one fault brings in: a small part of what the other processes leave.
     fn widest_readahead(&self) -> u64 {
-        (1 << (self.run.budget.cap / 8).max(BLOCK).ilog2()).min(MOST_FRAMES * CHUNK)
+        let (cap, all) = (self.run.budget.cap, self.run.budget.books().usage.resident);
+        let share = cap.saturating_sub(all - self.settled.resident);
+        (1 << (cap / 8).min(share / 4).max(BLOCK).ilog2()).min(MOST_FRAMES * CHUNK)
     }
 }
 
