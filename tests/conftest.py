@@ -43,6 +43,11 @@ def _private_cache(tmp_path_factory, pytestconfig):
     keep(Findings(splinters=True))
 
 
+@pytest.fixture(autouse=True)
+def _no_noted_secrets(monkeypatch):
+    monkeypatch.setattr("pagelab.secret_values._noted", set())
+
+
 @pytest.fixture(scope="session")
 def thp():
     if reason := why_no_thp():

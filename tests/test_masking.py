@@ -27,6 +27,11 @@ SECRET = [
     *("""p -d '{"user": "u", "password": "%"}'""", "redis-server --requirepass % --port 1"),
     *("mysql -uroot -p% db", "/usr/bin/redis-benchmark -a % -p 6379", "sshpass -p % ssh -p 22 h"),
     *("sh -c 'TOKEN=% ./p --size 5'", "sh -c 'cd x && p --password %; q'", "mongosh -p % h"),
+    *("p redis://%@host", "redis-server --user default on '>%'", "redis-cli -s S AUTH %"),
+    *("printf 'AUTH %\\r\\n'", "curl -su me:% h", "7z a -p% x.7z", "zip -P % x.zip"),
+    *("openssl enc -k % -in x", """python -c "password = '%'; go('x')" """, "p --use-password %"),
+    *("""node -e "go({password: '%'})" """, """perl -e "go(password => '%')" """),
+    *("p --min-io-secret=%", "sh -c 'ls; redis-cli 2>&1 -a % | tee -a log'"),
 ]
 PLAIN = [
     *("sort --key=2 -k 3", "ffmpeg -pass 2 -passlogfile x", "opt --passes=inline", "p --keys 1000"),
@@ -37,6 +42,9 @@ PLAIN = [
     *("""sh -c 'p --token "$TOKEN" --password=${PW} -a $(cat f)'""", "p /data/token=abc/x"),
     *("memtier_benchmark --key-maximum=10000000 --key-pattern=R:R", "p --private-key /etc/passwd"),
     *("env GLIBC_TUNABLES=glibc.malloc.hugetlb=1 p", "tar -a -p -u x", "p --bypass cache"),
+    *("sh -c 'redis-cli --version; ./w | tee -a out.log; ls -al src'", "make -C mongodb -p all"),
+    *("sh -c 'mysql db && mkdir -pv x'", "make -C mysql -pn", "openssl req -key k -keyout o"),
+    *("p --use-password false", "7z a -p x.7z", "sh -c 'redis-server >log'", "p --min-token abc"),
 ]
 
 
@@ -69,6 +77,8 @@ def test_no_part_of_a_password_survives_any_quoting(password):
 
 def test_variables_are_masked_by_name_and_inherited_ones_by_their_look_too():
     plain = {"LANG": "en_US.UTF-8", "SIZE": "1024MB", "MODE": "fast", "LD_PRELOAD": "/a/b2.so"}
+    plain |= {"JAVA_TOOL_OPTIONS": "-Xmx512m", "MODEL": "resnet50", "CC": "gcc-12", "H": "sha256"}
+    plain |= {"PYTHONIOENCODING": "latin1", "HEAP": "-Xmx512m"}
     secret = {"API_TOKEN": "abcd", "CONNECTION": "hunter2"}
     masked = mask_json({"environment": plain | secret, "variables": secret})
     assert masked["environment"] == plain | dict.fromkeys(secret, MASK)
@@ -76,17 +86,34 @@ def test_variables_are_masked_by_name_and_inherited_ones_by_their_look_too():
 
 
 def test_a_program_that_repeats_a_secret_does_not_reveal_it(monkeypatch):
-    monkeypatch.setattr(masking, "_noted", set())
     monkeypatch.setenv("DB_PASSWORD", "inherited")
     masking.note_secrets({"command": ["p", "--token", "given"]})
     assert masking.mask_output("bad: given, inherited") == f"bad: {MASK}, {MASK}"
+
+
+def test_a_known_secret_is_masked_where_nothing_marks_it(tmp_path):
+    masking.note_secrets({"command": ["p", "--password", "Zq9sekF6", "--token", "Zq\\9sek"]})
+    assert mask_arguments(["p", "-xZq9sekF6", "h/Zq9sekF6"]) == ["p", f"-x{MASK}", f"h/{MASK}"]
+    assert mask_text("bad " + repr("Zq\\9sek")) == f"bad '{MASK}'"
+    (home := tmp_path / "Zq9sekF6").mkdir()
+    assert mask_text(f"see {home}/new") == f"see {home}/new"
+
+
+def test_a_password_that_is_a_word_is_masked_only_as_an_argument(monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", "native")
+    spared = {"layout": "native", "native": "a native run", "study": "programs/native/m"}
+    command = ["native", "native/x", "native.csv", "alternative", "--native"]
+    masked = mask_json(spared | {"command": [*command, "native"], "client": "native -x native"})
+    assert masked == spared | {"command": [*command, MASK], "client": f"native -x {MASK}"}
 
 
 def test_an_advised_command_takes_its_secrets_from_the_shell_or_fails():
     script = 'printf "%s|" "$API_TOKEN" "$@"'
     words = ["sh", "-c", script, "sh", "--password=b 'b", "db://u:ccc@h", "--token", "d*"]
     candidate = Candidate(name="own", variables={"API_TOKEN": "aaaa"})
-    line = shell_command(Subject.model_construct(command=words, stdin=None), candidate)
+    line = shell_command(
+        Subject.model_construct(command=words, stdin=None, environment={}), candidate
+    )
     assert (mask_text(line), systemd_drop_in(candidate)) == (line, None)
 
     def run(*values):

@@ -12,6 +12,7 @@ import typer.main
 import pagelab
 from pagelab import cli
 from pagelab.campaigns.directory import CampaignDirectory
+from pagelab.output_kinds import JSON, REPORT, TRACE
 from pagelab.outputs import CAMPAIGN, STUDY, Folder
 from pagelab.study.directory import StudyDirectory
 from stored_contents import STORED, digests
@@ -144,6 +145,60 @@ def test_a_redirected_stream_counts(kept, stream, mode):
         command = [PAGELAB, "run", "--json", kept, "--", "true"]
         done = subprocess.run(command, stderr=subprocess.PIPE, check=False, **{stream: file})
     assert (done.returncode, b"standard " in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("output", ["run --json", "trace -o", "stat --report", "sim --json"])
+@pytest.mark.parametrize("text", [SAMPLES, '{"source": "mine"}', "<!doctype html><title>x</title>"])
+def test_no_output_replaces_a_file_of_another_kind(output, text):
+    Path("x.txt").write_text(text)
+    assert "delete it" in refusal(*output.split(), "x.txt", "--", "sh", "-c", "cat *.txt")
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_what_a_release_wrote_is_known(release):
+    folder = STORED / release
+    kinds = {".json": JSON, ".trace": TRACE, ".html": REPORT}
+    for path in folder.rglob("*"):
+        if path.suffix in kinds and path.name != "contents.json":
+            assert [it for it in kinds.values() if it.holds(path)] == [kinds[path.suffix]]
+    for name in ("stat", "sim", "doctor"):
+        fields = json.loads((folder / f"{name}.json").read_text())
+        Path("bare").write_text(json.dumps(fields | {"format": None}))
+        assert JSON.holds(Path("bare"))
+
+
+@pytest.mark.parametrize(
+    "line", ["run --json", "trace -o", "stat --pages 4K --repeats 1 --no-simulate --report"]
+)
+def test_a_command_may_renew_its_own_output_under_one_of_its_words(line, monkeypatch):
+    monkeypatch.setattr("pagelab.report.page.to_svg", lambda _: "")
+    Path("status").touch()
+    pagelab_here(*line.split(), "status", "--", "true")
+    refusal(*line.split(), "status", "--", "true", "status")
+    Path("status").unlink()
+    for _ in range(2):
+        pagelab_here(*line.split(), "status", "--", "true", "status")
+
+
+def test_a_choice_is_no_file():
+    for _ in range(2):
+        trace = STORED / "0.2.0/imported.trace"
+        pagelab_here("sim", trace, "--cpu", "skylake", "--design", "thp", "--json", "thp")
+
+
+def test_a_trace_has_standard_output_to_itself():
+    command = [PAGELAB, "trace", "-o", "/dev/stdout", "--", "echo", "hi"]
+    done = subprocess.run(command, capture_output=True, check=True)
+    assert done.stderr.startswith(b"hi\n")
+    assert done.stderr.endswith(b"into /dev/stdout\n")
+    Path("t").write_bytes(done.stdout)
+    assert TRACE.command_of(Path("t")) == ["echo", "hi"]
+
+    sim = [PAGELAB, "sim", "/dev/stdin", "--cpu", "skylake"]
+    piped = subprocess.run(sim, input=done.stdout, capture_output=True, check=False)
+    assert b"save it as a file" in piped.stderr
+    mixed = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
+    assert (mixed.returncode, b"mixed into the trace" in mixed.stdout) == (2, True)
 
 
 def test_what_destroys_nothing_is_allowed():

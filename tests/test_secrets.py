@@ -1,20 +1,24 @@
 """No feature stores a secret among its results, and programs still get the true one."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
 import pytest
 
 import pagelab
-from pagelab import masking
 from pagelab.campaigns.directory import CampaignDirectory
 from pagelab.campaigns.jobs import StudyJob
 from pagelab.campaigns.node_environment import Handover
 from pagelab.campaigns.plan import read_plan
 from pagelab.campaigns.worker import do_job
 from pagelab.secret_names import MASK
+from pagelab.study.actions import shell_command
+from pagelab.study.directory import StudyDirectory
 from pagelab.study.files import StudyFile
+from pagelab.study.tracing import as_studied, with_all_secrets
+from pagelab.timing.subject import Candidate
 from pagelab.withheld import secrets_directory
 from support import WORKLOAD, pagelab_here, study_here
 
@@ -38,7 +42,6 @@ def results(tmp_path, monkeypatch, capfd):
     (folder := tmp_path / "results").mkdir()
     monkeypatch.chdir(folder)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    monkeypatch.setattr(masking, "_noted", set())
     monkeypatch.setattr("pagelab.report.page.to_svg", lambda _: "")
     yield folder
     files = [it for it in folder.rglob("*") if it.is_file()]
@@ -94,6 +97,23 @@ def test_a_study_from_before_masking_goes_on_and_is_masked():
     study_here(*QUICK, "--", *COMMAND)
 
 
+def test_a_secret_from_the_environment_stays_masked_in_another(monkeypatch):
+    given = [*QUICK, "--prepare", "true hunter2", "--", "true", "hunter2"]
+    with monkeypatch.context() as patch:
+        patch.setenv("API_TOKEN", "hunter2")
+        study_here(*given)
+    monkeypatch.setattr("pagelab.secret_values._noted", set())
+    shutil.rmtree(secrets_directory())
+    study_here(*given)
+
+
+@pytest.mark.parametrize("password", ["hunter2", "hunter", "hunter\\2", "hunter 2"])
+@pytest.mark.parametrize("option", ["study --try", "stat --no-simulate --pages 4K --config"])
+def test_a_forgotten_label_reveals_nothing(option, password):
+    name, *options = option.split()
+    assert "hunter" not in pagelab_here(name, *options, f"API_KEY={password}", "true", status=2)
+
+
 def test_a_failing_programs_words_are_masked():
     said = study_here(*QUICK, "--", *COMMAND[:3], "hunter9", status=2)
     assert f"connecting with {MASK}" in said
@@ -117,7 +137,7 @@ def test_a_servers_commands_are_masked():
 )
 def test_what_a_command_writes_is_masked(line):
     name, *options = line.split()
-    pagelab_here(name, "--json", "r.json", *options, "--", "true", *COMMAND[2:])
+    pagelab_here(name, "--json", "r.json", *options, "--", "true", *COMMAND[2:], "hunter2")
     if name == "trace":  # Its header is compressed.
         pagelab_here("sim", "t", "--cpu", "skylake")
         assert "hunter" not in str(pagelab._native.describe_trace(Path("t")))
@@ -144,6 +164,12 @@ def test_a_campaign_knows_a_changed_secret_without_storing_any(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("pagelab.campaigns.local.LocalExecutor.start", pytest.fail)
         assert not start("hunter2").failures
+    (study,) = folder.glob("programs/p/machine-*")
+    stored = with_all_secrets(StudyFile.load(study / "study.json"))
+    with as_studied(StudyDirectory(study), stored):
+        assert os.environ["CONNECTION"] == "hunter2"
+    advised = shell_command(stored.subject, Candidate(name="own", variables={"A": "b"}))
+    assert advised.startswith('CONNECTION="${SECRET_1:?}" A=b sh -c ')
     assert "it differs in CONNECTION" in start("hunter4").failures["p/study"]
 
 

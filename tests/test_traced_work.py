@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import threading
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -154,6 +155,31 @@ def test_output_is_held_against_the_native_runs(tmp_path, traced, digests, compl
         found = error
     assert bool(found) == bool(cause)
     assert not cause or re.search(cause, str(found))
+
+
+@pytest.mark.parametrize(
+    ("native", "traced", "agrees"),
+    [
+        ("real 0.00\nuser 0.00\nsys 0.00", "real 0.41\nuser 0.38\nsys 0.02", True),
+        ("done in 0", "done in 1.5e-01", True),
+        ("Thu Dec 31 23:59:59 UTC 2026", "Fri Jan  1 00:00:04 UTC 2027", True),
+        ("2026-12-31T23:59:59Z ok", "2027-01-01T00:00:04Z ok", True),
+        ("at {now}", "at {now}.5", True),
+        ("with [masked], sum 7", "with hunter2, sum 7", True),
+        ("with [masked], sum 7", "with hunter2, sum 8", False),
+        ("12:00:01 sum 7", "12:00:09 sum 8", False),
+        ("checksum 7, took 0 s", "checksum 8, took 3 s", False),
+        ("hash: 70 MB/s", "hash: 8 MB/s", True),
+        ("user 7", "user 8", False),
+        ("1234567890 x", "1234567891 x", False),
+    ],
+)
+def test_times_and_masks_may_differ_and_results_may_not(tmp_path, native, traced, agrees):
+    streams = [Output(tmp_path).streams(name) for name in ("traced", "native")]
+    for it, text in zip(streams, (traced, native), strict=True):
+        it.stdout.write_text(text.format(now=int(tmp_path.stat().st_mtime)))
+    with nullcontext() if agrees else pytest.raises(Untraceable, match="something else"):
+        require_native_output(*streams, "aa", [])
 
 
 def test_instructions_are_those_that_the_cpu_retires(c_program, tmp_path):

@@ -117,6 +117,14 @@ def descriptor_named_by(path: Path) -> int | None:
     return None
 
 
+def is_shared_with(path: Path, descriptor: int) -> bool:
+    """Whether what is written to both would be mixed in one file or pipe."""
+    with suppress(OSError):
+        status = path.stat()
+        return os.path.samestat(status, os.fstat(descriptor)) and not stat.S_ISCHR(status.st_mode)
+    return False
+
+
 def real_path(path: StrPath) -> Path:
     """`Path.resolve` raises for a loop of links, before the use of the path can explain it."""
     return Path(os.path.realpath(path))

@@ -4,34 +4,30 @@ Documents, reports, tables and messages pass through here as they are written, s
 not think of it. Masking twice changes nothing.
 """
 
-import os
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from pagelab.secret_clients import in_client_options
 from pagelab.secret_names import MASK, is_secret, is_secret_variable, looks_random, may_be_secret
+from pagelab.secret_values import known_in_command, known_in_prose, known_secrets, note_values
 from pagelab.text import as_text, word_from_json
 
 _Span = tuple[int, int]
 
-#: Short options that take a password, by program. MySQL's is attached to its option.
-_SHORT_OPTIONS = {
-    r"(redis|valkey|keydb)-(cli|benchmark)|memtier_benchmark": "-a",
-    r"sshpass|mongo\w*|cqlsh": "-p",
-    r"sqlcmd|bcp|ipmitool|mosquitto_[ps]ub": "-P",
-    r"ldap\w+": "-w",
-}
-_MYSQL = re.compile(r"(mysql|mariadb)[\w-]*")
-#: These take USER:PASSWORD.
-_LOGIN = re.compile(r"(-[uUAa]|--(proxy-)?user)[= ]?[^\s:/=]*:(?P<secret>.+)", re.DOTALL)
-_LOGS_IN = re.compile(r"curl|ab|hey|https?")
+#: The fields of a document that hold a line for the shell, and those that hold variables.
+_SCRIPTS = {"command", "prepare", "client", "ready", "load", "stop"}
+_VARIABLES = {"environment", "variables"}
 #: What is a secret wherever it stands.
 _SHAPES = [
     re.compile(it)
     for it in (
         r"://[^\s:/@]*:(?!\d+/)(?P<secret>[^\s@]+(@[^\s@/?#,]+)*)@",
         r"://(?P<secret>[\w-]{20,})@",
+        r"\b(redis|valkey)s?://(?P<secret>[^\s:/@]+)@",
+        r"""(\A|["'\n]|\\n|echo )AUTH (?!failed)(default )?"""
+        r"""(?P<secret>[^\s"'\\;|&<>`]+( \w[^\s"'\\;|&<>`]+)?)""",
         r"(?<![\w.-])[\w.-]+:(?P<secret>[^\s:]+)@(tcp|unix)\(",
         r"^pass:(?P<secret>.+)",
         r"(?i)\b(identified by|password) '(?P<secret>[^']+)'",
@@ -44,35 +40,37 @@ _NAME = r"(?<![\w./-])(?P<name>[\w.-]++)"
 _ASSIGNMENT = re.compile(_NAME + "=")
 _NEXT_ASSIGNMENT = re.compile(r"(?<![;&,\s])[;&,\s]++[\w.-]++=|;?\Z")
 _HEADER = re.compile(r"(--?[\w-]+=|-H)?(?P<name>[\w-]+): *((Bearer|Basic|Token) +)?(?P<secret>.+)")
-_MEMBER = re.compile(r"""(["'])(?P<name>[\w.-]+)\1\s*:\s*(["'])(?P<secret>.*?)\3""")
+#: As in JSON, and in the source of most languages.
+_MEMBER = re.compile(
+    r"""(?<![\w./-])(?P<name>[\w.-]++)(["']\]?)?\s*(:=?|=[=>]?)\s*(?P<quote>["'])"""
+    r"""(?!\s|["'](?P=quote))(?P<secret>(\\.|(?!(?P=quote)).)*+)(?P=quote)"""
+)
 _TAKES_A_VALUE = re.compile(r"--?[\w.-]+|requirepass|masterauth")
 _TAKES_A_SCRIPT = re.compile(r"-[a-z]{0,3}c")
 _PIECE = re.compile(r"""'([^']*)'|"((?:\\.|[^"\\])*+)"|\\(.)|([^\s;&|<>()`'"\\]+|['"\\])""", re.S)
+#: Between two words. `2>&1` and `&>` only redirect.
+_ENDS_A_COMMAND = re.compile(r"[;|\n`]|(?<![<>])&(?!>)")
 #: Text without any of these has no secret, which spares nearly all text the rest.
 _HINT = re.compile(
     r"pass|pw|secret|token|key|auth|credential|cookie|sig|session|pat\b|identified|@|eyj|"
-    r"gh[pousr]_|_pat_|hf_|sk[-_]|xox|(?<![\w-])-[apwu]|--(proxy-)?user",
+    r"gh[pousr]_|_pat_|hf_|sk[-_]|xox|(?<![\w-])-[akpwu]|--(proxy-)?user|curl|setuser",
     re.IGNORECASE,
 )
-#: Shorter values would match ordinary words and numbers.
-_LEAST_ECHOED = 4
 #: A longer value is judged by so many of its characters.
 _MOST_JUDGED = 300
 
-_noted: set[str] = set()
-
 
 def mask_arguments(arguments: Sequence[str]) -> list[str]:
-    return list(map(_replaced, arguments, _in_arguments(arguments)))
+    return list(map(_replaced, arguments, _in_command(arguments)))
 
 
-def mask_variable(name: str, value: str) -> str:
-    return _replaced(value, _in_variable(name, value, is_inherited=False))
+def mask_variable(name: str, value: str, is_inherited: bool = False) -> str:
+    return _replaced(value, _in_variable(name, value, is_inherited))
 
 
 def mask_text(text: str) -> str:
     """A line for the shell, or prose that quotes one."""
-    return _replaced(text, _in_text(text))
+    return _replaced(text, _in_text(text) + known_in_prose(text))
 
 
 def mask_json(value: Any, key: str = "") -> Any:
@@ -81,14 +79,8 @@ def mask_json(value: Any, key: str = "") -> Any:
 
 
 def note_secrets(settings: object) -> None:
-    """From now on, `mask_output` knows the secrets that `mask_json` finds in `settings`."""
-    _map_secrets(settings, "", lambda text, spans: _noted.update(_values(text, spans)))
-
-
-def known_secrets() -> list[str]:
-    """Those that were noted or are in our environment, from the longest."""
-    inherited = {value for name, value in os.environ.items() if is_secret(name, value)}
-    return sorted((it for it in inherited | _noted if len(it) >= _LEAST_ECHOED), key=len)[::-1]
+    """From now on, the secrets that `mask_json` finds in `settings` are masked unmarked too."""
+    _map_secrets(settings, "", lambda text, spans: note_values(_values(text, spans)))
 
 
 def mask_output(text: str) -> str:
@@ -105,18 +97,19 @@ def _map_secrets(value: Any, key: str, change: Callable[[str, list[_Span]], obje
         return change(text, spans) if spans else stored
 
     if isinstance(text := word_from_json(value), str):
-        return changed(value, text, _in_text(text))
+        known = known_in_command(text, is_script=True) if key in _SCRIPTS else known_in_prose(text)
+        return changed(value, text, _in_text(text) + known)
     if isinstance(value, dict):
         return {
             name: changed(it, text, _in_variable(name, text, is_inherited=key == "environment"))
-            if key in ("environment", "variables") and isinstance(text := word_from_json(it), str)
+            if key in _VARIABLES and isinstance(text := word_from_json(it), str)
             else _map_secrets(it, name, change)
             for name, it in value.items()
         }
     if isinstance(value, list | tuple):
         if key == "command":
             words = [str(word_from_json(it)) for it in value]
-            return list(map(changed, value, words, _in_arguments(words)))
+            return list(map(changed, value, words, _in_command(words)))
         return [_map_secrets(it, "", change) for it in value]
     return value
 
@@ -142,36 +135,28 @@ def _replaced(text: str, spans: Iterable[_Span]) -> str:
 
 def _in_variable(name: str, value: str, is_inherited: bool) -> list[_Span]:
     is_whole = (is_secret_variable if is_inherited else is_secret)(name, value)
-    return [(0, len(value))] if is_whole else _in_word(value, is_script=True)
+    if is_whole:
+        return [(0, len(value))]
+    return _in_word(value, is_script=True) + known_in_command(value, is_script=False)
+
+
+def _in_command(words: Sequence[str]) -> list[list[_Span]]:
+    """The program's own name is no secret, even if a password is the same."""
+    found = _in_arguments(words)
+    for spans, before, word in zip(found[1:], words, words[1:], strict=False):
+        spans += known_in_command(word, is_script=bool(_TAKES_A_SCRIPT.fullmatch(before)))
+    return found
 
 
 def _in_arguments(words: Sequence[str]) -> list[list[_Span]]:
-    found: list[list[_Span]] = []
-    # The latest program with ways of its own. It may follow others, as it does `env` or `time`.
-    program = option = before = ""
-    for word in words:
-        spans = _in_word(word, is_script=bool(_TAKES_A_SCRIPT.fullmatch(before)))
+    found = in_client_options(words)
+    for spans, before, word in zip(found, ["", *words], words, strict=False):
+        spans += _in_word(word, is_script=bool(_TAKES_A_SCRIPT.fullmatch(before)))
         is_value = not word.startswith("--") and not re.fullmatch(r"-\w?", word)
-        if (
-            (option and before == option and may_be_secret(word))
-            or (is_value and _TAKES_A_VALUE.fullmatch(before) and is_secret(before, word))
-            or (before == "Bearer" and looks_random(word))
+        if (is_value and _TAKES_A_VALUE.fullmatch(before) and is_secret(before, word)) or (
+            before == "Bearer" and looks_random(word)
         ):
             spans.append((0, len(word)))
-        elif word[:2] == ("-p" if _MYSQL.fullmatch(program) else option):
-            spans += [(2, len(word))] * may_be_secret(word[2:])
-        elif _LOGS_IN.fullmatch(program):
-            login = _LOGIN.fullmatch(word) or _LOGIN.fullmatch(f"{before} {word}")
-            if login and may_be_secret(login["secret"]) and len(login["secret"]) < len(word):
-                spans.append((len(word) - len(login["secret"]), len(word)))
-        name = re.split("[/=]", word)[-1]
-        short = next((it for of, it in _SHORT_OPTIONS.items() if re.fullmatch(of, name)), "")
-        if short or _MYSQL.fullmatch(name) or _LOGS_IN.fullmatch(name):
-            program, option = name, short
-        elif program == "sshpass" and (spans or before == option):  # The next -p is ssh's port.
-            program = option = ""
-        found.append(spans)
-        before = word
     return found
 
 
@@ -204,21 +189,29 @@ def _in_shapes(text: str) -> list[_Span]:
 def _in_text(text: str) -> list[_Span]:
     if not _HINT.search(text):
         return []
-    places = _split(text)
-    words = ["".join(text[at] for at in word) for word in places]
     spans = [it for it in _in_shapes(text) if "${" not in text[slice(*it)]]
-    for word, found in zip(places, _in_arguments(words), strict=True):
-        spans += [(at, at + 1) for start, end in found for at in word[start:end]]
+    for places in _split(text):
+        words = ["".join(text[at] for at in word) for word in places]
+        for word, found in zip(places, _in_arguments(words), strict=True):
+            spans += [(at, at + 1) for start, end in found for at in word[start:end]]
     return spans
 
 
-def _split(text: str) -> list[list[int]]:
-    """Where each word's characters are, without its quotes. Unlike shlex, it takes any text."""
-    words: list[list[int]] = []
-    end = -1
+def _split(text: str) -> list[list[list[int]]]:
+    """For each command, where each word's characters are, without its quotes. Unlike shlex, it
+    takes any text."""
+    commands: list[list[list[int]]] = [[]]
+    end = 0
     for piece in _PIECE.finditer(text):
-        if piece.start() != end:
+        gap = text[end : piece.start()]
+        if _ENDS_A_COMMAND.search(gap):
+            commands.append([])
+        words = commands[-1]
+        if "<" in gap or ">" in gap:
+            words += [[], []]  # So the file is taken for no option's value.
+        if not words or (gap and (words[-1] or text[end - 2 : end] != "\\\n")):
             words.append([])
-        words[-1] += range(*piece.span(piece.lastindex or 0))
+        if piece[0] != "\\\n":
+            words[-1] += range(*piece.span(piece.lastindex or 0))
         end = piece.end()
-    return words
+    return commands

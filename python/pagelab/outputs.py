@@ -12,6 +12,8 @@ from pathlib import Path
 
 from pagelab.errors import PagelabError, file_errors
 from pagelab.files import StrPath, descriptor_named_by, is_special, real_path
+from pagelab.masking import mask_arguments
+from pagelab.output_kinds import Kind
 
 #: What may stand around a file's name in an argument: `--in=FILE`, `@FILE`, `sh -c 'cat <FILE'`.
 _SEPARATORS = re.compile(r"""[\s=,:;<>|&()@'"]+""")
@@ -65,6 +67,7 @@ class Folder:
 def require_outputs(
     outputs: Mapping[str, StrPath | None],
     *,
+    kinds: Mapping[str, Kind] = {},
     inputs: Iterable[StrPath | None] = (),
     command: Sequence[StrPath] = (),
     folder: Folder | None = None,
@@ -73,13 +76,17 @@ def require_outputs(
 ) -> None:
     """`outputs` are files, by the option that names each, and `folder` is written too.
 
+    An output with one of `kinds` may replace only a file of that kind, since a program can read
+    files that its command line does not name.
+
     `inputs` are files, or any text that may name some, such as a shell command, and `studies` are
     read. `renewed` are the files of a study or a campaign that hold just what an output would.
     """
     files = {flag: Path(it) for flag, it in outputs.items() if it is not None}
     if not files and not folder:
         return
-    read = {_identity(it): it for it in _named_files(inputs, command)} | _streams(0)
+    inputs = list(inputs)
+    read = _read(inputs, command)
     written = _streams(1, 2)
     allowed = set(map(real_path, renewed))
     known = [Folder(it, STUDY) for it in studies] + ([folder] if folder else [])
@@ -88,7 +95,12 @@ def require_outputs(
             _require_writable(path)
         if is_special(path):
             continue
-        if source := read.get(_identity(path)):
+        kind = kinds.get(flag) if path.exists() and path.stat().st_size else None
+        source = read.get(_identity(path))
+        if source and kind and command and kind.command_of(path) == _as_recorded(command):
+            # This very command wrote it, so the `status` of `git status` was no input then.
+            source = _read(inputs, command, with_words=False).get(_identity(path))
+        if source:
             raise PagelabError(
                 f"{flag} {path} would replace {source}, which this command "
                 f"{'also uses' if path.exists() else 'names too'}; choose another name"
@@ -108,6 +120,11 @@ def require_outputs(
                     f"{path} would replace one of the {owner.contents.kind}'s own files; choose "
                     f"another name for {flag}"
                 )
+        if kind and real_path(path) not in allowed and not kind.holds(path):
+            raise PagelabError(
+                f"{flag} {path} would replace a file that is not {kind.name}; delete it, or "
+                "choose another name"
+            )
     for source in read.values() if folder else ():
         if folder and os.path.isfile(source) and folder.owns(source):  # noqa: PTH113
             raise PagelabError(
@@ -157,15 +174,26 @@ def _streams(*descriptors: int) -> dict[object, str]:
     return found
 
 
-def _named_files(inputs: Iterable[StrPath | None], command: Sequence[StrPath]) -> Iterator[str]:
+def _as_recorded(command: Sequence[StrPath]) -> list[str]:
+    return mask_arguments([os.fspath(it) for it in command])
+
+
+def _read(
+    inputs: Iterable[StrPath | None], command: Sequence[StrPath], with_words: bool = True
+) -> dict[object, str]:
+    """The names of what may be read, by identity. `with_words` counts the command's plain ones."""
     arguments = [os.fspath(it) for it in command]
     if arguments:
         arguments[0] = shutil.which(arguments[0]) or arguments[0]
-    texts = [*arguments, *(os.fspath(it) for it in inputs if it is not None)]
-    for name in dict.fromkeys(it for text in texts for it in names_in(text)):
-        # A word without a dot or a slash is seldom a file that the program has yet to make.
-        if os.path.exists(name) or re.search(r"[./]", name):  # noqa: PTH110
-            yield name
+    names = [it for text in arguments for it in names_in(text) if with_words or not is_word(it)]
+    names += [it for text in inputs if text is not None for it in names_in(os.fspath(text))]
+    # A plain word is seldom a file that the program has yet to make.
+    files = (it for it in dict.fromkeys(names) if os.path.exists(it) or not is_word(it))  # noqa: PTH110
+    return {_identity(it): it for it in files} | _streams(0)
+
+
+def is_word(text: str) -> bool:
+    return "." not in text and "/" not in text
 
 
 def names_in(text: str) -> list[str]:

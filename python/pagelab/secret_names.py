@@ -17,8 +17,10 @@ _KEY = re.compile(r"\w*key|sig|signature|pat|session")
 _SECRET_KIND = re.compile(
     r"api|access|account|private|auth|licen[cs]e|encryption|master|signing|app|client|subscription"
 )
-#: A name that starts so is a switch, or one of a language model's tokens.
-_SWITCH = re.compile(r"no|ask|use|skip|with|without|enable|disable|show|prompt|max|min|[eb]os|pad")
+#: A name that starts so is a switch, and the next word is not its value.
+_SWITCH = re.compile(r"no|ask|skip|without|enable|disable|show|prompt")
+#: One that starts so may be a switch, a limit, or one of a language model's tokens.
+_QUALIFIER = re.compile(r"use|with|max|min|[eb]os|pad")
 #: A name that ends so says something about a secret.
 _ABOUT = re.compile(
     r"file|path|dir|fd|stdin|env|var|command|cmd|name|id|ids|type|kind|mode|method|plugin|format|"
@@ -33,15 +35,34 @@ _SETTING = re.compile(
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=%-]{16,}")
 #: Letters and digits in one word, which is no size or duration.
 _CODE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?![\d.]+[A-Za-z]{1,3}$)[^\s/=,:.]{6,}")
+#: The variables of toolchains and runtimes, and names that end in what a benchmark varies.
+_CONFIGURES = re.compile(
+    r"CC|CXX|CPP|FC|LD|AR|AS|TZ|TERM|LANG|LANGUAGE|GO(ARCH|OS|AMD64|TOOLCHAIN)|PYTHON[A-Z]*"
+    r"|(LC|LD|OMP|KMP|GOMP|MKL|OPENBLAS|MALLOC|MIMALLOC|CUDA|RUSTUP)_\w+"
+    r"|\w*(FLAGS|OPTS|OPTIONS|ENCODING)"
+    r"|(\w+_)?(MODEL|ALGO|ALGORITHM|CIPHER|CODEC|COMPILER|TOOLCHAIN|ARCH|TARGET|CPU|DEVICE|BACKEND"
+    r"|ENGINE|VERSION|VARIANT|PRESET|MODE|FORMAT|D?TYPE|PRECISION|DATASET|WORKLOAD|BENCHMARK|SIZE"
+    r"|LOCALE|CHARSET)",
+    re.IGNORECASE,
+)
+#: An option, or the name of an algorithm, a type or a tool.
+_TECHNICAL = re.compile(
+    r"--?[A-Za-z][\w+-]{,13}|(?i:(sha3?|aes|crc|blake|utf|latin|b?float|u?int|avx|x86|aarch|gcc|g\+\+"
+    r"|clang|llvm|python|jdk)[-_]?\d{1,3}[a-z]?)"
+)
 
 
 def is_secret(name: str, value: str) -> bool:
     words = [word.lower() for word in _WORDS.findall(re.sub(r"^-D", "", name))]
     if not words or _SWITCH.fullmatch(words[0]) or _ABOUT.fullmatch(words[-1]):
         return False
+    if _QUALIFIER.fullmatch(words[0]):
+        is_named = words[0] in ("use", "with") or any(map(_PASSWORD.fullmatch, words))
+        if not is_named or is_setting(value) or value.isdigit():
+            return False
     if any(map(_PASSWORD.fullmatch, words)):
         return may_be_secret(value)
-    if _SETTING.fullmatch(value) or not may_be_secret(value):
+    if is_setting(value) or not may_be_secret(value):
         return False
     if _MAYBE.fullmatch(words[-1]) or ("token" in words and name.isupper()):
         return True
@@ -52,7 +73,12 @@ def is_secret(name: str, value: str) -> bool:
 
 def is_secret_variable(name: str, value: str) -> bool:
     """The environment is where secrets are put, under any name, so a code there counts as one."""
-    return is_secret(name, value) or bool(_CODE.fullmatch(value) and may_be_secret(value))
+    is_code = _CODE.fullmatch(value) and not _TECHNICAL.fullmatch(value) and may_be_secret(value)
+    return is_secret(name, value) or bool(is_code and not _CONFIGURES.fullmatch(name))
+
+
+def is_setting(value: str) -> bool:
+    return bool(_SETTING.fullmatch(value))
 
 
 def may_be_secret(value: str) -> bool:

@@ -16,7 +16,9 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import Field
 
 from pagelab.errors import PagelabError, file_errors
-from pagelab.files import read_text_bytes, replacing
+from pagelab.files import StrPath, read_text_bytes, replacing
+from pagelab.masking import note_secrets
+from pagelab.secret_values import hidden_in, note_values
 from pagelab.stored import Document
 from pagelab.text import word_from_json
 
@@ -35,7 +37,17 @@ class Withholding(Document):
         """Jobs that share it have one seal for one secret, which is then computed once."""
         raise NotImplementedError
 
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        document = super().load(path)
+        note_secrets(document._to_run())  # One from before masking has them in full.
+        return document
+
+    def _to_run(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", include=set(self.RUN_AGAIN))
+
     def to_dict(self) -> dict[str, object]:
+        note_secrets(self._to_run())
         fields = super().to_dict()
         seals = {place: seal for place, seal, _ in self._secrets(fields)}
         return fields | {"withheld": self.withheld | seals}
@@ -43,15 +55,15 @@ class Withholding(Document):
     def _secrets(self, fields: dict[str, object]) -> Iterator[tuple[str, str, str]]:
         masked = dict(texts_in(fields))
         salt = hashlib.sha256(os.fsencode(self.salt)).hexdigest()[:16]
-        for place, text in texts_in(self.model_dump(mode="json", include=set(self.RUN_AGAIN))):
+        for place, text in texts_in(self._to_run()):
             if text != masked[place]:
                 yield place, _seal(salt, text), text
 
     def keep_secrets(self) -> None:
-        """Not those of the environment, which whoever runs it again must have anyway."""
-        for place, seal, text in self._secrets(Document.to_dict(self)):
+        note_secrets(self._to_run())
+        for _, seal, text in self._secrets(Document.to_dict(self)):
             with suppress(PagelabError):  # Without a home, they are just to be given again.
-                if "/environment/" not in place and _kept(seal) is None:
+                if _kept(seal) is None:
                     _keep(seal, text)
 
     def restored(self, offers: Iterable[object] = ()) -> Self:
@@ -69,6 +81,8 @@ class Withholding(Document):
                 for text in filter(None, [_kept(seal), *offered[place.rpartition("/")[2]]]):
                     if _seal(seal[:16], text) == seal:
                         del missing[place]
+                        # What made it a secret may have been in another environment.
+                        note_values(hidden_in(masked, text) or ())
                         return text
             return masked
 

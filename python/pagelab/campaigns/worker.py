@@ -20,7 +20,7 @@ from pagelab.campaigns.wording import in_the_files_terms
 from pagelab.errors import PagelabError, file_errors
 from pagelab.host.cpu import Cpu, load_cpu
 from pagelab.host.machine import this_machine
-from pagelab.masking import mask_text
+from pagelab.masking import mask_text, note_secrets
 from pagelab.run.program import variables_set
 from pagelab.study.directory import StudyDirectory
 from pagelab.study.files import SimulationFile
@@ -70,6 +70,7 @@ def _work(directory: str, description: str) -> Outcome:
 
 
 def do_job(folder: CampaignDirectory, job: Job) -> Outcome:
+    note_secrets(job.model_dump(mode="json"))
     with folder.doing(job):
         if (earlier := folder.outcome(job)) and not earlier.failure:
             return earlier

@@ -13,6 +13,7 @@ from pagelab.cli.clashes import checked
 from pagelab.cli.output import MessageHandler, say
 from pagelab.errors import PagelabError
 from pagelab.host.reservation import undo_abandoned_reservations
+from pagelab.masking import note_secrets
 
 if TYPE_CHECKING:
     from typer import Typer
@@ -62,6 +63,7 @@ def dispatch() -> None:
         # Loading a command and building its parser take time, so only help gets them all.
         _application([chosen] if chosen in _COMMANDS else list(_COMMANDS))(prog_name="pagelab")
     except PagelabError as error:
+        note_secrets({"command": sys.argv})  # The message may quote any part of an argument.
         say(f"error: {error}")
         sys.exit(2)
     except MemoryError:

@@ -43,5 +43,5 @@ def big_run(
         say_summary(run.pager)
     for caveat in run.caveats:
         warn(caveat)
-    emit(run.to_dict(), json)
+    emit(run.to_dict() | {"command": command}, json)
     exit_like(run.exit_status)

@@ -8,10 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from pagelab.errors import PagelabError
-from pagelab.outputs import CAMPAIGN, STUDY, Contents, Folder, require_outputs
+from pagelab.output_kinds import JSON, REPORT, TRACE
+from pagelab.outputs import CAMPAIGN, STUDY, Contents, Folder, is_word, require_outputs
 
 #: The parameters that name a file to write, with their options.
 _FILES = {"json": "--json", "report": "--report", "console": "--console", "output": "-o"}
+#: These never name JSON, a report or a trace, so a plain word there is no output's name.
+_CHOICES = {
+    *("design", "cpu", "layout", "huge", "settings", "sweep", "pages", "backing", "detail"),
+    *("format", "target", "event", "objective", "name"),
+}
 #: Where a command writes a directory instead: the parameter, and the files that it will have.
 _FOLDERS = {
     "study": ("output", STUDY),
@@ -53,14 +59,20 @@ def require_no_clash(name: str, parameters: Mapping[str, Any]) -> None:
             del files[flag]
     if not files and not folder:
         return
-    command = given.pop("command", None) or given.get("source") or []
-    values = [it for each in given.values() for it in (each if type(each) is list else [each])]
+    command = given.pop("source" if name == "sim" else "command", [])
+    values = [
+        it
+        for key, each in given.items()
+        for it in (each if type(each) is list else [each])
+        if not (key in _CHOICES and is_word(str(it)))
+    ]
     inputs = [os.fspath(it) for it in values if isinstance(it, str | Path)]
     folders = [it for it in values if isinstance(it, Path) and os.path.isdir(it)]  # noqa: PTH112
     require_outputs(
         files,
+        kinds={"--json": JSON, "--report": REPORT, "-o": TRACE if name == "trace" else JSON},
         inputs=[*inputs, *(_inputs_behind(name, given, folders) if files else ())],
-        command=command if isinstance(command, list) else [],
+        command=command,
         folder=folder,
         studies=[] if name.startswith("big") else folders,
         renewed=renewed,

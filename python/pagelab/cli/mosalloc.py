@@ -70,4 +70,4 @@ def mosalloc(context: Context) -> None:
             reserve=not given.debug,
             target=given.target,
         )
-    finish(result, given.json, quiet=True)
+    finish(result, command, given.json, quiet=True)

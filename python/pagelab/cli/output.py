@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from pagelab.errors import file_errors
-from pagelab.files import write_text
+from pagelab.files import is_shared_with, write_text
 from pagelab.masking import mask_json, mask_text
 
 
@@ -29,14 +29,19 @@ class MessageHandler(logging.Handler):
         (warn if record.levelno >= logging.WARNING else say)(record.getMessage())
 
 
+def takes_stdout(path: Path | None) -> bool:
+    return path is not None and (str(path) == "-" or is_shared_with(path, 1))
+
+
 @contextmanager
-def stdout_kept_for(json_path: Path | None) -> Iterator[None]:
-    """If the JSON is to take standard output, a program's own goes to standard error meanwhile."""
+def stdout_kept_for(*outputs: Path | None) -> Iterator[Path]:
+    """If an output is to take standard output, a program's own goes to standard error meanwhile.
+    Yields the name that standard output has until then."""
     saved = os.dup(1)
-    if str(json_path) == "-":
+    if any(map(takes_stdout, outputs)):
         os.dup2(2, 1)
     try:
-        yield
+        yield Path(f"/dev/fd/{saved}")
     finally:
         os.dup2(saved, 1)
         os.close(saved)

@@ -63,10 +63,12 @@ def run(
             node=node,
         )
     start = "" if max_pages is None else f"the first {max_pages} page(s) of "
-    finish(result, json, quiet, above and f"{start}mappings above {above}")
+    finish(result, command, json, quiet, above and f"{start}mappings above {above}")
 
 
-def finish(result: RunResult, json: Path | None, quiet: bool, label: str | None = None) -> NoReturn:
+def finish(
+    result: RunResult, command: list[str], json: Path | None, quiet: bool, label: str | None = None
+) -> NoReturn:
     if not quiet:
         _describe(result.proof, label)
     if result.killed_because:
@@ -75,7 +77,7 @@ def finish(result: RunResult, json: Path | None, quiet: bool, label: str | None 
         warn(f"the run missed its layout: {result.proof.miss}")
     for caveat in result.caveats:
         warn(caveat)
-    emit(result.to_dict(), json)
+    emit(result.to_dict() | {"command": command}, json)
     exit_like(result.exit.status)
 
 
@@ -86,17 +88,18 @@ def _describe(proof: Proof, label: str | None) -> None:
     say(f"{proof.pool_share:.1%} of {size} of anonymous memory was in the pools (measured)")
     if len(proof.windows) > _MOST_WINDOWS_LISTED:
         touched = sum(window.touched_bytes for window in proof.windows)
-        backed = _backed(proof.huge_share, touched, "huge pages")
+        backed = _backed(proof, proof.huge_share, touched, "huge pages")
         say(f"{len(proof.windows)} windows: {backed}; --json lists each")
         return
     for each in proof.windows:
-        backed = _backed(each.huge_share, each.touched_bytes, f"huge pages ({each.backing})")
+        backed = _backed(proof, each.huge_share, each.touched_bytes, f"huge pages ({each.backing})")
         if each.huge_share is None and (label or each.pool == "bss"):
             backed += ", or too small for a whole huge page"
         say(f"{label or Window(each.pool, each.start, each.end, each.page_size)}: {backed}")
 
 
-def _backed(share: float | None, touched: int, pages: str) -> str:
+def _backed(proof: Proof, share: float | None, touched: int, pages: str) -> str:
     if share is None:
-        return "never touched"
+        unseen = (proof.unfinished_programs, proof.lost_children, proof.sandboxed_processes)
+        return "not seen" if any(unseen) or proof.is_partial else "never touched"
     return f"{share:.1%} of the {describe_size(touched)} touched was on {pages}"

@@ -10,9 +10,11 @@ from pagelab.cli.output import (
     exit_like,
     say,
     stdout_kept_for,
+    takes_stdout,
     warn,
 )
 from pagelab.errors import PagelabError
+from pagelab.files import descriptor_named_by
 from pagelab.units import describe_size
 
 
@@ -35,22 +37,26 @@ def trace(
     json: options.Json = None,
 ) -> None:
     """Record a program's memory accesses and mapping calls."""
+    if (is_piped := takes_stdout(output)) and takes_stdout(json):
+        raise PagelabError("-o and --json would both write standard output; give one a file")
     if source and not (command or layout or no_pools or target):
         info = pagelab.import_trace(source, output, format=format, detail=detail)
     elif command and not (source or format):
-        with stdout_kept_for(json):
+        with stdout_kept_for(json, output) as stdout:
+            file = stdout if is_piped else output
             info = pagelab.trace(
-                command, output, detail=detail, layout=layout, pools=not no_pools, target=target
+                command, file, detail=detail, layout=layout, pools=not no_pools, target=target
             )
     else:
         raise PagelabError(
             "give a program, or --from and a trace; --format needs the latter, and --layout, "
             "--no-pools and --target the former"
         )
-    accesses, size = info.loads + info.stores, output.stat().st_size
+    is_file = output.is_file() and descriptor_named_by(output) is None
+    accesses, size = info.loads + info.stores, output.stat().st_size if is_file else None
     say(
-        f"traced {info.instructions:,} instructions and {accesses:,} accesses "
-        f"into {output} ({describe_size(size)})"
+        f"traced {info.instructions:,} instructions and {accesses:,} accesses into {output}"
+        + ("" if size is None else f" ({describe_size(size)})")
     )
     for caveat in info.caveats:
         warn(caveat)

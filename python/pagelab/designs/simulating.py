@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from pagelab.errors import PagelabError
-from pagelab.files import StrPath, scratch_directory, write_result
+from pagelab.files import StrPath, is_shared_with, scratch_directory, write_result
 from pagelab.host.cpu import Cpu, load_cpu
 from pagelab.layouts.layout import PAGE_4K, Layout
 from pagelab.layouts.specs import build_layout
 from pagelab.masking import mask_arguments
+from pagelab.output_kinds import TRACE
 from pagelab.outputs import require_outputs
 from pagelab.run.program import Arguments, as_arguments
 from pagelab.run.verbatim import shell_line
+from pagelab.secret_values import may_be_same
 from pagelab.sim.importing import TraceFile, convert_trace, open_trace
 from pagelab.sim.recording import (
     TraceInfo,
@@ -32,6 +34,8 @@ from pagelab.text import as_text
 
 if TYPE_CHECKING:
     from pagelab.designs.runtime import StudyBasis
+
+_OUTPUT = "the output"
 
 
 class SimulationOptions(TypedDict, total=False):
@@ -73,7 +77,11 @@ def trace(
     has windows that shift them. Without `pools`, the program keeps Valgrind's own addresses.
     """
     arguments, inputs = as_arguments(command), [None if isinstance(layout, Layout) else layout]
-    require_outputs({"the output": output}, command=arguments, inputs=inputs)
+    require_outputs({_OUTPUT: output}, kinds={_OUTPUT: TRACE}, command=arguments, inputs=inputs)
+    if is_shared_with(Path(output), 1) or is_shared_with(Path(output), 2):
+        raise PagelabError(
+            "what the program prints would be mixed into the trace; give the trace its own file"
+        )
     placed = _pools(layout, pools, target)
     return record_trace(arguments, Path(output), detail, placed, target=target)
 
@@ -82,7 +90,7 @@ def import_trace(
     source: StrPath, output: StrPath, *, format: str | None = None, detail: Detail = "pages"
 ) -> TraceInfo:
     """Converts another tool's trace to one of ours, which is smaller and replays faster."""
-    require_outputs({"the output": output}, inputs=[source])
+    require_outputs({_OUTPUT: output}, kinds={_OUTPUT: TRACE}, inputs=[source])
     return convert_trace(Path(source), Path(output), format, detail)
 
 
@@ -212,7 +220,7 @@ class _Request:
             for result, prediction in zip(simulation.results, predictions, strict=True):
                 result.prediction = prediction
             traced, studied = mask_arguments(command), mask_arguments(self.study.command)
-            if traced != studied:
+            if len(traced) != len(studied) or not all(map(may_be_same, traced, studied)):
                 caveats.append(
                     f"The trace is of `{shell_line(traced)}`, but the runtimes are those of "
                     f"`{shell_line(studied)}`."

@@ -10,11 +10,11 @@ from pathlib import Path
 from pagelab import _native
 from pagelab.errors import PagelabError, file_errors
 from pagelab.files import note_input, replacing, scratch_directory
+from pagelab.output_kinds import TRACE_MAGIC
 from pagelab.sim.recording import TraceInfo, read_trace_info, require_detail
 from pagelab.sim.results import Detail
 from pagelab.text import as_text
 
-_MAGIC = b"PGLTRACE"
 _REGION = ("address_space", "start", "end", "is_code")
 
 
@@ -41,6 +41,8 @@ def convert_trace(
         try:
             found = json.loads(writer.convert(source, format and format.lower(), most_instructions))
         except _native.Refusal as error:
+            if "a pagelab trace" in str(error) and not source.is_file():
+                raise _not_from_a_pipe(source) from error
             raise PagelabError(f"cannot read {source}: {error}") from error
         found["regions"] = [itemgetter(*_REGION)(region) for region in found["regions"]]
         found["imported_from"] = found.pop("format")
@@ -55,11 +57,21 @@ def _is_ours(path: Path, format: str | None) -> bool:
         # A look into a pipe would take bytes from it.
         if path.is_file():
             with path.open("rb") as file:
-                if file.read(len(_MAGIC)) == _MAGIC:
+                if file.read(len(TRACE_MAGIC)) == TRACE_MAGIC:
                     if format and format.lower() != "pagelab":
                         raise PagelabError(f"{path} is a pagelab trace; leave out --format")
                     return True
-    return format is not None and format.lower() == "pagelab"
+    is_declared = format is not None and format.lower() == "pagelab"
+    if is_declared and path.is_fifo():
+        raise _not_from_a_pipe(path)
+    return is_declared
+
+
+def _not_from_a_pipe(path: Path) -> PagelabError:
+    return PagelabError(
+        f"cannot read {path}: a pagelab trace is read from its end first, which a pipe does not "
+        "allow; save it as a file, or trace and simulate at once with `pagelab sim -- PROGRAM`"
+    )
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Holds what a traced run printed against what native runs did."""
 
-import re
+import os
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path
@@ -9,12 +9,10 @@ from pagelab.errors import file_errors
 from pagelab.files import file_digest
 from pagelab.run.launch import Unattended
 from pagelab.run.output import Output
+from pagelab.secret_values import may_be_same
+from pagelab.sim.times import without_times
 from pagelab.sim.tool import Untraceable
 from pagelab.units import MIB
-
-#: A line that gives a time or a rate. Natively, a coarse one may be the same in every run.
-_TIMING = re.compile(rb"(?i)time|elapsed|took|second|/s(ec)?\b|\d ?(s|ms|us|ns|secs?)\b")
-_NUMBER = re.compile(rb" *\d[\d.,:]*")
 
 
 def require_native_output(
@@ -25,7 +23,7 @@ def require_native_output(
     is_steady = len(digests) > 1 and len(set(digests)) == 1
     if is_steady and file_digest(traced.stdout) != digests[0]:
         pairs = zip_longest(_untimed_lines(traced.stdout), _untimed_lines(native.stdout))
-        if line := next((at for at, (one, other) in enumerate(pairs, 1) if one != other), None):
+        if line := next((at for at, pair in enumerate(pairs, 1) if not _agree(*pair)), None):
             raise Untraceable(
                 f"under Valgrind the program printed something else, from line {line}, than in all "
                 f"{len(digests)} other runs, so it did other work; if its output need not be the "
@@ -37,10 +35,16 @@ def require_native_output(
         raise Untraceable(Output(traced.stderr.parent).explain(failure, traced))
 
 
-def _untimed_lines(path: Path) -> Iterator[bytes]:
+def _agree(one: str | None, other: str | None) -> bool:
+    """A study that has ended has masked the secrets in its files."""
+    return one is not None and other is not None and may_be_same(one, other)
+
+
+def _untimed_lines(path: Path) -> Iterator[str]:
     with file_errors("read", path), path.open("rb") as file:
+        written = path.stat().st_mtime
         while line := file.readline(MIB):
-            yield _NUMBER.sub(b"0", line) if _TIMING.search(line) else line
+            yield without_times(os.fsdecode(line), written)
 
 
 def _has_text(path: Path) -> bool:

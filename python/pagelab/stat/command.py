@@ -13,6 +13,7 @@ from pagelab.files import StrPath
 from pagelab.host import isolation
 from pagelab.host.cpu import Cpu, load_cpu
 from pagelab.host.isolation import Pinning, topology
+from pagelab.masking import mask_arguments
 from pagelab.run.backing import BackingChoice, choose_backings, page_needs
 from pagelab.run.counters import why_no_pmu
 from pagelab.run.plan import Conditions
@@ -110,7 +111,7 @@ def stat(
         if profiles:
             simulation.supply_functions(runs, cases, preset, functions)
     caveats += other_cpu_caveats(preset) + describe_disturbances(used, watch.disturbances(), node)
-    subject = shell_line(arguments)
+    subject = shell_line(mask_arguments(arguments))
     result = summarise(subject, series, preset, caveats)
     result.recording = recorded
     return result

@@ -13,6 +13,7 @@ from pagelab.masking import note_secrets
 from pagelab.run.launch import Command, launch
 from pagelab.run.output import Output
 from pagelab.run.program import user_environment, variables_set
+from pagelab.secret_names import is_secret
 
 _log = logging.getLogger(__name__)
 #: `command -p` finds `env` even after a setup has changed PATH.
@@ -31,7 +32,15 @@ class Setups:
     def applied(self, label: str) -> Iterator[None]:
         """Runs a setup. Programs that start in the block get the variables that it exported."""
         script = self.scripts[label]
-        changes = self.run(script, f"the setup of {label}") if script.strip() else {}
+        try:
+            changes = self.run(script, f"the setup of {label}") if script.strip() else {}
+        except PagelabError:
+            if label.isupper() and is_secret(label, script):  # The shell's complaint repeats it.
+                raise PagelabError(
+                    f"the setup of {label} failed; to set that variable, put a label before it, "
+                    f'as in --config "mine=export {label}=$VALUE"'
+                ) from None
+            raise
         with variables_set(changes):
             yield
 

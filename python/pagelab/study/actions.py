@@ -56,12 +56,14 @@ def as_variables(subject: Subject, layout: Candidate, deployed: Path) -> Candida
 
 
 def shell_command(subject: Subject, candidate: Candidate, layout_file: Path | None = None) -> str:
-    """With the study's input. A layout without a file is all-2M."""
+    """With the study's input and its campaign's variables. A layout without a file is all-2M."""
     words = candidate.command or subject.command
     if candidate.windows is not None:
         layout = ["--layout", str(layout_file)] if layout_file else ["--huge", "all"]
         words = ["pagelab", "run", *layout, *_run_options(subject), "--", *words]
-    settings = [f"{name}={shell_word(value)}" for name, value in _masked(candidate).items()]
+    chosen = subject.chosen_environment
+    variables = {name: mask_variable(name, it, is_inherited=True) for name, it in chosen.items()}
+    settings = [f"{name}={shell_word(it)}" for name, it in (variables | _masked(candidate)).items()]
     stdin = ["<", shell_word(subject.stdin)] if subject.stdin else []
     return _asking_for_secrets(" ".join([*settings, shell_line(mask_arguments(words)), *stdin]))
 

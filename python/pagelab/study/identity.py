@@ -70,7 +70,7 @@ def _facts(subject: Subject) -> dict[str, object]:
         for name in Service.model_fields
     }
     return {"threads": subject.threads, **service} | dict(
-        Subject.model_validate(subject.model_dump())
+        Subject.model_validate(subject.model_dump(exclude={"chosen_variables"}))
     )
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pagelab.errors import PagelabError
 from pagelab.files import replacing
-from pagelab.masking import known_secrets
 from pagelab.secret_names import MASK
+from pagelab.secret_values import known_secrets
 
 
 def prepare_for_printing(folder: Path) -> None:

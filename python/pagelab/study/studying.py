@@ -17,7 +17,13 @@ from pagelab.layouts.layout import PAGE_1G, Pool
 from pagelab.outputs import STUDY, Folder, require_outputs
 from pagelab.run.backing import BackingChoice, page_needs
 from pagelab.run.plan import Conditions
-from pagelab.run.program import Arguments, as_arguments, require_rereadable, require_runnable
+from pagelab.run.program import (
+    Arguments,
+    as_arguments,
+    chosen_variables,
+    require_rereadable,
+    require_runnable,
+)
 from pagelab.sim.valgrind import find_valgrind
 from pagelab.study.directory import StudyDirectory
 from pagelab.study.files import SimulationFile
@@ -146,6 +152,7 @@ def study(
         client_pinning=client_pinning,
         counted=[name.removesuffix(":u") for name in plan.sums] if plan else [],
         threads=most_threads,
+        chosen_variables=sorted(chosen_variables()),
     )
     sources = Sources.choose(profile, trace, subject, preset)
     if not quick and earlier:

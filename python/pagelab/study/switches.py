@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pagelab.errors import PagelabError, errors_at
 from pagelab.run.program import require_runnable, user_environment
+from pagelab.secret_names import is_secret
 from pagelab.timing.subject import ALL_1G, BASELINES, Candidate, Subject, Way
 
 TUNABLE, PYTHON_MALLOC = "glibc tunable", "PYTHONMALLOC=malloc"
@@ -102,6 +103,8 @@ def _parse_try(text: str) -> Candidate:
         raise PagelabError(f"it needs a label and a change; {_FORMS}")
     if label in (*BASELINES, ALL_1G, *_SWITCHES, "today") or _LAYOUT_NAMES.fullmatch(label):
         raise PagelabError("pagelab has a candidate of that name; choose another label")
+    if not re.search("=|--", rest) and is_secret(label, rest):
+        raise PagelabError(f"{label} is taken for the label; put one before it: {_FORMS}")
     try:
         words = shlex.split(rest)
     except ValueError as error:

@@ -10,6 +10,8 @@ from pagelab.errors import PagelabError
 from pagelab.files import file_digest
 from pagelab.run.launch import Unattended
 from pagelab.run.output import Output
+from pagelab.run.program import variables_set
+from pagelab.secret_names import MASK
 from pagelab.sim.printed import require_native_output
 from pagelab.sim.recording import TraceInfo, read_trace_info, record_trace
 from pagelab.sim.simulator import replay_layouts
@@ -40,11 +42,12 @@ def with_all_secrets(study: StudyFile) -> StudyFile:
 
 @contextmanager
 def as_studied(folder: StudyDirectory, study: StudyFile) -> Iterator[None]:
-    """In the study's working directory, if the program and the machine are still the same."""
+    """In its directory and with its campaign's variables, if all else is still the same."""
     subject = study.subject
     if not Path(subject.working_directory).is_dir():
         raise PagelabError(f"the study's working directory, {subject.working_directory}, is gone")
-    with chdir(subject.working_directory):
+    chosen = {name: it for name, it in subject.chosen_environment.items() if MASK not in it}
+    with chdir(subject.working_directory), variables_set(chosen):
         try:
             require_same_subject(study, subject, folder.path)
         except PagelabError as error:

@@ -62,6 +62,12 @@ class Subject(BaseModel):
     counted: list[str] = []
     #: With a sweep of thread counts, the one at which the layouts run.
     threads: int | None = None
+    #: The names in `environment` that a campaign set, and that a user's shell therefore lacks.
+    chosen_variables: list[str] = []
+
+    @property
+    def chosen_environment(self) -> dict[str, str]:
+        return {name: it for name, it in self.environment.items() if name in self.chosen_variables}
 
     @property
     def conditions(self) -> Conditions:
