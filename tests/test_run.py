@@ -11,7 +11,17 @@ import sys
 import pytest
 
 import pagelab as library
-from support import MIB, PAGELAB, SMALL_GUPS, error_of, output_of, pagelab, pagelab_json, python
+from support import (
+    MIB,
+    PAGELAB,
+    SMALL_GUPS,
+    error_of,
+    output_of,
+    pagelab,
+    pagelab_here,
+    pagelab_json,
+    python,
+)
 
 pytestmark = pytest.mark.usefixtures("thp")
 
@@ -211,3 +221,9 @@ def test_limits_and_dispositions_that_are_natively_harmless_stay_so():
         status=1,
         preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN),
     )
+
+
+@pytest.mark.parametrize(("script", "said"), [(":", "never touched"), ("kill -9 $$", "not seen")])
+def test_a_window_is_untouched_only_if_every_process_was_seen(script, said):
+    command = ["sh", "-c", f"sh -c '{script}'; true"]
+    assert f"mmap:0-:2M: {said}" in pagelab_here("run", "--huge", "all", "--", *command)

@@ -211,7 +211,8 @@ def _split(text: str) -> list[list[list[int]]]:
             words += [[], []]  # So the file is taken for no option's value.
         if not words or (gap and (words[-1] or text[end - 2 : end] != "\\\n")):
             words.append([])
-        if piece[0] != "\\\n":
+        is_prose = not gap and piece[0] == ":" and text.startswith("': ", end - 1)
+        if piece[0] != "\\\n" and not is_prose:
             words[-1] += range(*piece.span(piece.lastindex or 0))
         end = piece.end()
     return commands
