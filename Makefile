@@ -100,4 +100,4 @@ check-install: dist
 	CARGO_TARGET_DIR=$(DIST_TARGET) scripts/check-install dist/*-abi3-*.whl "git+file://$(CURDIR)"
 
 clean:
-	rm -rf .venv build dist target python/*.egg-info python/pagelab/*.so python/pagelab/_launcher python/pagelab/_pager
+	rm -rf .venv build dist target python/*.egg-info python/pagelab/*.so python/pagelab/_launcher python/pagelab/_pager python/pagelab/_restorer

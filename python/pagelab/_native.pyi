@@ -1,11 +1,15 @@
 from pathlib import Path
 from typing import Literal, Protocol, TypedDict
 
+MemoryKind = Literal["heap", "static", "shared", "file", "code", "stack"]
 _TraceFile = tuple[Path, str, bool]
 
 IGNORED_VARIABLE: str
 LOG_SUFFIX: str
 LARGEST_LOG: int
+CHANGES_SUFFIX: str
+KIND_NAMES: list[MemoryKind]
+MEMORY_COLUMNS: list[str]
 POOL_NAMES: list[str]
 POOL_COLUMNS: list[str]
 WINDOW_COLUMNS: list[str]
@@ -29,6 +33,7 @@ class _Plan(TypedDict):
     rule: _Rule | None
     opt_out_of_thp: bool
     strict: bool
+    most_shared: int
     traced: bool
     custom_bases: bool
     targets: list[str]
@@ -110,3 +115,23 @@ def spawn(
 def front_end(program: bytes) -> Literal["preload", "inject", "both", "neither"] | None: ...
 def clock_rate() -> float: ...
 def issue_rate() -> float: ...
+
+class Mapping:
+    """An entry of `maps` or `smaps`; `crates/inject/mappings` describes the fields."""
+
+    start: int
+    end: int
+    permissions: str
+    offset: int
+    #: The device and inode of its file or shared memory.
+    object: tuple[int, int] | None
+    name: str
+    kind: MemoryKind
+    resident: int
+    proportional: int
+    anonymous: int
+    huge: int
+    hugetlb: int
+    flags: str
+
+def parse_mappings(text: bytes, executable: int) -> list[Mapping]: ...

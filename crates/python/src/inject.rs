@@ -6,8 +6,9 @@ use std::os::fd::{BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 
 use pagelab_entry::Spawn;
-use pagelab_inject_protocol::log::{self, PoolRow, WindowRow};
-use pagelab_inject_protocol::{plan, request};
+use pagelab_inject_protocol::log::{self, MemoryRow, PoolRow, WindowRow};
+use pagelab_inject_protocol::{changes, plan, request};
+use pagelab_mappings::Kind;
 use pagelab_pool::{Backing, Frames, PageSize, Plan, Policy, PoolKind, Rule, Span, Window};
 use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
@@ -23,6 +24,7 @@ pub struct PlanFields {
     rule: Option<RuleFields>,
     opt_out_of_thp: bool,
     strict: bool,
+    most_shared: u64,
     traced: bool,
     custom_bases: bool,
     targets: Vec<OsString>,
@@ -57,6 +59,7 @@ pub fn encode_plan(fields: PlanFields) -> PyResult<Vec<u8>> {
         pools: Default::default(),
         windows: Default::default(),
         policy: Policy { opt_out_of_thp: fields.opt_out_of_thp, strict: fields.strict, rule: None },
+        most_shared: fields.most_shared,
         traced: fields.traced,
         custom_bases: fields.custom_bases,
         target: targets.join(&0),
@@ -149,6 +152,9 @@ pub fn add_constants(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("IGNORED_VARIABLE", pagelab_entry::IGNORED_VARIABLE)?;
     module.add("LOG_SUFFIX", log::SUFFIX)?;
     module.add("LARGEST_LOG", log::LARGEST)?;
+    module.add("CHANGES_SUFFIX", changes::SUFFIX)?;
+    module.add("KIND_NAMES", Kind::NAMES)?;
+    module.add("MEMORY_COLUMNS", MemoryRow::COLUMNS)?;
     module.add("POOL_NAMES", PoolKind::NAMES)?;
     module.add("POOL_COLUMNS", PoolRow::COLUMNS)?;
     module.add("WINDOW_COLUMNS", WindowRow::COLUMNS)

@@ -5,6 +5,7 @@
 mod counters;
 mod errors;
 mod inject;
+mod mappings;
 mod probe;
 mod sampling;
 mod simulator;
@@ -24,6 +25,8 @@ mod _native {
     use crate::errors::Refusal;
     #[pymodule_export]
     use crate::inject::{encode_plan, encode_request, spawn};
+    #[pymodule_export]
+    use crate::mappings::{Mapping, parse_mappings};
     #[pymodule_export]
     use crate::probe::Arena;
     #[pymodule_export]

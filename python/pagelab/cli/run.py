@@ -1,3 +1,4 @@
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -7,7 +8,8 @@ import pagelab
 from pagelab.cli import options
 from pagelab.cli.output import emit, exit_like, say, stdout_kept_for, warn
 from pagelab.errors import PagelabError
-from pagelab.layouts.layout import Window
+from pagelab.layouts.kinds import KIND_NAMES
+from pagelab.layouts.layout import HEAP_POOLS, Window
 from pagelab.layouts.rule import SizeRule
 from pagelab.layouts.specs import parse_bases
 from pagelab.run.on_layout import RunResult
@@ -86,6 +88,7 @@ def _describe(proof: Proof, label: str | None) -> None:
         return
     size = describe_size(proof.anonymous_bytes)
     say(f"{proof.pool_share:.1%} of {size} of anonymous memory was in the pools (measured)")
+    say(f"resident: {', '.join(_describe_kinds(proof))}")
     if len(proof.windows) > _MOST_WINDOWS_LISTED:
         touched = sum(window.touched_bytes for window in proof.windows)
         backed = _backed(proof, proof.huge_share, touched, "huge pages")
@@ -93,9 +96,16 @@ def _describe(proof: Proof, label: str | None) -> None:
         return
     for each in proof.windows:
         backed = _backed(proof, each.huge_share, each.touched_bytes, f"huge pages ({each.backing})")
-        if each.huge_share is None and (label or each.pool == "bss"):
+        if each.huge_share is None and (label or each.pool not in HEAP_POOLS):
             backed += ", or too small for a whole huge page"
         say(f"{label or Window(each.pool, each.start, each.end, each.page_size)}: {backed}")
+
+
+def _describe_kinds(proof: Proof) -> Iterator[str]:
+    for kind, held in proof.memory.items():
+        how = "varied, " * (kind in proof.varied) + f"{held.huge / held.resident:.0%} huge"
+        note = f" ({how})" if held.huge or kind in proof.varied else ""
+        yield f"{KIND_NAMES[kind]} {describe_size(held.resident)}{note}"
 
 
 def _backed(proof: Proof, share: float | None, touched: int, pages: str) -> str:

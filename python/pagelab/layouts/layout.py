@@ -9,12 +9,18 @@ from typing import Literal
 from pagelab.errors import PagelabError
 from pagelab.units import GIB, KIB, MIB, TIB, format_size
 
-Pool = Literal["brk", "mmap", "file", "bss"]
-POOLS: tuple[Pool, ...] = ("brk", "mmap", "file", "bss")
-#: pagelab chooses their addresses. `bss` lies wherever the kernel loads the executable.
-PLACED_POOLS: tuple[Pool, ...] = ("brk", "mmap", "file")
+Pool = Literal["brk", "mmap", "file", "shared", "bss", "code"]
+POOLS: tuple[Pool, ...] = ("brk", "mmap", "file", "shared", "bss", "code")
+#: pagelab chooses their addresses. The others lie wherever the program is loaded.
+PLACED_POOLS: tuple[Pool, ...] = ("brk", "mmap", "file", "shared")
 ANONYMOUS_POOLS: tuple[Pool, ...] = ("brk", "mmap", "bss")
-NO_SUCH_POOL = "the pools are brk, mmap, file and bss"
+#: What `--huge all` puts on huge pages.
+DATA_POOLS: tuple[Pool, ...] = (*ANONYMOUS_POOLS, "shared")
+#: They have only 2M pages, and only those of THP.
+READ_ONLY_POOLS: tuple[Pool, ...] = ("file", "code")
+#: A huge page can hold several of their mappings, or a part of one, and their bases can shift.
+HEAP_POOLS: tuple[Pool, ...] = ("brk", "mmap")
+NO_SUCH_POOL = "the pools are brk, mmap, bss, shared, code and file"
 
 PAGE_4K, PAGE_2M, PAGE_1G = 4 * KIB, 2 * MIB, GIB
 PAGE_SIZES = (PAGE_4K, PAGE_2M, PAGE_1G)
@@ -22,7 +28,9 @@ PAGE_SIZES = (PAGE_4K, PAGE_2M, PAGE_1G)
 #: A pool without a given size may grow this far. It costs nothing: no address is reserved.
 POOL_CAPACITY = 8 * TIB
 #: Clear of the executable, of the kernel's own mmap area in either direction, and of Valgrind.
-_POOL_ORIGINS: dict[Pool, int] = {"brk": 32 * TIB, "mmap": 48 * TIB, "file": 64 * TIB, "bss": 0}
+_POOL_ORIGINS: dict[Pool, int] = {"brk": 32 * TIB, "mmap": 48 * TIB, "file": 64 * TIB}
+#: The shared pool takes the first of these that the others leave free.
+_SHARED_ORIGINS = [TIB * it for it in (23, *range(68, 0, -1))]
 #: An executable that is not position-independent lies below, and pagelab's own code above.
 _LOWEST_BASE, _HIGHEST_BASE = 2 * GIB, 68 * TIB
 
@@ -45,16 +53,18 @@ class Window:
             return f"is in no pool; {NO_SUCH_POOL}"
         if self.page_size not in PAGE_SIZES:
             return "has a page size other than 4K, 2M or 1G"
-        if self.pool == "file" and self.page_size != PAGE_4K:
-            return "is in the file pool, which has only 4K pages; use brk or mmap"
+        if self.pool in READ_ONLY_POOLS and self.page_size == PAGE_1G:
+            return f"is in the {self.pool} pool, which has only 4K and 2M pages"
         if not 0 <= self.start < self.end:
             return "must end after it starts, at offsets from 0"
         if self.end > POOL_CAPACITY:
             return f"ends beyond the largest pool, {format_size(POOL_CAPACITY)}"
         if self.start % PAGE_4K:
             return "does not start at a multiple of 4K"
-        if self.pool == "bss" and self.page_size != PAGE_4K and self.start % PAGE_2M:
-            return "does not start at a multiple of 2M, and static data cannot shift to align it"
+        if self.pool not in HEAP_POOLS and self.page_size != PAGE_4K and self.start % PAGE_2M:
+            return f"does not start at a multiple of 2M, and the {self.pool} pool cannot shift"
+        if self.pool == "shared" and self.start % self.page_size:
+            return "does not start at a multiple of 1G, and the shared pool cannot shift"
         if (self.end - self.start) % self.page_size:
             return f"is not a whole number of {format_size(self.page_size)} pages"
         return None
@@ -76,7 +86,9 @@ class Layout:
     ) -> None:
         self._pool_sizes, self._origins = dict(pool_sizes or {}), dict(bases or {})
         for pool in {*self._pool_sizes, *self._origins} - {*PLACED_POOLS}:
-            raise PagelabError(f"only brk, mmap and file take a size or an address, not {pool}")
+            raise PagelabError(
+                f"only brk, mmap, shared and file take a size or an address, not {pool}"
+            )
         for pool, size in self._pool_sizes.items():
             if size % PAGE_4K or not 0 <= size <= POOL_CAPACITY:
                 raise PagelabError(
@@ -89,7 +101,9 @@ class Layout:
                 raise PagelabError(f"the windows {first} and {second} overlap")
         self._windows = _join([window for window in ordered if window.page_size != PAGE_4K])
         origins = _POOL_ORIGINS | self._origins
-        self._bases = {pool: origins[pool] + self._shift(pool) for pool in POOLS}
+        self._bases = {pool: origins.get(pool, 0) + self._shift(pool) for pool in POOLS}
+        if "shared" not in origins:
+            self._bases["shared"] = next(filter(self._has_room_at, _SHARED_ORIGINS))
         self._check_bases()
         for window in self._windows:
             if window.end > self.pool_size(window.pool):
@@ -119,12 +133,19 @@ class Layout:
         return self._pool_sizes.get(pool, POOL_CAPACITY)
 
     def pool_base(self, pool: Pool) -> int:
-        """The address of offset 0. For `bss`, which only a run can locate, it is 0."""
+        """The address of offset 0. For `bss` and `code`, which only a run can locate, it is 0."""
         return self._bases[pool]
 
     def addresses(self, window: Window) -> tuple[int, int]:
         base = self._bases[window.pool]
         return base + window.start, base + window.end
+
+    def _has_room_at(self, base: int) -> bool:
+        end = base + self.pool_size("shared")
+        return all(
+            end < self._bases[it] or self._bases[it] + self.pool_size(it) < base
+            for it in _POOL_ORIGINS
+        )
 
     def _check_bases(self) -> None:
         for pool, base in self._origins.items():
@@ -144,7 +165,7 @@ class Layout:
     def _shift(self, pool: Pool) -> int:
         """A window needs only 4K alignment, because the pool's base moves to align it."""
         windows = [window for window in self._windows if window.pool == pool]
-        if not windows or pool == "bss":
+        if not windows or pool not in HEAP_POOLS:
             return 0
         largest = max(windows, key=lambda window: window.page_size)
         shift = -largest.start % largest.page_size

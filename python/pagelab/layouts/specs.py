@@ -9,9 +9,11 @@ from pagelab.errors import PagelabError, errors_at
 from pagelab.files import StrPath
 from pagelab.layouts.formats import read_layout
 from pagelab.layouts.layout import (
-    ANONYMOUS_POOLS,
+    DATA_POOLS,
+    HEAP_POOLS,
     PAGE_2M,
     PAGE_4K,
+    POOLS,
     Layout,
     Pool,
     Window,
@@ -19,7 +21,7 @@ from pagelab.layouts.layout import (
 )
 from pagelab.units import parse_size
 
-_SPEC = re.compile(r"(all|brk|mmap|file|bss)(?::([^:-]+)-([^:-]*))?(?::([^:-]+))?")
+_SPEC = re.compile(rf"(all|{'|'.join(POOLS)})(?::([^:-]+)-([^:-]*))?(?::([^:-]+))?")
 
 
 def build_layout(
@@ -30,7 +32,7 @@ def build_layout(
 ) -> Layout:
     """Starts from a layout, a layout file or nothing, and lays each `huge` specification over it.
 
-    A specification is `all`, `none`, `all:1G`, `brk`, `brk:0-64M`, `mmap:1G-` or `mmap:1G-2G:1G`.
+    A specification is `all`, `none`, `all:1G`, `code`, `brk:0-64M`, `mmap:1G-` or `mmap:1G-2G:1G`.
     `bases` moves pools to other addresses.
     """
     if not isinstance(layout, Layout):
@@ -60,13 +62,13 @@ def _apply(spec: str, layout: Layout, windows: list[Window]) -> None:
         )
     start = parse_size(match[2] or "0")
     page_size = parse_size(match[4]) if match[4] else PAGE_2M
-    for pool in ANONYMOUS_POOLS if match[1] == "all" else [parse_pool(match[1])]:
+    for pool in DATA_POOLS if match[1] == "all" else [parse_pool(match[1])]:
         room = layout.pool_size(pool) - start
         end = parse_size(match[3]) if match[3] else start + room - room % max(page_size, 1)
         if end == start and match[1] == "all" and not match[2]:
             continue  # This pool is smaller than one page.
-        if pool == "bss" and match[1] == "all" and match[2]:
-            continue  # Offsets that suit both heaps say nothing of static data.
+        if pool not in HEAP_POOLS and match[1] == "all" and match[2]:
+            continue  # Offsets that suit both heaps say nothing of the other pools.
         _lay_over(windows, Window(pool, start, end, page_size))
 
 

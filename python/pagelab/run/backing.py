@@ -10,7 +10,14 @@ from pagelab.errors import PagelabError
 from pagelab.host import hugepages, numa
 from pagelab.host.limits import hugetlb_room
 from pagelab.host.reservation import Need, may_reserve, reserved
-from pagelab.layouts.layout import PAGE_1G, PAGE_2M, POOL_CAPACITY, Layout
+from pagelab.layouts.layout import (
+    HEAP_POOLS,
+    PAGE_1G,
+    PAGE_2M,
+    POOL_CAPACITY,
+    READ_ONLY_POOLS,
+    Layout,
+)
 from pagelab.layouts.rule import SizeRule
 from pagelab.units import format_size
 
@@ -24,12 +31,12 @@ def page_needs(layout: Layout, rule: SizeRule | None = None) -> dict[int, Need]:
         # A 2M pool can grow on demand; for 1G, expect one allocation that takes all it may.
         pages = rule.max_pages if rule.page_size == PAGE_1G else None
         return {rule.page_size: Need(1 if pages is None else pages, is_open_ended=True)}
-    needs = {}
-    for size in sorted({window.page_size for window in layout.windows}):
-        windows = [window for window in layout.windows if window.page_size == size]
+    needs, backed = {}, [it for it in layout.windows if it.pool not in READ_ONLY_POOLS]
+    for size in sorted({window.page_size for window in backed}):
+        windows = [window for window in backed if window.page_size == size]
         bounded = [window for window in windows if window.end + size <= POOL_CAPACITY]
-        # A window without an end takes pages as the program grows. Most have no large `.bss`.
-        growing = [it for it in windows if it.end + size > POOL_CAPACITY and it.pool != "bss"]
+        # A window without an end takes pages as the program grows. Most have only heaps.
+        growing = [it for it in windows if it.end + size > POOL_CAPACITY and it.pool in HEAP_POOLS]
         pages = len(growing) + sum((window.end - window.start) // size for window in bounded)
         needs[size] = Need(pages, is_open_ended=len(bounded) < len(windows))
     return needs

@@ -37,6 +37,12 @@ _KINDS = {
         "writes after a fork split the THPs, which left {amount:.1%} of window memory on huge "
         "pages; hugetlb keeps them whole",
     ),
+    "out of reach": (True, "{detail}"),
+    "left huge": (
+        True,
+        "{amount:.0f} MiB of {detail} stayed on huge pages after the run, because another process "
+        "maps it; until the kernel drops it, every program that maps it gets them",
+    ),
     "proof overhead": (
         True,
         "pagelab's own checks in child processes or beside threads may have added {amount:.0%} "

@@ -3,17 +3,27 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import cast, get_args
 
+from pagelab import _native
 from pagelab.host.limits import describe_mapping_limits
-from pagelab.layouts.layout import POOLS, Pool
+from pagelab.layouts.kinds import KIND_NAMES, KIND_OF_POOL, Held, MemoryKind
+from pagelab.layouts.layout import HEAP_POOLS, POOLS, Pool
 from pagelab.run.log import Log, Record, read_log
 from pagelab.run.placement import Span
 from pagelab.run.plan import Plan
-from pagelab.run.proof import Proof, WindowProof
+from pagelab.run.proof import REQUIRED_HUGE_SHARE, Proof, WindowProof
+from pagelab.run.reach import Cause, OutOfReach
 from pagelab.units import MIB
 
 #: A process that forks and has no more than this in windows is a shell or the like.
 _LAUNCHER_BYTES = 8 * MIB
+#: The pools whose pages several processes map.
+_COMMON_POOLS = ("shared", "file")
+
+#: Whole 2 MiB regions of shared memory, of a file or of code: their pool, their start and end
+#: addresses, and their offset in the pool. Of those pools, a window gets only these.
+Frames = tuple[Pool, int, int, int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +39,7 @@ class Process:
     extents: dict[Pool, int]
     #: The offsets of the 2 MiB regions that held memory at its largest look.
     touched: dict[Pool, list[Span]]
+    frames: list[Frames]
 
 
 @dataclass(frozen=True)
@@ -125,7 +136,42 @@ def _prove(log: Log, plan: Plan, command_pid: int, residual_overhead: float) -> 
         sandboxed_processes=sum(record["stage"] == "Sandboxed" for record in records),
         is_partial=log.is_cut_short,
         residual_overhead=residual_overhead,
+        memory=_account(records),
+        varied=list(dict.fromkeys(KIND_OF_POOL[it.pool] for it in windows if it.huge_share)),
+        split_by_forks_bytes=round(sum(_part("forked", *it["windows"]) for it in workers)),
+        out_of_reach=list(_out_of_reach(records, windows)),
     )
+
+
+def _account(records: list[Record]) -> dict[MemoryKind, Held]:
+    """An object that several processes map counts as the most that any of them had of it."""
+    found: dict[tuple[object, ...], Record] = {}
+    for number, record in enumerate(records):
+        for row in record["memory"]:
+            # A forked child has its parent's copies of code.
+            if record["forked"] and _native.KIND_NAMES[row["kind"]] == "code":
+                continue
+            key = row["kind"], (row["device"], row["inode"]) if row["is_common"] else number
+            found[key] = max(found.get(key, row), row, key=lambda it: it["resident"])
+    sums = {kind: [0, 0] for kind in KIND_NAMES}
+    for row in found.values():
+        total = sums[_native.KIND_NAMES[row["kind"]]]
+        total[:] = total[0] + row["resident"], total[1] + row["huge"]
+    return {kind: Held(*total) for kind, total in sums.items() if total[0]}
+
+
+def _out_of_reach(records: list[Record], windows: list[WindowProof]) -> Iterable[OutOfReach]:
+    for pool in POOLS:
+        own = [it for it in windows if it.pool == pool]
+        touched = sum(it.touched_bytes for it in own)
+        small = round(sum(it.touched_bytes * (1 - (it.huge_share or 0)) for it in own))
+        if small > (1 - REQUIRED_HUGE_SHARE) * touched and pool not in HEAP_POOLS:
+            declined = {
+                cause: sum(_incidents(record, cause, (pool,)) for record in records)
+                for cause in get_args(Cause)
+            }
+            if any(declined.values()):
+                yield OutOfReach(pool, max(declined, key=declined.__getitem__), small)
 
 
 def _incidents(record: Record, name: str, pools: tuple[Pool, ...] = POOLS) -> int:
@@ -158,11 +204,11 @@ def _share_before_fork(records: list[Record]) -> float | None:
 
 
 def _window_proofs(records: list[Record], plan: Plan) -> list[WindowProof]:
-    touched: dict[int, int] = defaultdict(int)
+    peaks: dict[int, list[int]] = defaultdict(list)
     huge: dict[int, float] = defaultdict(float)
     for record in records:
         for seen in record["windows"]:
-            touched[seen["index"]] += seen["peak"]
+            peaks[seen["index"]].append(seen["peak"])
             huge[seen["index"]] += _part("huge", seen)
     return [
         WindowProof(
@@ -171,12 +217,15 @@ def _window_proofs(records: list[Record], plan: Plan) -> list[WindowProof]:
             window.end,
             window.page_size,
             backing,
-            touched[index],
-            huge[index] / touched[index] if touched[index] else None,
+            max(peaks[index], default=0) if window.pool in _COMMON_POOLS else sum(peaks[index]),
+            huge[index] / sum(peaks[index]) if peaks[index] else None,
         )
         for index, (window, backing) in enumerate(plan.windows)
-        # `all` takes in static data, of which most programs have too little.
-        if touched[index] or window.pool != "bss" or window.start or len(plan.windows) == 1
+        # `all` takes in static data and shared memory, of which most programs have too little.
+        if peaks[index]
+        or window.pool not in ("bss", "shared")
+        or window.start
+        or len(plan.windows) == 1
     ]
 
 
@@ -190,7 +239,13 @@ def _process(record: Record) -> Process:
         ]
         for pool, (base, limit) in pools.items()
     }
+    frames = [(cast(Pool, _native.POOL_NAMES[pool]), *rest) for pool, *rest in record["frames"]]
+    touched["code"] = [
+        (offset + max(start, base) - base, offset + min(end, limit) - base)
+        for pool, base, limit, offset in frames
+        for start, end in record["touched"] * (pool == "code")
+        if start < limit and base < end
+    ]
     extents = {pool: row["extent"] for pool, row in record["pools"].items()}
-    return Process(
-        record["pid"], record["forked"], record["stage"] == "Ended", pools, extents, touched
-    )
+    has_ended = record["stage"] == "Ended"
+    return Process(record["pid"], record["forked"], has_ended, pools, extents, touched, frames)

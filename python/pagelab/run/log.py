@@ -47,6 +47,7 @@ def read_log(path: Path) -> Log:
             elif stage != "ExecFailed":
                 record["pools"] = _pools(tuple(map(tuple, record["pools"])))
                 record["windows"] = _named(record["windows"], _native.WINDOW_COLUMNS)
+                record["memory"] = _named(record["memory"], _native.MEMORY_COLUMNS)
                 latest[pid, record["born_ns"]] = record
     log.records = list(latest.values())
     return log

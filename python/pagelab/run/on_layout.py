@@ -18,6 +18,7 @@ from pagelab.run.placement import Span
 from pagelab.run.plan import Conditions, Plan
 from pagelab.run.program import user_environment
 from pagelab.run.proof import Proof
+from pagelab.run.restoring import restoring
 
 _NOTABLE_SHARE, _NOTABLE_SECONDS = 0.02, 0.01
 
@@ -89,13 +90,14 @@ def placed(
 
         def observe(ended: Exit) -> ObservedRun:
             evidence = read_evidence(plan, ended.pid)
-            proof = replace(evidence.proof, thp_fallbacks=thp_fallbacks() - fallbacks)
+            fallen_back = thp_fallbacks() - fallbacks
+            proof = replace(evidence.proof, thp_fallbacks=fallen_back, left_huge=dict(restore()))
             evidence = replace(evidence, proof=proof)
             if is_unattended and evidence.proof.miss:
                 require_space(scratch)
             return _observed(ended, evidence, backings, kills)
 
-        with plan.command(arguments, user_environment()) as command:
+        with restoring(plan) as restore, plan.command(arguments, user_environment()) as command:
             yield command, observe
 
 
@@ -105,9 +107,9 @@ def _observed(
     if evidence.proof.is_stopped:
         raise PagelabError(
             "the program was stopped: it protected, advised or replaced part of a hugetlb page, "
-            "which had to be copied, and a write during the copy could have been lost. Use "
-            "--backing thp, or keep that memory out of the windows; threads can also be held back "
-            "where userfaultfd is allowed (Linux 5.19)"
+            "which had to be copied, and a write during the copy could have been lost, or other "
+            "processes share the page. Use --backing thp, or keep that memory out of the windows; "
+            "threads can also be held back where userfaultfd is allowed (Linux 5.19)"
         )
     if not ended.served:
         ended = replace(

@@ -14,7 +14,8 @@ from pagelab import _native
 from pagelab.errors import PagelabError, file_errors
 from pagelab.files import replacing
 from pagelab.host.hugepages import thp_comes_unasked
-from pagelab.layouts.layout import POOL_CAPACITY, POOLS, Layout, Window
+from pagelab.host.limits import available_memory, memory_figure
+from pagelab.layouts.layout import POOL_CAPACITY, POOLS, READ_ONLY_POOLS, Layout, Window
 from pagelab.layouts.rule import SizeRule
 from pagelab.run.backing import Backing, BackingChoice
 from pagelab.run.launch import Command
@@ -57,25 +58,34 @@ class Plan:
         rule = conditions.rule
         windows = [Window("mmap", 0, POOL_CAPACITY, rule.page_size)] if rule else layout.windows
         #: The rows of the proof. The windows that a rule grants share one.
-        self.windows = [(it, backings[it.page_size]) for it in windows] if backings else []
-        # A server may switch to another user and must still reach both files. Only the name,
+        self.windows: list[tuple[Window, Backing]] = [
+            (it, "thp" if it.pool in READ_ONLY_POOLS else backings[it.page_size])
+            for it in windows
+            if backings is not None
+        ]
+        # A server may switch to another user and must still reach these files. Only the name,
         # which no one else can list, keeps others out.
         self._path = scratch / secrets.token_hex(8)
         self.log = self._path.with_suffix(_native.LOG_SUFFIX)
+        self.changes = self._path.with_suffix(_native.CHANGES_SUFFIX)
         self._library, self._image = native_part("_preload"), native_part("_image")
-        self._launcher = _require_built(self._library.with_name("_launcher"))
+        self._launcher = native_program("_launcher")
         with file_errors("write", scratch):
             if not fits_ld_preload(self._library):
                 (scratch / "preload.so").symlink_to(self._library)
                 self._library = scratch / "preload.so"
-            self._path.write_bytes(self._encode())
-            self.log.touch()
-            for path, mode in ((self._path, 0o644), (self.log, 0o622), (scratch, 0o711)):
-                path.chmod(mode)
+            # The kernel would kill the program for filling more than its cgroup has room for.
+            self._path.write_bytes(self._encode(memory_figure("Shmem") + available_memory() // 2))
+            self._path.chmod(0o644)
+            for path in (self.log, self.changes):
+                path.touch()
+                path.chmod(0o622)
+            scratch.chmod(0o711)
 
     def export(self, folder: Path) -> None:
         """Writes what `exported_variables` name. With its own copies of the native parts, the
-        folder works whatever becomes of pagelab. It has no log, so nothing is proved."""
+        folder works whatever becomes of pagelab. It has no log, so nothing is proved, and
+        files stay on huge pages for the next run."""
         with file_errors("write", folder):
             folder.mkdir(parents=True, exist_ok=True)
         parts = {"preload.so": self._library, "launcher": self._launcher, "image.so": self._image}
@@ -85,9 +95,9 @@ class Plan:
                 shutil.copy(source, partial)
         self._library, self._launcher, self._image = (folder / name for name in parts)
         with replacing(folder / "plan") as partial:
-            partial.write_bytes(self._encode())
+            partial.write_bytes(self._encode(most_shared=2**63))
 
-    def _encode(self) -> bytes:
+    def _encode(self, most_shared: int) -> bytes:
         layout, rule = self.layout, self.conditions.rule
         target = (self.conditions.target or "").removeprefix("./")
         is_file = "/" in target and Path(target).is_file()
@@ -106,6 +116,7 @@ class Plan:
             "rule": None,
             "opt_out_of_thp": thp_comes_unasked(),
             "strict": self.conditions.strict,
+            "most_shared": most_shared,
             "traced": self._is_traced,
             "custom_bases": bool(layout.bases),
             "targets": [target, str(Path(target).resolve())] if is_file else [target],
@@ -179,6 +190,10 @@ def native_part(name: str) -> Path:
     """A shared library of ours. Its suffix depends on how pagelab was built."""
     spec = importlib.util.find_spec(f"pagelab.{name}")
     return _require_built(Path(spec.origin if spec and spec.origin else name))
+
+
+def native_program(name: str) -> Path:
+    return _require_built(native_part("_preload").with_name(name))
 
 
 def _require_built(path: Path) -> Path:

@@ -1,10 +1,12 @@
 """What the kernel really backed in a run, and whether that was the layout."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from pagelab.layouts.kinds import Held, MemoryKind
 from pagelab.layouts.layout import PAGE_2M, Pool
 from pagelab.run.backing import Backing
 from pagelab.run.caveats import Caveat
+from pagelab.run.reach import OutOfReach
 from pagelab.units import MIB, describe_size
 
 #: A run with less of its touched window memory on huge pages did not run its layout.
@@ -93,6 +95,15 @@ class Proof:
     residual_overhead: float
     #: Faults on the whole machine, during the run, for which the kernel had no free THP.
     thp_fallbacks: int = 0
+    #: Resident memory at each process's largest look.
+    memory: dict[MemoryKind, Held] = field(default_factory=dict)
+    #: The kinds of memory of which the program touched some in a window, and got huge pages.
+    varied: list[MemoryKind] = field(default_factory=list)
+    #: Touched window memory on 4K pages, in frames that a parent and its child once shared.
+    split_by_forks_bytes: int = 0
+    out_of_reach: list[OutOfReach] = field(default_factory=list)
+    #: The bytes of each file that could not be taken off huge pages after the run.
+    left_huge: dict[str, int] = field(default_factory=dict)
 
     @property
     def miss(self) -> str | None:
@@ -112,10 +123,11 @@ class Proof:
             return f"{', and '.join(full)}; give a larger size, or none"
         if self.method is None:
             return "the program ended before its memory could be looked at"
-        if self._has_few_huge_pages() and not self.is_split_by_forks:
+        if self._has_few_huge_pages() and not self.is_partly_applied:
             share = f"only {self.huge_share:.1%} of touched window memory was on huge pages"
             return f"{share}: {self._why_not_huge()}"
-        if self.stray_huge_bytes > (1 - REQUIRED_HUGE_SHARE) * self.anonymous_bytes:
+        resident = max(self.anonymous_bytes, sum(it.resident for it in self.memory.values()))
+        if self.stray_huge_bytes > (1 - REQUIRED_HUGE_SHARE) * resident:
             return f"{describe_size(self.stray_huge_bytes)} outside the windows was on huge pages"
         return None
 
@@ -123,9 +135,29 @@ class Proof:
         return self.huge_share is not None and self.huge_share < REQUIRED_HUGE_SHARE
 
     @property
+    def _touched_bytes(self) -> int:
+        return sum(window.touched_bytes for window in self.windows)
+
+    @property
+    def is_partly_applied(self) -> bool:
+        """The program had as much of its layout as it can have, which is not all of it."""
+        if not self._has_few_huge_pages() or self.is_split_by_forks:
+            return self.is_split_by_forks
+        reachable = self._touched_bytes - sum(it.size for it in self.out_of_reach)
+        huge = (self.huge_share or 0) * self._touched_bytes + self.split_by_forks_bytes
+        has_others = {it.pool for it in self.windows} - {it.pool for it in self.out_of_reach}
+        # More free memory is all that a starved run lacks.
+        is_lasting = all(it.cause != "starved" for it in self.out_of_reach)
+        is_rest_huge = huge >= REQUIRED_HUGE_SHARE * reachable
+        return bool(self.out_of_reach and has_others and is_lasting and is_rest_huge)
+
+    @property
     def is_split_by_forks(self) -> bool:
         """The program had its layout until it forked, and then lost it as it would on any THP."""
-        had_layout = (self.huge_share_before_fork or 0) >= REQUIRED_HUGE_SHARE
+        split = self.split_by_forks_bytes / (self._touched_bytes or 1)
+        had_layout = (self.huge_share_before_fork or 0) >= REQUIRED_HUGE_SHARE or (
+            (self.huge_share or 0) + split >= REQUIRED_HUGE_SHARE and not self._is_starved()
+        )
         has_other_cause = any(
             (
                 self.hugetlb_shortages,
@@ -133,6 +165,7 @@ class Proof:
                 self.denials,
                 self.lock_denials,
                 self.thp_disabled,
+                self.out_of_reach,
             )
         )
         return self._has_few_huge_pages() and had_layout and not has_other_cause
@@ -147,6 +180,8 @@ class Proof:
             return "under the program's mlockall, whole huge pages exceed `ulimit -l`; raise it"
         if self.thp_disabled:
             return "the program switches THP off for itself; use --backing hugetlb"
+        if self.out_of_reach:
+            return "; and ".join(map(str, self.out_of_reach))
         if self.is_strict:
             return "--strict keeps every huge page with a hole or a guard in it on 4K pages"
         if obstacles := self._obstacles():
@@ -157,30 +192,27 @@ class Proof:
                 "protected or advised in part, nor shared by more children than there are spare "
                 "pages for; use --backing thp"
             )
-        missing = (1 - (self.huge_share or 0)) * sum(it.touched_bytes for it in self.windows)
-        if 2 * self.thp_fallbacks * PAGE_2M >= missing and self._has_thp():
+        if self._is_starved():
             return (
                 f"the kernel had no huge page for {self.thp_fallbacks} fault(s), so free memory "
                 "is fragmented or short; free some, or use --reserve"
-            )
-        if self.forks and self._has_thp():
-            return (
-                "the program forks, and a write to a shared THP splits it; "
-                "use --backing hugetlb, or --target for the program that does the work"
             )
         return (
             "the kernel did not lack free huge pages, so the program's own calls split them or "
             "kept them away"
         )
 
-    def _has_thp(self) -> bool:
-        return any(window.backing == "thp" for window in self.windows)
+    def _is_starved(self) -> bool:
+        """Whether the kernel lacked at least half of the huge pages that are missing."""
+        missing = (1 - (self.huge_share or 0)) * self._touched_bytes
+        has_thp = any(window.backing == "thp" for window in self.windows)
+        return has_thp and 2 * self.thp_fallbacks * PAGE_2M >= missing
 
     def _obstacles(self) -> str | None:
         """The program's own mappings, if the run would have had its layout but for them."""
-        touched = sum(window.touched_bytes for window in self.windows)
         blocked = self.beside_file_bytes + self.divided_bytes
-        if (self.huge_share or 0) + blocked / touched < REQUIRED_HUGE_SHARE:
+        explained = (blocked + self.split_by_forks_bytes) / self._touched_bytes
+        if not blocked or (self.huge_share or 0) + explained < REQUIRED_HUGE_SHARE:
             return None
         places = {
             "in or beside files that it maps into its own memory": self.beside_file_bytes,
@@ -210,6 +242,8 @@ class Proof:
             Caveat("unpatched", self.unpatched_sites),
             Caveat("sandboxed", self.sandboxed_processes),
             Caveat("full log", self.is_partial),
+            *(Caveat("left huge", size // MIB, name) for name, size in self.left_huge.items()),
+            *(Caveat("out of reach", not self.miss, str(it)) for it in self.out_of_reach),
         ]
         split = [Caveat("split by forks", self.huge_share or 0)] if self.is_split_by_forks else []
         return [it for it in possible if it.amount] + split

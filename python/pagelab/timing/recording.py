@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from pagelab.files import file_digest
 from pagelab.formats.readings import Reading
-from pagelab.layouts.layout import ANONYMOUS_POOLS
+from pagelab.layouts.layout import POOLS
 from pagelab.run.caveats import Caveat
 from pagelab.run.counters import CounterPlan
 from pagelab.run.launch import Exit, Unattended
@@ -67,12 +67,13 @@ def _add_proof(record: RunRecord, result: ObservedRun, with_regions: bool) -> No
     proof, processes = result.proof, result.processes if with_regions else []
     record.anonymous_bytes = proof.anonymous_bytes
     record.pool_share, record.huge_share = proof.pool_share, proof.huge_share
-    record.split_by_forks, record.placement = proof.is_split_by_forks, result.placement
+    record.split_by_forks, record.placement = proof.is_partly_applied, result.placement
     record.touched = {
         pool: spans
-        for pool in ANONYMOUS_POOLS
+        for pool in POOLS
         if (spans := sorted({it for each in processes for it in each.touched[pool]}))
     }
+    record.memory, record.varied = proof.memory, proof.varied
     record.caveats = caveats_of(result)
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, field_validator
 
 from pagelab.layouts.generators import Region
+from pagelab.layouts.kinds import Held, MemoryKind
 from pagelab.layouts.layout import PAGE_2M, Pool
 from pagelab.run.caveats import Caveat
 from pagelab.run.observing import Sharing
@@ -51,7 +52,10 @@ class RunRecord(BaseModel):
     anonymous_bytes: int | None = None
     pool_share: float | None = None
     huge_share: float | None = None
+    #: It lacked a part of its layout, through forks or because that part was out of reach.
     split_by_forks: bool = False
+    memory: dict[MemoryKind, Held] = {}
+    varied: list[MemoryKind] = []
     placement: list[Span] = []
     #: The offsets of the 2 MiB regions that held memory, if the layout has no huge pages.
     touched: dict[Pool, list[Span]] = {}

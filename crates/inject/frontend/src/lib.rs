@@ -37,7 +37,7 @@ pub enum EntryPoint {
 pub const UFFDIO_REGISTER: u32 = 0xc020_aa00;
 
 /// The system calls that pagelab needs to see.
-pub const SERVED_CALLS: [i64; 24] = [
+pub const SERVED_CALLS: [i64; 27] = [
     libc::SYS_mmap,
     libc::SYS_munmap,
     libc::SYS_mremap,
@@ -54,7 +54,10 @@ pub const SERVED_CALLS: [i64; 24] = [
     libc::SYS_mincore,
     libc::SYS_ioctl,
     libc::SYS_brk,
+    libc::SYS_shmget,
     libc::SYS_shmat,
+    libc::SYS_shmdt,
+    libc::SYS_ftruncate,
     libc::SYS_prctl,
     libc::SYS_seccomp,
     libc::SYS_clone,

@@ -1,9 +1,9 @@
 //! Stands in for the kernel.
 
 use pagelab_frontend::UFFDIO_REGISTER;
-use pagelab_pool::{Errno, MapCall, PAGE, READ_WRITE, RemapCall, Span};
+use pagelab_pool::{Errno, MapCall, READ_WRITE, RemapCall, Span};
 
-use crate::{arch, exec, growth, kernel, marking, process, signals};
+use crate::{arch, exec, growth, kernel, marking, process, segments, signals};
 
 /// A system call.
 #[repr(C)]
@@ -14,6 +14,9 @@ pub struct Call {
 }
 
 impl Call {
+    /// No system call: it names the address and length of code that has been loaded.
+    pub const ADD_CODE: i64 = i64::MIN;
+
     pub fn new<const N: usize>(number: i64, given: [u64; N]) -> Self {
         let mut args = [0; 6];
         args[..N].copy_from_slice(&given);
@@ -50,6 +53,10 @@ fn serve_slowly(call: &Call) -> i64 {
     if call.is_exec() {
         return exec(call);
     }
+    if call.number == Call::ADD_CODE {
+        process::add_code(Span::at(call.args[0], call.args[1]));
+        return 0;
+    }
     if !process::has_pools() {
         return call.pass_on();
     }
@@ -71,15 +78,6 @@ fn exec(call: &Call) -> i64 {
             return failure;
         }
     }
-}
-
-fn attach_segment(call: &Call) -> Option<Result<u64, Errno>> {
-    let [segment, address, flags, ..] = call.args;
-    let len = kernel::segment_size(segment).filter(|_| address != 0)?;
-    let span = Span::of_call(address - address % PAGE, len)?;
-    let may_replace = flags as i32 & libc::SHM_REMAP != 0;
-    let attach = || kernel::outcome(call.pass_on());
-    Some(process::serve(0, |engine| engine.map_otherwise(span, may_replace, attach)))
 }
 
 fn emulate(call: &Call) -> Option<Result<u64, Errno>> {
@@ -133,7 +131,11 @@ fn emulate(call: &Call) -> Option<Result<u64, Errno>> {
         libc::SYS_seccomp if address as u32 == libc::SECCOMP_SET_MODE_FILTER && c != 0 => {
             process::enter_sandbox(|| kernel::outcome(call.pass_on()))
         }
-        libc::SYS_shmat => attach_segment(call)?,
+        libc::SYS_shmget => segments::create(call)?,
+        libc::SYS_shmat => segments::attach(call)?,
+        libc::SYS_shmdt => segments::detach(call),
+        libc::SYS_ftruncate => kernel::outcome(call.pass_on())
+            .inspect(|_| process::serve(0, |engine| engine.note_resized(len))),
         libc::SYS_fork => kernel::outcome(process::fork(&mut || call.pass_on())),
         libc::SYS_clone if address & libc::CLONE_VM as u64 == 0 && len == 0 => {
             kernel::outcome(process::fork(&mut || call.pass_on()))

@@ -2,11 +2,13 @@
 
 use alloc::vec::Vec;
 
+use pagelab_mappings::{Kind, Mapping};
 use pagelab_pool::{Engine, PAGE, PageSize, Span};
 
+use crate::account::Account;
 use crate::kernel::{Kernel, nanoseconds};
 use crate::obstacles::{Obstacles, SmallPages};
-use crate::survey::Residency;
+use crate::survey::{Piece, Residency};
 
 /// Beyond this many ranges of touched memory, the last one takes in the rest.
 const MOST_TOUCHED_RANGES: usize = 2048;
@@ -17,40 +19,88 @@ pub struct Look {
     pub anonymous: u64,
     pooled: Residency,
     pub rows: Vec<Residency>,
+    /// For each row, the bytes on 4K pages in frames that were open at a fork.
+    forked: Vec<u64>,
+    /// The huge pages in the pools, and in the frames of code.
+    huge: u64,
     small_pages: SmallPages,
-    /// The 2 MiB regions of the pools that hold any of it.
+    /// The 2 MiB regions that hold any memory that a window could put on huge pages.
     touched: Vec<Span>,
+    pub account: Account,
 }
 
 impl Look {
     pub fn new(rows: usize) -> Self {
-        Self { rows: alloc::vec![Residency::default(); rows], ..Self::default() }
+        let (forked, rows) = (alloc::vec![0; rows], alloc::vec![Residency::default(); rows]);
+        Self { rows, forked, ..Self::default() }
     }
 
     pub fn clear(&mut self) {
-        (self.anonymous, self.pooled) = Default::default();
+        (self.anonymous, self.pooled, self.huge) = Default::default();
         self.rows.fill(Residency::default());
+        self.forked.fill(0);
         self.small_pages.clear();
         self.touched.clear();
+        self.account.clear();
     }
 
-    pub fn add(&mut self, span: Span, found: Residency, engine: &Engine<Kernel>) {
+    pub fn add(&mut self, mapping: &Mapping, piece: Piece, engine: &Engine<Kernel>) {
+        let Piece { span, found, is_anonymous } = piece;
+        let is_pooled = engine.ranges().any(|pool| pool.overlaps(span));
+        let kind = match mapping.kind {
+            // musl's threads have their stacks in the pool, so windows vary those too.
+            Kind::Stack if is_pooled => Kind::Heap,
+            Kind::File if engine.is_shared_memory(span) => Kind::Shared,
+            Kind::Heap if engine.is_static_data(span) => Kind::Static,
+            kind => kind,
+        };
+        self.account.add(kind, (!is_anonymous).then_some(mapping.object), found);
+        let mut code = engine.code_frames(span).filter(|_| mapping.is_executable()).peekable();
+        if code.peek().is_some() {
+            code.for_each(|frames| self.add_frames(frames, piece, engine));
+        } else if is_anonymous {
+            self.add_anonymous(span, found, engine);
+        } else {
+            engine.object_frames(span).for_each(|frames| self.add_frames(frames, piece, engine));
+        }
+    }
+
+    fn add_anonymous(&mut self, span: Span, found: Residency, engine: &Engine<Kernel>) {
         self.anonymous += found.resident;
-        for pool in engine.ranges().filter(|pool| found.resident > 0 && pool.overlaps(span)) {
-            self.pooled.add(found.within(span, pool));
-            let regions = span.clip(pool).round_out(PageSize::Huge2M);
-            let is_full = self.touched.len() >= MOST_TOUCHED_RANGES;
-            match self.touched.last_mut() {
-                Some(last) if last.end >= regions.start || is_full && pool.overlaps(*last) => {
-                    last.end = regions.end;
-                }
-                _ => self.touched.push(regions),
+        for pool in engine.ranges().filter(|pool| pool.overlaps(span)) {
+            let (part, found) = (span.clip(pool), found.within(span, pool));
+            self.pooled.add(found);
+            self.huge += found.huge;
+            self.touch(part, |last| pool.overlaps(last));
+            for window in engine.windows_over(part) {
+                let (part, inside) = (part.clip(window.span), found.within(part, window.span));
+                let small = inside.resident.saturating_sub(inside.huge);
+                self.rows[window.row].add(inside);
+                self.small_pages.add(window, part, small);
+                let forked: u64 = engine.forked_frames(part).map(Span::len).sum();
+                self.forked[window.row] += forked.min(small);
             }
         }
-        for window in engine.windows_over(span) {
-            let inside = found.within(span, window.span);
-            self.rows[window.row].add(inside);
-            self.small_pages.add(window, span, inside.resident.saturating_sub(inside.huge));
+    }
+
+    /// For the `part` of a piece of shared memory, of a file or of code that is in whole frames.
+    fn add_frames(&mut self, part: Span, piece: Piece, engine: &Engine<Kernel>) {
+        let found = piece.found.within(piece.span, part);
+        self.huge += found.huge;
+        self.touch(part, |last| last.end + (1 << 30) >= part.start);
+        for window in engine.windows_over(part) {
+            self.rows[window.row].add(found.within(part, window.span));
+        }
+    }
+
+    fn touch(&mut self, span: Span, is_near: impl Fn(Span) -> bool) {
+        let regions = span.round_out(PageSize::Huge2M);
+        let is_full = self.touched.len() >= MOST_TOUCHED_RANGES;
+        match self.touched.last_mut() {
+            Some(last) if last.end >= regions.start || is_full && is_near(*last) => {
+                last.end = last.end.max(regions.end);
+            }
+            _ => self.touched.push(regions),
         }
     }
 
@@ -70,6 +120,7 @@ pub struct WindowEvidence {
     pub total: Residency,
     /// Weighted like `total`.
     pub obstacles: Obstacles,
+    pub forked: u64,
 }
 
 #[derive(Default)]
@@ -97,6 +148,7 @@ pub struct Evidence {
     pub peak_before_fork: u64,
     /// At the largest look.
     pub touched: Vec<Span>,
+    pub account: Account,
 }
 
 impl Evidence {
@@ -110,24 +162,32 @@ impl Evidence {
         self.peak_before_fork = self.windows.iter().map(|window| window.peak_resident).sum();
     }
 
-    pub fn add_look(&mut self, method: &'static str, look: &mut Look) {
+    pub fn add_look(&mut self, method: &'static str, look: &mut Look, mappings: &[Mapping]) {
         self.method = Some(method);
         let now = nanoseconds(libc::CLOCK_MONOTONIC);
         let since = core::mem::replace(&mut self.last_look_ns, now).max(self.born_ns);
         let weigh = |bytes: u64| bytes / PAGE * (1 + (now - since) / 1_000_000);
         if look.anonymous > self.anonymous_bytes {
             (self.anonymous_bytes, self.pooled_bytes) = (look.anonymous, look.pooled.resident);
-            core::mem::swap(&mut self.touched, &mut look.touched);
         }
-        let mut stray = look.pooled.huge;
-        for (window, seen) in self.windows.iter_mut().zip(&look.rows) {
+        if !self.forked && self.forks > 0 {
+            look.account.add_unmapped(mappings);
+        }
+        if look.account.resident() > self.account.resident() {
+            look.account.sum_small_objects();
+            core::mem::swap(&mut self.touched, &mut look.touched);
+            core::mem::swap(&mut self.account, &mut look.account);
+        }
+        let mut stray = look.huge;
+        for ((window, seen), forked) in self.windows.iter_mut().zip(&look.rows).zip(&look.forked) {
+            window.forked += weigh(*forked);
             window.peak_resident = window.peak_resident.max(seen.resident);
             window.total.add(Residency { resident: weigh(seen.resident), huge: weigh(seen.huge) });
             stray = stray.saturating_sub(seen.huge);
         }
         self.stray_huge_bytes = self.stray_huge_bytes.max(stray);
         if look.falls_short() {
-            look.small_pages.explain(|row, found| {
+            look.small_pages.explain(mappings, |row, found| {
                 self.windows[row].obstacles.file += weigh(found.file);
                 self.windows[row].obstacles.divided += weigh(found.divided);
             });

@@ -1,11 +1,16 @@
 //! System calls that bypass libc, whose wrappers lead back into this library.
 
+use core::ffi::CStr;
+
 use pagelab_frontend::ProgramFile;
-use pagelab_pool::{Errno, Locking, MapCall, Mark, PAGE, PageSize, RemapCall, Span, System};
+use pagelab_pool::{
+    Declined, Errno, Locking, MapCall, Mark, Object, PAGE, PageSize, RemapCall, Span, System,
+};
 
 use crate::file::{self, File};
 use crate::freeze::freeze;
-use crate::{Call, arch, promises};
+use crate::page_cache::Pagemap;
+use crate::{Call, arch, objects, promises};
 
 /// Makes a system call with up to six arguments.
 ///
@@ -176,29 +181,32 @@ impl System for Kernel {
         promises::promised(size)
     }
 
-    fn is_absent(&self, mut span: Span) -> bool {
-        let mut pages = [0u8; 512];
-        while !span.is_empty() {
-            let len = span.len().min(pages.len() as u64 * PAGE);
-            // SAFETY: the kernel writes a byte for each page, and the array has as many.
-            let asked =
-                unsafe { call(libc::SYS_mincore, [span.start, len, &raw mut pages as u64]) };
-            if asked.is_err() || pages.iter().any(|page| page & 1 != 0) {
-                return false;
-            }
-            span.start += len;
-        }
-        true
+    fn is_absent(&self, span: Span) -> bool {
+        resident_pages(span).all(|count| count == Some(0))
     }
 
     fn is_shared(&self, address: u64) -> bool {
-        const PRESENT: u64 = 1 << 63;
-        const EXCLUSIVE: u64 = 1 << 56;
-        let mut entry = [0; 8];
-        if let Some(pagemap) = File::open(c"/proc/thread-self/pagemap", libc::O_RDONLY) {
-            pagemap.read_at(address / PAGE * 8, &mut entry);
-        }
-        u64::from_ne_bytes(entry) & (PRESENT | EXCLUSIVE) == PRESENT
+        Pagemap::open().is_shared(address)
+    }
+
+    fn is_anonymous(&self, address: u64) -> bool {
+        Pagemap::open().is_anonymous(address)
+    }
+
+    fn is_hugetlb(&self, span: Span) -> bool {
+        // Only there can advice not divide a mapping after one small page.
+        let page = Span::at(span.start, PAGE);
+        let outcome = self.madvise(page, libc::MADV_RANDOM);
+        let _ = self.madvise(page, libc::MADV_NORMAL);
+        outcome == Err(Errno(libc::EINVAL))
+    }
+
+    fn identify(&self, file: i32) -> Option<Object> {
+        objects::identify(file)
+    }
+
+    fn collapse(&self, run: Span, of: Object, file: Option<i32>, declined: &mut Declined) -> Span {
+        objects::collapse(run, of, file, declined)
     }
 
     fn is_still(&self, span: Span) -> bool {
@@ -212,12 +220,35 @@ impl System for Kernel {
     }
 }
 
+/// How many pages are in memory, for each 2 MiB of `span`; `None` where it has a hole.
+fn resident_pages(span: Span) -> impl Iterator<Item = Option<u64>> {
+    const PAGES: usize = 512;
+    (span.start..span.end).step_by(PAGES * PAGE as usize).map(move |start| {
+        let (mut pages, len) = ([0u8; PAGES], (span.end - start).min(PAGES as u64 * PAGE));
+        // SAFETY: the kernel writes a byte for each page, and the array has as many.
+        unsafe { call(libc::SYS_mincore, [start, len, &raw mut pages as u64]) }.ok()?;
+        Some(pages.iter().map(|page| u64::from(page & 1)).sum())
+    })
+}
+
+/// The bytes of `span` that are in memory, whether or not this process has them mapped.
+pub fn resident_in(span: Span) -> u64 {
+    resident_pages(span).flatten().sum::<u64>() * PAGE
+}
+
+/// The bytes that lines such as `Shmem: 12 kB` give, and 0 for those that the file lacks.
+pub fn sizes_in<const N: usize>(path: &CStr, names: [&[u8]; N]) -> [u64; N] {
+    let text = File::open(path, libc::O_RDONLY).and_then(|it| it.read_to_end()).unwrap_or_default();
+    let size = |name| {
+        let rest = text.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(name))?;
+        str::from_utf8(rest.strip_suffix(b"kB")?).ok()?.trim().parse::<u64>().ok()
+    };
+    names.map(|name| size(name).unwrap_or(0) << 10)
+}
+
 /// A device may write to such pages at any time, as with RDMA or io_uring's registered buffers.
 fn has_pinned_memory() -> bool {
-    let status = File::open(c"/proc/thread-self/status", libc::O_RDONLY);
-    let status = status.and_then(|file| file.read_to_end()).unwrap_or_default();
-    let mut lines = status.split(|byte| *byte == b'\n');
-    lines.find_map(|line| line.strip_prefix(b"VmPin:")).is_some_and(|it| it.trim_ascii() != b"0 kB")
+    sizes_in(c"/proc/thread-self/status", [b"VmPin:"]) != [0]
 }
 
 /// Unlike `arch::thread_pointer`, this works in a program that has none.

@@ -1,47 +1,56 @@
-//! The file that all processes of a run append their records to.
+//! The files that all processes of a run append their records to.
 //!
 //! It takes no lock, because the child of a raw `clone` may write to it.
 
-use alloc::ffi::CString;
 use alloc::string::String;
 use core::ffi::{CStr, c_char};
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
 
+use pagelab_inject_protocol::changes;
 use pagelab_inject_protocol::log::{LARGEST, SUFFIX};
 
-use crate::file::File;
+use crate::file::{File, status};
 use crate::kernel::file_size_limit;
 
-static PATH: AtomicPtr<c_char> = AtomicPtr::new(c"".as_ptr().cast_mut());
+static LOG: AtomicPtr<c_char> = AtomicPtr::new(c"".as_ptr().cast_mut());
+static CHANGES: AtomicPtr<c_char> = AtomicPtr::new(c"".as_ptr().cast_mut());
 
 pub fn start_beside(plan_path: &CStr) {
-    let path = [plan_path.to_bytes(), SUFFIX.as_bytes()].concat();
-    let path = CString::new(path).expect("a path holds no NUL");
-    PATH.store(path.into_raw(), Relaxed);
+    let plan = plan_path.to_bytes();
+    // Both in one allocation, since each is a system call.
+    let paths = [plan, SUFFIX.as_bytes(), b"\0", plan, changes::SUFFIX.as_bytes(), b"\0"].concat();
+    let (log, changes) = paths.leak().split_at_mut(plan.len() + SUFFIX.len() + 1);
+    LOG.store(log.as_mut_ptr().cast(), Relaxed);
+    CHANGES.store(changes.as_mut_ptr().cast(), Relaxed);
+}
+
+fn path(of: &AtomicPtr<c_char>) -> &CStr {
+    // SAFETY: the pointer is a literal or a string that is never freed.
+    unsafe { CStr::from_ptr(of.load(Relaxed)) }
+}
+
+pub fn keeps_changes() -> bool {
+    status(path(&CHANGES)).is_some()
+}
+
+pub fn append_change(record: &[u8]) -> bool {
+    append_within(path(&CHANGES), record, LARGEST)
 }
 
 /// Takes the line by value so that it is freed here: a vfork child would leak it into its parent.
 pub fn append(line: String) {
-    append_within(line, LARGEST);
+    append_within(path(&LOG), line.as_bytes(), LARGEST);
 }
 
 /// For a process with much memory, which a crowd of small ones must not keep out of the proof.
 pub fn append_weighty(line: String) {
-    append_within(line, LARGEST + LARGEST / 2);
+    append_within(path(&LOG), line.as_bytes(), LARGEST + LARGEST / 2);
 }
 
-fn append_within(line: String, most: u64) {
-    // A write beyond the limit would kill the program with SIGXFSZ.
-    if file_size_limit() < 2 * LARGEST {
-        return;
-    }
-    // SAFETY: the pointer is a literal or a string that is never freed.
-    let path = unsafe { CStr::from_ptr(PATH.load(Relaxed)) };
+fn append_within(path: &CStr, record: &[u8], most: u64) -> bool {
     // Kept closed in between, because programs close and reuse descriptors that they did not open.
-    if let Some(log) = File::open(path, libc::O_WRONLY | libc::O_APPEND)
-        && log.len() < most
-    {
-        log.write(line.as_bytes());
-    }
+    let open = || File::open(path, libc::O_WRONLY | libc::O_APPEND);
+    // A write beyond the limit would kill the program with SIGXFSZ.
+    file_size_limit() >= 2 * LARGEST && open().is_some_and(|it| it.len() < most && it.write(record))
 }

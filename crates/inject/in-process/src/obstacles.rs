@@ -5,10 +5,8 @@
 
 use alloc::vec::Vec;
 
+use pagelab_mappings::Mapping;
 use pagelab_pool::{PageSize, Span, Window};
-
-use crate::file::File;
-use crate::survey::parse_span;
 
 /// Memory beyond this many pieces goes unexplained.
 const MOST_PIECES: usize = 1024;
@@ -54,32 +52,21 @@ impl SmallPages {
 
     /// Visits each piece with its window's row. Where smaps gave only a sum for a whole mapping,
     /// the frames at its ends are taken to hold as much of that as they can.
-    pub fn explain(&self, mut visit: impl FnMut(usize, Obstacles)) -> Option<()> {
-        let text = File::open(c"/proc/thread-self/maps", libc::O_RDONLY)?.read_to_end()?;
-        let mappings: Vec<_> = text.split(|byte| *byte == b'\n').filter_map(mapping).collect();
+    pub fn explain(&self, mappings: &[Mapping], mut visit: impl FnMut(usize, Obstacles)) {
         for piece in &self.0 {
             let mut found = Obstacles::default();
             for frame in piece.span.round_out(piece.size).pages(piece.size) {
-                let first = mappings.partition_point(|(span, _)| span.end <= frame.start);
-                let inside = || mappings[first..].iter().take_while(|it| it.0.overlaps(frame));
+                let first = mappings.partition_point(|it| it.span.end <= frame.start);
+                let inside = || mappings[first..].iter().take_while(|it| it.span.overlaps(frame));
                 let bytes = frame.clip(piece.span).len();
                 let bytes = bytes.min(piece.bytes - found.file - found.divided);
-                if inside().any(|(_, is_file)| *is_file) {
+                if inside().any(Mapping::has_object) {
                     found.file += bytes;
-                } else if inside().any(|(span, _)| !span.contains(frame)) {
+                } else if inside().any(|it| !it.span.contains(frame)) {
                     found.divided += bytes;
                 }
             }
             visit(piece.row, found);
         }
-        Some(())
     }
-}
-
-/// The addresses in a line of `maps`, and whether a file lies behind them.
-fn mapping(line: &[u8]) -> Option<(Span, bool)> {
-    let mut fields = line.split(|byte| *byte == b' ');
-    let span = parse_span(str::from_utf8(fields.next()?).ok()?)?;
-    let inode = fields.nth(3)?;
-    Some((span, inode != b"0"))
 }

@@ -92,6 +92,13 @@ pub fn protect(address: u64, len: u64, prot: i32) -> Result<(), Errno> {
     })
 }
 
+pub fn add_code(segment: Span) {
+    // A program's own filter may forbid the calls that a copy takes.
+    if has_pools() && !is_sandboxed() {
+        serve(0, |engine| engine.add_code(segment));
+    }
+}
+
 /// For a call that gives memory a property that emulation would lose.
 pub fn surrender(address: u64, len: u64, call: &Call) -> Result<u64, Errno> {
     serve(0, |engine| {

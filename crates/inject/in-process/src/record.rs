@@ -3,7 +3,7 @@
 use alloc::string::String;
 use core::fmt::{Result, Write};
 
-use pagelab_inject_protocol::log::{PoolRow, WindowRow};
+use pagelab_inject_protocol::log::{MemoryRow, PoolRow, WindowRow};
 use pagelab_pool::Engine;
 
 use crate::evidence::Evidence;
@@ -77,7 +77,8 @@ fn write_line(
     let rows = touched.map(|(index, seen)| {
         let Obstacles { file, divided } = seen.obstacles;
         let Residency { resident, huge } = seen.total;
-        WindowRow { index: index as u64, peak: seen.peak_resident, resident, huge, file, divided }
+        let (index, peak, forked) = (index as u64, seen.peak_resident, seen.forked);
+        WindowRow { index, peak, resident, huge, file, divided, forked }
     });
     write_table(out, "windows", rows.map(|row| row.values()))?;
     let accounts = engine.iter().flat_map(|engine| engine.accounts());
@@ -94,9 +95,24 @@ fn write_line(
         denials: incidents.denials,
         lock_denials: incidents.lock_denials,
         copied_at_fork: incidents.copied_at_fork,
+        sparse: incidents.declined.sparse,
+        unsupported: incidents.declined.unsupported,
+        contended: incidents.declined.contended,
+        unreadable: incidents.declined.unreadable,
+        starved: incidents.declined.starved,
     });
     write_table(out, "pools", pools.map(|row| row.values()))?;
     write_table(out, "touched", evidence.touched.iter().map(|span| [span.start, span.end]))?;
+    let memory = evidence.account.entries().iter().map(|entry| {
+        let ((device, inode), Residency { resident, huge }) =
+            (entry.object.unwrap_or_default(), entry.found);
+        let (kind, is_common) = (entry.kind as u64, entry.object.is_some().into());
+        MemoryRow { kind, is_common, device, inode, resident, huge }
+    });
+    write_table(out, "memory", memory.map(|row| row.values()))?;
+    let frames = engine.iter().flat_map(|engine| engine.logged_frames());
+    let frames = frames.map(|&(pool, span, offset)| [pool as u64, span.start, span.end, offset]);
+    write_table(out, "frames", frames)?;
     let placement = engine.iter().flat_map(|engine| engine.placement());
     write_table(out, "placement", placement.map(|span| [span.start, span.end]))?;
     out.write_str("}\n")

@@ -2,7 +2,7 @@
 
 use core::ffi::{CStr, c_char};
 
-use pagelab_pool::Span;
+use pagelab_pool::{PageSize, Span};
 
 /// An array of C strings that ends with a null pointer, as exec takes and gives.
 #[derive(Clone, Copy)]
@@ -64,27 +64,48 @@ impl Auxiliary {
         }
     }
 
-    /// The executable's largest zero-filled range.
-    pub fn bss(self) -> Span {
+    /// The executable's program headers, and what its loading has added to their addresses.
+    fn executable(self) -> (&'static [libc::Elf64_Phdr], u64) {
         let table = self.get(libc::AT_PHDR);
         // SAFETY: the kernel names the executable's mapped program headers.
         let headers: &[libc::Elf64_Phdr] = unsafe {
             core::slice::from_raw_parts(table as *const _, self.get(libc::AT_PHNUM) as usize)
         };
-        let loads = || headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
         let bias = match headers.iter().find(|header| header.p_type == libc::PT_PHDR) {
             Some(own) => table - own.p_vaddr,
             // Without that entry, the table lies in the file's first page, as linkers put it.
             None if table % 4096 == size_of::<libc::Elf64_Ehdr>() as u64 => {
-                let first = loads().find(|header| header.p_offset == 0);
-                let Some(first) = first else { return Span::default() };
+                let first = loads(headers).find(|header| header.p_offset == 0);
+                let Some(first) = first else { return (&[], 0) };
                 table - table % 4096 - first.p_vaddr
             }
-            None => return Span::default(),
+            None => return (&[], 0),
         };
-        let zeros = loads()
+        (headers, bias)
+    }
+
+    pub fn code(self) -> impl Iterator<Item = Span> {
+        let (headers, bias) = self.executable();
+        code_segments(headers, bias)
+    }
+
+    /// The executable's largest zero-filled range.
+    pub fn bss(self) -> Span {
+        let (headers, bias) = self.executable();
+        let zeros = loads(headers)
             .filter(|header| header.p_flags == libc::PF_R | libc::PF_W)
             .map(|it| Span::new(bias + it.p_vaddr + it.p_filesz, bias + it.p_vaddr + it.p_memsz));
         zeros.max_by_key(|span| span.len()).unwrap_or_default()
     }
+}
+
+fn loads(headers: &[libc::Elf64_Phdr]) -> impl Iterator<Item = &libc::Elf64_Phdr> {
+    headers.iter().filter(|header| header.p_type == libc::PT_LOAD)
+}
+
+/// Those of a module that can be copied, and are large enough for a huge page.
+pub fn code_segments(headers: &[libc::Elf64_Phdr], bias: u64) -> impl Iterator<Item = Span> {
+    let code = loads(headers).filter(|it| it.p_flags == libc::PF_R | libc::PF_X);
+    let large = code.filter(|it| it.p_filesz >= PageSize::Huge2M.bytes());
+    large.map(move |it| Span::at(bias.wrapping_add(it.p_vaddr), it.p_filesz))
 }

@@ -3,6 +3,7 @@
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::ffi::CStr;
+use core::sync::atomic::Ordering::Relaxed;
 
 use pagelab_frontend::PLAN_VARIABLE;
 use pagelab_inject_protocol::plan;
@@ -11,7 +12,7 @@ use pagelab_pool::{Engine, Errno, MapCall, PoolKind, Span, System};
 use crate::file::{File, read_link};
 use crate::kernel::Kernel;
 use crate::stack::{Auxiliary, Strings};
-use crate::{arch, die, exec, log, process, promises, record, signals};
+use crate::{arch, die, exec, log, objects, process, promises, record, signals};
 
 /// Returns whether the process belongs to a run. With an `obstacle`, it gets no pools.
 ///
@@ -52,7 +53,9 @@ pub unsafe fn start(arguments: Strings, environment: Strings, obstacle: Option<&
         die("the kernel refused memory for its static data; raise any `ulimit -v` or `ulimit -d`");
     };
     signals::allow_deferring(!plan.traced);
+    objects::MOST_SHARED.store(plan.most_shared, Relaxed);
     process::install(engine, &plan, rows);
+    auxiliary.code().for_each(process::add_code);
     true
 }
 

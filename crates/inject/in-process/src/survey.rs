@@ -1,10 +1,11 @@
-//! Asks the kernel which anonymous memory is resident, and which of it is on huge pages.
+//! Asks the kernel which memory is resident, and which of it is on huge pages.
 
+use pagelab_mappings::{Mapping, parse};
 use pagelab_pool::Span;
 
-use crate::file::File;
+use crate::file::{File, status};
 
-/// Bytes of anonymous memory, and the part of them on huge pages.
+/// Bytes of memory, and the part of them on huge pages.
 #[derive(Clone, Copy, Default)]
 pub struct Residency {
     pub resident: u64,
@@ -26,10 +27,42 @@ impl Residency {
     }
 }
 
-/// Visits the address space in order, and returns the name of the method that worked.
-pub fn survey(mut visit: impl FnMut(Span, Residency)) -> Option<&'static str> {
-    let scanned = scan_pagemap(&mut visit).map(|()| "PAGEMAP_SCAN");
-    scanned.or_else(|| read_smaps(&mut visit).map(|()| "smaps"))
+/// Resident memory in one mapping.
+#[derive(Clone, Copy)]
+pub struct Piece {
+    pub span: Span,
+    pub found: Residency,
+    /// Private memory, and not the pages of a file or of shared memory.
+    pub is_anonymous: bool,
+}
+
+/// Calls `then` with the mappings, in order, and with what visits their resident pieces and
+/// returns the name of the method that worked.
+pub fn survey<R>(then: impl FnOnce(&[Mapping], Walk) -> Option<R>) -> Option<R> {
+    let text = File::open(c"/proc/thread-self/maps", libc::O_RDONLY)?.read_to_end()?;
+    let executable = status(c"/proc/thread-self/exe").map_or(0, |it| it.st_ino);
+    let mappings = parse(&text, executable);
+    then(&mappings, Walk { mappings: &mappings, executable })
+}
+
+pub struct Walk<'a> {
+    mappings: &'a [Mapping<'a>],
+    executable: u64,
+}
+
+impl Walk<'_> {
+    pub fn visit(self, mut visit: impl FnMut(&Mapping, Piece)) -> Option<&'static str> {
+        let scanned = scan_pagemap(&mut |span, is_huge, is_anonymous| {
+            let first = self.mappings.partition_point(|it| it.span.end <= span.start);
+            for mapping in self.mappings[first..].iter().take_while(|it| it.span.overlaps(span)) {
+                let span = span.clip(mapping.span);
+                let found = Residency { resident: span.len(), huge: span.len() * is_huge as u64 };
+                visit(mapping, Piece { span, found, is_anonymous });
+            }
+        });
+        let by_smaps = || read_smaps(self.executable, &mut visit).map(|()| "smaps");
+        scanned.map(|()| "PAGEMAP_SCAN").or_else(by_smaps)
+    }
 }
 
 /// `struct pm_scan_arg`, since Linux 6.7.
@@ -50,7 +83,7 @@ struct ScanRequest {
     returned: u64,
 }
 
-fn scan_pagemap(visit: &mut impl FnMut(Span, Residency)) -> Option<()> {
+fn scan_pagemap(visit: &mut impl FnMut(Span, bool, bool)) -> Option<()> {
     const PAGEMAP_SCAN: u64 = 0xc060_6610;
     const FILE: u64 = 1 << 2;
     const PRESENT: u64 = 1 << 3;
@@ -64,9 +97,9 @@ fn scan_pagemap(visit: &mut impl FnMut(Span, Residency)) -> Option<()> {
         size: size_of::<ScanRequest>() as u64,
         end: 0x7fff_ffff_f000,
         region_capacity: regions.len() as u64,
-        inverted: FILE | ZERO_PAGE,
-        required: PRESENT | FILE | ZERO_PAGE,
-        returned: HUGE,
+        inverted: ZERO_PAGE,
+        required: PRESENT | ZERO_PAGE,
+        returned: HUGE | FILE,
         ..ScanRequest::default()
     };
     while request.start < request.end {
@@ -74,39 +107,22 @@ fn scan_pagemap(visit: &mut impl FnMut(Span, Residency)) -> Option<()> {
         // SAFETY: the request has the kernel's layout and points at that many regions.
         let count = unsafe { pagemap.ioctl(PAGEMAP_SCAN, &mut request) }.ok()?;
         for &[start, end, categories] in &regions[..count as usize] {
-            let huge = if categories & HUGE != 0 { end - start } else { 0 };
-            visit(Span::new(start, end), Residency { resident: end - start, huge });
+            visit(Span::new(start, end), categories & HUGE != 0, categories & FILE == 0);
         }
         request.start = request.walk_end;
     }
     Some(())
 }
 
-fn read_smaps(visit: &mut impl FnMut(Span, Residency)) -> Option<()> {
+fn read_smaps(executable: u64, visit: &mut impl FnMut(&Mapping, Piece)) -> Option<()> {
     let text = File::open(c"/proc/thread-self/smaps", libc::O_RDONLY)?.read_to_end()?;
-    let (mut span, mut found) = (Span::default(), Residency::default());
-    for line in text.split(|byte| *byte == b'\n') {
-        // A file name need not be UTF-8, but the first two fields are.
-        let mut fields =
-            line.split(|byte| *byte == b' ').filter(|field| !field.is_empty()).map(str::from_utf8);
-        let (Some(Ok(key)), Some(Ok(value))) = (fields.next(), fields.next()) else { continue };
-        let bytes = value.parse::<u64>().unwrap_or(0) << 10;
-        match key {
-            "Anonymous:" => found.resident += bytes,
-            "AnonHugePages:" => found.huge += bytes,
-            "Private_Hugetlb:" | "Shared_Hugetlb:" => {
-                found.add(Residency { resident: bytes, huge: bytes })
-            }
-            "VmFlags:" => visit(span, core::mem::take(&mut found)),
-            _ => span = parse_span(key).unwrap_or(span),
+    for it in parse(&text, executable) {
+        // A mapping of a file has no anonymous huge pages.
+        let [own, common] = if it.has_object() { [0, it.huge] } else { [it.huge, 0] };
+        let parts = [(it.anonymous, own, true), (it.resident - it.anonymous, common, false)];
+        for (resident, huge, is_anonymous) in parts.into_iter().filter(|part| part.0 > 0) {
+            visit(&it, Piece { span: it.span, found: Residency { resident, huge }, is_anonymous });
         }
     }
     Some(())
-}
-
-/// The first field of a line of `maps`.
-pub fn parse_span(text: &str) -> Option<Span> {
-    let (start, end) = text.split_once('-')?;
-    let [start, end] = [start, end].map(|hex| u64::from_str_radix(hex, 16).ok());
-    Some(Span::new(start?, end?))
 }

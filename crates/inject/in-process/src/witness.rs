@@ -82,11 +82,11 @@ impl Witness {
         if self.evidence.looking_cpu_ns <= FREE_LOOKING_NS + life / 100
             && self.is_worth_a_look(engine)
         {
-            let old_peak = self.evidence.anonymous_bytes;
+            let old_peak = self.evidence.account.resident();
             // Other threads go on working meanwhile.
             self.look(is_single_threaded(), engine);
             // A process that a signal kills leaves at least its largest state on record.
-            if self.evidence.anonymous_bytes > old_peak + old_peak / 8 {
+            if self.evidence.account.resident() > old_peak + old_peak / 8 {
                 self.write(Stage::Running, engine);
             }
         }
@@ -142,10 +142,12 @@ impl Witness {
     fn look(&mut self, stalls_the_process: bool, engine: &Engine<Kernel>) {
         let cpu_before = nanoseconds(libc::CLOCK_THREAD_CPUTIME_ID);
         self.look.clear();
-        if let Some(method) = survey(|span, found| self.look.add(span, found, engine)) {
-            self.next_look_at = LEAST_RELEASE.max(self.look.anonymous / 8);
-            self.evidence.add_look(method, &mut self.look);
-        }
+        survey(|mappings, walk| {
+            let method = walk.visit(|mapping, piece| self.look.add(mapping, piece, engine))?;
+            self.next_look_at = LEAST_RELEASE.max(self.look.account.resident() / 8);
+            self.evidence.add_look(method, &mut self.look, mappings);
+            Some(())
+        });
         let spent = nanoseconds(libc::CLOCK_THREAD_CPUTIME_ID) - cpu_before;
         self.evidence.looking_cpu_ns += spent;
         if stalls_the_process {

@@ -50,6 +50,9 @@ impl<S: System> Pool<S> {
     /// Like the kernel, this advises every mapped part and then reports any hole.
     pub fn advise(&mut self, mut span: Span, advice: i32) -> Outcome {
         let meaning = meaning(advice);
+        if matches!(meaning, Meaning::Binding | Meaning::Dumping | Meaning::Inheritance) {
+            self.divide_shared(span)?;
+        }
         let leaves_no_mark =
             matches!(meaning, Meaning::Discard | Meaning::Populate | Meaning::Hint);
         if leaves_no_mark && self.is_plain(span) {
@@ -69,6 +72,9 @@ impl<S: System> Pool<S> {
                 (None, _) => outcome = Err(Errno(libc::ENOMEM)),
                 (_, Meaning::PageSize) => {}
                 (Some(area), Meaning::Inheritance) => self.set_inheritance(run, area, advice)?,
+                (Some(Area::Foreign), Meaning::Discard | Meaning::Hint) => {
+                    self.advise_foreign(run, advice)?
+                }
                 (Some(Area::Foreign), _) | (_, Meaning::Populate) => {
                     self.system.madvise(run, advice)?
                 }
@@ -110,6 +116,14 @@ impl<S: System> Pool<S> {
             _ => self.uninherited.remove(run),
         }
         Ok(())
+    }
+
+    /// Shared hugetlb pages refuse much advice that changes nothing in shared memory.
+    fn advise_foreign(&self, run: Span, advice: i32) -> Outcome {
+        let is_refused_anyway = advice == libc::MADV_FREE;
+        let pieces = self.hugetlb.pieces(run);
+        let mut heeding = pieces.filter(|(_, pages)| pages.is_none() || is_refused_anyway);
+        heeding.try_for_each(|(piece, _)| self.system.madvise(piece, advice))
     }
 
     fn advise_anonymous(&mut self, mut run: Span, advice: i32, meaning: Meaning) -> Outcome {

@@ -3,10 +3,13 @@
 use alloc::vec::Vec;
 
 use crate::area::Area;
+use crate::code::Code;
 use crate::hints::Hints;
 use crate::pool::Pool;
 use crate::system::{Outcome, PRIVATE_ANONYMOUS, READ_WRITE};
-use crate::{Errno, Incidents, MapCall, PAGE, POOLS, Plan, PoolKind, Span, System, Window};
+use crate::{
+    Errno, Incidents, MapCall, PAGE, POOLS, PageSize, Plan, PoolKind, Span, System, Window,
+};
 
 /// `PROT_NONE` mappings up to this size are guard or polling pages, which would split a huge page.
 pub(crate) const SMALL_GUARD: u64 = 64 << 10;
@@ -15,7 +18,7 @@ const LARGE_MAPPING: u64 = 2 << 20;
 const MOST_LOGGED: usize = 1024;
 const ANY_PROT: i32 = READ_WRITE | libc::PROT_EXEC;
 /// These ask for a place or a kind of memory that a pool cannot give.
-const UNPOOLED_FLAGS: i32 =
+pub(crate) const UNPOOLED_FLAGS: i32 =
     libc::MAP_STACK | libc::MAP_GROWSDOWN | libc::MAP_32BIT | libc::MAP_HUGETLB | libc::MAP_LOCKED;
 
 pub struct Engine<S> {
@@ -23,12 +26,18 @@ pub struct Engine<S> {
     pub(crate) pools: [Pool<S>; POOLS],
     program_break: u64,
     pub(crate) large_mappings: Vec<Span>,
+    /// Each pool, addresses and first offset at which shared memory, files or code had frames.
+    frames: Vec<(usize, Span, u64)>,
     pub(crate) hints: Hints,
+    pub(crate) code: Code,
 }
 
 impl<S: System + Clone> Engine<S> {
     /// Takes the windows out of `plan`. It must run before the program does.
     pub fn new(system: S, plan: &mut Plan) -> Outcome<Self> {
+        let mut code = Code::default();
+        code.windows = core::mem::take(&mut plan.windows[PoolKind::Code as usize]);
+        plan.pools[PoolKind::Code as usize] = Span::default();
         let mut pools = core::array::from_fn(|index| {
             let windows = core::mem::take(&mut plan.windows[index]);
             Pool::new(system.clone(), plan.pools[index], windows, plan.policy)
@@ -40,13 +49,26 @@ impl<S: System + Clone> Engine<S> {
             pools,
             program_break,
             large_mappings: Vec::new(),
+            frames: Vec::new(),
             hints: Hints::default(),
+            code,
         })
     }
 }
 
 impl<S: System> Engine<S> {
     pub fn mmap(&mut self, call: MapCall) -> Outcome<u64> {
+        let start = self.place_and_map(call)?;
+        // As musl's dynamic linker maps a library's code.
+        let is_private_file =
+            call.flags & (libc::MAP_TYPE | libc::MAP_ANONYMOUS) == libc::MAP_PRIVATE;
+        if is_private_file && call.prot == libc::PROT_READ | libc::PROT_EXEC {
+            self.add_code(Span::at(start, call.len));
+        }
+        Ok(start)
+    }
+
+    fn place_and_map(&mut self, call: MapCall) -> Outcome<u64> {
         if call.flags & (libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE) != 0 {
             return self.mmap_fixed(call);
         }
@@ -57,8 +79,9 @@ impl<S: System> Engine<S> {
             is_poolable_anonymous(call) && (call.prot != libc::PROT_NONE || len > SMALL_GUARD);
         let is_file = call.flags & (libc::MAP_TYPE | libc::MAP_ANONYMOUS | UNPOOLED_FLAGS)
             == libc::MAP_PRIVATE;
-        let is_hinted = call.address >= PAGE;
-        if is_hinted && let Some(start) = self.follow_hint(call, is_anonymous || is_file) {
+        let (object, is_hinted) = (self.object_of(call), call.address >= PAGE);
+        let is_poolable = is_anonymous || is_file || object.is_some();
+        if is_hinted && let Some(start) = self.follow_hint(call, is_poolable) {
             return Ok(start);
         }
         if is_anonymous {
@@ -73,6 +96,13 @@ impl<S: System> Engine<S> {
                 pool.map_anonymous(span, area, call.flags)?;
                 self.log_placement(span, area);
                 self.note_offer(is_hinted.then_some(span));
+                return Ok(span.start);
+            }
+        } else if let Some((index, object)) = object {
+            let offset = if call.flags & libc::MAP_ANONYMOUS != 0 { 0 } else { call.offset };
+            if let Some(span) = self.pools[index].place_like(len, offset, PageSize::Huge2M)
+                && self.map_object(index, span, object, call).is_ok()
+            {
                 return Ok(span.start);
             }
         } else if is_file {
@@ -110,24 +140,11 @@ impl<S: System> Engine<S> {
             pool.map_anonymous(span, area, call.flags)?;
             return Ok(span.start);
         }
-        let call = MapCall { flags: call.flags & !libc::MAP_FIXED_NOREPLACE, ..call };
-        pool.map_foreign(span, |system| system.mmap(call.fixed_at(span.start)))
-    }
-
-    /// Lets `call` map at a fixed address in a way that the engine does not know, as `shmat` does.
-    pub fn map_otherwise(
-        &mut self,
-        span: Span,
-        may_replace: bool,
-        call: impl FnOnce() -> Outcome<u64>,
-    ) -> Outcome<u64> {
-        match self.locate(span.start, span.len())? {
-            Some((index, span)) if may_replace || self.pools[index].areas.is_free(span) => {
-                self.pools[index].map_foreign(span, |_| call())
-            }
-            Some(_) => Err(Errno(libc::EINVAL)),
-            None => call(),
+        if let Some((_, object)) = self.object_of(call).filter(|(own, _)| *own == index) {
+            return self.map_object(index, span, object, call);
         }
+        let call = MapCall { flags: call.flags & !libc::MAP_FIXED_NOREPLACE, ..call };
+        self.pools[index].map_foreign(span, |system| system.mmap(call.fixed_at(span.start)))
     }
 
     pub fn munmap(&mut self, address: u64, len: u64) -> Outcome {
@@ -242,6 +259,14 @@ impl<S: System> Engine<S> {
         self.pools.iter().map(|pool| pool.range)
     }
 
+    pub fn is_shared_memory(&self, span: Span) -> bool {
+        !self.pools[PoolKind::Shared as usize].objects.is_free(span)
+    }
+
+    pub fn is_static_data(&self, span: Span) -> bool {
+        self.pools[PoolKind::Bss as usize].range.overlaps(span)
+    }
+
     /// A bit for each kind of incident that has happened and that a user must hear of.
     pub fn troubles(&self) -> u32 {
         self.pools.iter().fold(0, |all, pool| all | pool.incidents.troubles())
@@ -270,6 +295,17 @@ impl<S: System> Engine<S> {
         let matters = span.len() >= LARGE_MAPPING && area.prot() != libc::PROT_NONE;
         if matters && log.len() < MOST_LOGGED && !log.contains(&span) {
             log.push(span);
+        }
+    }
+
+    pub fn logged_frames(&self) -> &[(usize, Span, u64)] {
+        &self.frames
+    }
+
+    pub(crate) fn log_frames(&mut self, index: usize, frames: Span, offset: u64) {
+        let entry = (index, frames, offset);
+        if !frames.is_empty() && self.frames.len() < MOST_LOGGED && !self.frames.contains(&entry) {
+            self.frames.push(entry);
         }
     }
 

@@ -25,7 +25,7 @@ impl<S: System> Engine<S> {
         &mut self,
         mut promise: impl FnMut(u64, PageSize) -> Option<u64>,
     ) -> Inheritance {
-        self.pools.iter_mut().for_each(|pool| pool.has_forked = true);
+        self.pools.iter_mut().for_each(Pool::note_fork);
         let (mut is_shared, mut is_copied) = (false, false);
         for size in [PageSize::Huge2M, PageSize::Huge1G] {
             let runs = self.hugetlb_runs().filter(|(_, found)| *found == size);
@@ -47,6 +47,11 @@ impl<S: System> Engine<S> {
             (_, true) => Inheritance::Shared,
             _ => Inheritance::Ordinary,
         }
+    }
+
+    /// The parts of `span` that were in huge pages' frames at a fork.
+    pub fn forked_frames(&self, span: Span) -> impl Iterator<Item = Span> {
+        self.pools.iter().flat_map(move |pool| pool.forked.entries(span)).map(|(run, ())| run)
     }
 
     pub fn hugetlb_runs(&self) -> impl Iterator<Item = (Span, PageSize)> {
@@ -75,6 +80,14 @@ impl<S: System> Engine<S> {
 }
 
 impl<S: System> Pool<S> {
+    fn note_fork(&mut self) {
+        self.has_forked = true;
+        self.note_shared_prot(self.range, None);
+        for (run, _) in self.open.entries(self.range).filter(|(_, it)| it.backing == Backing::Thp) {
+            self.forked.insert(run, ());
+        }
+    }
+
     /// Moves the parent to 4K pages, which its children can share. Returns whether it could.
     fn give_up(&mut self, size: PageSize) -> bool {
         let (refused, mut rest) = (self.incidents.refused_calls, self.range);

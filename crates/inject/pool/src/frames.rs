@@ -117,6 +117,7 @@ impl<S: System> Pool<S> {
         self.stale.remove(run);
         self.split.remove(run);
         self.present.remove(run);
+        self.forked.remove(run);
     }
 
     pub fn free_in_frames(&mut self, piece: Span, frames: Frames) -> Outcome {

@@ -5,6 +5,7 @@
 //! empty, and take any other. A program that keeps refusing what it gets has its way.
 
 use crate::area::Area;
+use crate::system::PRIVATE_ANONYMOUS;
 use crate::{Engine, MapCall, PAGE, Span, System};
 
 /// The unit in which Go reserves its heap.
@@ -67,5 +68,6 @@ impl<S: System> Engine<S> {
 fn is_for_a_heap(call: MapCall) -> bool {
     let is_large_reservation = call.prot == libc::PROT_NONE && call.len >= LARGE_RESERVATION;
     let is_sparse = call.flags & libc::MAP_NORESERVE != 0 && call.prot & libc::PROT_EXEC == 0;
-    call.flags & libc::MAP_ANONYMOUS != 0 && (is_large_reservation || is_sparse)
+    call.flags & (libc::MAP_TYPE | libc::MAP_ANONYMOUS) == PRIVATE_ANONYMOUS
+        && (is_large_reservation || is_sparse)
 }

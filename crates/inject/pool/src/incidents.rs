@@ -1,5 +1,7 @@
 //! Everything that makes a run differ from its layout or from a native run.
 
+use crate::Declined;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Incidents {
     /// Bytes that did not fit in the pool.
@@ -20,6 +22,7 @@ pub struct Incidents {
     pub lock_denials: u64,
     /// Bytes of hugetlb pages that a forked child copied, for want of spare ones.
     pub copied_at_fork: u64,
+    pub declined: Declined,
 }
 
 impl Incidents {

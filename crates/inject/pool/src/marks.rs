@@ -130,6 +130,9 @@ impl<S: System> Pool<S> {
 
     /// `span` must have no hole.
     pub fn mark(&mut self, span: Span, mark: Mark) -> Outcome {
+        if !matches!(mark, Mark::Lock(_)) {
+            self.divide_shared(span)?;
+        }
         for (part, frames) in self.edge_frames(span).into_iter().flatten() {
             let old = self.marks_at(part.start).1;
             if frames.backing == Backing::Hugetlb && old.with(mark).dividing() != old.dividing() {

@@ -9,15 +9,18 @@ pub enum PoolKind {
     Brk,
     Mmap,
     File,
+    Shared,
     /// The aligned 2 MiB regions of the executable's `.bss`, wherever the kernel put that.
     Bss,
+    /// The same of the code of the executable and its libraries, one after another.
+    Code,
 }
 
-pub const POOLS: usize = 4;
+pub const POOLS: usize = 6;
 
 impl PoolKind {
     /// What a layout calls each kind, in their order.
-    pub const NAMES: [&str; POOLS] = ["brk", "mmap", "file", "bss"];
+    pub const NAMES: [&str; POOLS] = ["brk", "mmap", "file", "shared", "bss", "code"];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,9 +66,11 @@ pub struct Policy {
 pub struct Plan {
     /// Indexed by [`PoolKind`].
     pub pools: [Span; POOLS],
-    /// For each pool, in address order and disjoint. Those of `.bss` are offsets at first.
+    /// For each pool, in address order and disjoint. Those of `.bss` and code are offsets.
     pub windows: [Vec<Window>; POOLS],
     pub policy: Policy,
+    /// Filling shared memory may bring the machine's total of it up to so many bytes.
+    pub most_shared: u64,
     /// The process runs under the tracer, whose memory would spoil a survey.
     pub traced: bool,
     /// The user chose the pools' addresses, so something else may lie there.

@@ -13,8 +13,11 @@ use crate::engine::SMALL_GUARD;
 use crate::frames::SPARE_FRAMES;
 use crate::marks::Marks;
 use crate::range_map::RangeMap;
+use crate::shared_hugetlb::SharedPages;
 use crate::system::{Outcome, READ_WRITE};
-use crate::{Errno, Frames, Incidents, MapCall, PAGE, PageSize, Policy, Span, System, Window};
+use crate::{
+    Errno, Frames, Incidents, MapCall, Object, PAGE, PageSize, Policy, Span, System, Window,
+};
 
 /// The size and alignment of the reservations for glibc's thread arenas.
 const ARENA: u64 = 64 << 20;
@@ -41,6 +44,13 @@ pub(crate) struct Pool<S> {
     pub marks: RangeMap<Marks>,
     /// The 2 MiB regions that have ever held accessible anonymous memory.
     pub used: RangeMap<()>,
+    /// The frames that were open at a fork. A write to one splits it for the writer.
+    pub forked: RangeMap<()>,
+    /// The large mappings of shared memory or of files; see `sharing.rs`.
+    pub objects: RangeMap<Object>,
+    /// Their frames in windows that could not be read when they were mapped.
+    pub unreadable: RangeMap<()>,
+    pub hugetlb: RangeMap<SharedPages>,
     /// The highest offset that was ever mapped.
     pub extent: u64,
     /// The process has forked or was forked, so its pages may be shared.
@@ -65,6 +75,10 @@ impl<S: System> Pool<S> {
             uninherited: RangeMap::default(),
             marks: RangeMap::default(),
             used: RangeMap::default(),
+            forked: RangeMap::default(),
+            objects: RangeMap::default(),
+            unreadable: RangeMap::default(),
+            hugetlb: RangeMap::default(),
             extent: 0,
             has_forked: false,
             incidents: Incidents::default(),
@@ -83,9 +97,12 @@ impl<S: System> Pool<S> {
 
     /// First fit at the same place in a page of `size` as `model`, if there is room for that.
     pub fn place_like(&mut self, len: u64, model: u64, size: PageSize) -> Option<Span> {
-        let room = self.areas.first_fit(self.range, len.saturating_add(size.bytes() - PAGE));
-        room.map(|room| Span::at(room.start + model.wrapping_sub(room.start) % size.bytes(), len))
-            .or_else(|| self.place(len))
+        self.room_like(len, model, size).or_else(|| self.place(len))
+    }
+
+    pub fn room_like(&self, len: u64, model: u64, size: PageSize) -> Option<Span> {
+        let room = self.areas.first_fit(self.range, len.saturating_add(size.bytes() - PAGE))?;
+        Some(Span::at(room.start + model.wrapping_sub(room.start) % size.bytes(), len))
     }
 
     /// Notes a mapping that the kernel has made.
@@ -98,6 +115,7 @@ impl<S: System> Pool<S> {
     fn note_mapping(&mut self, span: Span, area: Area) {
         self.extent = self.extent.max(span.end - self.range.start);
         self.uninherited.remove(span);
+        self.forget_objects(span);
         self.note_use(span, area);
     }
 
@@ -114,6 +132,7 @@ impl<S: System> Pool<S> {
 
     /// Puts fresh private anonymous memory over `span`, as `MAP_FIXED` does.
     pub fn map_anonymous(&mut self, span: Span, area: Area, flags: i32) -> Outcome {
+        self.divide_shared(span)?;
         self.end_marks(span)?;
         let is_plain = self.is_plain(span);
         if !is_plain {
@@ -194,6 +213,7 @@ impl<S: System> Pool<S> {
         span: Span,
         call: impl FnOnce(&S) -> Outcome<u64>,
     ) -> Outcome<u64> {
+        self.divide_shared(span)?;
         self.demote(span, span)?;
         let address = call(&self.system)?;
         self.revoke(span);
@@ -204,6 +224,7 @@ impl<S: System> Pool<S> {
     /// Leaves what is mapped in `span` to the kernel, which is about to give it a property that
     /// emulation would lose.
     pub fn surrender(&mut self, mut span: Span) -> Outcome {
+        self.divide_shared(span)?;
         self.demote(span, Span::default())?;
         while let Some((piece, area)) = self.areas.next_piece(&mut span) {
             if area.is_some() {
@@ -214,10 +235,13 @@ impl<S: System> Pool<S> {
     }
 
     pub fn drop_untouched(&mut self, span: Span) -> Outcome {
+        self.copy_all_shared(span);
         self.demote(span, Span::default())?;
         for index in Window::overlapping(&self.windows, span) {
             for (run, area) in self.areas.entries(span.clip(self.windows[index].span)) {
-                if !area.may_hold_data() {
+                if area == Area::Foreign {
+                    self.drop_filled(run);
+                } else if !area.may_hold_data() {
                     let _ = self.system.madvise(run, libc::MADV_DONTNEED);
                 } else if area.prot() & libc::PROT_READ != 0 {
                     let frames = run.round_out(PageSize::Huge2M).pages(PageSize::Huge2M);
@@ -235,6 +259,7 @@ impl<S: System> Pool<S> {
     }
 
     pub fn unmap(&mut self, span: Span) -> Outcome {
+        self.divide_shared(span)?;
         self.revoke(span);
         self.end_marks(span)?;
         if self.policy.strict {
@@ -252,6 +277,7 @@ impl<S: System> Pool<S> {
             }
         }
         self.uninherited.remove(span);
+        self.forget_objects(span);
         self.rejoins.remove(span.split_whole(PageSize::Huge2M).0);
         Ok(())
     }
@@ -261,7 +287,12 @@ impl<S: System> Pool<S> {
         let mut rest = span;
         while let Some((run, old)) = self.areas.next_piece(&mut rest) {
             let old = old.ok_or(Errno(libc::ENOMEM))?;
+            self.divide_shared(run)?;
             self.protect_area(run, old, prot)?;
+            self.note_shared_prot(run, Some(prot));
+        }
+        if prot & libc::PROT_READ != 0 {
+            self.retry(span.round_out(PageSize::Huge2M), span.len());
         }
         Ok(())
     }

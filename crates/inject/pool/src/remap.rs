@@ -8,12 +8,16 @@ use crate::{
     Backing, Engine, Errno, Frames, MapCall, PAGE, PageSize, PoolKind, RemapCall, Span, System,
 };
 
-const MOVE_FLAGS: i32 = libc::MREMAP_FIXED | libc::MREMAP_DONTUNMAP;
+pub(crate) const MOVE_FLAGS: i32 = libc::MREMAP_FIXED | libc::MREMAP_DONTUNMAP;
 /// From this size up a mapping keeps its place within 2 MiB, so that huge pages can move whole.
 const LARGE_MOVE: u64 = 4 << 20;
 
 impl<S: System> Engine<S> {
     pub fn mremap(&mut self, call: RemapCall) -> Outcome<u64> {
+        self.remap_objects(call, |engine| engine.remap(call))
+    }
+
+    fn remap(&mut self, call: RemapCall) -> Outcome<u64> {
         let (old, new_len) = validate(call).ok_or(Errno(libc::EINVAL))?;
         self.give_up_bss(Span::new(old.start, old.start.saturating_add(old.len().max(new_len))))?;
         let Some((source, _)) = self.locate(old.start, PAGE)? else {
@@ -72,7 +76,7 @@ impl<S: System> Engine<S> {
             rest.start = piece.end;
             if area.is_some() {
                 let to = Span::at(call.new_address + (piece.start - old.start), piece.len());
-                self.mremap(RemapCall { flags: call.flags, ..RemapCall::moving(piece, to) })?;
+                self.remap(RemapCall { flags: call.flags, ..RemapCall::moving(piece, to) })?;
             }
         }
         Ok(call.new_address)
@@ -101,12 +105,16 @@ impl<S: System> Engine<S> {
         let target = if call.flags & libc::MREMAP_FIXED != 0 {
             self.fixed_target(call)?
         } else {
-            let index =
-                if area == Area::Foreign { PoolKind::File } else { PoolKind::Mmap } as usize;
+            let is_object = !self.pools[source].objects.is_free(Span::at(old.start, PAGE));
+            let index = match area {
+                Area::Foreign if is_object => source,
+                Area::Foreign => PoolKind::File as usize,
+                _ => PoolKind::Mmap as usize,
+            };
             let pool = &mut self.pools[index];
             let place = match pool.rule_for(call.new_len, area.prot()) {
                 Some(rule) => pool.place_like(call.new_len, 0, rule.frames.size),
-                None if old.len() >= LARGE_MOVE => {
+                None if is_object || old.len() >= LARGE_MOVE => {
                     pool.place_like(call.new_len, old.start, PageSize::Huge2M)
                 }
                 None => pool.place(call.new_len),
@@ -257,7 +265,7 @@ impl<S: System> Pool<S> {
 }
 
 /// The old pages and the new length, unless the kernel would answer `EINVAL`.
-fn validate(call: RemapCall) -> Option<(Span, u64)> {
+pub(crate) fn validate(call: RemapCall) -> Option<(Span, u64)> {
     let new_len = Span::of_call(0, call.new_len).filter(|new| new.end <= 1 << 47)?.len();
     let old_end = call.address.checked_add(call.old_len.checked_next_multiple_of(PAGE)?)?;
     let old = Span::new(call.address, old_end);

@@ -1,6 +1,6 @@
 //! What the engine asks of the kernel.
 
-use crate::{Mark, PageSize, Span};
+use crate::{Declined, Mark, Object, PageSize, Span};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Errno(pub i32);
@@ -9,7 +9,7 @@ pub(crate) type Outcome<T = ()> = Result<T, Errno>;
 
 pub const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 pub(crate) const PRIVATE_ANONYMOUS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-pub(crate) const MADV_COLLAPSE: i32 = 25;
+pub const MADV_COLLAPSE: i32 = 25;
 
 /// The arguments of `mmap`.
 #[derive(Clone, Copy, Debug)]
@@ -90,6 +90,20 @@ pub trait System {
     fn is_absent(&self, span: Span) -> bool;
     /// Whether another process maps the page at `address` too.
     fn is_shared(&self, address: u64) -> bool;
+    /// Whether the page at `address` is private memory, and not a file's.
+    fn is_anonymous(&self, address: u64) -> bool;
+    /// Whether a fresh mapping of two pages or more is on hugetlb.
+    fn is_hugetlb(&self, span: Span) -> bool;
+    /// What a descriptor names, if that can be put on huge pages. Its `origin` is left at 0.
+    fn identify(&self, file: i32) -> Option<Object>;
+    /// Puts whole frames of `object` on huge pages, and returns the rest if one cannot be read.
+    fn collapse(
+        &self,
+        run: Span,
+        object: Object,
+        file: Option<i32>,
+        declined: &mut Declined,
+    ) -> Span;
     /// Whether nothing can write to `span` meanwhile: no thread, no device, and not this call.
     fn is_still(&self, span: Span) -> bool;
     /// Holds back other threads' writes to hugetlb pages for as long as the result lives.

@@ -17,6 +17,9 @@ pub fn install(libc: &Libc) -> patch::Outcome {
         (c"mincore", wrapper::<Pools, { libc::SYS_mincore }> as *const ()),
         (c"ioctl", wrapper::<Pools, { libc::SYS_ioctl }> as *const ()),
         (c"shmat", wrapper::<Pools, { libc::SYS_shmat }> as *const ()),
+        (c"shmget", wrapper::<Pools, { libc::SYS_shmget }> as *const ()),
+        (c"shmdt", wrapper::<Pools, { libc::SYS_shmdt }> as *const ()),
+        (c"ftruncate", wrapper::<Pools, { libc::SYS_ftruncate }> as *const ()),
         (c"prctl", wrapper::<Pools, { libc::SYS_prctl }> as *const ()),
     ];
     // SAFETY: this is the process's first constructor, so it has one thread, and each hook takes

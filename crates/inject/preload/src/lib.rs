@@ -11,6 +11,7 @@ compile_error!("pagelab supports x86-64 Linux with glibc only");
 
 mod exports;
 mod hooks;
+mod libraries;
 mod sanitizers;
 mod server;
 mod sigaction;
@@ -39,5 +40,9 @@ unsafe extern "C" fn start(
         };
     if has_server && let Err(cause) = hooks::install(&libc) {
         pagelab_in_process::die(cause);
+    }
+    // Some sanitizers stand in for the search, and are not ready for it.
+    if has_server && obstacle.is_none() {
+        libraries::add_code();
     }
 }

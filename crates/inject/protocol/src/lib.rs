@@ -8,6 +8,7 @@
 
 extern crate alloc;
 
+pub mod changes;
 pub mod log;
 pub mod plan;
 pub mod request;

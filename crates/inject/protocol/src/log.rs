@@ -43,6 +43,11 @@ row! {
         denials,
         lock_denials,
         copied_at_fork,
+        sparse,
+        unsupported,
+        contended,
+        unreadable,
+        starved,
     }
 }
 
@@ -60,5 +65,21 @@ row! {
         file,
         /// On 4K pages because the frame is not all one mapping.
         divided,
+        /// On 4K pages in a frame that was open at a fork.
+        forked,
+    }
+}
+
+row! {
+    /// The table `memory` divides what was resident at the largest look.
+    MemoryRow {
+        /// An index into `Kind::NAMES`.
+        kind,
+        /// Whether other processes may map the same pages. Those of small files have no inode.
+        is_common,
+        device,
+        inode,
+        resident,
+        huge,
     }
 }

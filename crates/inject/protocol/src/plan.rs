@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use pagelab_pool::{Backing, Frames, PageSize, Plan, Policy, Rule, Span, Window};
 
 /// Change it with the format, so that a native part from another build refuses the file.
-const MAGIC: &[u8] = b"PGLPLAN3";
+const MAGIC: &[u8] = b"PGLPLAN4";
 
 pub fn encode(plan: &Plan) -> Vec<u8> {
     let mut bytes = MAGIC.to_vec();
@@ -39,7 +39,10 @@ macro_rules! structures {
 }
 
 structures! {
-    Plan { policy, traced, custom_bases, target, tunables, library, launcher, image, pools, windows }
+    Plan {
+        policy, most_shared, traced, custom_bases, target, tunables, library, launcher, image, pools,
+        windows
+    }
     Policy { opt_out_of_thp, strict, rule }
     Rule { threshold, most_pages, frames }
     Window { span, frames, row }
@@ -138,9 +141,10 @@ mod tests {
         let rule = Some(Rule { threshold: 1, most_pages: u64::MAX, frames });
         let window = |row| Window { span: Span::new(3 << 30, 4 << 30), frames, row };
         Plan {
-            pools: [1, 2, 3, 4].map(|start| Span::at(start << 40, 1 << 39)),
-            windows: [vec![], vec![window(0), window(1)], vec![], vec![window(2)]],
+            pools: [1, 2, 3, 4, 5, 6].map(|start| Span::at(start << 40, 1 << 39)),
+            windows: [0, 2, 0, 1, 0, 3].map(|count| (0..count).map(window).collect()),
             policy: Policy { opt_out_of_thp: false, strict: true, rule },
+            most_shared: 5,
             traced: false,
             custom_bases: true,
             target: b"java\0/\xff/java".into(),

@@ -1,0 +1,98 @@
+//! The code of the executable and its libraries, wherever it was loaded.
+//!
+//! The pool is the aligned 2 MiB regions of their code, one after another. A window gets a private
+//! copy, which needs nothing of the file system and leaves the page cache alone.
+
+use alloc::vec::Vec;
+
+use crate::sharing::FRAME;
+use crate::system::{MADV_COLLAPSE, Outcome, READ_WRITE};
+use crate::{Engine, MapCall, PageSize, PoolKind, RemapCall, Span, System, Window};
+
+const CODE: usize = PoolKind::Code as usize;
+
+#[derive(Default)]
+pub(crate) struct Code {
+    /// As offsets. The pool's own windows are the addresses that these have come to mean.
+    pub windows: Vec<Window>,
+    /// Each segment, and the offset of its first whole frame.
+    segments: Vec<(Span, u64)>,
+}
+
+impl<S: System> Engine<S> {
+    /// Takes in a readable segment of code. It may be one that is known already.
+    pub fn add_code(&mut self, segment: Span) {
+        let (frames, _) = segment.round_out(PageSize::Base4K).split_whole(PageSize::Huge2M);
+        let pool = &mut self.pools[CODE];
+        let known = self.code.segments.iter().find(|(it, _)| *it == segment);
+        let offset = match known {
+            // A library that was unloaded and loaded again has lost its copies.
+            Some(&(_, offset)) => {
+                let mut copies = pool.windows[Window::overlapping(&pool.windows, frames)].iter();
+                if copies.all(|it| self.system.is_anonymous(it.span.start)) {
+                    return;
+                }
+                offset
+            }
+            None if segment.len() < FRAME => return,
+            None => {
+                // As many frames as it has when it is aligned at best, so that where one module
+                // was loaded does not move the offsets of the next.
+                let offset = pool.extent;
+                pool.extent += segment.len().next_multiple_of(crate::PAGE) / FRAME * FRAME;
+                self.code.segments.retain(|(it, _)| !it.overlaps(segment));
+                self.code.segments.push((segment, offset));
+                offset
+            }
+        };
+        if frames.is_empty() {
+            return;
+        }
+        pool.windows.retain(|it| !it.span.overlaps(segment));
+        // The page cache may hold it on huge pages, which only a window is to have.
+        let _ = self.system.madvise(frames, libc::MADV_NOHUGEPAGE);
+        let offsets = Span::at(offset, frames.len());
+        for window in &self.code.windows[Window::overlapping(&self.code.windows, offsets)] {
+            let part = window.span.clip(offsets);
+            let span = Span::at(frames.start + (part.start - offset), part.len());
+            let at = pool.windows.partition_point(|it| it.span.start < span.start);
+            pool.windows.insert(at, Window { span, ..*window });
+            if replace_with_copy(&self.system, span).is_err() {
+                pool.incidents.declined.unsupported += span.len();
+            }
+        }
+        self.log_frames(CODE, frames, offset);
+    }
+
+    /// The frames of code in `span`.
+    pub fn code_frames(&self, span: Span) -> impl Iterator<Item = Span> {
+        let segments = self.code.segments.iter().map(|(it, _)| it.round_out(PageSize::Base4K));
+        let frames = segments.map(move |it| it.split_whole(PageSize::Huge2M).0.clip(span));
+        frames.filter(|it| !it.is_empty())
+    }
+}
+
+/// The last call swaps the pages at once, so other threads may be running this code. It also tells
+/// `perf` nothing, which goes on finding the functions in the file.
+fn replace_with_copy(system: &impl System, code: Span) -> Outcome {
+    let room = code.len() + FRAME;
+    let room = Span::at(system.mmap(MapCall::anonymous(room, libc::PROT_NONE))?, room);
+    let copy = Span::at(room.start.next_multiple_of(FRAME), code.len());
+    let _ = system.madvise(copy, libc::MADV_HUGEPAGE);
+    let moved = system.mprotect(copy, READ_WRITE).and_then(|()| {
+        // One call maps what would take a fault for every few pages.
+        let _ = system.madvise(code, libc::MADV_POPULATE_READ);
+        system.copy(code, copy.start);
+        // This does the work where THP is off.
+        let _ = system.madvise(copy, MADV_COLLAPSE);
+        system.mprotect(copy, libc::PROT_READ | libc::PROT_EXEC)?;
+        system.mremap(RemapCall::moving(copy, code))
+    });
+    // Once the copy has gone, another thread may map something in its place.
+    let left = match moved {
+        Ok(_) => [Span::new(room.start, copy.start), Span::new(copy.end, room.end)],
+        Err(_) => [room, Span::default()],
+    };
+    left.into_iter().filter(|it| !it.is_empty()).for_each(|it| _ = system.munmap(it));
+    moved.map(drop)
+}
