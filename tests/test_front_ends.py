@@ -153,7 +153,7 @@ def test_a_low_base_gives_the_jvm_its_zero_based_pointers():
     [
         ("mmap:5M", "multiple of 1G"),
         ("mmap:33T", "would run into"),
-        ("bss:4G", "only brk, mmap and file"),
+        ("bss:4G", "only brk, mmap, shared and file"),
         ("4G", "is not a"),
     ],
 )

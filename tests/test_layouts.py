@@ -90,7 +90,8 @@ def test_the_written_form_is_mosallocs(tmp_path):
         ("brk,2M,0,3M", "not a whole number of 2M pages"),
         ("brk,2M,4M,2M", "must end after it starts"),
         ("brk,2M,100,2097252", "multiple of 4K"),
-        ("file,2M,0,2M", "only 4K pages"),
+        ("file,1G,0,1G", "only 4K and 2M pages"),
+        ("shared,2M,4K,2052K", "cannot shift"),
         ("brk,2M,0,4M\nbrk,2M,2M,6M", "overlap"),
         ("brk,2M,0,2M\nbrk,2M,5M,7M", "cannot both be aligned"),
         ("brk,-1,0,2M\nbrk,2M,0,4M", "ends beyond its pool"),
@@ -98,7 +99,7 @@ def test_the_written_form_is_mosallocs(tmp_path):
         ("mmap,2M,0,9T", "largest pool"),
         ('mmap,2M,0,"1,500G"', "could be two sizes"),
         ("bss,2M,4K,2052K", "cannot shift"),
-        ("bss,-1,0,2M", "only brk, mmap and file take a size"),
+        ("bss,-1,0,2M", "only brk, mmap, shared and file take a size"),
     ],
 )
 def test_a_malformed_layout_is_refused_by_cause(tmp_path, rows, cause):
@@ -122,8 +123,8 @@ def test_a_bad_layout_gives_one_message_and_runs_nothing(tmp_path, contents, cau
     [
         ([], []),
         (["all", "none"], []),
-        (["all"], ["brk:0-:2M", "bss:0-:2M", "mmap:0-:2M"]),
-        (["ALL:1g"], ["brk:0-:1G", "bss:0-:1G", "mmap:0-:1G"]),
+        (["all"], ["brk:0-:2M", "bss:0-:2M", "mmap:0-:2M", "shared:0-:2M"]),
+        (["ALL:1g"], ["brk:0-:1G", "bss:0-:1G", "mmap:0-:1G", "shared:0-:1G"]),
         (["brk:0-64M", "brk:64M-66M"], ["brk:0-66M:2M"]),
         (["mmap", "mmap:1G-2G:1G"], ["mmap:0-1G:2M", "mmap:1G-2G:1G", "mmap:2G-:2M"]),
         (["brk:0-8M", "brk:2M-4M:4K"], ["brk:0-2M:2M", "brk:4M-8M:2M"]),
@@ -134,7 +135,7 @@ def test_later_specifications_lie_over_earlier_ones(specs, windows):
 
 
 @pytest.mark.parametrize(
-    "spec", ["some", "brk:64M", "brk:0-3M", "all:3M", "all:0", "file", "brk:x-2M"]
+    "spec", ["some", "brk:64M", "brk:0-3M", "all:3M", "all:0", "code:1G", "brk:x-2M"]
 )
 def test_a_bad_specification_is_named(spec):
     with pytest.raises(PagelabError, match=f"--huge {spec}: "):

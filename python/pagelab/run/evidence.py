@@ -239,7 +239,10 @@ def _process(record: Record) -> Process:
         ]
         for pool, (base, limit) in pools.items()
     }
-    frames = [(cast(Pool, _native.POOL_NAMES[pool]), *rest) for pool, *rest in record["frames"]]
+    frames: list[Frames] = [
+        (cast(Pool, _native.POOL_NAMES[pool]), start, end, offset)
+        for pool, start, end, offset in record["frames"]
+    ]
     touched["code"] = [
         (offset + max(start, base) - base, offset + min(end, limit) - base)
         for pool, base, limit, offset in frames
