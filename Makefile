@@ -69,6 +69,7 @@ format: setup
 bench: setup test-tools
 	$(BIN)/pip install --quiet --constraint constraints.txt duckdb
 	$(BIN)/python benchmarks/decisions.py
+	$(BIN)/python benchmarks/whole_memory.py
 	$(BIN)/python benchmarks/slices.py
 	$(BIN)/python benchmarks/simulated_machine.py
 	$(BIN)/python benchmarks/simulator.py

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import chdir
 from pathlib import Path
 from typing import Any
@@ -27,13 +28,16 @@ from panel import JOBS, Job, noisy_neighbour
 _TUNABLE = "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"
 
 
-def study(name: str, job: Job, *flags: str) -> tuple[dict[str, Any], int, float]:
+def study(
+    name: str, job: Job, *flags: str, prefix: Sequence[str] = ()
+) -> tuple[dict[str, Any], int, float]:
     """The summary, the runs, and the seconds."""
     serving = ["--client", job.client, "--load", job.load] if job.client and job.load else []
+    serving += ["--ready", job.ready] if job.ready else []
     command = [sys.executable, "-m", "pagelab", "study", "-o", name, "--restart", *flags, *serving]
     started = time.perf_counter()
     with Path(f"{name}.log").open("w") as log:
-        subprocess.run([*command, "--", *job.command], check=True, stdout=log, stderr=log)
+        subprocess.run([*prefix, *command, "--", *job.command], check=True, stdout=log, stderr=log)
     seconds, folder = time.perf_counter() - started, Path(name)
     runs = len((folder / "journal.jsonl").read_text().splitlines())
     runs += (folder / "output/trace.stdout").exists()
@@ -54,9 +58,9 @@ def plain_run(line: str, job: Job) -> tuple[float, float]:
     with subprocess.Popen(
         f"exec taskset -c 0 env {line}", shell=True, stdout=subprocess.DEVNULL
     ) as server:
-        # The socket may be one that an earlier server left.
-        ping = ["redis-cli", "-s", "redis.socket", "ping"]
-        while subprocess.run(ping, capture_output=True, check=False).returncode:
+        while subprocess.run(
+            job.ready or "", shell=True, capture_output=True, check=False
+        ).returncode:
             if server.poll() is not None:
                 raise RuntimeError(f"the server ended with status {server.returncode}")
             time.sleep(0.02)
@@ -79,8 +83,12 @@ def plain_experiment(action: str, job: Job, pairs: int) -> tuple[float, float, f
     return math.exp(mean), math.exp(low), math.exp(high)
 
 
-def _speedup(value: float, low: float | None, high: float | None) -> str:
+def describe_speedup(value: float, low: float | None, high: float | None) -> str:
     return f"{value:.2f}" + ("" if low is None else f" ({low:.2f}–{high:.2f})")
+
+
+def agreement(ours: dict[str, float], low: float, high: float) -> str:
+    return "yes" if ours["low"] is None or (ours["low"] <= high and low <= ours["high"]) else "NO"
 
 
 def row(name: str, pairs: int, kinds: list[str]) -> list[str]:
@@ -94,7 +102,7 @@ def row(name: str, pairs: int, kinds: list[str]) -> list[str]:
             decision = summary["decision"]
             answer = decision["way"] if decision["outcome"] == "helps" else decision["outcome"]
             cells += [
-                f"{answer}, {_speedup(**decision['speedup'])}",
+                f"{answer}, {describe_speedup(**decision['speedup'])}",
                 f"{runs}, {seconds / native:.0f}",
             ]
     if not pairs:
@@ -105,8 +113,7 @@ def row(name: str, pairs: int, kinds: list[str]) -> list[str]:
         action = f"{_TUNABLE} {shlex.join(job.command)}"
     value, low, high = plain_experiment(action, job, pairs)
     ours = decision["speedup"]
-    agrees = ours["low"] is None or (ours["low"] <= high and low <= ours["high"])
-    return [*cells, _speedup(value, low, high), "yes" if agrees else "NO"]
+    return [*cells, describe_speedup(value, low, high), agreement(ours, low, high)]
 
 
 def main() -> None:

@@ -42,6 +42,7 @@ class Job:
     #: Set for a server.
     client: str | None = None
     load: str | None = None
+    ready: str | None = None
 
 
 def _redis() -> Job:
@@ -49,6 +50,8 @@ def _redis() -> Job:
         ["redis-server", "--port", "0", "--unixsocket", "redis.socket", "--save", ""],
         client=f"redis-benchmark -s redis.socket -t get -n {_REQUESTS} -r {_KEYS} -P 64 -c 16 -q",
         load=f'redis-cli -s redis.socket eval "{_REDIS_FILL}" 0',
+        # The socket may be one that an earlier server left.
+        ready="redis-cli -s redis.socket ping",
     )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from pagelab.host.hugepages import why_no_thp
+from pagelab.host.hugepages import thp_mode, why_no_thp
 from pagelab.host.probe_analysis import Findings
 from pagelab.host.probe_cache import keep
 from pagelab.host.userfaultfd import why_no_kernel_faults
@@ -52,6 +52,17 @@ def _no_noted_secrets(monkeypatch):
 def thp():
     if reason := why_no_thp():
         pytest.skip(reason)
+
+
+@pytest.fixture
+def madvise_mode(thp):
+    if thp_mode() != "madvise":
+        pytest.skip("this machine's THP gives huge pages unasked, and changing that needs root")
+
+
+@pytest.fixture
+def no_drawing(monkeypatch):
+    monkeypatch.setattr("pagelab.report.page.to_svg", lambda _: "")
 
 
 @pytest.fixture(scope="session")

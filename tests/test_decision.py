@@ -29,6 +29,8 @@ from pagelab.timing.subject import Candidate, Subject
 from pagelab.units import parse_duration
 from support import BIN, MIB, output_of, pagelab_here, study_here
 
+pytestmark = pytest.mark.usefixtures("no_drawing")
+
 FEW = {"quick": True, "repeats": 1, "warm_memory": False, "sliced": False}
 #: Its wall time depends on nothing but its backing, so that noise cannot change the decision.
 SLEEPER = """
@@ -53,17 +55,6 @@ int main(void) {
     return usleep(huge ? 50000 : 500000);
 }
 """
-
-
-@pytest.fixture(autouse=True)
-def _no_drawing(monkeypatch):
-    monkeypatch.setattr("pagelab.report.page.to_svg", lambda _: "")
-
-
-@pytest.fixture
-def madvise_mode(thp):
-    if this_machine().thp != "madvise":
-        pytest.skip("this machine's THP gives huge pages unasked, and changing that needs root")
 
 
 def subject(command=("./program", "an input"), **fields):
@@ -137,7 +128,7 @@ def test_each_allocator_gets_its_own_switch(c_program, tmp_path, monkeypatch, al
 @pytest.mark.usefixtures("madvise_mode")
 def test_a_jvm_gets_its_flag_even_where_no_layout_can_run(tmp_path):
     study = library.study(PROGRAMS["Java"](tmp_path, "8").arguments[1:], tmp_path / "study", **FEW)
-    flag, layout = study.decision.candidates
+    flag, layout, *_ = study.decision.candidates
     assert (flag.name, flag.memory.huge_share > 0.2) == ("JVM flag", True)
     assert "in or beside files that it maps" in layout.untimed_because
     assert study.decision.outcome == "cannot tell"

@@ -43,6 +43,13 @@ def study(
             help="A candidate of your own: 'LABEL=NAME=VALUE ...' or 'LABEL=-- COMMAND ...'.",
         ),
     ] = None,
+    system: Annotated[
+        list[str] | None,
+        Option(
+            metavar="all|thp|shmem|mthp|SIZE",
+            help="As root: also try these THP settings of the whole machine, and put them back.",
+        ),
+    ] = None,
     sliced: Annotated[
         bool | None,
         Option(
@@ -146,6 +153,10 @@ def study(
         bool,
         Option("--lower-is-better", help="That figure is a latency.", rich_help_panel="Servers"),
     ] = False,
+    latency: Annotated[
+        str | None,
+        _for_servers("REGEX", "Its first group is the tail latency; the usual clients need none."),
+    ] = None,
     seed: Annotated[
         int, Option(metavar="N", help="Seeds the random layouts and the order of runs.")
     ] = 0,
@@ -160,6 +171,7 @@ def study(
                 output,
                 time=time,
                 tries=tries or (),
+                system=system or (),
                 sliced=sliced,
                 layouts=layouts,
                 repeats=repeats,
@@ -188,6 +200,7 @@ def study(
                 stop=stop,
                 merit=merit,
                 lower_is_better=lower_is_better,
+                latency=latency,
                 counters=not no_counters,
                 threads=() if threads is None else _parse_counts(threads),
                 seed=seed,

@@ -7,32 +7,51 @@ from pagelab.host import numa
 from pagelab.units import KIB
 
 _HUGETLB = Path("/sys/kernel/mm/hugepages")
-_THP = Path("/sys/kernel/mm/transparent_hugepage")
-_THP_2M = _THP / "hugepages-2048kB/enabled"
+THP = Path("/sys/kernel/mm/transparent_hugepage")
+_THP_2M = "hugepages-2048kB/enabled"
 
 
-def _choice(setting: Path) -> str | None:
-    match = re.search(r"\[(\w+)\]", setting.read_text()) if setting.exists() else None
+def thp_setting(name: str) -> str | None:
+    """The choice in a file under `THP`; None if this kernel lacks it."""
+    file = THP / name
+    match = re.search(r"\[(\w+)\]", file.read_text()) if file.exists() else None
     return match[1] if match else None
 
 
-def _deciding_setting() -> Path:
-    return _THP / "enabled" if _choice(_THP_2M) in (None, "inherit") else _THP_2M
+def thp_switch() -> str:
+    """The setting that decides on 2M pages."""
+    return "enabled" if thp_setting(_THP_2M) in (None, "inherit") else _THP_2M
 
 
 def thp_mode() -> str:
     """`always`, `madvise` or `never`, for 2M pages."""
-    return _choice(_deciding_setting()) or "never"
+    return thp_setting(thp_switch()) or "never"
+
+
+def smaller_thp_sizes() -> dict[int, str]:
+    """The sizes of multi-size THP, each with its setting."""
+    found = (str(it.relative_to(THP)) for it in THP.glob("hugepages-*kB/enabled"))
+    sizes = ((int(re.sub(r"\D", "", it)) * KIB, it) for it in found if it != _THP_2M)
+    return dict(sorted(sizes))
+
+
+def smaller_thp_bytes() -> int:
+    """What the faults of all processes have put on those sizes since boot (Linux 6.10)."""
+    counters = {
+        size: (THP / name).with_name("stats") / "anon_fault_alloc"
+        for size, name in smaller_thp_sizes().items()
+    }
+    return sum(size * int(it.read_text()) for size, it in counters.items() if it.exists())
 
 
 def why_no_thp() -> str | None:
     """The cause and the remedy, if our children cannot get transparent huge pages."""
-    if not _THP.exists():
+    if not THP.exists():
         return "this kernel was built without transparent huge pages; boot one that has them"
     if thp_mode() == "never":
         return (
             "transparent huge pages are switched off; "
-            f"switch them on with `echo madvise | sudo tee {_deciding_setting()}`"
+            f"switch them on with `echo madvise | sudo tee {THP / thp_switch()}`"
         )
     if re.search(rb"^THP_enabled:\s+0", Path("/proc/self/status").read_bytes(), re.MULTILINE):
         return (
@@ -44,8 +63,8 @@ def why_no_thp() -> str | None:
 
 def thp_comes_unasked() -> bool:
     """Whether memory may get huge pages of any size without `MADV_HUGEPAGE`."""
-    settings = [_THP / "enabled", *_THP.glob("hugepages-*/enabled")]
-    return any(_choice(setting) == "always" for setting in settings)
+    settings = ["enabled", _THP_2M, *smaller_thp_sizes().values()]
+    return any(thp_setting(setting) == "always" for setting in settings)
 
 
 def hugetlb_pool(page_size: int, node: int | None = None) -> Path:

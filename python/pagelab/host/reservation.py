@@ -22,11 +22,10 @@ from typing import TextIO
 from pagelab.errors import PagelabError, file_errors
 from pagelab.host import hugepages, numa
 from pagelab.host.limits import memory_figure
+from pagelab.host.settings import LEDGERS, undo_abandoned_settings
 from pagelab.units import MIB, format_size
 
 _log = logging.getLogger(__name__)
-#: Emptied at boot, as the pools are.
-LEDGERS = Path("/run/pagelab")
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ def may_reserve() -> bool:
 
 
 @contextmanager
-def reserved(needs: Mapping[int, Need]) -> Iterator[None]:
+def reserved(needs: Mapping[int, Need], is_quiet: bool = False) -> Iterator[None]:
     """Adds what the free pages lack. The caller checks afterwards whether that succeeded.
 
     Abandoned reservations are undone first, even if nothing is needed.
@@ -70,7 +69,7 @@ def reserved(needs: Mapping[int, Need]) -> Iterator[None]:
             fcntl.flock(ledger, fcntl.LOCK_EX)
             _write(ledger, {size: need.pages for size, need in needs.items()})
             for page_size, need in sorted(needs.items(), reverse=True):
-                _grow(ledger, page_size, need, claimed[page_size])
+                _grow(ledger, page_size, need, claimed[page_size], is_quiet)
         yield
     finally:
         if ledger:
@@ -81,6 +80,7 @@ def reserved(needs: Mapping[int, Need]) -> Iterator[None]:
 @cache
 def undo_abandoned_reservations() -> None:
     """Once in a process, so that no pool shrinks between its runs."""
+    undo_abandoned_settings()
     if os.access(LEDGERS, os.W_OK) and any(LEDGERS.glob("hugetlb-*")):
         with _exclusive():
             _settle_others()
@@ -116,7 +116,7 @@ def _settle_others() -> Counter[int]:
     return claimed
 
 
-def _grow(ledger: TextIO, page_size: int, need: Need, claimed: int) -> None:
+def _grow(ledger: TextIO, page_size: int, need: Need, claimed: int, is_quiet: bool) -> None:
     pool = hugepages.hugetlb_pool(page_size)
     if not pool.exists():
         return
@@ -131,7 +131,7 @@ def _grow(ledger: TextIO, page_size: int, need: Need, claimed: int) -> None:
         if lacking > 0:
             added = _raise(ledger, folder / "nr_hugepages", -(-lacking // shares))
             lacking -= added
-            if added:
+            if added and not is_quiet:
                 place = f" on {folder.parent.parent.name}" if nodes else ""
                 _log.info("Reserved %d pages of %s%s.", added, format_size(page_size), place)
     # The kernel takes surplus pages as a program maps them, from its own node. 1G has none.

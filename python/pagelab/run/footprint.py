@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from pagelab.run.processes import children_of, glance_under, task_status
 from pagelab.threads import in_background
-from pagelab.units import KIB
+from pagelab.units import KIB, MIB
 
 #: Seconds between glances, and between full looks.
 _SHORTEST_PAUSE, _SHORTEST_WAIT, _LONGEST_WAIT = 0.001, 0.005, 0.25
@@ -24,6 +24,8 @@ _NEAR_THE_PEAK = 0.9
 _PAUSE_PER_LOOK = 30
 _REFERENCE_PERIOD = 0.25
 _MOST_SAMPLES = 400
+#: A shell or a server's worker shares less than this of its parent's memory.
+_LEAST_SHARED = 16 * MIB
 _KCMP, _KCMP_VM = 312, 1  # x86-64; glibc has no wrapper.
 _libc = ctypes.CDLL(None)
 
@@ -40,6 +42,8 @@ class MemorySample(BaseModel):
     #: At least this much was used since the last sample that has a value; hugetlb is left out.
     referenced: int | None = None
     page_tables: int | None = None
+    #: While forked processes share much private memory: what they hold beyond the largest of them.
+    fork_growth: int | None = None
 
 
 class Footprint(BaseModel):
@@ -70,7 +74,7 @@ def _sizes(path: Path) -> dict[str, int]:
     return {name.decode(): int(size) * KIB for name, size in found}
 
 
-def _borrows_memory(pid: int) -> bool:
+def borrows_memory(pid: int) -> bool:
     """After `vfork`, a child shows all of its parent's memory as its own."""
     status = task_status(pid)
     return bool(status) and _libc.syscall(_KCMP, pid, int(status[1]), _KCMP_VM, 0, 0) == 0
@@ -79,7 +83,7 @@ def _borrows_memory(pid: int) -> bool:
 def _glance(pid: int) -> tuple[int, int]:
     """The bytes resident now and at the most. Unlike a look, this holds nothing up."""
     with suppress(OSError):
-        if not _borrows_memory(pid):
+        if not borrows_memory(pid):
             status = _sizes(Path(f"/proc/{pid}/status"))
             return status.get("VmRSS", 0) + status.get("HugetlbPages", 0), status.get("VmHWM", 0)
     return 0, 0
@@ -91,7 +95,7 @@ def most_resident(pid: int) -> int:
 
 def _read_process(pid: int) -> dict[str, int]:
     """`smaps_rollup`, or the part of it that `status` shows to anyone. Empty once it has ended."""
-    if _borrows_memory(pid):
+    if borrows_memory(pid):
         return {}
     # A process whose first thread has ended shows its memory only through the others.
     with suppress(OSError):
@@ -132,7 +136,22 @@ def look_at(pids: list[int], at: float = 0.0) -> MemorySample | None:
         huge=round(huge + shared_hugetlb) if is_whole else None,
         referenced=round(referenced) if is_whole else None,
         page_tables=sum(it["VmPTE"] for it in processes) if is_whole else None,
+        fork_growth=_fork_growth(processes) if is_whole else None,
     )
+
+
+def _fork_growth(processes: list[dict[str, int]]) -> int | None:
+    def own(sizes: dict[str, int]) -> int:
+        return sizes.get("Pss_Anon", sizes["Anonymous"]) + sizes["Private_Hugetlb"]
+
+    def whole(sizes: dict[str, int]) -> int:
+        return sizes["Anonymous"] + sizes["Private_Hugetlb"] + sizes["Shared_Hugetlb"]
+
+    sharers = [it for it in processes if whole(it) - own(it) >= _LEAST_SHARED]
+    if len(sharers) < 2:
+        return None
+    together = sum(map(own, sharers)) + max(it["Shared_Hugetlb"] for it in sharers)
+    return max(0, together - max(map(whole, sharers)))
 
 
 def _forget_references(pids: list[int]) -> bool:

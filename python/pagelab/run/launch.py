@@ -15,6 +15,7 @@ from pagelab import _native
 from pagelab.errors import PagelabError, file_errors
 from pagelab.files import replacing
 from pagelab.run.inherited import blocked_signals, children_awaitable, ignored_signals
+from pagelab.run.latency import Latency
 from pagelab.run.processes import activity_of_group
 from pagelab.run.program import find_program
 from pagelab.units import KIB
@@ -59,6 +60,7 @@ class Served:
     #: Why the server did not serve its client to the end.
     failure: str | None = None
     merit: float | None = None
+    latency: Latency | None = None
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import re
 from pydantic import BaseModel
 
 from pagelab.errors import PagelabError
+from pagelab.run.latency import Latency, find_tail_latency
 from pagelab.run.verbatim import Verbatim
 
 _GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
@@ -26,39 +27,55 @@ class Service(BaseModel):
     #: A regular expression whose first group, in its last match, is the client's figure of merit.
     merit: Verbatim | None = None
     lower_is_better: bool = False
+    #: The same for its tail latency. By default, the forms of the usual clients are read.
+    latency: Verbatim | None = None
 
     def check(self) -> None:
         if not self.client.strip():
             raise PagelabError("--client is empty; give the command that sends the requests")
-        if self.merit is None:
-            if self.lower_is_better:
-                raise PagelabError("--lower-is-better describes a figure of merit; give --merit")
-            return
-        try:
-            groups = re.compile(self.merit).groups
-        except re.error as error:
-            raise PagelabError(f"--merit is not a regular expression: {error}") from error
-        if not groups:
-            raise PagelabError(
-                "--merit needs brackets around the number, as in '([0-9.]+) requests per second'"
-            )
+        if self.merit is None and self.lower_is_better:
+            raise PagelabError("--lower-is-better describes a figure of merit; give --merit")
+        _check_expression("--merit", self.merit, "([0-9.]+) requests per second")
+        _check_expression("--latency", self.latency, "p99: ([0-9.]+)")
 
     def read_merit(self, printed: str) -> float:
         """Raises ValueError, with the reason, if the client printed none."""
-        # Progress lines end in a bare carriage return.
-        matches = list(re.finditer(self.merit or "", re.sub("\r\n?", "\n", printed), re.MULTILINE))
-        if not matches:
-            raise ValueError("--merit matches nothing that the client printed")
-        text = (matches[-1][1] or "").strip()
-        if whole := _number_cut_by(matches[-1]):
-            raise ValueError(f"--merit found {text!r}, which is only part of {whole!r}")
-        try:
-            merit = float(text.replace(",", "" if _GROUPED.fullmatch(text) else "."))
-        except ValueError:
-            merit = math.nan
-        if not 0 < merit < math.inf:
-            raise ValueError(f"--merit found {text!r}, which is not a number above 0")
-        return merit
+        return _read_number("--merit", self.merit or "", printed)
+
+    def read_latency(self, printed: str) -> Latency | None:
+        """Raises ValueError if the user's own expression finds none."""
+        if self.latency is None:
+            return find_tail_latency(_as_lines(printed))
+        return Latency(None, _read_number("--latency", self.latency, printed))
+
+
+def _check_expression(option: str, expression: str | None, example: str) -> None:
+    try:
+        if expression is not None and not re.compile(expression).groups:
+            raise PagelabError(f"{option} needs brackets around the number, as in '{example}'")
+    except re.error as error:
+        raise PagelabError(f"{option} is not a regular expression: {error}") from error
+
+
+def _as_lines(printed: str) -> str:
+    """Progress lines end in a bare carriage return."""
+    return re.sub("\r\n?", "\n", printed)
+
+
+def _read_number(option: str, expression: str, printed: str) -> float:
+    matches = list(re.finditer(expression, _as_lines(printed), re.MULTILINE))
+    if not matches:
+        raise ValueError(f"{option} matches nothing that the client printed")
+    text = (matches[-1][1] or "").strip()
+    if whole := _number_cut_by(matches[-1]):
+        raise ValueError(f"{option} found {text!r}, which is only part of {whole!r}")
+    try:
+        number = float(text.replace(",", "" if _GROUPED.fullmatch(text) else "."))
+    except ValueError:
+        number = math.nan
+    if not 0 < number < math.inf:
+        raise ValueError(f"{option} found {text!r}, which is not a number above 0")
+    return number
 
 
 def _number_cut_by(match: re.Match[str]) -> str | None:

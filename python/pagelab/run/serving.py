@@ -115,15 +115,16 @@ class Serving:
             before = server.usage()
             client = self._run("client", self.service.client, server, streams, unmeasured)
             used = server.usage().since(before)
-        served = Served(merit=self._read_merit() if self.service.merit else None)
-        return replace(client, pid=server.pid, served=served, **used._asdict())
+        return replace(client, pid=server.pid, served=self._read_figures(), **used._asdict())
 
-    def _read_merit(self) -> float:
+    def _read_figures(self) -> Served:
         files = self.output.streams("client")
         with file_errors("read", files.stdout):
             printed = b"\n".join(it.read_bytes() for it in (files.stderr, files.stdout))
+        service, text = self.service, printed.decode(errors="replace")
         try:
-            return self.service.read_merit(printed.decode(errors="replace"))
+            merit = service.read_merit(text) if service.merit else None
+            return Served(merit=merit, latency=service.read_latency(text))
         except ValueError as reason:
             raise _Failed(f"{reason}; see {files.stdout}") from None
 

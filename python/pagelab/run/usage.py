@@ -1,16 +1,15 @@
 """What a program uses, seen from outside: memory, huge pages, libraries, and the CPU."""
 
-import os
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from pydantic import BaseModel
 
+from pagelab.run.accounts import Account, account_of, read_mappings
 from pagelab.run.footprint import MemorySample, look_at, most_resident
 from pagelab.run.processes import task_status, threads_of
 from pagelab.text import as_text
@@ -23,6 +22,8 @@ _PAUSE_PER_LOOK, _EAGER_SECONDS = 4, 0.25
 _FEWEST_LOOKS = 4
 #: A process with less of the memory than this does not decide which switches fit.
 _NOTABLE_SHARE = 0.1
+#: Memory is divided by kind again after so many looks, or once it has grown by this factor.
+_LOOKS_PER_ACCOUNT, _NOTABLE_GROWTH = 8, 1.05
 #: Running or ready to, or held at a system call by the observer.
 _BUSY = (b"R", b"t")
 
@@ -41,6 +42,12 @@ class ResourceUse(BaseModel):
     threads: int
     #: The executables and libraries of the processes that held the memory.
     modules: list[str]
+    #: Near the peak. None in the journals of earlier releases.
+    account: Account | None = None
+    #: The most that it grew while a forked child shared much of its memory, if one did.
+    fork_growth: int | None = None
+    #: What the machine's faults put on THP below 2M meanwhile, which smaps does not show.
+    on_smaller_thp: int = 0
 
 
 @dataclass
@@ -53,6 +60,8 @@ class Watch:
     _has_ended: bool = False
     _sizes: Counter[int] = field(default_factory=Counter)
     _modules: dict[int, set[str]] = field(default_factory=dict)
+    _account: Account = field(default_factory=Account)
+    _accounted_at: int = 0
 
     def look(self) -> None:
         pids = self._find()
@@ -66,6 +75,12 @@ class Watch:
         self._samples.append(sample)
         self._busy.append(is_busy)
         self._largest_process = max(self._largest_process, *map(most_resident, pids))
+        has_grown = sample.resident > _NOTABLE_GROWTH * self._accounted_at
+        if has_grown or len(self._samples) % _LOOKS_PER_ACCOUNT == 0:
+            account, self._accounted_at = account_of(pids), max(self._accounted_at, sample.resident)
+            # A later one is preferred, since huge pages may come after the memory does.
+            if _NOTABLE_GROWTH * account.resident >= max(self._account.resident, 1):
+                self._account = account
         for pid in pids:
             pages = int(status[21]) if (status := task_status(pid)) else 0
             # Libraries come as a process grows, so its map is read again only then.
@@ -101,15 +116,16 @@ class Watch:
             busy_share=sum(span for _, span, is_busy in timed if is_busy) / sum(spans),
             threads=self._threads,
             modules=sorted({as_text(name) for names in notable for name in names}),
+            account=self._account if self._account.kinds else None,
+            fork_growth=max(
+                (it.fork_growth for it in samples if it.fork_growth is not None), default=None
+            ),
         )
 
 
 def _modules_of(pid: int) -> set[str]:
-    with suppress(OSError):
-        lines = os.fsdecode(Path(f"/proc/{pid}/maps").read_bytes()).splitlines()
-        rows = (line.split(maxsplit=5) for line in lines)
-        return {row[5] for row in rows if len(row) == 6 and "x" in row[1] and row[5][0] == "/"}
-    return set()
+    mappings = read_mappings(pid, "maps")
+    return {it.name for it in mappings if "x" in it.permissions and it.name.startswith("/")}
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pagelab import _native
 from pagelab.files import scratch_directory
+from pagelab.host.hugepages import THP
 from pagelab.layouts.layout import PAGE_2M
 from pagelab.masking import mask_arguments, mask_variable
 from pagelab.run.backing import Backing
@@ -15,7 +16,7 @@ from pagelab.run.plan import Plan, exported_variables, fits_ld_preload
 from pagelab.run.verbatim import shell_line, shell_word
 from pagelab.secret_names import MASK
 from pagelab.text import as_text
-from pagelab.timing.subject import Candidate, Subject
+from pagelab.timing.subject import ALL_2M, ALL_4K, Candidate, Subject
 from pagelab.units import format_size
 
 #: With a number, it stands for a secret in a command.
@@ -56,16 +57,25 @@ def as_variables(subject: Subject, layout: Candidate, deployed: Path) -> Candida
 
 
 def shell_command(subject: Subject, candidate: Candidate, layout_file: Path | None = None) -> str:
-    """With the study's input and its campaign's variables. A layout without a file is all-2M."""
+    """With the study's input and its campaign's variables. A layout without a file is named
+    after its whole pools."""
     words = candidate.command or subject.command
     if candidate.windows is not None:
-        layout = ["--layout", str(layout_file)] if layout_file else ["--huge", "all"]
+        pools = ({ALL_2M: "all", ALL_4K: "none"}.get(it, it) for it in candidate.name.split("+"))
+        whole = [word for pool in pools for word in ("--huge", pool)]
+        layout = ["--layout", str(layout_file)] if layout_file else whole
         words = ["pagelab", "run", *layout, *_run_options(subject), "--", *words]
     chosen = subject.chosen_environment
     variables = {name: mask_variable(name, it, is_inherited=True) for name, it in chosen.items()}
     settings = [f"{name}={shell_word(it)}" for name, it in (variables | _masked(candidate)).items()]
     stdin = ["<", shell_word(subject.stdin)] if subject.stdin else []
     return _asking_for_secrets(" ".join([*settings, shell_line(mask_arguments(words)), *stdin]))
+
+
+def system_commands(candidate: Candidate, hugetlb_pages: int | None) -> list[str]:
+    """What root must do before the program starts."""
+    commands = [f"echo {it} | sudo tee {THP / name}" for name, it in candidate.system.items()]
+    return commands + [f"sudo sysctl vm.nr_hugepages={hugetlb_pages}"] * bool(hugetlb_pages)
 
 
 def _masked(candidate: Candidate) -> dict[str, str]:

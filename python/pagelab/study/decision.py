@@ -2,7 +2,10 @@
 
 from pydantic import BaseModel
 
+from pagelab.layouts.kinds import Held, MemoryKind
+from pagelab.run.accounts import Account
 from pagelab.run.usage import ResourceUse
+from pagelab.study.scope import Scope
 from pagelab.timing.comparison import Measure
 from pagelab.timing.contest import Outcome
 from pagelab.timing.estimates import Estimate
@@ -19,10 +22,31 @@ class Memory(BaseModel):
     page_tables: int
     #: Of the anonymous memory, over the whole run.
     huge_share: float
+    kinds: dict[MemoryKind, Held] = {}
+    #: The most that it grew while a forked child shared much of its memory, if one did.
+    fork_growth: int | None = None
+
+    def share(self, *kinds: MemoryKind) -> float:
+        """On huge pages at the peak. Older studies know only the heap's, over the whole run."""
+        return Account(kinds=self.kinds).share(*kinds) if self.kinds else self.huge_share
 
     @classmethod
     def of(cls, use: ResourceUse | None) -> "Memory | None":
-        return cls.model_validate(use.model_dump()) if use else None
+        if use is None:
+            return None
+        return cls.model_validate(
+            use.model_dump() | (use.account or Account()).model_dump(include={"kinds"})
+        )
+
+
+class TailLatency(BaseModel):
+    """What the client printed: the medians over the runs, and their paired ratio."""
+
+    #: None if it comes from `--latency`, whose unit is the client's. Otherwise it is seconds.
+    percentile: float | None
+    today: float
+    changed: float
+    ratio: Estimate
 
 
 class Tried(BaseModel):
@@ -30,6 +54,10 @@ class Tried(BaseModel):
 
     name: str
     memory: Memory | None
+    #: The kinds of memory whose page size it changed.
+    varied: list[MemoryKind] = []
+    #: It is a layout of pagelab's that does what the setting of this name would.
+    is_stand_in: bool = False
     #: None if it was not timed, and then `untimed_because` says why.
     speedup: Estimate | None = None
     untimed_because: str | None = None
@@ -63,11 +91,17 @@ class Decision(BaseModel):
     #: The same change as a systemd drop-in, and as a call in the program's source.
     systemd: str | None = None
     madvise: str | None = None
+    #: For a server's setting: how to make it last, and the hugetlb pages of 2M that it takes.
+    setting: str | None = None
+    hugetlb_pages: int | None = None
     #: For a layout: the same through `pagelab run`, which proves the backing but starts slowly.
     with_proof: str | None = None
     memory_today: Memory | None = None
     #: With the advised candidate.
     memory: Memory | None = None
+    tail_latency: TailLatency | None = None
+    #: None if the program's memory could not be looked at.
+    scope: Scope | None = None
     #: Only those that could change the decision.
     caveats: list[str] = []
     candidates: list[Tried] = []

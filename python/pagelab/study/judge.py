@@ -2,17 +2,23 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pagelab.study.actions import as_variables, shell_command, systemd_drop_in
+from pagelab.layouts.kinds import MemoryKind, name_kinds
+from pagelab.layouts.layout import PAGE_2M
+from pagelab.run.accounts import Account
+from pagelab.study.actions import as_variables, shell_command, system_commands, systemd_drop_in
+from pagelab.study.beyond_data import is_whole_pools, whole_kinds
 from pagelab.study.decision import LEAVE_IT, Decision, Memory, Tried
+from pagelab.study.downsides import tail_latency
+from pagelab.study.scope import Scope
 from pagelab.timing.comparison import Gain, is_bound_by_cpu
 from pagelab.timing.contest import NOTABLE_GAIN, Standings
 from pagelab.timing.engine import MOST_REJECTIONS
 from pagelab.timing.estimates import Estimate, describe_interval
-from pagelab.timing.proofs import why_unproved
+from pagelab.timing.proofs import changed_kinds, why_unproved
 from pagelab.timing.records import RunRecord, proofs_of
 from pagelab.timing.subject import ALL_2M, NATIVE, Candidate, Subject
 from pagelab.units import describe_duration
@@ -41,6 +47,8 @@ class Judge:
     #: The files of layouts other than all-2M.
     layout_files: dict[str, Path] = field(default_factory=dict)
     needs_plain: bool = False
+    #: The page walks on 4K pages, if there is a miss profile.
+    walks: Mapping[MemoryKind, int] = field(default_factory=dict)
 
     def decide(self) -> Decision:
         proofs = proofs_of(self.runs)
@@ -58,31 +66,48 @@ class Judge:
             measure=(standings.gains[name].cold or standings[name]).measure if name else None,
             memory_today=today,
             candidates=[self._tried(it, standings, untimed[it]) for it in untimed],
+            scope=self._scope(standings),
         )
         nearest = next((it for it in self.candidates if it.name == name), None)
         if nearest and outcome == "helps":
             self._advise(decision, nearest)
         elif not names and self._is_nothing_left():
             decision.outcome, decision.speedup = "does not help", Estimate(value=1, low=1, high=1)
-            decision.sentence = "Huge pages have nothing to add: " + (
-                f"{today.huge_share:.0%} of this program's heap is on them today."
-                if today and today.huge_share
-                else "this program has next to no heap to put on them."
-            )
+            decision.sentence = f"Huge pages have nothing to add: {_what_it_has(today)}."
         elif nearest and outcome == "does not help" and self._has_covered_heap(standings):
+            varied = decision.scope.varied if decision.scope else []
             decision.sentence = (
-                "Huge pages will not speed this program up. With the best candidate, "
-                f"{describe(nearest)}, it {_speed(decision)}."
+                f"Huge pages for its {name_kinds(varied or ['heap'])} will not speed this program "
+                f"up. With the best candidate, {describe(nearest, decision)}, it "
+                f"{_speed(decision)}."
             )
         else:
             self._admit_doubt(decision, nearest, standings)
         return decision
+
+    def _account(self, name: str) -> Account | None:
+        proof = proofs_of(self.runs).get(name)
+        if proof is None or proof.rejected:
+            return None
+        # A run on a layout also knows itself from inside, however short it was.
+        inside = Account(kinds=proof.memory) if proof.memory else None
+        return (proof.use and proof.use.account) or inside
+
+    def _scope(self, standings: Standings) -> Scope | None:
+        if (today := self._account(NATIVE)) is None:
+            return None
+        timed = [account for name in standings.gains if (account := self._account(name))]
+        return Scope.of(today, timed, self.walks, proofs_of(self.runs)[NATIVE].cpu_time)
 
     def _why_untimed(self, name: str) -> str | None:
         own = [run for run in self.runs if run.layout == name]
         # Before there were watched runs, only layouts were timed, and they prove themselves.
         is_older = name == ALL_2M and name not in proofs_of(self.runs)
         reason = None if is_older else why_unproved(self.runs, name)
+        candidate = next(it for it in self.candidates if it.name == name)
+        needs_pages = candidate.hugetlb_pages is not None and not candidate.is_stand_in
+        if reason and needs_pages and own and not any(it.rejected for it in own):
+            return "it needs hugetlb pages; reserve some, or run the study as root with --reserve"
         latest = [run.rejected for run in own if not run.harmed_by_slices][-MOST_REJECTIONS:]
         if not reason and len(latest) == MOST_REJECTIONS and all(latest):
             return latest[-1]
@@ -93,12 +118,16 @@ class Judge:
     def _tried(self, name: str, standings: Standings, untimed_because: str | None) -> Tried:
         proof = proofs_of(self.runs).get(name)
         memory = Memory.of(proof.use) if proof and not proof.rejected else None
+        today, account = self._account(NATIVE), self._account(name)
+        varied = changed_kinds(today, account) if today and account else []
         if (gains := standings.gains.get(name)) is None:
             reason = untimed_because or "there was no time for it"
-            return Tried(name=name, memory=memory, untimed_because=reason)
+            return Tried(name=name, memory=memory, varied=varied, untimed_because=reason)
         return Tried(
             name=name,
             memory=memory,
+            varied=varied,
+            is_stand_in=any(it.is_stand_in for it in self.candidates if it.name == name),
             speedup=standings.speedup(name),
             cold=gains.cold.speedup if gains.cold else None,
             warm=gains.overall.speedup if gains.cold else None,
@@ -130,6 +159,8 @@ class Judge:
 
     def _advise(self, decision: Decision, advised: Candidate) -> None:
         proof = proofs_of(self.runs).get(advised.name)
+        if advised.is_stand_in:
+            advised = advised.model_copy(update={"windows": None})
         pasted: Candidate | None = advised
         command = shell_command(self.subject, advised, self.layout_files.get(advised.name))
         if advised.windows is not None:
@@ -140,10 +171,17 @@ class Judge:
         decision.way, decision.systemd = advised.way, systemd_drop_in(pasted or advised)
         decision.action = shell_command(self.subject, pasted) if pasted else command
         decision.memory = Memory.of(proof.use) if proof else None
+        decision.tail_latency = tail_latency(self.samples, advised.name)
+        decision.setting, account = advised.setting, self._account(advised.name)
+        if advised.hugetlb_pages is not None:
+            mapped = math.ceil(account.hugetlb / PAGE_2M) if account else 0
+            decision.hugetlb_pages = advised.hugetlb_pages or mapped
+        first = system_commands(advised, decision.hugetlb_pages)
+        decision.action = " && ".join([*first, decision.action])
         is_ours = advised.way != "own candidate"
         decision.sentence = (
             f"{'Huge pages help' if is_ours else 'Your candidate helps'}. "
-            f"With {describe(advised)}, this program {_speed(decision)}."
+            f"With {describe(advised, decision)}, this program {_speed(decision)}."
         )
 
     def _admit_doubt(
@@ -157,7 +195,9 @@ class Judge:
             decision.action = "Mend that cause, and give the same command again."
             return
         decision.sentence = opening + (
-            f" With {describe(nearest)}, the program {_speed(decision)}." if nearest else ""
+            f" With {describe(nearest, decision)}, the program {_speed(decision)}."
+            if nearest
+            else ""
         )
         gains = standings.gains[nearest.name] if nearest else None
         seconds = self._seconds_to_settle(gains.cold or gains.overall if gains else None)
@@ -181,11 +221,24 @@ class Judge:
         return 10 + rounds * (1 + len(self.candidates)) * run_seconds
 
 
-def describe(candidate: Candidate) -> str:
-    if candidate.name == ALL_2M:
-        return "its whole heap on 2 MiB pages through pagelab's library"
+def _what_it_has(today: Memory | None) -> str:
+    shared = today.kinds.get("shared") if today else None
+    if today and shared and shared.huge > today.anonymous / 2:
+        return (
+            f"{shared.huge / shared.resident:.0%} of this program's shared memory is on them today"
+        )
+    if today and today.huge_share:
+        return f"{today.huge_share:.0%} of this program's heap is on them today"
+    return "this program has next to no heap to put on them"
+
+
+def describe(candidate: Candidate, decision: Decision) -> str:
+    """`decision` is about that candidate."""
     if candidate.way == "layout":
-        return "the layout for this budget"
+        if not is_whole_pools(candidate.name):
+            return "the layout for this budget"
+        kinds = whole_kinds(decision.tried.varied if decision.tried else [])
+        return f"its {kinds} on 2 MiB pages through pagelab's library"
     return _NAMES.get(candidate.way, candidate.name)
 
 

@@ -1,11 +1,14 @@
 """The decision as one screen, in the words that the terminal and the reports share."""
 
 import textwrap
+from collections.abc import Iterator
 
+from pagelab.layouts.kinds import KIND_NAMES, KIND_OF_POOL, MemoryKind, name_kinds
+from pagelab.layouts.layout import READ_ONLY_POOLS
 from pagelab.report.table import Table
-from pagelab.study.decision import Decision, Tried
+from pagelab.study.beyond_data import is_whole_pools, whole_kinds
+from pagelab.study.decision import Decision, Memory, TailLatency, Tried
 from pagelab.timing.estimates import describe_speedup
-from pagelab.timing.subject import ALL_2M
 from pagelab.units import describe_size
 
 _WIDTH = 100
@@ -24,17 +27,51 @@ def about_layout(decision: Decision) -> str | None:
 def facts(decision: Decision) -> dict[str, str]:
     """By their labels."""
     found, today, after = {}, decision.memory_today, decision.memory
-    if today:
-        found["On huge pages"] = (
-            f"{today.huge_share:.0%} of {describe_size(today.anonymous)} of heap today"
-            + (f", and {after.huge_share:.0%} with the change" if after else "")
+    if decision.setting:
+        pages = decision.hugetlb_pages
+        found["To keep it"] = f"{decision.setting}" + (
+            f", and `vm.nr_hugepages = {pages}` in /etc/sysctl.conf, plus what other programs use"
+            if pages
+            else ""
         )
+    if today and today.kinds:
+        sizes = (
+            f"{KIND_NAMES[it]} {describe_size(held.resident)}" for it, held in today.kinds.items()
+        )
+        found["Resident"] = ", ".join(sizes)
+    if decision.scope:
+        found["Varied"] = name_kinds(decision.scope.varied)
+    if today:
+        varied = decision.scope.varied if decision.scope else []
+        found["On huge pages"] = "; ".join(_shares(today, after, varied))
     if today and after:
         found["Memory"] = _change(today.resident, after.resident)
         found["Page tables"] = _change(today.page_tables, after.page_tables)
+        if today.fork_growth is not None and after.fork_growth is not None:
+            found["Fork growth"] = _change(today.fork_growth, after.fork_growth)
+    if decision.tail_latency:
+        found["Tail latency"] = _latency(decision.tail_latency)
     if (tried := decision.tried) and tried.speedup:
         found["Measured in"] = _method(decision, tried)
     return found
+
+
+def _shares(today: Memory, after: Memory | None, varied: list[MemoryKind]) -> Iterator[str]:
+    for kind, name in KIND_NAMES.items():
+        held = today.kinds.get(kind)
+        if kind == "heap" or (held and (kind in varied or held.huge)):
+            size = describe_size(held.resident if held else today.anonymous)
+            with_it = f", and {after.share(kind):.0%} with the change" if after else ""
+            yield f"{today.share(kind):.0%} of {size} of {name} today{with_it}"
+
+
+def _latency(latency: TailLatency) -> str:
+    what, unit, scale = "", "", 1
+    if latency.percentile:
+        what, unit, scale = f"p{latency.percentile:g} of ", " ms", 1000
+    today, changed = (f"{it * scale:.3g}{unit}" for it in (latency.today, latency.changed))
+    ratio = describe_speedup(latency.ratio)
+    return f"{what}{today} today, and {changed} with the change, which is {ratio} (by the client)"
 
 
 def _change(before: int, after: int) -> str:
@@ -60,14 +97,18 @@ def _method(decision: Decision, tried: Tried) -> str:
 
 
 def name_of(tried: Tried) -> str:
-    return "whole heap, by pagelab" if tried.name == ALL_2M else tried.name
+    if is_whole_pools(tried.name):
+        wanted = [KIND_OF_POOL[it] for it in READ_ONLY_POOLS if it in tried.name.split("+")]
+        return f"{whole_kinds([*tried.varied, *wanted])}, by pagelab"
+    return tried.name + ", by a stand-in" * tried.is_stand_in
 
 
 def candidates_table(decision: Decision) -> Table | None:
+    varied = (decision.scope and decision.scope.varied) or ["heap"]
     rows = [
         [
             name_of(it),
-            f"{it.memory.huge_share:.0%}" if it.memory else "–",
+            f"{it.memory.share(*varied):.0%}" if it.memory else "–",
             describe_size(it.memory.resident) if it.memory else "–",
             describe_speedup(it.speedup, "likely " * it.is_range) if it.speedup else "not timed",
             str(it.sliced_rounds + it.unsliced_rounds or "–"),

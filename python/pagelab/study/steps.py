@@ -11,9 +11,11 @@ from pagelab import _native
 from pagelab.errors import PagelabError
 from pagelab.host.isolation import disturbances
 from pagelab.run.counters import CounterPlan
+from pagelab.study.beyond_data import code_and_files
 from pagelab.study.directory import StudyDirectory
 from pagelab.study.files import SimulationFile, StudyFile
 from pagelab.study.identity import REMEDY, finding_inputs, resumed_study
+from pagelab.study.servers import server_settings
 from pagelab.study.switches import PYTHON_MALLOC, TUNABLE, switches_for
 from pagelab.timing.contest import Contest
 from pagelab.timing.engine import Engine, OutOfTime, Progress
@@ -133,9 +135,13 @@ class StudyInProgress:
 
     def decide(self, tries: Sequence[Candidate] = (), deadline: float = math.inf) -> None:
         """Proves the candidates, and times them against today until one can be advised."""
+        is_new = not any(run.phase == "baselines" for run in self.runs)
         self._gather_candidates(tries)
         deadline = min(deadline, self.effort.deadline)
         self._prove()
+        if is_new:
+            self._gather_candidates(self._beyond_data())
+            self._prove(again=False)
         names = [it.name for it in self.study.candidates if not why_unproved(self.runs, it.name)]
         failure = proofs[ALL_2M].rejected if ALL_2M in (proofs := proofs_of(self.runs)) else None
         if failure and not names:
@@ -179,7 +185,10 @@ class StudyInProgress:
         if not known:
             use = proofs_of(self.runs)[NATIVE].use
             switches = switches_for(self.subject, use.modules if use else [])
-            known = {it.name: it for it in (*switches, self.runner.candidates[ALL_2M])}
+            settings = (
+                server_settings(self.subject, use, self.subject.can_have_hugetlb) if use else []
+            )
+            known = {it.name: it for it in (*switches, *settings, self.runner.candidates[ALL_2M])}
         for it in tries:
             if known.setdefault(it.name, it) != it:
                 raise PagelabError(
@@ -190,7 +199,16 @@ class StudyInProgress:
         self.note(candidates=ordered)
         self.runner.add(ordered)
 
-    def _prove(self) -> None:
+    def _beyond_data(self) -> list[Candidate]:
+        use, known = proofs_of(self.runs)[NATIVE].use, {it.name for it in self.study.candidates}
+        found = (
+            code_and_files(self.subject, use.account, self.has_layouts)
+            if use and use.account
+            else []
+        )
+        return [it for it in found if it.name not in known]
+
+    def _prove(self, again: bool = True) -> None:
         for candidate in self.study.candidates:
             proofs = proofs_of(self.runs)
             tunable = proofs[TUNABLE].use if TUNABLE in proofs else None
@@ -200,7 +218,7 @@ class StudyInProgress:
                 and tunable.huge_share > _MOST_OF_THE_HEAP
             ):
                 self.note(candidates=[it for it in self.study.candidates if it != candidate])
-            elif candidate.name not in proofs or proofs[candidate.name].rejected:
+            elif candidate.name not in proofs or (again and proofs[candidate.name].rejected):
                 self.engine.prove(candidate.name)
 
     def sweep(self, candidates: Sequence[Candidate]) -> None:

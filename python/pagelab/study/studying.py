@@ -43,6 +43,7 @@ from pagelab.study.reporting import write_results
 from pagelab.study.steps import Effort, StudyInProgress
 from pagelab.study.summary import Study
 from pagelab.study.switches import parse_tries
+from pagelab.study.system import system_candidates
 from pagelab.timing.engine import Progress
 from pagelab.timing.subject import ALL_2M, Subject
 from pagelab.units import parse_duration
@@ -61,6 +62,7 @@ def study(
     *,
     time: float | str | None = None,
     tries: Sequence[str] = (),
+    system: Sequence[str] = (),
     sliced: bool | None = None,
     layouts: int | None = None,
     repeats: int | None = None,
@@ -91,6 +93,7 @@ def study(
     stop: str | None = None,
     merit: str | None = None,
     lower_is_better: bool = False,
+    latency: str | None = None,
     seed: int = 0,
     restart: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
@@ -116,7 +119,13 @@ def study(
         threads, prepare=prepare, client=client, ready=ready, load=load, stop=stop
     )
     service = describe_service(
-        client, ready=ready, load=load, stop=stop, merit=merit, lower_is_better=lower_is_better
+        client,
+        ready=ready,
+        load=load,
+        stop=stop,
+        merit=merit,
+        lower_is_better=lower_is_better,
+        latency=latency,
     )
     if sliced and service:
         raise PagelabError(
@@ -129,6 +138,7 @@ def study(
     own = parse_tries(tries)
     for candidate in own:
         candidate.command = candidate.command and with_threads(candidate.command, most_threads)
+    own += system_candidates(system)
     earlier = None if restart else folder.read_simulation()
     preset = resumed_cpu(cpu, earlier.cpu if earlier else None)
     pinning, client_pinning = choose_cores(cores, node, client_cores, service, most_threads)

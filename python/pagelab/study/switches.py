@@ -10,6 +10,7 @@ from pathlib import Path
 from pagelab.errors import PagelabError, errors_at
 from pagelab.run.program import require_runnable, user_environment
 from pagelab.secret_names import is_secret
+from pagelab.study.beyond_data import is_whole_pools
 from pagelab.timing.subject import ALL_1G, BASELINES, Candidate, Subject, Way
 
 TUNABLE, PYTHON_MALLOC = "glibc tunable", "PYTHONMALLOC=malloc"
@@ -101,7 +102,11 @@ def _parse_try(text: str) -> Candidate:
     label, _, rest = (part.strip() for part in text.partition("="))
     if not label or not rest or not label.isprintable():
         raise PagelabError(f"it needs a label and a change; {_FORMS}")
-    if label in (*BASELINES, ALL_1G, *_SWITCHES, "today") or _LAYOUT_NAMES.fullmatch(label):
+    if (
+        label in (*BASELINES, ALL_1G, *_SWITCHES, "today")
+        or _LAYOUT_NAMES.fullmatch(label)
+        or is_whole_pools(label)
+    ):
         raise PagelabError("pagelab has a candidate of that name; choose another label")
     if not re.search("=|--", rest) and is_secret(label, rest):
         raise PagelabError(f"{label} is taken for the label; put one before it: {_FORMS}")

@@ -9,17 +9,14 @@ from dataclasses import dataclass
 import pandas as pd
 
 from pagelab.host.cpu import Cpu
-from pagelab.layouts.layout import ANONYMOUS_POOLS
 from pagelab.models.samples import INPUTS, LETTERS
 from pagelab.study.files import SimulationFile, StudyFile
+from pagelab.study.scope import NOTABLE_BYTES
 from pagelab.study.tables import scarce_counts
 from pagelab.timing.comparison import is_set_time
 from pagelab.timing.records import RunRecord
 from pagelab.timing.subject import ALL_4K, NATIVE, Subject
-from pagelab.units import MIB
 
-#: Less memory than this fits the TLBs anyway, and costs next to nothing.
-NOTABLE_BYTES = 16 * MIB
 _LEAST_POOL_SHARE = 0.9
 _MOST_WALKS_OUTSIDE = 0.1
 #: The kernel gives a running process's CPU time in ticks of 10 ms.
@@ -70,7 +67,10 @@ def about_runs(subject: Subject, samples: Sequence[RunRecord], on_layouts: bool)
             f"Only {share:.0%} of the program's anonymous memory is in the pools. The rest "
             "(stacks, and static data that is small or in libraries) keeps its page size in every "
             "layout, so this study cannot say what huge pages would do for it.",
-            on_layouts and (1 - share) * max(sizes) > NOTABLE_BYTES,
+            # Where runs divide their memory by kind, the decision itself says this.
+            on_layouts
+            and (1 - share) * max(sizes) > NOTABLE_BYTES
+            and not any(run.memory for run in samples),
         )
     disturbed = [run.disturbances for run in samples if run.disturbances]
     if 2 * len(disturbed) > (whole := sum(not run.sliced for run in samples)):
@@ -182,12 +182,13 @@ def about_counts(
             "counts and profile are rough; give the client more requests."
         )
     total = sum(region.walks for region in simulation.profile)
-    outside = sum(each.walks for each in simulation.profile if each.area not in ANONYMOUS_POOLS)
+    outside = sum(region.walks for region in simulation.profile if region.offset is None)
     if outside > _MOST_WALKS_OUTSIDE * total:
-        where = "simulated walks are in stacks, small static data or files"
-        if simulation.sampled_from:
-            where = "sampled misses are in stacks, static data, files or processes without pools"
-        yield (f"{outside / total:.0%} of the {where}, which no layout puts on huge pages.")
+        what = "sampled misses" if simulation.sampled_from else "simulated walks"
+        yield (
+            f"{outside / total:.0%} of the {what} are outside the pools, as in stacks, small "
+            "libraries or small static data, which no layout puts on huge pages."
+        )
     if simulation.adaptive and simulation.has_families:
         yield "The layouts are not adaptive, for want of a miss profile that describes the runs."
     expected = list(INPUTS) if simulation.trace else counted

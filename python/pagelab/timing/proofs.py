@@ -5,10 +5,13 @@ from collections.abc import Sequence
 
 from pagelab.host.limits import available_memory
 from pagelab.host.numa import allowed_nodes
+from pagelab.layouts.kinds import KIND_NAMES, MemoryKind
+from pagelab.run.accounts import Account, cached_huge_share
+from pagelab.run.usage import ResourceUse
 from pagelab.timing.comparison import is_bound_by_cpu
 from pagelab.timing.records import RunRecord, peak_memory, proofs_of
-from pagelab.timing.subject import NATIVE, Subject
-from pagelab.units import describe_size
+from pagelab.timing.subject import ALL_2M, NATIVE, Subject
+from pagelab.units import MIB, describe_size
 
 #: Where some memory is on huge pages anyway, its share varies by this much from run to run.
 _LEAST_CHANGE = 0.05
@@ -20,6 +23,21 @@ _ROOM = 0.5
 _LEAST_WORK = 0.5
 #: Fewer saved faults than this do not tell a run with huge pages from one without.
 _TELLING_FAULTS, _TELLING_SHARE = 2000, 0.3
+#: A switch whose watched run gained more of some memory than this must gain half that in each run.
+_TELLING_GAIN = 0.2
+_BESIDE_THE_HEAP: tuple[MemoryKind, ...] = ("shared", "file", "code")
+DROP_FROM_CACHE = "dd iflag=nocache count=0 if=FILE"
+
+
+def changed_kinds(today: Account, other: Account) -> list[MemoryKind]:
+    """The kinds of memory of which `other` has another share on huge pages."""
+
+    def has_changed(kind: MemoryKind) -> bool:
+        size = max(it.kinds[kind].resident if kind in it.kinds else 0 for it in (today, other))
+        change = abs(other.share(kind) - today.share(kind))
+        return change >= _LEAST_CHANGE and change * size >= MIB
+
+    return list(filter(has_changed, KIND_NAMES))
 
 
 def why_unproved(runs: Sequence[RunRecord], name: str) -> str | None:
@@ -30,14 +48,28 @@ def why_unproved(runs: Sequence[RunRecord], name: str) -> str | None:
         return "it has not been run"
     if proof.rejected:
         return proof.rejected
+    if name.startswith(f"{ALL_2M}+") and proof.varied == proofs[ALL_2M].varied:
+        reasons = (str(it) for it in proof.caveats if it.kind == "out of reach")
+        return next(reasons, "it put no more memory on huge pages")
     if proof.huge_share and not (today.use and today.use.huge_share):
         return None  # A run on a layout proves itself from inside.
     if today.use is None or proof.use is None:
         return "it ended before its memory could be looked at"
     before, after = today.use.huge_share, proof.use.huge_share
     if abs(after - before) < (_LEAST_CHANGE if before else _LEAST_SHARE):
-        return "it put no more memory on huge pages"
+        return None if _has_changed_more(today, proof) else "it put no more memory on huge pages"
     return None
+
+
+def _has_changed_more(today: RunRecord, proof: RunRecord) -> bool:
+    """Whether it changed what the share of anonymous memory on 2M pages does not show."""
+    assert today.use
+    assert proof.use
+    before, after = today.use.account, proof.use.account
+    kinds = changed_kinds(before, after) if before and after else []
+    # That count is the whole machine's, so it speaks only for a run that set such a size.
+    smaller = (proof.use.on_smaller_thp - today.use.on_smaller_thp) * proof.needs_machine
+    return bool({*kinds} & {*_BESIDE_THE_HEAP}) or smaller > _LEAST_CHANGE * proof.use.anonymous
 
 
 def why_lapsed(runs: Sequence[RunRecord], run: RunRecord) -> str | None:
@@ -50,13 +82,34 @@ def why_lapsed(runs: Sequence[RunRecord], run: RunRecord) -> str | None:
     if today is None or proof is None or proof is today:
         return None
     if run.use and today.use and proof.use:
-        gained = proof.use.huge_share - today.use.huge_share
-        has_lapsed = gained > 0.2 and run.use.huge_share < today.use.huge_share + gained / 2
+        shares = zip(*map(_huge_shares, (today.use, proof.use, run.use)), strict=False)
+        has_lapsed = any(
+            watched - before > _TELLING_GAIN and now < (before + watched) / 2
+            for before, watched, now in shares
+        )
     else:
         saved = today.faults - proof.faults
         is_telling = saved > max(_TELLING_FAULTS, _TELLING_SHARE * today.faults)
         has_lapsed = is_telling and run.faults > today.faults - saved / 2
     return "it did not get the huge pages that its watched run had" if has_lapsed else None
+
+
+def _huge_shares(use: ResourceUse) -> list[float]:
+    return [use.huge_share, *([use.account.share("shared")] if use.account else [])]
+
+
+def why_cache_is_huge(runs: Sequence[RunRecord]) -> str | None:
+    """Whether today's program would now find a file on huge pages that its watched run did not."""
+    proofs = proofs_of(runs)
+    use = proofs[NATIVE].use if NATIVE in proofs else None
+    if use and use.account and any("file" in it.varied for it in proofs.values()):
+        for path, share in use.account.files.items():
+            if cached_huge_share(path) > share + _TELLING_GAIN:
+                return (
+                    f"the page cache holds {path} on huge pages, as it did not at first; end any "
+                    f"process that maps it, and drop it from there with `{DROP_FROM_CACHE}`"
+                )
+    return None
 
 
 def why_no_slices(subject: Subject, runs: Sequence[RunRecord], wanted: bool | None) -> str | None:
@@ -65,6 +118,8 @@ def why_no_slices(subject: Subject, runs: Sequence[RunRecord], wanted: bool | No
         return "--no-sliced was given"
     if subject.service:
         return "the program is a server"
+    if any(run.needs_machine for run in runs if run.phase == "proof"):
+        return "a candidate changes what all programs get, such as the page cache"
     if harm := next(filter(None, (run.harmed_by_slices for run in runs)), None):
         return harm
     if _copies_that_fit(subject, runs) < 2:

@@ -38,6 +38,8 @@ def record_of(
         threads=candidate.threads,
         is_served=service is not None,
         merit=ended.served and ended.served.merit,
+        latency=ended.served.latency if ended.served else None,
+        needs_machine=candidate.needs_machine,
         lower_is_better=bool(service and service.lower_is_better),
     )
     if result:

@@ -9,6 +9,7 @@ from pagelab.layouts.generators import Region
 from pagelab.layouts.kinds import Held, MemoryKind
 from pagelab.layouts.layout import PAGE_2M, Pool
 from pagelab.run.caveats import Caveat
+from pagelab.run.latency import Latency
 from pagelab.run.observing import Sharing
 from pagelab.run.placement import Span
 from pagelab.run.usage import ResourceUse
@@ -73,6 +74,9 @@ class RunRecord(BaseModel):
     #: From the output of a server's client.
     merit: float | None = None
     lower_is_better: bool = False
+    latency: Latency | None = None
+    #: Its candidate changes what all programs get, so no other run may go on beside it.
+    needs_machine: bool = False
     #: Set in the sweep of thread counts.
     threads: int | None = None
 

@@ -5,13 +5,14 @@ import os
 import random
 import statistics
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pagelab.errors import PagelabError
 from pagelab.formats.readings import Reading
+from pagelab.host.hugepages import smaller_thp_bytes
 from pagelab.host.isolation import Pinning, pinned, watching
 from pagelab.host.memory import warm_memory_for
 from pagelab.run.counters import CounterPlan, Pass, counting_children, counting_process
@@ -27,7 +28,7 @@ from pagelab.run.slices import Copy, run_in_slices
 from pagelab.run.usage import Watch, watching_use
 from pagelab.sim.tool import Untraceable
 from pagelab.timing.engine import OutOfTime
-from pagelab.timing.proofs import harm_from_slices, why_lapsed
+from pagelab.timing.proofs import DROP_FROM_CACHE, harm_from_slices, why_cache_is_huge, why_lapsed
 from pagelab.timing.recording import Ending, add_counts, record_of
 from pagelab.timing.records import Phase, RunRecord, peak_memory, proofs_of
 from pagelab.timing.subject import NATIVE, Candidate, Subject
@@ -103,6 +104,8 @@ class Runner:
 
     def run_sliced(self, names: Sequence[str], phase: Phase) -> list[RunRecord]:
         candidates = [self.candidates[name] for name in names]
+        if any(it.needs_machine for it in candidates):
+            return [self.run(name, phase) for name in names]
         order, uses = (
             random.Random(len(self.runs)),
             [it.use for it in proofs_of(self.runs).values()],
@@ -183,8 +186,10 @@ class Runner:
     ) -> tuple[RunRecord, ObservedRun | None]:
         self._get_ready(copies=0 if plain else 1)
         streams = self.streams(output)
-        with self._command(candidate) as (command, finish):
+        with self.subject.machine_for(candidate), self._command(candidate) as (command, finish):
             ended, result = finish(launcher(command, streams))
+        if result and candidate.has_files:
+            _require_clean_cache(result.proof.left_huge)
         return self._record(candidate, phase, (ended, result), streams), result
 
     def _get_ready(self, copies: int) -> None:
@@ -196,7 +201,7 @@ class Runner:
 
     @contextmanager
     def _command(self, candidate: Candidate) -> Iterator[tuple[Command, Callable[[Exit], Ending]]]:
-        arguments = candidate.command or self.subject.command
+        arguments = (not candidate.is_stand_in and candidate.command) or self.subject.command
         if candidate.windows is None:
             command = Command(arguments, user_environment() | candidate.variables)
             yield command, lambda ended: (ended, None)
@@ -278,8 +283,11 @@ class Runner:
 
         output = NATIVE if candidate.name == NATIVE else "latest"
         launcher = observed if observes else self.launcher(around)
+        smaller = smaller_thp_bytes()
         record, _ = self.run_once(candidate, "proof", launcher, output)
         record.use, record.sharing = watch.result() if watch else None, sharing
+        if record.use:
+            record.use.on_smaller_thp = smaller_thp_bytes() - smaller
         return record
 
     def _record(
@@ -290,11 +298,23 @@ class Runner:
             self.require_time_left()
         elif not record.is_served and phase != "proof" and _is_switch(candidate):
             record.rejected = why_lapsed(self.runs, record)
+        elif candidate.name == NATIVE and phase != "proof":
+            record.rejected = why_cache_is_huge(self.runs)
         return record
 
 
 def _is_switch(candidate: Candidate) -> bool:
-    return candidate.way not in ("nothing", "layout")
+    """A run on a layout proves itself."""
+    return candidate.way != "nothing" and candidate.windows is None
+
+
+def _require_clean_cache(left_huge: Mapping[str, int]) -> None:
+    for name in left_huge:
+        raise PagelabError(
+            f"{name} stayed on huge pages after a run, since another process maps it, so today's "
+            f"runs would get them too. End that process, drop the file from the page cache "
+            f"(`{DROP_FROM_CACHE}`), and give the same command again"
+        )
 
 
 def _keep_only_one(copies: Sequence[Unattended], latest: Unattended) -> None:

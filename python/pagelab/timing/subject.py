@@ -6,14 +6,16 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, PrivateAttr
 
+from pagelab.host.hugepages import free_hugetlb_pages
 from pagelab.host.isolation import Pinning, pinned
 from pagelab.host.machine import Machine
-from pagelab.host.reservation import Need
-from pagelab.layouts.layout import Layout, Pool, Window
+from pagelab.host.reservation import Need, reserved
+from pagelab.host.settings import switched
+from pagelab.layouts.layout import PAGE_2M, Layout, Pool, Window
 from pagelab.layouts.specs import build_layout
-from pagelab.run.backing import BackingChoice, pages_at_hand
+from pagelab.run.backing import BackingChoice, page_needs, pages_at_hand
 from pagelab.run.plan import Conditions
 from pagelab.run.service import Service
 from pagelab.run.verbatim import Verbatim
@@ -33,6 +35,7 @@ Way = Literal[
     "mimalloc option",
     "JVM flag",
     "PYTHONMALLOC",
+    "server setting",
     "own candidate",
     "system-wide THP",
     "layout",
@@ -64,6 +67,8 @@ class Subject(BaseModel):
     threads: int | None = None
     #: The names in `environment` that a campaign set, and that a user's shell therefore lacks.
     chosen_variables: list[str] = []
+    #: Set while each run is to reserve the 2M pages that it takes.
+    _reserves: bool = PrivateAttr(default=False)
 
     @property
     def chosen_environment(self) -> dict[str, str]:
@@ -89,11 +94,43 @@ class Subject(BaseModel):
 
     @contextmanager
     def pages_for(self, needs: dict[int, Need], reserve: bool) -> Iterator[BackingChoice]:
-        """Pages are sought while pinned, so that they are on the program's NUMA node."""
+        """Checks that the pages can be had. Only 1G ones, which are hard to get, are held: a
+        program that takes 2M pages when it finds some would take ours in its baselines too."""
+        had_reserved = self._reserves
         with ExitStack() as held:
+            # Pages are sought while pinned, so that they are on the program's NUMA node.
             with pinned(self.pinning):
-                chosen = held.enter_context(pages_at_hand(needs, self.backing, reserve))
-            yield chosen
+                large = {size: need for size, need in needs.items() if size != PAGE_2M}
+                held.enter_context(reserved(large if reserve else {}))
+                with pages_at_hand(needs, self.backing, reserve) as chosen:
+                    self._reserves |= reserve
+            try:
+                yield chosen
+            finally:
+                self._reserves = had_reserved
+
+    def can_have_hugetlb(self, pages: int) -> bool:
+        with self._reserving(Need(pages, is_open_ended=False)), pinned(self.pinning):
+            return free_hugetlb_pages(PAGE_2M) >= pages
+
+    @contextmanager
+    def machine_for(self, candidate: "Candidate") -> Iterator[None]:
+        """Gives one run the hugetlb pages and the system's settings that its candidate needs."""
+        need = None
+        if candidate.windows is not None:
+            need = page_needs(self.layout(candidate.windows)).get(PAGE_2M)
+        elif candidate.takes_hugetlb(self.machine):
+            need = Need(candidate.hugetlb_pages or 1, is_open_ended=True)
+        with self._reserving(need), switched(candidate.system):
+            yield
+
+    @contextmanager
+    def _reserving(self, need: Need | None) -> Iterator[None]:
+        with ExitStack() as held:
+            if need and self._reserves:
+                with pinned(self.pinning):
+                    held.enter_context(reserved({PAGE_2M: need}, is_quiet=True))
+            yield
 
 
 class Candidate(BaseModel):
@@ -108,6 +145,27 @@ class Candidate(BaseModel):
     windows: list[Window] | None = None
     #: Set if it gets only so many of the subject's cores.
     threads: int | None = None
+    #: Set if it is a server's setting that takes hugetlb pages of 2M; 0 if their number is unknown.
+    hugetlb_pages: int | None = None
+    #: How a server's setting is made to last.
+    setting: str | None = None
+    #: Values for files under /sys/kernel/mm/transparent_hugepage.
+    system: dict[str, str] = {}
+    #: Its `windows` are run in place of its `command`, whose change they make in another way.
+    is_stand_in: bool = False
+
+    def takes_hugetlb(self, machine: Machine) -> bool:
+        """Whether the program itself may ask for such pages."""
+        lacks_thp = machine.thp == "never" and self.way not in ("nothing", "system-wide THP")
+        return self.hugetlb_pages is not None or self.way == "own candidate" or lacks_thp
+
+    @property
+    def has_files(self) -> bool:
+        return any(it.pool == "file" for it in self.windows or ())
+
+    @property
+    def needs_machine(self) -> bool:
+        return bool(self.system or self.hugetlb_pages is not None or self.has_files)
 
     @classmethod
     def on_layout(cls, name: str, layout: Layout) -> "Candidate":
