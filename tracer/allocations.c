@@ -6,16 +6,20 @@
 #include "filter.h"
 #include "instrument.h"
 #include "ir.h"
+#include "objects.h"
 #include "owners.h"
 
 #include "pub_tool_debuginfo.h"
 #include "pub_tool_libcbase.h"
 #include "pub_tool_libcfile.h"
+#include "pub_tool_libcprint.h"
 #include "pub_tool_libcproc.h"
 #include "pub_tool_machine.h"
 #include "pub_tool_mallocfree.h"
 #include "pub_tool_seqmatch.h"
 #include "pub_tool_threadstate.h"
+#include "pub_tool_vki.h"
+#include "pub_tool_vkiscnums.h"
 
 #define NEVER (~(Addr)0)
 
@@ -32,6 +36,7 @@ static const Allocator allocators[] = {
     {"pvalloc", 1, 0, 0},  {"mallocx", 1, 0, 0},       {"rallocx", 2, 0, 0},        {"_Zn?m", 1, 0, 0},
     {"_Zn?mRKSt9nothrow_t", 1, 0, 0},                  {"_Zn?mSt11align_val_t*", 1, 0, 0},
     {"mmap", 0, 0, 0},     {"mmap64", 0, 0, 0},        {"mremap", 0, 0, 0},         {"sbrk", 0, 0, 0},
+    {"shmat", 0, 0, 0},
 };
 /* Of a function's several names Valgrind keeps one, which may be the allocator's private one. */
 static const HChar *const prefixes[] = {"__libc_", "__", "je_", "_rjem_", "mi_", "tc_"};
@@ -111,13 +116,54 @@ static void leave(void)
     awaited_sp = NEVER;
 }
 
-void allocations_note_mapping(ThreadId thread, Addr start, SizeT length)
+static SiteId site_of_mapping(ThreadId thread)
 {
     const Call *call = &calls[thread];
     if (!call->allocator)
-        owners_set(start, length, site_of_call(thread, SITE_MAPPING));
-    else
-        owners_set(start, length, call->allocator->size ? site_of_allocator(call->site) : call->site);
+        return site_of_call(thread, SITE_MAPPING);
+    return call->allocator->size ? site_of_allocator(call->site) : call->site;
+}
+
+static const HChar *path_of(Int file)
+{
+    static HChar path[VKI_PATH_MAX];
+    HChar link[40];
+    VG_(sprintf)(link, "/proc/self/fd/%d", file);
+    const SSizeT length = VG_(readlink)(link, path, sizeof path - 1);
+    path[length < 0 ? 0 : length] = 0;
+    /* The record has an entry a line. */
+    for (HChar *end; (end = VG_(strchr)(path, '\n'));)
+        *end = ' ';
+    return path;
+}
+
+static SiteId site_of_mmap(SiteId call, const UWord *args)
+{
+    switch (object_of_mmap(args).kind) {
+    case OBJECT_ANONYMOUS:
+        return site_of_object(call, SITE_SHARED, "anonymous", args[1]);
+    case OBJECT_MEMORY:
+        return site_of_object(call, SITE_SHARED, path_of(args[4]), args[1]);
+    case OBJECT_FILE:
+        return args[3] & MAP_MODULE ? call : site_of_object(call, SITE_FILE, path_of(args[4]), args[1]);
+    case OBJECT_CODE:
+        blame_forget_code();
+        return call;
+    default:
+        return call;
+    }
+}
+
+void allocations_note_call(ThreadId thread, UInt number, const UWord *args, Addr result)
+{
+    if (number == __NR_mmap) {
+        owners_set(result, args[1], site_of_mmap(site_of_mapping(thread), args));
+    } else if (number == __NR_mremap) {
+        owners_set(result, args[2], site_of_remapped(owners_get(args[0]), site_of_mapping(thread), args[2]));
+    } else if (number == __NR_shmat) {
+        const SizeT length = segment_length(result);
+        owners_set(result, length, site_of_object(site_of_mapping(thread), SITE_SHARED, "System V", length));
+    }
 }
 
 /* A helper that sees the integer registers and the instruction pointer, and may drain. */
@@ -191,6 +237,7 @@ static void in_forked_child(ThreadId thread)
 void allocations_start(const HChar *gate)
 {
     gate_path = gate;
+    fetch_bits = 0;
     calls = VG_(calloc)("calls", VG_N_THREADS, sizeof *calls);
     sites_start();
     blame_reset();

@@ -13,7 +13,7 @@
 void allocations_start(const HChar *gate);
 /* Like `instrument_superblock`. */
 IRSB *allocations_instrument(IRSB *in, const VexGuestLayout *layout);
-/* A system call has mapped this. */
-void allocations_note_mapping(ThreadId thread, Addr start, SizeT length);
+/* A system call has succeeded, and may have mapped something at `result`. */
+void allocations_note_call(ThreadId thread, UInt number, const UWord *args, Addr result);
 
 #endif

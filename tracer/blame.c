@@ -16,7 +16,7 @@
 #include "pub_tool_mallocfree.h"
 #include "pub_tool_vki.h"
 
-enum { SETS = 512, WAYS = 4, REGION_BITS = 21, SITE_BITS = 32, LINE_BYTES = 2 * VKI_PATH_MAX };
+enum { SETS = 512, WAYS = 4, REGION_BITS = 21, SITE_BITS = 32, TARGETS = 32749, LINE_BYTES = 2 * VKI_PATH_MAX };
 
 typedef struct Count {
     struct Count *next;
@@ -25,7 +25,13 @@ typedef struct Count {
     ULong misses;
 } Count;
 
+typedef struct {
+    Addr address;
+    SiteId site;
+} Target;
+
 Bool blame_is_counting;
+static Target targets[TARGETS];
 static UWord tlb[SETS][WAYS];
 static VgHashTable *counts;
 static Int record;
@@ -50,7 +56,21 @@ static Bool misses(UWord page)
     return True;
 }
 
-static void count_miss(Addr address)
+static SiteId owner_of_code(Addr address)
+{
+    /* Searching the symbols is slow, and jumps have few targets. */
+    Target *target = &targets[address % TARGETS];
+    if (target->address != address)
+        *target = (Target){address, site_of_code(address)};
+    return target->site;
+}
+
+void blame_forget_code(void)
+{
+    VG_(memset)(targets, 0, sizeof targets);
+}
+
+static SiteId owner_of_data(Addr address)
 {
     SiteId owner = owners_get(address);
     if (owner == NO_SITE) {
@@ -58,6 +78,11 @@ static void count_miss(Addr address)
         owner = site_of_variable(address);
         owners_set(VG_PGROUNDDN(address), VKI_PAGE_SIZE, owner);
     }
+    return owner;
+}
+
+static void count_miss(Addr address, SiteId owner)
+{
     const UWord key = address >> REGION_BITS << SITE_BITS | owner;
     Count *count = VG_(HT_lookup)(counts, key);
     if (!count) {
@@ -72,9 +97,10 @@ void blame_drain(void)
 {
     for (const ULong *word = raw_words, *end = filter_take_raw_words(); word < end; word++) {
         const Addr address = *word >> RAW_ADDRESS_SHIFT;
-        /* The kinds that RAW_NOTHING and a fetch have are above these. */
-        if (*word % (1 << KIND_BITS) <= KIND_STORE && misses(address >> PAGE_BITS) && blame_is_counting)
-            count_miss(address);
+        const Kind kind = *word % (1 << KIND_BITS);
+        /* The kind that RAW_NOTHING has is above these. */
+        if (kind <= KIND_FETCH && misses(address >> PAGE_BITS) && blame_is_counting)
+            count_miss(address, kind == KIND_FETCH ? owner_of_code(address) : owner_of_data(address));
     }
 }
 

@@ -11,6 +11,8 @@ extern Bool blame_is_counting;
 
 /* Starts from zero, as a forked child must too. */
 void blame_reset(void);
+/* New code has been mapped, perhaps where other code was. */
+void blame_forget_code(void);
 /* Takes the raw words. Call it before any address changes its owner. */
 void blame_drain(void);
 /* Appends the counts to the record that docs/formats.md specifies, and resets them. */

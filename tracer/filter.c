@@ -13,6 +13,7 @@ enum { PROGRESS_ACCESSES = RAW_LIMIT / 2, PROGRESS_INSTRUCTIONS = 1 << 14 };
 enum { MOST_LAG = 1 << 17 };
 
 ULong raw_words[RAW_LIMIT + RAW_SLACK];
+UInt fetch_bits = PAGE_BITS;
 
 static ThreadId running;
 static ULong instructions, since_caught_up;

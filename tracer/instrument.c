@@ -160,7 +160,8 @@ static void commit_for_computed_exit(Builder *b, IRExpr *target)
 {
     release_load(b);
     IRExpr *page = apply(b, Iop_Shr64, target, IRExpr_Const(IRConst_U8(PAGE_BITS)));
-    write_word(b, apply(b, Iop_Or64, shift_left(b, page, PAGE_BITS + RAW_ADDRESS_SHIFT), constant(KIND_FETCH)));
+    IRExpr *fetched = shift_left(b, fetch_bits ? page : target, fetch_bits + RAW_ADDRESS_SHIFT);
+    write_word(b, apply(b, Iop_Or64, fetched, constant(KIND_FETCH)));
     IRExpr *leaves = bind(b->out, Ity_I1, IRExpr_Binop(Iop_CmpNE64, page, constant(b->page)));
     IRExpr *step = shift_left(b, bind(b->out, Ity_I64, IRExpr_Unop(Iop_1Uto64, leaves)), 3);
     IRExpr *cursor = apply(b, Iop_Add64, apply(b, Iop_Add64, b->cursor, step), constant(b->added));

@@ -10,6 +10,7 @@
 #include "filter.h"
 #include "instrument.h"
 #include "ir.h"
+#include "objects.h"
 #include "prune.h"
 #include "redirect.h"
 #include "stream.h"
@@ -34,6 +35,8 @@ static ULong forks;
 /* The process that last forked. A child's `getppid` names another once that has ended. */
 static Int forker;
 static Bool child_borrows_memory;
+/* The length of the segment that `shmdt` is about to detach. */
+static SizeT detached;
 
 static Bool process_option(const HChar *arg)
 {
@@ -102,12 +105,24 @@ static void in_forked_child(ThreadId thread)
     start_stream(forker);
 }
 
+/* Shared memory counts as anonymous, whatever call has made it. */
+static void report_mapping(Addr address, SizeT length, UWord prot, UWord flags, Object object)
+{
+    filter_notice(NOTICE_MAP, address, length, prot, flags | (is_shared_memory(object) ? VKI_MAP_ANONYMOUS : 0));
+    if (object.kind != OBJECT_NONE)
+        filter_notice(NOTICE_OBJECT, address, length, object.id, object.offset);
+}
+
 static void mapped_at_start(Addr address, SizeT length, Bool reads, Bool writes, Bool runs, ULong debug_info)
 {
     const NSegment *segment = VG_(am_find_nsegment)(address);
     UWord prot = (reads ? VKI_PROT_READ : 0) | (writes ? VKI_PROT_WRITE : 0) | (runs ? VKI_PROT_EXEC : 0);
-    UWord flags = VKI_MAP_PRIVATE | (segment && segment->kind == SkFileC ? 0 : VKI_MAP_ANONYMOUS);
-    filter_notice(NOTICE_MAP, address, length, prot, flags);
+    const Bool is_file = segment && segment->kind == SkFileC;
+    const UWord flags = VKI_MAP_PRIVATE | MAP_MODULE | (is_file ? 0 : VKI_MAP_ANONYMOUS);
+    Object object = {is_file && runs ? OBJECT_CODE : OBJECT_NONE, 0, 0};
+    if (is_file && !runs && !writes)
+        object = object_of_file(OBJECT_FILE, segment->dev, segment->ino, segment->offset + address - segment->start);
+    report_mapping(address, length, prot, flags, object);
 }
 
 static void thread_ends(ThreadId thread)
@@ -134,6 +149,8 @@ static void thread_pauses(ThreadId thread, ULong blocks_done)
 static void before_syscall(ThreadId thread, UInt number, UWord *args, UInt count)
 {
     child_borrows_memory = number == __NR_vfork || (number == __NR_clone && args[0] & VKI_CLONE_VM);
+    if (number == __NR_shmdt)
+        detached = segment_length(args[0]);
     /* A successful exec never reaches `finish`. */
     if (number == __NR_execve || number == __NR_execveat)
         end_output();
@@ -158,7 +175,15 @@ static void report_mapping_call(UInt number, const UWord *args, SysRes result)
 {
     switch (number) {
     case __NR_mmap:
-        filter_notice(NOTICE_MAP, sr_Res(result), args[1], args[2], args[3]);
+        report_mapping(sr_Res(result), args[1], args[2], args[3], object_of_mmap(args));
+        break;
+    case __NR_shmat:
+        report_mapping(sr_Res(result), segment_length(sr_Res(result)),
+                       VKI_PROT_READ | (args[2] & VKI_SHM_RDONLY ? 0 : VKI_PROT_WRITE), VKI_MAP_SHARED,
+                       object_of_shmat(args));
+        break;
+    case __NR_shmdt:
+        filter_notice(NOTICE_UNMAP, args[0], detached, 0, 0);
         break;
     case __NR_munmap:
         filter_notice(NOTICE_UNMAP, args[0], args[1], 0, 0);
@@ -193,8 +218,8 @@ static void after_syscall(ThreadId thread, UInt number, UWord *args, UInt count,
         prune_note_signal_action(args[0], (const void *)args[1], (const void *)args[2]);
     else if (!allocations_path)
         report_mapping_call(number, args, result);
-    else if (number == __NR_mmap || number == __NR_mremap)
-        allocations_note_mapping(thread, sr_Res(result), args[number == __NR_mmap ? 1 : 2]);
+    else
+        allocations_note_call(thread, number, args, sr_Res(result));
 }
 
 /* The code that keeps the pools is no part of the program. */

@@ -23,6 +23,7 @@ typedef struct {
 typedef struct {
     UInt kind, frame_count;
     const HChar *variable;
+    SizeT size;
     Frame frames[MOST_FRAMES];
 } Site;
 
@@ -109,7 +110,38 @@ SiteId site_of_call(ThreadId thread, SiteKind kind)
 SiteId site_of_allocator(SiteId block)
 {
     const Site *served = VG_(indexEltNumber)(sites, block);
-    return identify(&(Site){SITE_ALLOCATOR, served->frame_count > 0, NULL, {served->frames[0]}});
+    return identify(&(Site){SITE_ALLOCATOR, served->frame_count > 0, NULL, 0, {served->frames[0]}});
+}
+
+SiteId site_of_object(SiteId call, SiteKind kind, const HChar *name, SizeT size)
+{
+    Site site = *(const Site *)VG_(indexEltNumber)(sites, call);
+    site.kind = kind;
+    site.variable = keep_name(name);
+    site.size = size;
+    return identify(&site);
+}
+
+SiteId site_of_remapped(SiteId old, SiteId call, SizeT size)
+{
+    const Site *site = old == NO_SITE ? NULL : VG_(indexEltNumber)(sites, old);
+    return site && site->size ? site_of_object(old, site->kind, site->variable, size) : call;
+}
+
+SiteId site_of_code(Addr address)
+{
+    const DiEpoch epoch = VG_(current_DiEpoch)();
+    const DebugInfo *code = VG_(find_DebugInfo)(epoch, address);
+    if (!code)
+        return identify(&(Site){.kind = SITE_UNKNOWN});
+    Frame frame = {keep_name(VG_(DebugInfo_get_filename)(code)), 0};
+    const HChar *name;
+    /* Valgrind tells a function's start only by the "+OFFSET" after its name. */
+    if (VG_(get_fnname_w_offset)(epoch, address, &name)) {
+        const HChar *plus = VG_(strrchr)(name, '+');
+        frame.address = address - (plus ? VG_(strtoll10)(plus + 1, NULL) : 0) - VG_(DebugInfo_get_text_bias)(code);
+    }
+    return identify(&(Site){SITE_CODE, 1, NULL, 0, {frame}});
 }
 
 SiteId site_of_variable(Addr address)
@@ -123,7 +155,7 @@ SiteId site_of_variable(Addr address)
 
 void site_describe(SiteId id, UInt edition, void (*print)(SiteId id, const HChar *format, ...))
 {
-    static const HChar *const kinds[] = {"block", "mapping", "allocator", "static", "unknown"};
+    static const HChar *const kinds[] = {"block", "mapping", "allocator", "static", "unknown", "shared", "file", "code"};
     if (id >= edition_count) {
         VG_(free)(editions);
         edition_count = VG_(sizeDedupPA)(sites) + 1;
@@ -134,6 +166,8 @@ void site_describe(SiteId id, UInt edition, void (*print)(SiteId id, const HChar
     editions[id] = edition;
     const Site *site = VG_(indexEltNumber)(sites, id);
     print(id, "site %s %s", kinds[site->kind], site->variable ? site->variable : "");
+    if (site->size)
+        print(id, "size %lu", site->size);
     for (UInt frame = 0; frame < site->frame_count; frame++)
         print(id, "frame %lu %s", site->frames[frame].address, site->frames[frame].file);
 }

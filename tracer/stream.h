@@ -25,6 +25,7 @@ typedef enum {
     NOTICE_BREAK,
     NOTICE_FORK,
     NOTICE_THREAD_END,
+    NOTICE_OBJECT,
 } Notice;
 
 /* A block is sent once it has this much; its arrays have room for the drain that got it there. */

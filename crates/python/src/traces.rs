@@ -32,7 +32,9 @@ impl Recorder {
     fn finish(&mut self, python: Python) -> PyResult<String> {
         let receiving = self.0.take().ok_or_else(|| refusal("already finished"))?;
         let recording = python.detach(|| receiving.finish()).map_err(os_error)?;
+        let origins = recording.origins.iter().map(|it| (it.address_space, it.pid, it.forked_from));
         let summary = json!({
+            "origins": origins.collect::<Vec<_>>(),
             "instructions": recording.totals.instructions,
             "loads": recording.totals.loads,
             "stores": recording.totals.stores,

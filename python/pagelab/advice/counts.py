@@ -60,7 +60,7 @@ class LayoutCounter:
             if (kept := _KeptCounts.load(self._file)).edition == findings.edition:
                 self._kept = kept
         for name, result in self._simulation.counts.items():
-            self._kept.counts[_key(self._studied(name))] = _counts_of(result)
+            self._kept.counts[_key(self._studied(name))] = self._counts_of(result)
 
     def _studied(self, name: str) -> Layout:
         return Layout(self._simulation.layouts[name], bases=self._findings.study.subject.bases)
@@ -72,9 +72,17 @@ class LayoutCounter:
         if new := {_key(it): it for it in layouts if _key(it) not in self._kept.counts}:
             _log.info("Simulating %d layout(s) of the hottest memory.", len(new))
             replayed = replay_layouts(self._findings.folder.trace, self._simulation.cpu, new)
-            self._kept.counts |= {it.design: _counts_of(it) for it in replayed.results}
+            self._kept.counts |= {it.design: self._counts_of(it) for it in replayed.results}
             self._kept.save(self._file)
         return [self._kept.counts[_key(layout)] for layout in layouts]
+
+    def _counts_of(self, result: DesignResult) -> Counts:
+        result = result.with_fetches() if self._simulation.has_all_memory else result
+        return result.model_dump(include=set(INPUTS)) | {
+            "faults": result.memory.faults,
+            "resident_bytes": result.memory.resident_bytes,
+            "huge_pages": result.memory.pages.get(PAGE_2M, 0),
+        }
 
     def _from_profile(self, layout: Layout) -> Counts:
         regions = sorted(self._findings.walks)
@@ -131,11 +139,3 @@ class LayoutCounter:
 
 def _key(layout: Layout) -> str:
     return hashlib.sha256(" ".join(map(str, layout.windows)).encode()).hexdigest()[:16]
-
-
-def _counts_of(result: DesignResult) -> Counts:
-    return result.model_dump(include=set(INPUTS)) | {
-        "faults": result.memory.faults,
-        "resident_bytes": result.memory.resident_bytes,
-        "huge_pages": result.memory.pages.get(PAGE_2M, 0),
-    }

@@ -16,8 +16,8 @@ from pagelab.layouts.generators import Region
 from pagelab.layouts.layout import PAGE_2M, PAGE_4K, Layout
 from pagelab.models.fitted import ignored_inputs, predict_rows
 from pagelab.models.formula import Floats
+from pagelab.study.files import data_regions
 from pagelab.timing.estimates import Estimate
-from pagelab.timing.records import touched_regions
 from pagelab.timing.subject import ALL_2M, ALL_4K
 
 #: Without a budget, the layout has the fewest pages that give this much of the gain.
@@ -232,7 +232,7 @@ class MeasuredCurve:
         """`speedup` is all-2M's, over all-4K."""
         self._findings, base = findings, findings.runtime
         # Windows that end, so that a larger input cannot take more than the size in the name.
-        self._regions = sorted(touched_regions(findings.runs))
+        self._regions = sorted(data_regions(findings.runs))
         small, huge = (findings.median(name, "anonymous_bytes") or 0 for name in (ALL_4K, ALL_2M))
         helps = speedup.value > 1
         self._none = GainPoint(

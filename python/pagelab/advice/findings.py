@@ -16,13 +16,13 @@ from pagelab.models.threads import ThreadLaw, fit_thread_law
 from pagelab.run.placement import Span
 from pagelab.study.decision import Decision
 from pagelab.study.directory import StudyDirectory
-from pagelab.study.files import SimulationFile, StudyFile, walks_by_region
+from pagelab.study.files import SimulationFile, StudyFile
 from pagelab.study.judging import judge_study
 from pagelab.study.scaling import Scaling, fit_scaling
 from pagelab.study.verdict import Comparison, compare_baselines
 from pagelab.timing.comparison import is_bound_by_cpu
 from pagelab.timing.levelling import levelled_runtimes
-from pagelab.timing.records import RunRecord, samples_of, touched_regions
+from pagelab.timing.records import RunRecord, samples_of
 from pagelab.timing.subject import ALL_2M, ALL_4K, NATIVE
 
 
@@ -76,12 +76,8 @@ class Findings:
 
     @cached_property
     def walks(self) -> dict[Region, int]:
-        """On 4K pages, in each region that a layout can make huge."""
-        walks = walks_by_region(self.simulation.profile if self.simulation else [])
-        if not (self.simulation and self.simulation.sampled_from):
-            return walks
-        # Samples miss cold memory, whose faults may still be worth saving.
-        return dict.fromkeys(sorted(touched_regions(self.runs)), 0) | walks
+        """On 4K pages, in each region that layouts are made of."""
+        return self.simulation.walks_by_region(self.runs) if self.simulation else {}
 
     @property
     def all_walks(self) -> int:

@@ -56,6 +56,7 @@ def _parts(simulation: Simulation) -> Iterator[str]:
         titled["Which cache served the data"] = tables.caches("data_refs")
     titled["L1 misses in 1,000 accesses, by L1 entries"] = tables.curve("l1")
     titled["Walks in 1,000 accesses, by L2 entries"] = tables.curve("l2")
+    titled["Walks by kind of memory"] = tables.kinds()
     titled |= {f"Hottest regions of {name}": it for name, it in tables.hottest_regions()}
     if basis := simulation.predicted_from:
         model = f"Predicted by the {basis.model} model of {basis.study}"

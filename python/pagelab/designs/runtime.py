@@ -21,7 +21,7 @@ from pagelab.models.formula import CannotFit
 from pagelab.models.samples import INPUTS
 from pagelab.sim.results import DesignResult, Prediction, PredictionBasis
 from pagelab.study.directory import StudyDirectory
-from pagelab.study.files import SimulationFile, StudyFile
+from pagelab.study.files import SimulationFile, StudyFile, counts_fetches
 from pagelab.study.tracing import trace_stored_study
 from pagelab.timing.subject import ALL_2M, ALL_4K
 
@@ -48,6 +48,8 @@ class StudyBasis:
     fit: Fit
     under_hypervisor: bool
     clock_hz: float
+    #: Whether its model's H, M and C include fetches.
+    with_fetches: bool
 
     @classmethod
     def open(cls, path: StrPath, needs_trace: bool = False) -> Self:
@@ -77,6 +79,7 @@ class StudyBasis:
             fit=fit,
             under_hypervisor=study.subject.machine.processor.hypervisor,
             clock_hz=study.clock_hz,
+            with_fetches=counts_fetches(simulation, study.subject.counted),
         )
 
     def predict(
@@ -86,6 +89,8 @@ class StudyBasis:
 
         `baseline` is the same trace as theirs, simulated on 4K pages on `self.cpu`.
         """
+        if self.with_fetches:
+            baseline, results = baseline.with_fetches(), [it.with_fetches() for it in results]
         scaling = Scaling(self.fit, baseline)
         on_4k, *predictions = predict_times(self.fit, scaling.apply([baseline, *results]))
         caveats = [

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypedDict, Unpack
 from pagelab.errors import PagelabError
 from pagelab.files import StrPath, is_shared_with, scratch_directory, write_result
 from pagelab.host.cpu import Cpu, load_cpu
-from pagelab.layouts.layout import PAGE_4K, Layout
+from pagelab.layouts.layout import HEAP_POOLS, PAGE_4K, Layout
 from pagelab.layouts.specs import build_layout
 from pagelab.masking import mask_arguments
 from pagelab.output_kinds import TRACE
@@ -134,9 +134,9 @@ def simulate_command(
                 "fragmented memory is sized by a first pass, which a running program with a limit "
                 "does not allow; set `memory` too, or record a trace first"
             )
-        has_bss = any(window.pool == "bss" for layout in layouts for window in layout.windows)
-        if has_bss or experiment.needs_first_pass:
-            # Where the bss lies, and how much is touched, is known only once the program has ended.
+        needs_frames = any(it.pool not in HEAP_POOLS for layout in layouts for it in layout.windows)
+        if needs_frames or experiment.needs_first_pass:
+            # Where those lie, and how much is touched, is known only once the program has ended.
             with scratch_directory() as scratch:
                 info = record_trace(arguments, scratch / "trace", detail, placed, target=target)
                 simulation = experiment.replay(TraceFile(scratch / "trace", info), subject)

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from pagelab.layouts.kinds import KIND_NAMES
 from pagelab.report.table import Table
-from pagelab.sim.results import DesignResult, Misses, Simulation
+from pagelab.sim.results import DesignResult, Misses, Simulation, misses_by_kind
 from pagelab.units import describe_size, format_size, optional
 
 #: What "Tailored Page Sizes" compares its designs with.
@@ -186,11 +187,21 @@ class DesignTables:
         rows = [[name, *(optional(it.get(n), ".3f") for n in sizes)] for name, it in rates.items()]
         return Table(["design", *map(str, sizes)], rows) if rows else None
 
+    def kinds(self) -> Table | None:
+        """Each kind of memory's share of the walks, with those of fetches."""
+
+        def shares(result: DesignResult) -> _Cells:
+            walks = misses_by_kind(result.profile or [])
+            total = sum(walks.values())
+            return [f"{walks.get(it, 0) / total:.1%}" for it in KIND_NAMES] if total else None
+
+        return self._table(KIND_NAMES.values(), shares)
+
     def hottest_regions(self) -> Iterator[tuple[str, Table]]:
         """By design."""
         for result in self._results:
             regions = sorted(result.profile or [], key=lambda it: -it.walks)[:_HOTTEST_REGIONS]
-            whole = max(1, result.walks)
+            whole = max(1, result.with_fetches().walks)
             if rows := [
                 [it.label(), f"{it.l2_hits:,}", f"{it.walks:,}", f"{it.walks / whole:.1%}"]
                 for it in regions

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from pagelab.layouts.generators import Region, layout_of
+from pagelab.layouts.generators import Region, exceeds_2m, layout_of
 from pagelab.layouts.layout import Layout
 
 #: Gives the walk cycles of each layout. It is called with batches, since it may simulate.
@@ -57,6 +57,9 @@ class GapFiller:
     def choose(self, known: Mapping[Layout, float], count: int, left: int) -> list[Layout]:
         """Up to `count` new layouts, of the `left` that may still follow the `known` ones."""
         found, seen = dict(known), dict(known)
+        # All-2M is then no end of the range.
+        if count and exceeds_2m(self._regions) and (whole := layout_of(self._regions)) not in known:
+            found[whole] = seen[whole] = self._cycles([whole])[0]
         unfillable: set[_Gap] = set()
         generator = random.Random(f"{self._seed}/{len(known)}")
         while (chosen := len(found) - len(known)) < count and len(self._regions) > 1:

@@ -9,7 +9,15 @@ import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import islice
 
-from pagelab.layouts.layout import PAGE_1G, PAGE_2M, Layout, Pool, Window
+from pagelab.layouts.layout import (
+    HEAP_POOLS,
+    PAGE_1G,
+    PAGE_2M,
+    READ_ONLY_POOLS,
+    Layout,
+    Pool,
+    Window,
+)
 
 PAPER_LAYOUT_COUNT = 54
 #: A pool and the offset of a 2 MiB region in it.
@@ -31,7 +39,8 @@ def generate_layouts(
     weights = [walks[region] for region in regions] if isinstance(walks, Mapping) else []
     families = _FAMILIES if weights else ("growing", "random")
     everything = range(len(regions))
-    chosen: dict[range, str] = {}
+    chosen: dict[range, str] = {everything: "everything"} if count and exceeds_2m(regions) else {}
+    rest = count - len(chosen)
 
     def choose(family: str, candidates: Iterator[range], wanted: int) -> None:
         fresh = (span for span in candidates if span and span != everything and span not in chosen)
@@ -39,7 +48,7 @@ def generate_layouts(
             chosen[span] = f"{family}-{number}"
 
     for position, family in enumerate(families):
-        share = len(range(position, count, len(families)))
+        share = len(range(position, rest, len(families)))
         if family == "growing":
             choose(family, _growing(len(regions), share), share)
         elif family.startswith("sliding"):
@@ -47,6 +56,11 @@ def generate_layouts(
             choose(family, _sliding(hot, len(regions), share), share)
     choose("random", _random(len(regions), count, random.Random(seed)), count - len(chosen))
     return {name: layout_of(regions[span.start : span.stop]) for span, name in chosen.items()}
+
+
+def exceeds_2m(regions: Iterable[Region]) -> bool:
+    """Whether all of them make a layout of its own, with fewer misses than all-2M."""
+    return any(pool in READ_ONLY_POOLS for pool, _ in regions)
 
 
 def hot_span(weights: Sequence[int], share: float) -> range:
@@ -89,7 +103,7 @@ def layout_of(regions: Sequence[Region]) -> Layout:
 
 
 def on_1g_pages(regions: Iterable[Region]) -> Layout:
-    """The fewest 1G pages that hold the regions. Static data cannot be aligned to them."""
-    sizes = {region: PAGE_2M if region[0] == "bss" else PAGE_1G for region in regions}
+    """The fewest 1G pages that hold the regions. Only the heaps can always have them."""
+    sizes = {region: PAGE_1G if region[0] in HEAP_POOLS else PAGE_2M for region in regions}
     pages = {(pool, offset // size * size, size) for (pool, offset), size in sizes.items()}
     return Layout(Window(pool, start, start + size, size) for pool, start, size in pages)

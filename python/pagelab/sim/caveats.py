@@ -1,7 +1,7 @@
 """What a reader of a simulation's counts should know."""
 
 from pagelab.host.cpu import Cpu
-from pagelab.layouts.layout import PAGE_4K
+from pagelab.layouts.layout import ANONYMOUS_POOLS, DATA_POOLS, PAGE_4K, Layout
 from pagelab.sim.recording import TraceInfo
 from pagelab.sim.results import DesignResult
 from pagelab.sim.variants import Variant
@@ -20,6 +20,11 @@ def caveats_for(
     caveats += _of_nesting(cpu, variants)
     caveats += _of_trace(info)
     caveats += [f"The sibling's trace: {it}" for it in (_of_trace(sibling) if sibling else [])]
+    if info.programs is None and any(map(_needs_frames, variants)):
+        caveats.append(
+            "The trace is from an earlier pagelab, and does not say where shared memory, code and "
+            "files lay, so their windows have no effect; record it again."
+        )
     if is_short_of_limit:
         caveats.append("The trace ended before the limit.")
     if info.imported_from and any(it.allocates for it in variants):
@@ -41,6 +46,13 @@ def caveats_for(
             "whenever that ran out; set `memory` to scale the snapshot instead."
         )
     return caveats
+
+
+def _needs_frames(variant: Variant) -> bool:
+    windows = variant.basis.windows if isinstance(variant.basis, Layout) else ()
+    pools = {it.pool for it in windows}
+    # `all` keeps the meaning that it had then.
+    return bool(pools - {*ANONYMOUS_POOLS}) and pools != {*DATA_POOLS}
 
 
 def _of_nesting(cpu: Cpu, variants: list[Variant]) -> list[str]:

@@ -3,7 +3,9 @@
 from typing import Any
 
 from pagelab.host.cpu import Cpu
-from pagelab.layouts.layout import PAGE_2M, POOL_CAPACITY
+from pagelab.layouts.kinds import MemoryKind
+from pagelab.layouts.layout import HEAP_POOLS, PAGE_2M, POOL_CAPACITY
+from pagelab.run.evidence import Frames
 from pagelab.sim.recording import TraceInfo
 from pagelab.sim.results import Area, CacheLevel, DesignResult, MemoryUse, Misses, RegionMisses
 from pagelab.sim.variants import Variant
@@ -42,7 +44,7 @@ def design_result(
             )
             for level, walks, data in refs
         ],
-        profile=_profile(outcome["profile"], simulation["stacks"], info) if profile else None,
+        profile=_profile(outcome["profile"], info) if profile else None,
     )
 
 
@@ -50,20 +52,28 @@ def _misses(counts: dict[str, int]) -> Misses:
     return Misses(l1_misses=counts["l2_hits"] + counts["walks"], **counts)
 
 
-def _profile(
-    misses: dict[str, Any], stacks: list[tuple[int, int]], info: TraceInfo
-) -> list[RegionMisses]:
-    def locate(address: int) -> tuple[Area, int | None]:
-        if info.bss and info.bss[0] <= address < info.bss[1]:
-            return "bss", address - info.bss[0]
-        for pool, base in sorted(info.pool_bases.items(), key=lambda item: -item[1]):
-            if base - PAGE_2M < address < base + POOL_CAPACITY:
-                return pool, max(0, address - base)
-        on_stack = any(start - PAGE_2M < address < end for start, end in stacks)
-        return "stack" if on_stack else "other", None
+def _profile(rows: list[list[dict[str, Any]]], info: TraceInfo) -> list[RegionMisses]:
+    """Programs share a region if they have it at one offset of a pool, or else at one address."""
+    frames = {space: it.frames for it in info.programs or () for space in it.address_spaces}
+    regions: dict[tuple[Area, int | None, int | None], RegionMisses] = {}
+    for place, counts in rows:
+        address, own = place["address"], frames.get(place["program"], info.common_frames)
+        area, offset = _locate(address, place["kind"], own, info)
+        blank = RegionMisses(area=area, address=address, offset=offset, l2_hits=0, walks=0)
+        region = regions.setdefault((area, offset, address if offset is None else None), blank)
+        region.l2_hits += counts["l2_hits"]
+        region.walks += counts["walks"]
+    return sorted(regions.values(), key=lambda it: (it.address, it.area))
 
-    regions = []
-    for key, counts in misses.items():
-        area, offset = locate(int(key))
-        regions.append(RegionMisses(area=area, address=int(key), offset=offset, **counts))
-    return regions
+
+def _locate(
+    address: int, kind: MemoryKind, frames: list[Frames], info: TraceInfo
+) -> tuple[Area, int | None]:
+    for pool, start, end, offset in frames:
+        if start <= address < end:
+            return pool, offset + address - start
+    for pool, base in sorted(info.pool_bases.items(), key=lambda item: -item[1]):
+        if base - PAGE_2M < address < base + POOL_CAPACITY:
+            return pool, max(0, address - base) if pool in HEAP_POOLS else None
+    # Only the calls in a trace of today's tell a module's data from a heap or a file.
+    return kind if info.programs is not None or kind in ("stack", "code") else "other", None

@@ -14,7 +14,7 @@ from pagelab.files import replacing, require_space, scratch_directory
 from pagelab.host.machine import require_supported_platform
 from pagelab.layouts.layout import PLACED_POOLS, Layout, Pool
 from pagelab.masking import mask_arguments
-from pagelab.run.evidence import largest_bss, read_evidence
+from pagelab.run.evidence import Frames, largest_bss, read_evidence
 from pagelab.run.launch import Unattended
 from pagelab.run.placement import Span
 from pagelab.run.plan import Conditions, Plan
@@ -22,6 +22,7 @@ from pagelab.run.program import (
     require_runnable,
 )
 from pagelab.run.verbatim import Verbatim
+from pagelab.sim.programs import TracedPrograms, programs_of
 from pagelab.sim.results import Detail
 from pagelab.sim.tool import Tool, TracedLauncher, Untraceable
 from pagelab.stored import first_problem
@@ -57,6 +58,8 @@ class TraceInfo(BaseModel):
     placement: list[Span] = []
     #: The addresses of the largest bss pool, if any program had one.
     bss: Span | None = None
+    #: Those that had any frames. None in an imported trace, and in one from before there were any.
+    programs: list[TracedPrograms] | None = None
     #: Programs that had the pools, and those that should have but did not.
     placed_programs: int = 0
     unplaced_programs: int = 0
@@ -67,6 +70,11 @@ class TraceInfo(BaseModel):
     caveats: list[str] = []
     #: For a server, the instructions that had run when its client started, and when it ended.
     served: tuple[int, int] | None = None
+
+    @property
+    def common_frames(self) -> list[Frames]:
+        """Those of a program that `programs` does not list."""
+        return [("bss", *self.bss, 0)] if self.bss and self.programs is None else []
 
 
 def record_trace(
@@ -153,6 +161,7 @@ def run_traced(
             pool_bases=pool_bases(pools),
             placement=evidence.placement if evidence else [],
             bss=largest_bss(evidence.processes) if evidence else None,
+            programs=programs_of(counts.pop("origins"), evidence.processes if evidence else []),
             placed_programs=evidence.proof.placed_programs if evidence else 0,
             unplaced_programs=evidence.proof.unplaced_programs if evidence else 0,
             served=(marks[0], marks[1]) if len(marks) == 2 else None,

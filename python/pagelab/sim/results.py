@@ -1,10 +1,13 @@
 """What a simulation yields; `docs/simulator.md` defines each count."""
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from pydantic import BaseModel, Field
 
-from pagelab.layouts.layout import PAGE_2M, Pool
+from pagelab.layouts.kinds import KIND_NAMES, KIND_OF_POOL, MemoryKind
+from pagelab.layouts.layout import PAGE_2M, POOLS, Pool
 from pagelab.stored import Document
 from pagelab.units import format_size
 
@@ -12,16 +15,24 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Detail = Literal["pages", "lines"]
-Area = Pool | Literal["stack", "other"]
+#: A pool, or a kind of memory. `other` is what a sample or an imported trace cannot tell apart.
+Area = Pool | Literal["heap", "static", "stack", "other"]
+_KIND_OF_AREA: dict[Area, MemoryKind] = {
+    **{pool: KIND_OF_POOL[pool] for pool in POOLS},
+    "heap": "heap",
+    "static": "static",
+    "stack": "stack",
+    "other": "static",
+}
 Value = bool | int | float | str
 
 
 class RegionMisses(BaseModel):
-    """Misses in one 2 MiB region."""
+    """The misses of loads, stores and fetches in one area's part of a 2 MiB region."""
 
     area: Area
     address: int
-    #: From the pool's base; None outside the pools.
+    #: In the pool; None where no window reaches.
     offset: int | None
     #: None where the misses were sampled.
     l2_hits: int | None
@@ -32,6 +43,14 @@ class RegionMisses(BaseModel):
         if self.offset is None:
             return f"{self.area} at {self.address:#x}"
         return f"{self.area}:{format_size(self.offset)}-{format_size(self.offset + PAGE_2M)}"
+
+
+def misses_by_kind(profile: Iterable[RegionMisses]) -> dict[MemoryKind, int]:
+    """The walks in each kind of memory that has any."""
+    walks: Counter[MemoryKind] = Counter()
+    for region in profile:
+        walks[_KIND_OF_AREA[region.area]] += region.walks
+    return {kind: walks[kind] for kind in KIND_NAMES if walks[kind]}
 
 
 class Misses(BaseModel):
@@ -133,6 +152,11 @@ class DesignResult(Misses):
     caches: list[CacheLevel]
     profile: list[RegionMisses] | None = None
     prediction: Prediction | None = None
+
+    def with_fetches(self) -> "DesignResult":
+        """With the counts of fetches added to those at the top level."""
+        sums = {name: getattr(self, name) + count for name, count in self.fetches or ()}
+        return self.model_copy(update=sums | {"fetches": None})
 
 
 class CurvePoint(BaseModel):

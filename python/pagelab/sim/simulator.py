@@ -12,10 +12,10 @@ from pagelab import _native
 from pagelab.errors import PagelabError, errors_at
 from pagelab.host.cpu import Cpu
 from pagelab.layouts.layout import PAGE_4K, Layout, Pool
-from pagelab.run.placement import Span
 from pagelab.sim.caveats import caveats_for
 from pagelab.sim.importing import TraceFile
 from pagelab.sim.outcomes import design_result
+from pagelab.sim.programs import placed_windows
 from pagelab.sim.python_design import Judge
 from pagelab.sim.recording import TraceInfo, read_trace_info
 from pagelab.sim.results import CurvePoint, Detail, Simulation
@@ -67,7 +67,7 @@ class Experiment:
             simulation.caveats.append(_ONLY_WHILE_SERVING)
             return simulation
         with _refusals():
-            simulator = self._simulator(info.detail, info.pool_bases, info.bss)
+            simulator = self._simulator(info.detail, info.pool_bases, info)
             raw = simulator.replay(_native_trace(trace))
         return self._results(json.loads(raw), info, subject)
 
@@ -82,7 +82,10 @@ class Experiment:
         pool_bases: Mapping[Pool, int],
         subject: str,
     ) -> Simulation:
-        """Simulates what `run` sends to the recorder that it starts."""
+        """Simulates what `run` sends to the recorder that it starts.
+
+        Only the heaps can have windows: where the other pools lie is known only at the end.
+        """
         with _refusals():
             simulator = self._simulator(detail, pool_bases, None)
             listened: list[Path] = []
@@ -99,9 +102,9 @@ class Experiment:
         return self._results(json.loads(raw), info, subject)
 
     def _simulator(
-        self, detail: Detail, pool_bases: Mapping[Pool, int], bss: Span | None
+        self, detail: Detail, pool_bases: Mapping[Pool, int], info: TraceInfo | None
     ) -> _native.Simulator:
-        specs = [self._spec(variant, detail, pool_bases, bss) for variant in self.variants]
+        specs = [self._spec(variant, detail, pool_bases, info) for variant in self.variants]
         return _native.Simulator(
             json.dumps(specs),
             [
@@ -115,7 +118,11 @@ class Experiment:
         )
 
     def _spec(
-        self, variant: Variant, detail: Detail, pool_bases: Mapping[Pool, int], bss: Span | None
+        self,
+        variant: Variant,
+        detail: Detail,
+        pool_bases: Mapping[Pool, int],
+        info: TraceInfo | None,
     ) -> dict[str, Any]:
         with errors_at(variant.label):
             spec = describe_system(
@@ -128,13 +135,13 @@ class Experiment:
             return spec | {"design": variant.basis, "options": variant.options}
         if isinstance(variant.basis, int):
             windows = [] if variant.basis == PAGE_4K else [(0, _ADDRESS_LIMIT, variant.basis)]
-        elif variant.basis.windows and self.sibling:
+            return spec | {"design": "mosaic", "options": {"windows": windows}}
+        if variant.basis.windows and self.sibling:
             raise PagelabError(
                 f"{variant.label} is a layout of one program, so it takes no sibling"
             )
-        else:
-            windows = _windows(variant.label, variant.basis, pool_bases, bss)
-        return spec | {"design": "mosaic", "options": {"windows": windows}}
+        options = _windows(variant.label, variant.basis, pool_bases, info)
+        return spec | {"design": "mosaic", "options": options}
 
     def _results(self, raw: dict[str, Any], info: TraceInfo, subject: str) -> Simulation:
         if self.interval.skip + self.interval.warmup and not raw["instructions"] + raw["accesses"]:
@@ -193,8 +200,8 @@ def _native_trace(trace: TraceFile) -> tuple[Path, str, bool]:
 
 
 def _windows(
-    name: str, layout: Layout, pool_bases: Mapping[Pool, int], bss: Span | None
-) -> list[tuple[int, int, int]]:
+    name: str, layout: Layout, pool_bases: Mapping[Pool, int], info: TraceInfo | None
+) -> dict[str, object]:
     if layout.windows and not pool_bases:
         raise PagelabError(f"{name} needs a trace with pools; record one without --no-pools")
     if any(layout.pool_base(pool) != base for pool, base in pool_bases.items()):
@@ -202,12 +209,8 @@ def _windows(
             f"the windows of {name} are not aligned like the pools in this trace, so the program "
             "would place its data differently; record one with `pagelab trace --layout`"
         )
-    placed = [window for window in layout.windows if window.pool != "bss"]
-    windows = [(*layout.addresses(window), window.page_size) for window in placed]
-    for window in layout.windows:
-        if window.pool == "bss" and bss:
-            # As in a run, a window keeps the whole pages that fit.
-            start, end = (min(bss[0] + at, bss[1]) for at in (window.start, window.end))
-            start, end = start + -start % window.page_size, end - end % window.page_size
-            windows += [(start, end, window.page_size)] if start < end else []
-    return sorted(windows)
+    programs = (info and info.programs) or []
+    return {
+        "windows": placed_windows(layout, info.common_frames if info else []),
+        "programs": [(it.address_spaces, placed_windows(layout, it.frames)) for it in programs],
+    }

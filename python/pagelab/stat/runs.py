@@ -12,7 +12,7 @@ from pagelab.files import file_digest
 from pagelab.host.cpu import Cpu
 from pagelab.host.isolation import Pinning, pinned
 from pagelab.host.memory import host_reclaims_free_memory, warm_memory_for
-from pagelab.layouts.layout import Layout
+from pagelab.layouts.layout import HEAP_POOLS, Layout
 from pagelab.layouts.specs import build_layout
 from pagelab.run.caveats import Caveat
 from pagelab.run.counters import CounterPlan, counting_children
@@ -45,7 +45,8 @@ class Case:
     setup: str
     pages: Pages
     series: Series
-    has_huge_bss: bool = False
+    #: Whether it had huge pages outside the heaps.
+    has_frames: bool = False
     #: The output of its first run, and a digest of every run's standard output.
     printed: Unattended | None = None
     digests: list[str] = field(default_factory=list)
@@ -88,7 +89,7 @@ class Runs:
         footprint.note_peak(ended.peak_memory)
         case.series.footprint = footprint
         windows = result.proof.windows if result else []
-        case.has_huge_bss = any(it.pool == "bss" and it.touched_bytes for it in windows)
+        case.has_frames = any(it.pool not in HEAP_POOLS and it.touched_bytes for it in windows)
 
     def sample(self, case: Case, cpu: Cpu, top: int) -> None:
         """A run of its own, since the looks at memory cause misses."""

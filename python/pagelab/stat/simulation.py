@@ -13,7 +13,7 @@ from pagelab.host.cpu import Cpu
 from pagelab.host.events import TLB_QUANTITIES
 from pagelab.host.hugepages import why_no_thp
 from pagelab.host.isolation import pinned
-from pagelab.layouts.layout import PAGE_2M, Layout
+from pagelab.layouts.layout import HEAP_POOLS, PAGE_2M, Layout
 from pagelab.sim.functions import simulated_functions
 from pagelab.sim.printed import require_native_output
 from pagelab.sim.recording import TraceInfo, pool_bases, record_trace, run_traced
@@ -109,13 +109,13 @@ def _simulate_pages(runs: Runs, cases: list[Case], cpu: Cpu, detail: Detail) -> 
         with pinned(runs.pinning):
             return succeeded(run_traced(runs.arguments, listen, detail, small, runs.streams))
 
-    if any(case.has_huge_bss for case in cases):
-        # Where the bss lies is known only once the program has ended.
+    if any(case.has_frames for case in cases):
+        # Where static data and shared memory lie is known only once the program has ended.
         stored = runs.setups.scratch / "trace"
         with pinned(runs.pinning):
             succeeded(record_trace(runs.arguments, stored, detail, small, runs.streams))
         return replay_layouts(stored, cpu, {"4K": small, "2M": huge})
-    huge = Layout(window for window in huge.windows if window.pool != "bss")
+    huge = Layout(window for window in huge.windows if window.pool in HEAP_POOLS)
     experiment = Experiment(cpu, [Variant("4K", "4K", small), Variant("2M", "2M", huge)])
     return experiment.follow(trace, detail, pool_bases(small), "")
 

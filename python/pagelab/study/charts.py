@@ -15,8 +15,12 @@ from pagelab.timing.subject import ALL_2M, ALL_4K, NATIVE
 AREA_NAMES: dict[Area, str] = {
     "brk": "brk pool",
     "mmap": "mmap pool",
-    "file": "file pool",
+    "heap": "other heap (outside the pools)",
     "bss": "large static data (bss pool)",
+    "static": "other static data (outside the pools)",
+    "shared": "shared memory",
+    "file": "files",
+    "code": "code",
     "stack": "stacks (outside the pools)",
     "other": "other static data, libraries and the rest (outside the pools)",
 }
@@ -30,6 +34,8 @@ INPUT_NAMES = {
 }
 
 _MOST_BARS = 240
+#: In the order of `AREA_NAMES`.
+_AREA_COLOURS = [SKY, BLUE, "#1e3a5f", PINK, "#7c3aed", GREEN, "#a3a316", RED, ORANGE, "#9ca3af"]
 
 
 def baseline_times(study: Study) -> Chart:
@@ -70,7 +76,7 @@ def miss_profile(profile: list[RegionMisses], source: str) -> Chart:
     group = regions.index // -(-len(regions) // _MOST_BARS)
     bars = regions.groupby(["area", group]).agg({"start": "min", "end": "max", "walks": "mean"})
     bars = bars.reset_index(level="area").replace({"area": AREA_NAMES})
-    palette = dict(zip(AREA_NAMES.values(), [SKY, BLUE, GREEN, PINK, ORANGE, RED], strict=True))
+    palette = dict(zip(AREA_NAMES.values(), _AREA_COLOURS, strict=True))
     shown = [name for name in palette if name in set(bars["area"])]
     chart: Chart = (
         alt.Chart(bars, width=WIDTH, height=220)

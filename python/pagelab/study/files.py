@@ -1,6 +1,6 @@
 """What a study stores beside its journal: what is studied, and its layouts with their counts."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import ClassVar
 
 from pydantic import Field
@@ -8,17 +8,22 @@ from pydantic import Field
 from pagelab.files import StrPath
 from pagelab.host.cpu import Cpu
 from pagelab.layouts.generators import Region
-from pagelab.layouts.layout import ANONYMOUS_POOLS, Window
+from pagelab.layouts.kinds import MemoryKind
+from pagelab.layouts.layout import ANONYMOUS_POOLS, DATA_POOLS, POOLS, READ_ONLY_POOLS, Window
+from pagelab.models.samples import INPUTS
 from pagelab.run.placement import Span, placement_mismatch
 from pagelab.sim.recording import TraceInfo
-from pagelab.sim.results import DesignResult, RegionMisses
+from pagelab.sim.results import DesignResult, RegionMisses, misses_by_kind
 from pagelab.stored import Document
-from pagelab.timing.records import RunRecord
+from pagelab.timing.records import RunRecord, touched_regions
 from pagelab.timing.subject import ALL_1G, BASELINES, Candidate, Subject
 from pagelab.withheld import Withholding
 
 #: How the names of adaptive layouts begin.
 ADAPTIVE = "adaptive-"
+#: Layouts take in code, or files, only from this share of the walks. Their windows cost time and
+#: memory whether they are used or not.
+_LEAST_READ_ONLY_SHARE = 0.03
 
 
 class StudyFile(Withholding):
@@ -86,6 +91,8 @@ class SimulationFile(Document):
     seconds_a_layout: float = 0
     #: The held-out error after each batch of adaptive layouts, by the number of them so far.
     held_out_errors: dict[int, float | None] = Field(default_factory=dict)
+    #: Unset in a study from before fetches, shared memory, code and files took part.
+    has_all_memory: bool = False
 
     @property
     def has_families(self) -> bool:
@@ -101,6 +108,31 @@ class SimulationFile(Document):
         start, end = self.trace.served or (0, self.trace.instructions)
         return end - start
 
+    def misses_by_kind(self) -> dict[MemoryKind, int]:
+        """The walks on 4K pages, in each kind of memory that has any; empty without a profile."""
+        return misses_by_kind(self.profile)
+
+    def walks_in_reach(self) -> dict[Region, int]:
+        """In the regions that a layout can make huge."""
+        return {
+            (pool, region.offset): region.walks
+            for region in self.profile
+            for pool in (POOLS if self.has_all_memory else ANONYMOUS_POOLS)
+            if region.area == pool and region.offset is not None
+        }
+
+    def walks_by_region(self, runs: Iterable[RunRecord]) -> dict[Region, int]:
+        """In the regions that layouts are made of."""
+        walks = self.walks_in_reach()
+        least = _LEAST_READ_ONLY_SHARE * sum(it.walks for it in self.profile)
+        for pool in READ_ONLY_POOLS:
+            if sum(count for (own, _), count in walks.items() if own == pool) <= least:
+                walks = {region: count for region, count in walks.items() if region[0] != pool}
+        if walks and self.sampled_from:
+            # Samples miss cold memory, whose faults may still be worth saving.
+            return dict.fromkeys(sorted(data_regions(runs)), 0) | walks
+        return walks
+
     def mismatch(self, placement: Sequence[Span]) -> str | None:
         """How a run's mappings differ from the trace's, if there is a trace and they do."""
         if self.trace is None:
@@ -114,11 +146,13 @@ class SimulationFile(Document):
         return self.mismatch(run.placement)
 
 
-def walks_by_region(profile: list[RegionMisses]) -> dict[Region, int]:
-    """In the regions that a layout can make huge."""
-    return {
-        (pool, region.offset): region.walks
-        for region in profile
-        for pool in ANONYMOUS_POOLS
-        if region.area == pool and region.offset is not None
-    }
+def data_regions(runs: Iterable[RunRecord]) -> set[Region]:
+    """The touched regions that all-2M makes huge."""
+    return {region for region in touched_regions(runs) if region[0] in DATA_POOLS}
+
+
+def counts_fetches(simulation: SimulationFile | None, counted: Collection[str]) -> bool:
+    """Whether a study's H, M and C include fetches, given what its PMU counts: all do, or none."""
+    if measured := [name for name in INPUTS if name in counted]:
+        return all(f"fetch_{name}" in counted for name in measured)
+    return simulation is not None and simulation.has_all_memory

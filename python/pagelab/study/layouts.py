@@ -8,12 +8,12 @@ from pagelab.errors import PagelabError
 from pagelab.host.cpu import Cpu
 from pagelab.layouts.adaptive import GapFiller
 from pagelab.layouts.generators import Region, generate_layouts, on_1g_pages
-from pagelab.layouts.layout import Layout
+from pagelab.layouts.layout import DATA_POOLS, Layout
 from pagelab.sim.results import DesignResult
 from pagelab.sim.simulator import replay_layouts
 from pagelab.sim.tool import Untraceable
 from pagelab.sim.valgrind import NoValgrind
-from pagelab.study.files import ADAPTIVE, SimulationFile, walks_by_region
+from pagelab.study.files import ADAPTIVE, SimulationFile, data_regions
 from pagelab.study.profile import Sources, sample_profile
 from pagelab.study.steps import StudyInProgress
 from pagelab.study.tracing import add_trace
@@ -42,6 +42,7 @@ def begin_layouts(job: StudyInProgress, sources: Sources, cpu: Cpu) -> tuple[Sim
         counts={},
         caveats=list(sampled[0].caveats) if sampled else [],
         sampled_from=sources.sampled_from,
+        has_all_memory=True,
     )
     seconds = 0.0 if sources.untraced_because else trace_if_possible(job, simulation)
     if sources.recording:
@@ -79,10 +80,8 @@ class Chooser:
     def walks(self) -> dict[Region, int]:
         """By region of the pools; empty without a profile that describes the timed runs."""
         simulation = self.simulation
-        walks = walks_by_region(simulation.profile)
-        if simulation.sampled_from:
-            return walks and dict.fromkeys(touched_regions(self.job.runs), 0) | walks
-        return walks if self._is_trace_faithful() else {}
+        describes_runs = simulation.sampled_from or self._is_trace_faithful()
+        return simulation.walks_by_region(self.job.runs) if describes_runs else {}
 
     def _is_trace_faithful(self) -> bool:
         return self.simulation.trace is not None and not all(
@@ -99,7 +98,7 @@ class Chooser:
         return len(self.simulation.layouts.keys() - {*BASELINES, ALL_1G})
 
     def add_families(self, count: int) -> None:
-        regions = self.walks() or touched_regions(self.job.runs)
+        regions = self.walks() or data_regions(self.job.runs)
         generated = generate_layouts(regions, count, self.simulation.seed)
         if len(generated) < count:
             _log.info(
@@ -113,7 +112,9 @@ class Chooser:
 
     def add_1g(self) -> Layout:
         if ALL_1G not in self.simulation.layouts:
-            regions = touched_regions(self.job.runs) | set(self.walks())
+            regions = data_regions(self.job.runs) | {
+                it for it in self.walks() if it[0] in DATA_POOLS
+            }
             if not regions:
                 raise PagelabError("the program touches nothing in the pools; drop --validate-1g")
             self._add({ALL_1G: on_1g_pages(regions)})
@@ -133,14 +134,14 @@ class Chooser:
             if not by_simulation:
                 return [1 - filler.covered_share(layout) for layout in candidates]
             simulated.update(self._simulate(candidates))
-            return [simulated[layout].walk_cycles for layout in candidates]
+            return [simulated[layout].with_fetches().walk_cycles for layout in candidates]
 
         filler, counts = (
             GapFiller(self.walks(), cycles, self.simulation.seed),
             self.simulation.counts,
         )
         known = {
-            Layout(layout.windows): counts[name].walk_cycles
+            Layout(layout.windows): counts[name].with_fetches().walk_cycles
             if by_simulation
             else cycles([layout])[0]
             for name, layout in (self.job.subject.baselines() | self.layouts()).items()

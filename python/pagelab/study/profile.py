@@ -1,8 +1,7 @@
 """Finds where a study's program misses: from a trace, from the PMU's samples, or from a file."""
 
 import logging
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
@@ -11,19 +10,21 @@ from pagelab.errors import PagelabError
 from pagelab.files import StrPath
 from pagelab.formats.recordings import Recording, read_recording
 from pagelab.host.cpu import Cpu
-from pagelab.layouts.layout import PAGE_2M, PLACED_POOLS, Layout, Pool
+from pagelab.layouts.layout import HEAP_POOLS, PAGE_2M, PLACED_POOLS, Layout, Pool
 from pagelab.models.samples import INPUTS
-from pagelab.run.evidence import largest_bss
+from pagelab.run.evidence import Frames, largest_bss
 from pagelab.run.on_layout import ObservedRun
-from pagelab.run.placement import Span
 from pagelab.run.sampling import sampling_children, sampling_process, why_no_sampling
-from pagelab.sim.results import RegionMisses
+from pagelab.sim.results import Area, RegionMisses
 from pagelab.study.steps import StudyInProgress
 from pagelab.text import as_text
 from pagelab.timing.subject import ALL_4K, Subject
+from pagelab.units import GIB, MIB, TIB
 
 _log = logging.getLogger(__name__)
 
+#: x86-64 Linux puts the main stack within 16 GiB of the top, and leaves it a gap below.
+_LOWEST_MAIN_STACK = 128 * TIB - 16 * GIB - 64 * MIB
 _BY_THE_PMU = "a run on 4K pages"
 UNWANTED, _UNNEEDED = "--no-trace was given", "the PMU counts H, M and C"
 
@@ -70,7 +71,7 @@ def _require_pools(recording: Recording, name: str, layout: Layout) -> None:
     """Without pagelab, a program has other addresses, which say nothing of a layout's."""
     if recording.pool_regions():
         return
-    regions = _by_region(recording, _placed_pools(layout))
+    regions = _by_region(recording, layout, _whole_pools(layout, PLACED_POOLS))
     if not any(region.offset is not None for region in regions):
         raise PagelabError(
             f"no miss in {name} lies in the pools; record the program under pagelab, as in "
@@ -82,15 +83,18 @@ def sample_profile(
     job: StudyInProgress, sources: Sources, cpu: Cpu
 ) -> tuple[Recording, list[RegionMisses]] | None:
     """None if the PMU has found no miss, and the user did not ask for its samples."""
-    pools = _placed_pools(job.subject.layout())
+    layout = job.subject.layout()
     if sources.recording:
-        return sources.recording, _by_region(sources.recording, pools)
+        frames = _whole_pools(layout, PLACED_POOLS)
+        return sources.recording, _by_region(sources.recording, layout, frames)
     _log.info("Sampling the program's TLB misses.")
     try:
         recording, result = _sample(job, cpu)
+        frames = _whole_pools(layout, HEAP_POOLS)
         if bss := largest_bss(result.processes):
-            pools["bss"] = bss
-        return recording, _by_region(recording, pools)
+            frames.append(("bss", *bss, 0))
+        frames += sorted({it for process in result.processes for it in process.frames})
+        return recording, _by_region(recording, layout, frames)
     except PagelabError as error:
         if not sources.is_free_choice:
             raise PagelabError(
@@ -119,30 +123,28 @@ def _sample(job: StudyInProgress, cpu: Cpu) -> tuple[Recording, ObservedRun]:
     return sampler.recording, result
 
 
-def _placed_pools(layout: Layout) -> dict[Pool, Span]:
-    return {
-        pool: (layout.pool_base(pool), layout.pool_base(pool) + layout.pool_size(pool))
-        for pool in PLACED_POOLS
-    }
+def _whole_pools(layout: Layout, pools: Iterable[Pool]) -> list[Frames]:
+    bases = {pool: layout.pool_base(pool) for pool in pools}
+    return [(pool, base, base + layout.pool_size(pool), 0) for pool, base in bases.items()]
 
 
-def _by_region(recording: Recording, pools: Mapping[Pool, Span]) -> list[RegionMisses]:
-    misses = (
-        Counter(
-            {
-                pools[pool][0] + offset: count
-                for (pool, offset), count in recording.pool_regions().items()
-            }
-        )
-        or recording.regions()
-    )
+def _by_region(recording: Recording, layout: Layout, frames: list[Frames]) -> list[RegionMisses]:
+    by_offset = recording.pool_regions().items()
+    misses = {layout.pool_base(pool) + offset: count for (pool, offset), count in by_offset}
     regions = []
-    for address, walks in sorted(misses.items()):
-        pool = next((it for it, (start, end) in pools.items() if start <= address < end), None)
-        offset = None if pool is None else (address - pools[pool][0]) // PAGE_2M * PAGE_2M
+    for address, walks in sorted((misses or recording.regions()).items()):
+        area, offset = _locate(address, layout, frames)
         regions.append(
-            RegionMisses(
-                area=pool or "other", address=address, offset=offset, l2_hits=None, walks=walks
-            )
+            RegionMisses(area=area, address=address, offset=offset, l2_hits=None, walks=walks)
         )
     return regions
+
+
+def _locate(address: int, layout: Layout, frames: list[Frames]) -> tuple[Area, int | None]:
+    for pool, start, end, offset in frames:
+        if start <= address < end:
+            return pool, (offset + address - start) // PAGE_2M * PAGE_2M
+    for pool, start, end, _ in _whole_pools(layout, PLACED_POOLS):
+        if start <= address < end:
+            return pool, None
+    return "stack" if address >= _LOWEST_MAIN_STACK else "other", None

@@ -8,7 +8,7 @@ import pandas as pd
 from pagelab.formats.samples.table import read_samples
 from pagelab.models.samples import INPUTS, LEVELLED
 from pagelab.study.directory import StudyDirectory
-from pagelab.study.files import SimulationFile
+from pagelab.study.files import SimulationFile, counts_fetches
 from pagelab.tables import write_table
 from pagelab.timing.comparison import is_bound_by_cpu
 from pagelab.timing.levelling import levelled_runtimes
@@ -51,7 +51,12 @@ class SampleTables:
     def _counts(self, run: RunRecord) -> dict[str, object]:
         """A column has one source: what the PMU failed to count is not filled in."""
         wanted = [name for name in INPUTS if name not in run.counts]
-        simulated = self._simulated(run) if wanted else {}
+        with_fetches = counts_fetches(self._simulation, run.counts)
+        simulated = self._simulated(run, with_fetches) if wanted else {}
+        measured = {name: run.counts[name] for name in INPUTS if name in run.counts}
+        for name, count in measured.items() if with_fetches else ():
+            fetches = run.counts[f"fetch_{name}"]
+            measured[name] = None if count is None or fetches is None else count + fetches
         reason = run.counts_missing_because
         filled: dict[str, int] = {}
         if isinstance(simulated, str):
@@ -59,16 +64,18 @@ class SampleTables:
         else:
             filled = {it: simulated[it] for it in wanted}
         source = "simulated" if filled else None
-        if any(value is not None for value in run.counts.values()):
+        if any(value is not None for value in measured.values()):
             source = "measured" + "".join(f", {name} simulated" for name in filled)
-        return {**run.counts, **filled, "counts_source": source, "counts_missing_because": reason}
+        return {**measured, **filled, "counts_source": source, "counts_missing_because": reason}
 
-    def _simulated(self, run: RunRecord) -> dict[str, int] | str:
+    def _simulated(self, run: RunRecord, with_fetches: bool) -> dict[str, int] | str:
         """The counts, or why there are none."""
         if self._simulation is None or run.layout not in self._simulation.counts:
             return "the program has not been traced"
         reason = self._simulation.why_undescribed(run)
-        return reason or self._simulation.counts[run.layout].model_dump(include=set(INPUTS))
+        result = self._simulation.counts[run.layout]
+        result = result.with_fetches() if with_fetches else result
+        return reason or result.model_dump(include=set(INPUTS))
 
     def runs(self) -> pd.DataFrame:
         rows = [row for row in self._rows if row["layout"] in self._layouts]

@@ -88,7 +88,7 @@ def add_trace(simulation: SimulationFile, folder: StudyDirectory, runner: Runner
     profile, printed = results[ALL_4K].profile or [], Output(folder.output).streams("trace").stdout
     simulation.trace, simulation.untraced_because = info, None
     simulation.trace_stdout_digest = file_digest(printed) if printed.exists() else None
-    simulation.traced_regions = sorted(region.address for region in profile)
+    simulation.traced_regions = sorted({region.address for region in profile})
     simulation.counts = {
         name: it.model_copy(update={"profile": None}) for name, it in results.items()
     }

@@ -1,6 +1,6 @@
 //! What a simulation yields.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
@@ -16,6 +16,28 @@ pub struct Counts {
     pub walk_cycles: u64,
     pub cold_misses: u64,
     pub cold_walks: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Heap,
+    /// A module's data, whether it is constant or not.
+    Static,
+    Shared,
+    File,
+    /// Whatever is fetched.
+    Code,
+    Stack,
+}
+
+/// One kind of memory in a 2 MiB region of one program and its forks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+pub struct Place {
+    /// The address space in which the program started.
+    pub program: u32,
+    pub address: u64,
+    pub kind: Kind,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -53,8 +75,8 @@ pub struct Outcome {
     pub walk_refs_by_level: Vec<u64>,
     pub data_refs_by_level: Vec<u64>,
     pub memory: MemoryUse,
-    /// By the address of each 2 MiB region; empty unless a profile was asked for.
-    pub profile: BTreeMap<u64, RegionMisses>,
+    /// Of loads, stores and fetches, in order; empty unless a profile was asked for.
+    pub profile: Vec<(Place, RegionMisses)>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -64,8 +86,6 @@ pub struct Simulation {
     pub accesses: u64,
     /// The interval ended before the trace did.
     pub reached_limit: bool,
-    /// The start and end of each thread's stack.
-    pub stacks: BTreeSet<(u64, u64)>,
     /// In the order of the variants.
     pub outcomes: Vec<Outcome>,
 }

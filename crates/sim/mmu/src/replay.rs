@@ -65,7 +65,6 @@ impl Replay {
             instructions: schedule.counted.instructions,
             accesses: schedule.counted.loads.saturating_add(schedule.counted.stores),
             reached_limit: schedule.reached_limit,
-            stacks: schedule.stacks,
             outcomes: outcomes.collect::<Result<_, _>>()?,
         })
     }

@@ -99,6 +99,14 @@ pub enum Notice {
     ThreadEnd {
         id: u64,
     },
+    /// The mapping that was just made here shows pages that other processes can have too.
+    Object {
+        address: u64,
+        len: u64,
+        /// The same for every mapping of a file or segment; 0 for one that only forks share.
+        id: u64,
+        offset: u64,
+    },
 }
 
 impl Notice {
@@ -116,6 +124,7 @@ impl Notice {
             9 => Self::Break { address: a },
             10 => Self::Fork { number: a, borrows: b != 0 },
             11 => Self::ThreadEnd { id: a },
+            12 => Self::Object { address: a, len: b, id: c, offset: d },
             _ => return None,
         })
     }
@@ -136,6 +145,7 @@ impl Notice {
             Self::Break { address } => [9, address, 0, 0, 0],
             Self::Fork { number, borrows } => [10, number, borrows.into(), 0, 0],
             Self::ThreadEnd { id } => [11, id, 0, 0, 0],
+            Self::Object { address, len, id, offset } => [12, address, len, id, offset],
         }
     }
 }

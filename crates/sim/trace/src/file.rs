@@ -8,7 +8,8 @@ use std::sync::Mutex;
 use crate::{Block, Detail, codec};
 
 const MAGIC: &[u8; 8] = b"PGLTRACE";
-const VERSION: u32 = 1;
+/// Version 1 lacks only `Notice::Object`.
+const VERSION: u32 = 2;
 const HEADER_LEN: u64 = 16;
 const BLOCK_FRAME: u32 = 0;
 const CLOSING_FRAME: u32 = 1;
@@ -80,7 +81,7 @@ impl Reader {
             return Err(Error::NotATrace);
         }
         let [version, granule_bits] = read_pair(&mut file, 0)?;
-        if version != VERSION {
+        if !(1..=VERSION).contains(&version) {
             return Err(Error::UnknownVersion(version));
         }
         let detail = [Detail::Pages, Detail::Lines]

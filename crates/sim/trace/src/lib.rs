@@ -17,4 +17,4 @@ pub use builder::Builder;
 pub use codes::Codes;
 pub use event::{AccessKind, Detail, Notice, Totals};
 pub use file::{Error, Reader, Writer};
-pub use recorder::{Recorder, Recording, Sink};
+pub use recorder::{Origin, Recorder, Recording, Sink};

@@ -19,8 +19,18 @@ const POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// if it returns `false`.
 pub type Sink = Arc<dyn Fn(Block) -> io::Result<bool> + Send + Sync>;
 
-#[derive(Clone, Copy, Debug, Default)]
+/// Where an address space came from.
+#[derive(Clone, Copy, Debug)]
+pub struct Origin {
+    pub address_space: u32,
+    pub pid: u64,
+    /// The process that it is a copy of; `None` for a new program.
+    pub forked_from: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default)]
 pub struct Recording {
+    pub origins: Vec<Origin>,
     pub totals: Totals,
     pub address_spaces: u32,
     /// Address spaces whose last accesses were lost, because the process was killed.
@@ -90,6 +100,7 @@ fn accept_all(listener: &UnixListener, sink: &Sink, ended: &AtomicBool) -> io::R
         }
         for (_, receiver) in receivers.extract_if(.., |(_, receiver)| receiver.is_finished()) {
             let one = receiver.join().expect("receivers do not panic")?;
+            all.origins.extend(one.origins);
             all.totals += one.totals;
             all.was_stopped |= one.was_stopped;
             all.cut_short += one.cut_short;
@@ -106,10 +117,14 @@ fn accept_all(listener: &UnixListener, sink: &Sink, ended: &AtomicBool) -> io::R
 
 fn receive(socket: &UnixStream, address_space: u32, sink: &Sink) -> io::Result<Recording> {
     let (mut totals, mut threads, mut ended_cleanly) = (Totals::default(), HashSet::new(), false);
-    let mut stream = Stream::new(socket, address_space);
+    let (mut stream, mut origins) = (Stream::new(socket, address_space), Vec::new());
     while let Some(block) = stream.next_block()? {
         for (_, notice) in &block.notices {
             match *notice {
+                Notice::Start { pid, parent, fork } => {
+                    let forked_from = (fork > 0).then_some(parent);
+                    origins.push(Origin { address_space, pid, forked_from });
+                }
                 Notice::Progress(done) => totals += done,
                 Notice::Thread { id, .. } => _ = threads.insert(id),
                 _ => {}
@@ -117,12 +132,13 @@ fn receive(socket: &UnixStream, address_space: u32, sink: &Sink) -> io::Result<R
         }
         ended_cleanly = matches!(block.notices.last(), Some((_, Notice::End)));
         if !sink(block)? {
-            return Ok(Recording { totals, was_stopped: true, ..Recording::default() });
+            return Ok(Recording { origins, totals, was_stopped: true, ..Recording::default() });
         }
         stream.send_receipt();
     }
     sink(Block { address_space, is_last: true, ..Block::default() })?;
     Ok(Recording {
+        origins,
         totals,
         address_spaces: 1,
         cut_short: (!ended_cleanly).into(),

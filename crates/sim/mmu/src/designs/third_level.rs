@@ -25,7 +25,7 @@ impl Default for ThirdLevel {
 
 impl Design for ThirdLevel {
     fn paging(&self) -> Paging {
-        Paging::Fixed(Sizes::new(&[]))
+        Paging::Fixed(Sizes::new(&[]).into())
     }
 
     fn adapt(&self, _machine: &mut Machine) -> Result<(), Error> {

@@ -12,7 +12,7 @@ use crate::os::{Found, Mapping};
 use crate::pages::{ORDER_2M, block, bytes, local};
 use crate::schedule::Phase;
 use crate::tlb::FirstLevel;
-use crate::{Error, Perfect};
+use crate::{Error, Kind, Perfect, Place};
 
 /// An access that missed the L1 TLB.
 #[derive(Clone, Copy)]
@@ -25,6 +25,8 @@ pub(super) struct Miss {
     pub is_cold: bool,
     /// Known only under a hypervisor.
     frame: u64,
+    /// Known only for a profile.
+    place: Option<Place>,
 }
 
 impl Engine {
@@ -103,7 +105,13 @@ impl Engine {
             || found.is_first_touch && stream.os.is_only_touched_page(&translation.l1.pages());
         let frame = self.host_pages.and_then(|_| stream.os.frame(page)).unwrap_or(0);
         let process = stream.running;
-        self.miss_l1(Miss { stream: number, process, page, kind, translation, is_cold, frame })
+        let place = stream.profile.as_ref().map(|_| Place {
+            program: process.program,
+            address: bytes(local(block(page, ORDER_2M).start)),
+            kind: if kind == AccessKind::Fetch { Kind::Code } else { stream.os.kind_at(page) },
+        });
+        let stream = number;
+        self.miss_l1(Miss { stream, process, page, kind, translation, is_cold, frame, place })
     }
 
     #[inline(always)]
@@ -162,8 +170,8 @@ impl Engine {
                 outcome.walk_refs_by_level[level] += u64::from(is_data);
             });
         }
-        if let Some(profile) = stream.profile.as_mut().filter(|_| is_data) {
-            let region = profile.entry(bytes(local(block(miss.page, ORDER_2M).start))).or_default();
+        if let Some((profile, place)) = stream.profile.as_mut().zip(miss.place) {
+            let region = profile.entry(place).or_default();
             region.l2_hits += u64::from(is_served);
             region.walks += u64::from(!is_served);
         }

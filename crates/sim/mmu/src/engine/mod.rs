@@ -23,7 +23,7 @@ use crate::pages::{Pages, Space, len};
 use crate::schedule::{MAIN, Phase, SIBLING, Step};
 use crate::tlb::Bindings;
 use crate::walk::HostPages;
-use crate::{Error, Machine, Outcome, RegionMisses};
+use crate::{Error, Machine, Outcome, Place, RegionMisses};
 
 /// Up to this many pages, forgetting their slots one by one beats forgetting all.
 const MOST_PAGES_FORGOTTEN_SINGLY: u64 = 64;
@@ -33,6 +33,7 @@ const ALIVE: &str = "a process keeps its package, and its running thread a core"
 #[derive(Clone, Copy, Default)]
 struct Process {
     space: Space,
+    program: u32,
     package: usize,
     /// That of the thread that runs.
     core: usize,
@@ -50,7 +51,7 @@ struct Stream {
     waiting: FxHashMap<u32, Process>,
     is_running: bool,
     outcome: Outcome,
-    profile: Option<FxHashMap<u64, RegionMisses>>,
+    profile: Option<FxHashMap<Place, RegionMisses>>,
 }
 
 pub(crate) struct Engine {
@@ -150,7 +151,8 @@ impl Engine {
         self.drain_miss_queue()?;
         let sibling = self.streams.get(SIBLING).map(|stream| stream.outcome.data);
         let main = self.streams.swap_remove(MAIN);
-        let profile = main.profile.into_iter().flatten().collect();
+        let mut profile: Vec<_> = main.profile.into_iter().flatten().collect();
+        profile.sort_unstable_by_key(|(place, _)| *place);
         let base_entries = self.machine.base_entries();
         Ok(Outcome { sibling, base_entries, memory: main.os.finish(), profile, ..main.outcome })
     }
@@ -184,13 +186,14 @@ impl Engine {
         stream.running = match stream.waiting.remove(&block.address_space) {
             Some(process) => process,
             None => {
-                let space = stream.os.start(block.notices.first().map(|(_, notice)| *notice))?;
+                let first_notice = block.notices.first().map(|(_, notice)| *notice);
+                let space = stream.os.start(block.address_space, first_notice)?;
                 let unused = self.packages.iter().position(Option::is_none);
                 let package = if has_sibling { 0 } else { unused.unwrap_or(self.packages.len()) };
                 self.packages.resize_with(self.packages.len().max(package + 1), || None);
                 self.packages[package]
                     .get_or_insert_with(|| Package::new(&self.machine, self.detail));
-                Process { space, package, core: 0 }
+                Process { space, program: stream.os.program_of(space), package, core: 0 }
             }
         };
         let core = stream.running.core;

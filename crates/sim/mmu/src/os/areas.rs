@@ -11,7 +11,9 @@ pub(crate) mod flags {
     pub const PROT_WRITE: u64 = 2;
     pub const PROT_EXEC: u64 = 4;
     pub const MAP_SHARED: u64 = 1;
+    pub const MAP_FIXED: u64 = 0x10;
     pub const MAP_ANONYMOUS: u64 = 0x20;
+    pub const MAP_DENYWRITE: u64 = 0x800;
     pub const MAP_STACK_OR_GROWSDOWN: u64 = 0x2_0100;
     pub const MADV_DONTNEED: u64 = 4;
 }
@@ -51,6 +53,10 @@ impl Area {
     /// Private anonymous memory that can be used, but for stacks.
     pub fn is_heap(self) -> bool {
         self.used_as == Use::Heap && self.prot != 0
+    }
+
+    pub fn is_stack(self) -> bool {
+        self.used_as == Use::Stack
     }
 
     pub fn is_writable(self) -> bool {

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::Novelty;
 use super::areas::Areas;
+use super::contents::{Content, Contents, Hold};
 use super::touched::Touched;
 use crate::MemoryUse;
 use crate::pages::{ORDERS, Order, Pages, bytes};
@@ -25,7 +27,10 @@ struct Residence {
 
 pub(crate) struct Books {
     pub(super) areas: Areas,
+    pub(super) contents: Contents,
     pub(super) touched: Touched,
+    /// The touched pages that another mapping of their object has touched too.
+    touched_again: u64,
     pub(super) faults: u64,
     /// The caller empties this.
     pub changes: Vec<Change>,
@@ -41,7 +46,9 @@ impl Books {
         let nothing = Residence { total: 0, by_order: [0; ORDERS] };
         Self {
             areas: Areas::default(),
+            contents: Contents::default(),
             touched: Touched::new(largest),
+            touched_again: 0,
             faults: 0,
             changes: Vec::new(),
             now: nothing,
@@ -63,12 +70,62 @@ impl Books {
     }
 
     #[inline(always)]
-    pub(super) fn add_pages(&mut self, order: Order, count: u64) {
-        self.now.by_order[usize::from(order)] += count;
-        self.now.total += count << order;
+    pub(super) fn touch(&mut self, page: u64, is_store: bool) -> Novelty {
+        let novelty = self.touched.insert(page, is_store);
+        if novelty.first_touch {
+            self.touched_again += u64::from(self.contents.hold(page, Hold::Touched));
+        }
+        novelty
     }
 
-    pub(super) fn remove_pages(&mut self, order: Order, count: u64) {
+    pub(super) fn untouch(&mut self, pages: &Pages) {
+        self.let_go_of_touched(pages);
+        self.touched.remove(pages);
+    }
+
+    fn let_go_of_touched(&mut self, pages: &Pages) {
+        for page in self.touched_in_objects(pages) {
+            self.touched_again -= u64::from(self.contents.let_go(page, Hold::Touched));
+        }
+    }
+
+    fn touched_in_objects(&self, pages: &Pages) -> Vec<u64> {
+        self.contents.objects_in(pages).iter().flat_map(|it| self.touched.pages(it)).collect()
+    }
+
+    /// Changes what a range shows. `mapped` are the pages that start in it.
+    pub(super) fn show(&mut self, pages: Pages, content: Option<Content>, mapped: &[(u64, Order)]) {
+        self.let_go_of_touched(&pages);
+        mapped.iter().for_each(|(first, order)| self.remove_page(*first, *order));
+        self.contents.set(pages.clone(), content);
+        mapped.iter().for_each(|(first, order)| self.add_page(*first, *order));
+        for page in self.touched_in_objects(&pages) {
+            self.touched_again += u64::from(self.contents.hold(page, Hold::Touched));
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn add_page(&mut self, first: u64, order: Order) {
+        if !self.contents.hold(first, Hold::Mapped(order)) {
+            self.now.by_order[usize::from(order)] += 1;
+            self.now.total += 1 << order;
+        }
+    }
+
+    pub(super) fn remove_page(&mut self, first: u64, order: Order) {
+        if !self.contents.let_go(first, Hold::Mapped(order)) {
+            self.subtract(order, 1);
+        }
+    }
+
+    /// Like `remove_page` for each touched 4K page of a range, and faster.
+    pub(super) fn remove_touched_pages(&mut self, pages: &Pages) {
+        let in_objects = self.touched_in_objects(pages);
+        self.subtract(0, self.touched.count(pages) - in_objects.len() as u64);
+        in_objects.into_iter().for_each(|page| self.remove_page(page, 0));
+    }
+
+    fn subtract(&mut self, order: Order, count: u64) {
         self.now.by_order[usize::from(order)] -= count;
         self.now.total -= count << order;
     }
@@ -80,7 +137,7 @@ impl Books {
 
     /// Call this before memory is given up. Returns whether as much was never in use.
     pub(super) fn note_peak(&mut self) -> bool {
-        self.most_touched = self.most_touched.max(self.touched.total());
+        self.most_touched = self.most_touched.max(self.touched.total() - self.touched_again);
         let is_peak = self.now.total >= self.peak.total;
         if is_peak {
             self.peak = self.now;

@@ -2,8 +2,10 @@
 //! of layouts at a few bits a page.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use rangemap::RangeSet;
+use rustc_hash::FxHashMap;
 
 use super::{Books, Change, Mapping, Novelty, moved};
 use crate::Error;
@@ -46,8 +48,23 @@ impl Sizes {
     }
 }
 
+/// Code and static data lie where each program has them, so a layout means other addresses in each.
+pub(crate) struct SizesByProgram {
+    /// By the address space in which the program started.
+    pub own: FxHashMap<u32, Arc<Sizes>>,
+    pub others: Arc<Sizes>,
+}
+
+impl From<Sizes> for SizesByProgram {
+    fn from(sizes: Sizes) -> Self {
+        Self { own: FxHashMap::default(), others: Arc::new(sizes) }
+    }
+}
+
 pub(super) struct Fixed {
-    sizes: Sizes,
+    programs: SizesByProgram,
+    /// By `Space`.
+    sizes: Vec<Arc<Sizes>>,
     /// The first page of each huge page. A 4K page is mapped if it has been touched.
     huge_pages: BTreeSet<u64>,
     /// The last of those that was asked for, which spares most searches.
@@ -57,26 +74,49 @@ pub(super) struct Fixed {
 }
 
 impl Fixed {
-    pub fn new(sizes: Sizes) -> Self {
+    pub fn new(programs: SizesByProgram) -> Self {
         let (huge_pages, protected) = (BTreeSet::new(), RangeSet::new());
-        Self { sizes, huge_pages, recent_huge_page: None, protected }
+        Self { programs, sizes: Vec::new(), huge_pages, recent_huge_page: None, protected }
+    }
+
+    pub fn open(&mut self, space: Space, program: u32) {
+        let (at, SizesByProgram { own, others }) = (space.0 as usize, &self.programs);
+        self.sizes.resize(self.sizes.len().max(at + 1), Arc::clone(others));
+        self.sizes[at] = Arc::clone(own.get(&program).unwrap_or(others));
+    }
+
+    #[inline(always)]
+    fn sizes(&self, page: u64) -> &Arc<Sizes> {
+        &self.sizes[Space::of(page).0 as usize]
+    }
+
+    #[inline(always)]
+    fn order_at(&self, page: u64) -> Order {
+        self.sizes(page).order_at(page)
+    }
+
+    /// Those that start in a range.
+    pub fn pages_in(&self, pages: &Pages, books: &Books) -> Vec<(u64, Order)> {
+        let small = books.touched.pages(pages).into_iter().filter(|it| self.order_at(*it) == 0);
+        let firsts = small.chain(self.huge_pages.range(pages.clone()).copied());
+        firsts.map(|first| (first, self.order_at(first))).collect()
     }
 
     #[inline(always)]
     pub fn mapping(&self, page: u64) -> Option<Mapping> {
-        let order = self.sizes.order_at(page);
+        let order = self.order_at(page);
         let first = block(page, order).start;
         Some(Mapping { first, order, frame: first })
     }
 
     /// For a page that was not touched before; returns whether it took a new page.
     fn map(&mut self, page: u64, books: &mut Books) -> bool {
-        let order = self.sizes.order_at(page);
+        let order = self.order_at(page);
         let first = block(page, order).start;
         let is_new = order == 0
             || self.recent_huge_page.replace(first) != Some(first) && self.huge_pages.insert(first);
         if is_new {
-            books.add_pages(order, 1);
+            books.add_page(first, order);
             if !self.protected.is_empty() {
                 self.protected.remove(block(page, order));
             }
@@ -100,7 +140,7 @@ impl Fixed {
         let is_protected = self.protected.contains(&page)
             && !books.areas.at(page).is_some_and(|(_, area)| area.is_shared());
         if is_protected {
-            let pages = block(page, self.sizes.order_at(page));
+            let pages = block(page, self.order_at(page));
             self.protected.remove(pages.clone());
             books.count("write_faults", 1);
             books.changes.push(Change::Revoked(pages));
@@ -112,18 +152,24 @@ impl Fixed {
     /// A huge page that a call names in part stays as it is.
     fn revoke(&mut self, pages: &Pages, books: &mut Books, unmap: bool) {
         let mut hull: Option<Pages> = None;
-        for (part, order) in self.sizes.parts(pages.clone()) {
+        for (part, order) in Arc::clone(self.sizes(pages.start)).parts(pages.clone()) {
             let whole = part.start.next_multiple_of(1 << order)..block(part.end, order).start;
             let count = if whole.is_empty() {
                 0
             } else if order == 0 {
+                if unmap {
+                    books.remove_touched_pages(&whole);
+                }
                 books.touched.count(&whole)
             } else {
                 let firsts: Vec<_> = self.huge_pages.range(whole.clone()).copied().collect();
-                firsts.iter().filter(|first| !unmap || self.huge_pages.remove(first)).count() as u64
+                for first in firsts.iter().filter(|_| unmap) {
+                    self.huge_pages.remove(first);
+                    books.remove_page(*first, order);
+                }
+                firsts.len() as u64
             };
             if count > 0 {
-                books.remove_pages(order, if unmap { count } else { 0 });
                 hull = Some(hull.map_or(whole.start, |hull| hull.start)..whole.end);
             }
         }
@@ -148,7 +194,7 @@ impl Fixed {
         for (page, is_protected) in touched.iter().zip(protected) {
             let page = page.wrapping_add(offset);
             if self.map(page, books) && is_protected {
-                self.protected.insert(block(page, self.sizes.order_at(page)));
+                self.protected.insert(block(page, self.order_at(page)));
             }
         }
     }

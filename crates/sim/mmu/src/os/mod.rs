@@ -4,6 +4,7 @@ mod allocated;
 mod areas;
 mod books;
 mod buddy;
+mod contents;
 mod fixed;
 mod touched;
 
@@ -16,18 +17,19 @@ pub(crate) use areas::flags;
 use books::Books;
 pub(crate) use books::Change;
 pub use buddy::PhysicalMemory;
+use contents::{Content, Object};
 use fixed::Fixed;
-pub(crate) use fixed::Sizes;
+pub(crate) use fixed::{Sizes, SizesByProgram};
 use pagelab_trace::Notice;
 use rustc_hash::FxHashMap;
 
-use crate::pages::{Order, Pages, SPACES_IN_TRACE, Space, block, common, len};
-use crate::{Error, MemoryUse};
+use crate::pages::{Order, PAGE_BITS, Pages, SPACES_IN_TRACE, Space, block, common, len};
+use crate::{Error, Kind, MemoryUse};
 
 /// How a design's OS chooses pages.
 pub(crate) enum Paging {
     /// By address alone, from memory that was set aside.
-    Fixed(Sizes),
+    Fixed(SizesByProgram),
     /// From the buddy allocator.
     Allocated(Policy),
 }
@@ -83,6 +85,8 @@ macro_rules! either {
 #[derive(Clone, Copy, Default)]
 struct Process {
     pid: u64,
+    /// The trace's address space in which its program started.
+    program: u32,
     /// An address rather than a page, so that it holds in a forked child too.
     program_break: Option<u64>,
 }
@@ -94,6 +98,7 @@ pub(crate) struct Os {
     /// Copies that wait for their child to start, by the parent's ID and the fork's number.
     unborn: FxHashMap<(u64, u64), Space>,
     unused_spaces: VecDeque<Space>,
+    unnamed_objects: u64,
 }
 
 impl Os {
@@ -113,17 +118,19 @@ impl Os {
             processes: FxHashMap::default(),
             unborn: FxHashMap::default(),
             unused_spaces: (first_space..first_space + SPACES_IN_TRACE).map(Space).collect(),
+            unnamed_objects: 0,
         }
     }
 
-    /// The address space for a process whose first notice this is.
-    pub fn start(&mut self, first_notice: Option<Notice>) -> Result<Space, Error> {
+    /// The space for the trace's address space `number`, whose first notice this is.
+    pub fn start(&mut self, number: u32, first_notice: Option<Notice>) -> Result<Space, Error> {
+        let new_program = Process { program: number, ..Process::default() };
         let Some(Notice::Start { pid, parent, fork }) = first_notice else {
-            return self.new_space(Process::default());
+            return self.new_space(new_program);
         };
         let space = match self.unborn.remove(&(parent, fork)) {
             Some(space) => space,
-            None => self.new_space(Process::default())?,
+            None => self.new_space(new_program)?,
         };
         self.processes.entry(space).or_default().pid = pid;
         Ok(space)
@@ -132,13 +139,29 @@ impl Os {
     fn new_space(&mut self, process: Process) -> Result<Space, Error> {
         let space = self.unused_spaces.pop_front().ok_or(Error::TooManyProcesses)?;
         self.processes.insert(space, process);
+        if let Backing::Fixed(fixed) = &mut self.backing {
+            fixed.open(space, process.program);
+        }
         Ok(space)
+    }
+
+    pub fn program_of(&self, space: Space) -> u32 {
+        self.processes[&space].program
+    }
+
+    /// Of the memory that a load or a store names.
+    pub fn kind_at(&self, page: u64) -> Kind {
+        match self.books.areas.at(page) {
+            Some((_, area)) if area.is_stack() => Kind::Stack,
+            _ => self.books.contents.kind_at(page),
+        }
     }
 
     pub fn exit(&mut self, space: Space) {
         self.unmap(space.all());
         self.reconsider(space.all());
         self.books.changes.clear();
+        self.books.contents.tidy();
         self.processes.remove(&space);
         self.unused_spaces.push_back(space);
     }
@@ -146,7 +169,7 @@ impl Os {
     /// Takes the fault, if there is one. It must see the first load and the first store of each page.
     #[inline(always)]
     pub fn access(&mut self, page: u64, is_store: bool) -> Result<Found, Error> {
-        let novelty = self.books.touched.insert(page, is_store);
+        let novelty = self.books.touch(page, is_store);
         let (mapping, faulted) =
             either!(&mut self.backing, it => it.access(page, novelty, &mut self.books)?);
         self.books.faults += u64::from(faulted);
@@ -190,7 +213,19 @@ impl Os {
     pub fn observe(&mut self, space: Space, notice: Notice) -> Result<(), Error> {
         match notice {
             Notice::Map { address, len, prot, flags } => {
-                self.map_and_reconsider(space.pages(address, len), Area::new(prot, flags))
+                let pages = space.pages(address, len);
+                let kind = self.books.contents.kind_of(&pages, flags);
+                self.map_and_reconsider(pages.clone(), Area::new(prot, flags));
+                self.show(pages, (kind != Kind::Heap).then_some(Content { kind, object: None }));
+            }
+            Notice::Object { address, len, id, offset } => {
+                let pages = space.pages(address, len);
+                self.unnamed_objects += 1;
+                let object =
+                    if id == 0 { Object::Unnamed(self.unnamed_objects) } else { Object::Named(id) };
+                let object = Some((object, (offset >> PAGE_BITS).wrapping_sub(pages.start)));
+                let kind = self.books.contents.kind_at(pages.start);
+                self.show(pages, Some(Content { kind, object }));
             }
             Notice::Unmap { address, len } => self.unmap_and_reconsider(space.pages(address, len)),
             Notice::Remap { address, len, new_address, new_len } => {
@@ -205,6 +240,13 @@ impl Os {
             _ => {}
         }
         Ok(())
+    }
+
+    fn show(&mut self, pages: Pages, content: Option<Content>) {
+        if !pages.is_empty() {
+            let mapped = either!(&self.backing, it => it.pages_in(&pages, &self.books));
+            self.books.show(pages, content, &mapped);
+        }
     }
 
     fn map(&mut self, pages: Pages, area: Area) {
@@ -222,6 +264,7 @@ impl Os {
 
     fn unmap(&mut self, pages: Pages) {
         self.release(pages.clone());
+        self.show(pages.clone(), None);
         self.books.areas.remove(pages);
     }
 
@@ -251,7 +294,7 @@ impl Os {
         if !pages.is_empty() {
             self.note_peak();
             either!(&mut self.backing, it => it.release(&pages, &mut self.books));
-            self.books.touched.remove(&pages);
+            self.books.untouch(&pages);
         }
     }
 
@@ -268,20 +311,24 @@ impl Os {
     fn remap(&mut self, old: Pages, new: Pages) {
         let area = self.books.areas.at(old.start).map_or(Area::HEAP, |(_, area)| area);
         let kept = old.start..old.start + len(&old).min(len(&new));
+        let offset = new.start.wrapping_sub(old.start);
+        let content = self.books.contents.moved_from(old.start, offset);
         self.unmap(kept.end..old.end);
         if new.start != old.start && !kept.is_empty() {
             self.release(new.start..new.start + len(&kept));
-            let offset = new.start.wrapping_sub(old.start);
+            self.show(moved(&kept, offset), content);
             let touched = self.books.touched.pages(&kept);
             either!(&mut self.backing, it => it.relocate(&kept, offset, &touched, &mut self.books));
-            self.books.touched.remove(&kept);
+            self.books.untouch(&kept);
             for page in touched {
-                self.books.touched.insert(page.wrapping_add(offset), false);
+                self.books.touch(page.wrapping_add(offset), false);
             }
+            self.show(kept.clone(), None);
             self.books.areas.remove(kept.clone());
             self.books.areas.set(new.start..new.start + len(&kept), area);
         }
         self.map(new.start + len(&kept)..new.end, area);
+        self.show(new.start + len(&kept)..new.end, content);
         self.reconsider(if new.start == old.start { kept.end..old.end } else { old });
         self.reconsider(new);
     }
@@ -291,7 +338,10 @@ impl Os {
         let old = self.processes.entry(space).or_default().program_break.replace(address);
         let end = end_of(address);
         match old.map(end_of) {
-            Some(old) if old < end => self.map_and_reconsider(old..end, Area::HEAP),
+            Some(old) if old < end => {
+                self.map_and_reconsider(old..end, Area::HEAP);
+                self.show(old..end, None);
+            }
             Some(old) => self.unmap_and_reconsider(end..old),
             None => {}
         }
@@ -303,12 +353,13 @@ impl Os {
         self.unborn.insert((process.pid, number), child);
         let offset = child.page(0).wrapping_sub(parent.page(0));
         self.books.areas.copy(&parent.all(), offset);
+        self.books.contents.copy(&parent.all(), offset);
         if !borrows {
             let touched = self.books.touched.pages(&parent.all());
             either!(&mut self.backing, it => it.share(parent, offset, &touched, &mut self.books));
             self.books.touched.forget_stores(&parent.all());
             for page in touched {
-                self.books.touched.insert(page.wrapping_add(offset), false);
+                self.books.touch(page.wrapping_add(offset), false);
             }
             self.books.changes.push(Change::Revoked(parent.all()));
         }

@@ -3,7 +3,7 @@
 mod cursor;
 mod trace;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use pagelab_trace::{Block, Notice, Totals};
@@ -56,7 +56,6 @@ pub(crate) struct Schedule {
     phase_end: u64,
     pub counted: Totals,
     pub reached_limit: bool,
-    pub stacks: BTreeSet<(u64, u64)>,
 }
 
 impl Schedule {
@@ -75,7 +74,6 @@ impl Schedule {
             phase_end: 0,
             counted: Totals::default(),
             reached_limit: false,
-            stacks: BTreeSet::new(),
         })
     }
 
@@ -104,13 +102,7 @@ impl Schedule {
                     }
                 }
             }
-            match steps.get(before) {
-                Some(Step::Enter(..)) => entered += 1,
-                Some(&Step::Notice(MAIN, Notice::Thread { stack_start, stack_end, .. })) => {
-                    self.stacks.insert((stack_start, stack_end));
-                }
-                _ => {}
-            }
+            entered += usize::from(matches!(steps.get(before), Some(Step::Enter(..))));
         }
         Ok(steps)
     }

@@ -100,9 +100,10 @@ proptest! {
     fn the_profile_and_the_levels_add_up(setup in roomy(setups()), script in scripts()) {
         let profiled = Variant { profile: true, ..setup.variant() };
         let outcome = replay(vec![profiled], &script, setup.detail, 1).remove(0);
-        let regions = outcome.profile.values();
+        let regions = outcome.profile.iter().map(|(_, misses)| misses);
         let sums = regions.fold((0, 0), |sums, it| (sums.0 + it.l2_hits, sums.1 + it.walks));
-        prop_assert_eq!(sums, (outcome.data.l2_hits, outcome.data.walks));
+        let (data, fetches) = (outcome.data, outcome.fetches);
+        prop_assert_eq!(sums, (data.l2_hits + fetches.l2_hits, data.walks + fetches.walks));
         prop_assert_eq!(outcome.walk_refs_by_level.iter().sum::<u64>(), outcome.data.walk_refs);
     }
 

@@ -83,6 +83,10 @@ impl Allocated {
         self.table.range(pages.clone()).map(|(first, pte)| (*first, *pte)).collect()
     }
 
+    pub fn pages_in(&self, pages: &Pages, _: &Books) -> Vec<(u64, Order)> {
+        self.table.range(pages.clone()).map(|(first, pte)| (*first, pte.order())).collect()
+    }
+
     /// Whether an aligned block holds neither a page nor frames that are set aside.
     fn is_vacant(&self, pages: &Pages) -> bool {
         let last = self.table.range(..pages.end).next_back();
@@ -127,7 +131,7 @@ impl Allocated {
 
     fn insert(&mut self, first: u64, pte: Pte, books: &mut Books) -> Mapping {
         self.table.insert(first, pte);
-        books.add_pages(pte.order(), 1);
+        books.add_page(first, pte.order());
         let mapping = mapping_of(first, pte);
         if let Some(vectors) = &mut self.vectors {
             vectors.adopt(mapping, books);
@@ -140,7 +144,7 @@ impl Allocated {
         let entries = self.entries(pages);
         for (first, pte) in &entries {
             self.table.remove(first);
-            books.remove_pages(pte.order(), 1);
+            books.remove_page(*first, pte.order());
         }
         entries
     }
