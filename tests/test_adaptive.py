@@ -12,7 +12,6 @@ from pagelab.layouts.adaptive import GapFiller
 from pagelab.layouts.generators import generate_layouts, layout_of
 from pagelab.layouts.layout import PAGE_2M
 from pagelab.sim.simulator import replay_layouts
-from pagelab.study.files import walks_by_region
 from pagelab.study.modelling import has_stopped_improving
 from support import GIB, SMALL_GUPS, WORKLOAD, hugetlb_pages, study_here
 
@@ -67,7 +66,8 @@ def test_that_holds_for_a_simulated_program(tmp_path):
         named = {str(at): layout for at, layout in enumerate(layouts)}
         return [it.walk_cycles for it in replay_layouts(trace, cpu, named).results]
 
-    ours, papers = largest_gaps(walks_by_region(profile), cycles)
+    walks = {(it.area, it.offset): it.walks for it in profile if it.offset is not None}
+    ours, papers = largest_gaps(walks, cycles)
     assert ours <= papers
 
 

@@ -21,6 +21,7 @@ from pagelab.advice.split import Claimant, Cores
 from pagelab.errors import PagelabError, file_errors
 from pagelab.files import write_text
 from pagelab.layouts.formats import write_layout
+from pagelab.layouts.kinds import name_kinds
 from pagelab.layouts.layout import PAGE_2M, Layout
 from pagelab.models.threads import ThreadLaw
 from pagelab.study.actions import shell_command
@@ -34,7 +35,7 @@ from pagelab.timing.records import RunRecord, proofs_of
 from pagelab.timing.subject import ALL_2M, ALL_4K, Candidate
 from pagelab.units import describe_size, format_size
 
-_NOTABLE_WALKS_OUTSIDE = _NOTABLE_LAW_ERROR = 0.1
+_NOTABLE_WALKS_OUTSIDE = _NOTABLE_LAW_ERROR = _NAMED_SHARE = 0.1
 _IS_UNBOUNDED = (
     "The budget covers the program's memory, so the study's action will do. With a larger input "
     "that takes more huge pages; only a layout file cannot."
@@ -86,7 +87,8 @@ class Adviser:
         if self._curve:
             return self._curve.options().pages[-1]
         memory = self._findings.decision.memory
-        return math.ceil(memory.anonymous / PAGE_2M) if memory else 0
+        size = memory.anonymous + self._findings.shared_bytes(ALL_4K) if memory else 0
+        return math.ceil(size / PAGE_2M)
 
     def require_layout_within(self, pages: int) -> None:
         if not isinstance(self._curve, PredictedCurve) and pages < self.all_pages:
@@ -313,9 +315,11 @@ class Adviser:
             )
 
     def _warn_of_walks_outside(self) -> None:
-        total, inside = self._findings.all_walks, sum(self._findings.walks.values())
-        if total - inside > _NOTABLE_WALKS_OUTSIDE * total and self._curve:
+        total, outside = self._findings.all_walks, self._findings.walks_outside
+        if outside.total() > _NOTABLE_WALKS_OUTSIDE * total:
+            kinds = (it for it in outside if outside[it] >= _NAMED_SHARE * outside.total())
             self._warnings.append(
-                f"{1 - inside / total:.0%} of the walks are in stacks, small static data or files, "
-                "which no layout puts on huge pages. This advice says nothing of them."
+                f"{outside.total() / total:.0%} of the walks are in those parts of "
+                f"{name_kinds(kinds)} that no layout of this study puts on huge pages. This advice "
+                "says nothing of them."
             )

@@ -233,7 +233,10 @@ class MeasuredCurve:
         self._findings, base = findings, findings.runtime
         # Windows that end, so that a larger input cannot take more than the size in the name.
         self._regions = sorted(data_regions(findings.runs))
-        small, huge = (findings.median(name, "anonymous_bytes") or 0 for name in (ALL_4K, ALL_2M))
+        small, huge = (
+            (findings.median(name, "anonymous_bytes") or 0) + findings.shared_bytes(name)
+            for name in (ALL_4K, ALL_2M)
+        )
         helps = speedup.value > 1
         self._none = GainPoint(
             huge_pages=0,

@@ -2,6 +2,7 @@
 
 import hashlib
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import Self
 
 from pagelab.errors import PagelabError
 from pagelab.layouts.generators import Region, layout_of
+from pagelab.layouts.kinds import KIND_OF_POOL, MemoryKind
 from pagelab.layouts.layout import Layout
 from pagelab.models.threads import ThreadLaw, fit_thread_law
 from pagelab.run.placement import Span
@@ -74,10 +76,23 @@ class Findings:
         known = [value for value in values if value is not None]
         return statistics.median(known) if known else None
 
+    def shared_bytes(self, layout: str) -> float:
+        """The resident shared memory, once over all processes."""
+        held = [run.memory.get("shared") for run in self.runs if run.layout == layout]
+        return statistics.median([it.resident for it in held if it] or [0])
+
     @cached_property
     def walks(self) -> dict[Region, int]:
         """On 4K pages, in each region that layouts are made of."""
         return self.simulation.walks_by_region(self.runs) if self.simulation else {}
+
+    @property
+    def walks_outside(self) -> Counter[MemoryKind]:
+        """The rest of the profile's."""
+        outside = Counter(self.simulation.misses_by_kind() if self.simulation else {})
+        for (pool, _), count in self.walks.items():
+            outside[KIND_OF_POOL[pool]] -= count
+        return +outside
 
     @property
     def all_walks(self) -> int:

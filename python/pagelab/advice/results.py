@@ -58,8 +58,12 @@ class HotMemory(BaseModel):
     kind: SiteKind
     #: In a few words, such as `malloc at table.c:12 in grow`.
     name: str
-    #: The allocating function first, and then its callers.
+    #: The allocating function first, and then its callers; empty for code.
     stack: list[Frame]
+    #: For shared memory, a file or code: its path, or else `anonymous` or `System V`.
+    mapped: str | None = None
+    #: For code: the functions with the most misses, if the module names them.
+    functions: list[str] = []
     #: Its part of all the program's walks on 4K pages.
     walk_share: float
     #: The layout's huge pages in which it has more misses than any other.

@@ -78,10 +78,11 @@ def layout_sentence(advice: ProgramAdvice) -> str | None:
 
 
 def hot_memory_lines(hot: HotMemory) -> list[str]:
-    """What it is, and then its further callers."""
+    """What it is, and then its further callers or its hottest functions."""
     first = f"{hot.name}: {hot.walk_share:.1%} of all walks"
     first += f", and the main user of {hot.huge_pages} huge page(s)" if hot.huge_pages else ""
-    return [first, *(f"called from {frame}" for frame in own_frames(hot.stack)[1:])]
+    callers = [f"called from {frame}" for frame in own_frames(hot.stack)[1:]]
+    return [first, *callers, *(f"among the hottest: {function}" for function in hot.functions)]
 
 
 def confirmation_table(confirmation: Confirmation) -> Table:

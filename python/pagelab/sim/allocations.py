@@ -7,7 +7,7 @@ import json
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -16,8 +16,8 @@ from pydantic import BaseModel
 from pagelab import _native
 from pagelab.errors import file_errors
 from pagelab.files import require_space, scratch_directory
-from pagelab.layouts.layout import Layout
-from pagelab.run.evidence import largest_bss, read_evidence
+from pagelab.layouts.layout import PAGE_2M, Layout
+from pagelab.run.evidence import Process, largest_bss, read_evidence
 from pagelab.run.launch import Unattended
 from pagelab.run.placement import Span
 from pagelab.run.plan import Conditions, Plan
@@ -25,9 +25,13 @@ from pagelab.sim.recording import require_traceable
 from pagelab.sim.tool import Tool, TracedLauncher, Untraceable
 from pagelab.text import as_text
 
-SiteKind = Literal["block", "mapping", "allocator", "static", "unknown"]
+SiteKind = Literal["block", "mapping", "allocator", "static", "unknown", "shared", "file", "code"]
 #: The sites beyond these, which have the fewest misses, are lumped together as unknown.
 _MOST_SITES = 2000
+#: Further functions count only for their module.
+_MOST_FUNCTIONS = 100
+#: What `Site.variable` says of shared memory that has no path.
+ANONYMOUS, SYSTEM_V = "anonymous", "System V"
 
 
 class Frame(BaseModel):
@@ -49,12 +53,16 @@ class Frame(BaseModel):
 class Site(BaseModel):
     """Where some memory came from."""
 
-    #: A block from malloc or its like, a direct mapping, an allocator's own, or a variable.
+    #: A block from malloc or its like, a private mapping, an allocator's own, a variable, a mapping
+    #: of shared memory or of a file, or a function.
     kind: SiteKind
+    #: The variable's name, or what was mapped, with the mapping's size.
     variable: str | None = None
-    #: The allocating function first, and then its callers.
+    size: int | None = None
+    #: The allocating function first, and then its callers. Code has only itself, at address 0 if it
+    #: stands for the rest of a module.
     stack: list[Frame] = []
-    #: In a typical L2 TLB, by the address of the 2 MiB region.
+    #: In a typical L2 TLB, by the address of the 2 MiB region; for code, by its offset in the pool.
     misses: dict[int, int]
 
 
@@ -71,6 +79,7 @@ class Allocations(BaseModel):
 class _Recorded:
     kind: str
     variable: str = ""
+    size: int | None = None
     #: Modules and addresses.
     frames: list[tuple[str, int]] = field(default_factory=list)
     misses: Counter[int] = field(default_factory=Counter)
@@ -104,8 +113,8 @@ def record_allocations(
         require_space(scratch)
         if ended.failure:
             raise Untraceable(f"under Valgrind the program {ended.failure}")
-        recorded = _read(map(os.fsdecode, record.read_bytes().splitlines()))
         evidence = read_evidence(plan, ended.pid)
+        recorded = _read(map(os.fsdecode, record.read_bytes().splitlines()), evidence.processes)
     if not recorded:
         raise Untraceable("under Valgrind the program was killed before it could report")
     bss = largest_bss(evidence.processes)
@@ -117,11 +126,15 @@ def record_allocations(
     )
 
 
-def _read(lines: Iterable[str]) -> list[_Recorded]:
+def _read(lines: Iterable[str], processes: Iterable[Process]) -> list[_Recorded]:
     """Joins equal sites of different processes; those with the most misses come first."""
     described: list[_Recorded] = []
     # After an exec, a process uses its numbers anew.
     latest: dict[str, _Recorded] = {}
+    offsets: dict[int, dict[int, int]] = defaultdict(dict)
+    for process in processes:
+        for _, start, end, offset in (it for it in process.frames if it[0] == "code"):
+            offsets[process.pid] |= {at: offset + at - start for at in range(start, end, PAGE_2M)}
     for line in lines:
         match line.split(" ", 3):
             case [name, "site", kind, variable]:
@@ -129,18 +142,27 @@ def _read(lines: Iterable[str]) -> list[_Recorded]:
                 described.append(latest[name])
             case [name, "frame", address, module]:
                 latest[name].frames.append((module, int(address)))
-            case [name, "misses", region, count]:
+            case [name, "size", size]:
+                latest[name].size = int(size)
+            case [name, "misses", region, count] if latest[name].kind != "code":
                 latest[name].misses[int(region)] += int(count)
+            case [name, "misses", region, count]:
+                if int(region) in (own := offsets[int(name.partition(":")[0])]):
+                    latest[name].misses[own[int(region)]] += int(count)
+    sites = _joined(it for it in described if it.misses)
+    code, data = ([it for it in sites if (it.kind == "code") == wanted] for wanted in (True, False))
+    rest = [_Recorded("unknown", misses=it.misses) for it in data[_MOST_SITES:]]
+    rest += [replace(it, frames=[(it.frames[0][0], 0)]) for it in code[_MOST_FUNCTIONS:]]
+    return _joined(data[:_MOST_SITES] + code[:_MOST_FUNCTIONS] + rest)
+
+
+def _joined(sites: Iterable[_Recorded]) -> list[_Recorded]:
     joined: dict[object, _Recorded] = {}
-    for site in described:
-        first = joined.setdefault((site.kind, site.variable, *site.frames), site)
+    for site in sites:
+        first = joined.setdefault((site.kind, site.variable, site.size, *site.frames), site)
         if first is not site:
             first.misses.update(site.misses)
-    sites = sorted(joined.values(), key=lambda site: -site.misses.total())
-    rest = _Recorded("unknown")
-    for site in sites[_MOST_SITES:]:
-        rest.misses.update(site.misses)
-    return sites[:_MOST_SITES] + ([rest] if rest.misses else [])
+    return sorted(joined.values(), key=lambda site: -site.misses.total())
 
 
 def _symbolised(recorded: list[_Recorded]) -> list[Site]:
@@ -160,6 +182,7 @@ def _symbolised(recorded: list[_Recorded]) -> list[Site]:
             {
                 "kind": site.kind,
                 "variable": as_text(site.variable) or None,
+                "size": site.size,
                 "stack": stack(site),
                 "misses": site.misses,
             }

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal, Self
 from pydantic import BaseModel
 
 from pagelab.formats.readings import FunctionMisses
+from pagelab.layouts.kinds import MemoryKind
 from pagelab.run.footprint import Footprint
 from pagelab.stat.analysis.figures import Figures, Known, Origin, Unknown
 from pagelab.stat.analysis.formulas import WalkCosts
@@ -64,6 +65,8 @@ class Configuration(Metrics):
     #: How many were not rejected.
     repeats: int
     footprint: Footprint | None
+    #: The walks of loads, stores and fetches; empty unless the program was simulated.
+    simulated_walks: dict[MemoryKind, int] = {}
     functions: list[FunctionMisses]
 
 

@@ -17,7 +17,7 @@ from pagelab.layouts.layout import HEAP_POOLS, PAGE_2M, Layout
 from pagelab.sim.functions import simulated_functions
 from pagelab.sim.printed import require_native_output
 from pagelab.sim.recording import TraceInfo, pool_bases, record_trace, run_traced
-from pagelab.sim.results import Detail, Simulation
+from pagelab.sim.results import Detail, Simulation, misses_by_kind
 from pagelab.sim.simulator import Experiment, replay_layouts
 from pagelab.sim.valgrind import find_valgrind
 from pagelab.sim.variants import Variant
@@ -62,6 +62,8 @@ def supply_counts(
             continue
         for case in group:
             simulated = _simulated_quantities(outcome, case)
+            for result in (it for it in outcome.results if it.design == simulated_pages(case)):
+                case.series.simulated_walks = misses_by_kind(result.profile or [])
             for observation in case.series.observations:
                 if no_pmu:
                     stand_in_for_pmu(observation, simulated, clock_hz, is_partial)
@@ -114,9 +116,10 @@ def _simulate_pages(runs: Runs, cases: list[Case], cpu: Cpu, detail: Detail) -> 
         stored = runs.setups.scratch / "trace"
         with pinned(runs.pinning):
             succeeded(record_trace(runs.arguments, stored, detail, small, runs.streams))
-        return replay_layouts(stored, cpu, {"4K": small, "2M": huge})
+        return replay_layouts(stored, cpu, {"4K": small, "2M": huge}, profile=True)
     huge = Layout(window for window in huge.windows if window.pool in HEAP_POOLS)
-    experiment = Experiment(cpu, [Variant("4K", "4K", small), Variant("2M", "2M", huge)])
+    variants = [Variant("4K", "4K", small), Variant("2M", "2M", huge)]
+    experiment = Experiment(cpu, variants, profile=True)
     return experiment.follow(trace, detail, pool_bases(small), "")
 
 

@@ -6,6 +6,7 @@ from statistics import median
 from pagelab.formats.perf_stat.hybrid import hybrid_events
 from pagelab.formats.readings import Counts, FunctionMisses, Reading
 from pagelab.host.cpu import Cpu
+from pagelab.layouts.kinds import MemoryKind
 from pagelab.run.footprint import Footprint
 from pagelab.stat.analysis.comparison import Side, compare
 from pagelab.stat.analysis.doubts import doubts_about
@@ -47,6 +48,7 @@ class Series:
     observations: list[Observation] = field(default_factory=list)
     footprint: Footprint | None = None
     functions: list[FunctionMisses] = field(default_factory=list)
+    simulated_walks: dict[MemoryKind, int] = field(default_factory=dict)
     #: The label of what it is compared with.
     baseline: str | None = None
     #: In place of the observations' mean, where they may have counted different events.
@@ -69,6 +71,7 @@ def summarise(
             repeats=len(sides[it.label].runs),
             footprint=it.footprint,
             functions=it.functions,
+            simulated_walks=it.simulated_walks,
         ).holding({**sides[it.label].metrics, **footprint_figures(it.footprint)})
         for it in series
     ]

@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from pagelab.formats.readings import FunctionMisses
+from pagelab.layouts.kinds import KIND_NAMES
 from pagelab.report.table import Table
 from pagelab.stat.analysis.metrics import ZONE
 from pagelab.stat.results import Comparison, Metrics, SampledMisses, Stat, StatRun, by_label
@@ -61,6 +62,7 @@ def parts_of(stat: Stat) -> list[Part]:
         _comparison(f"against-{number}", [it for it in stat.comparisons if it.baseline == baseline])
         for number, baseline in enumerate(baselines, start=1)
     ]
+    parts.append(_part("kinds", "Walks by kind of memory", labels, list(_kinds(stat))))
     profiles = [(f", {printable(it.label)}", it.functions) for it in stat.configurations]
     for number, (suffix, functions) in enumerate(profiles, start=1):
         parts.append(_functions(f"functions-{number}", suffix, functions))
@@ -117,6 +119,14 @@ def _comparison(key: str, comparisons: list[Comparison]) -> Part:
         notes.append("Equation 1 changes only the cycles in walks; it gives no credit for faults.")
     labels = [printable(it.label) for it in comparisons]
     return _part(key, f"Against {printable(comparisons[0].baseline)}", labels, rows, notes)
+
+
+def _kinds(stat: Stat) -> Iterator[_Row]:
+    walks = [it.simulated_walks for it in stat.configurations]
+    for kind, name in KIND_NAMES.items():
+        if any(kind in it for it in walks):
+            cells = [f"{it.get(kind, 0) / sum(it.values()):.1%}" if it else "–" for it in walks]
+            yield _Row(name, cells, ["simulated"])
 
 
 def _functions(key: str, suffix: str, functions: list[FunctionMisses]) -> Part:
