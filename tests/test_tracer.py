@@ -132,8 +132,10 @@ def test_a_layout_removes_the_walks_under_its_window(gups_trace):
     flags = ["--cpu", "sandybridge", "--design", "4k", "--huge", "mmap:8M-16M", "--profile"]
     base, mosaic = pagelab_json("sim", gups_trace, *flags)[0]["results"]
     assert base["l1_misses"] == base["l2_hits"] + base["walks"]
-    assert sum(region["walks"] for region in base["profile"]) == base["walks"]
-    assert {"brk", "mmap", "stack", "other"} == {region["area"] for region in base["profile"]}
+    assert sum(region["walks"] for region in base["profile"]) == (
+        base["walks"] + base["fetches"]["walks"]
+    )
+    assert {"brk", "mmap", "stack", "static", "code"} <= {it["area"] for it in base["profile"]}
     table = {r["offset"] >> 20: r["walks"] for r in mosaic["profile"] if r["area"] == "mmap"}
     assert [offset for offset, walks in table.items() if walks == 1 and offset < 32] == [
         8,

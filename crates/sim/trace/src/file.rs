@@ -23,7 +23,7 @@ pub enum Error {
     Io(#[from] io::Error),
     #[error("it is not a pagelab trace; record one with `pagelab trace`")]
     NotATrace,
-    #[error("it has format version {0}, and this pagelab reads version {VERSION}; upgrade pagelab")]
+    #[error("it has format version {0}, and this pagelab reads up to {VERSION}; upgrade pagelab")]
     UnknownVersion(u32),
     #[error("it is cut short in the frame at byte {0}; record it again")]
     CutShort(u64),

@@ -220,6 +220,7 @@ impl Os {
             }
             Notice::Object { address, len, id, offset } => {
                 let pages = space.pages(address, len);
+                self.note_peak();
                 self.unnamed_objects += 1;
                 let object =
                     if id == 0 { Object::Unnamed(self.unnamed_objects) } else { Object::Named(id) };
