@@ -273,12 +273,22 @@ def _change(old, new):
     for key in ("position", "default"):
         if key in old and old[key] != new.get(key):
             return f"had the {key} {old[key]}"
-    if lost := set(old.get("takes", [])) - set(new.get("takes", [])):
+    if lost := [it for it in old.get("takes", []) if not _is_taken(it, new.get("takes", []))]:
         return f"no longer takes {' or '.join(sorted(lost))}"
     before, after = old.get("holds", []), new.get("holds", [])
     if _without_values(before) != _without_values(after) or _values(before) - _values(after):
         return f"held {' | '.join(before)}"
     return None
+
+
+def _is_taken(kind, kinds):
+    """A mapping may come to take further keys."""
+    return kind in kinds or any(
+        "[" in kind
+        and _without_values([kind]) == _without_values([it])
+        and _values([kind]) <= _values([it])
+        for it in kinds
+    )
 
 
 def breaks(recorded, present):
