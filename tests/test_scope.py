@@ -71,6 +71,7 @@ def test_growth_during_a_snapshot_is_measured(c_program, tmp_path):
     decision = decide([c_program("sleeper"), "snapshot"], tmp_path, repeats=1, sliced=False)
     # The parent writes to a quarter of its 64 MiB while its child lives.
     assert decision.memory_today.fork_growth == pytest.approx(16 * MIB, abs=MIB)
+    assert decision.memory_today.kinds["heap"].resident == pytest.approx(80 * MIB, rel=0.06)
 
 
 def test_shared_memory_counts_once_over_processes():

@@ -51,6 +51,8 @@ int main(int argc, char **argv)
     int is_huge = huge_bytes(memory + size / 2) > 0;
     if (!strcmp(kind, "snapshot") && fork() == 0)
         _exit(usleep(150000));
+    /* The parent's mapping grows downwards, and so starts elsewhere than the child's. */
+    mmap(NULL, 2 << 20, RW, PRIVATE, -1, 0);
     for (size_t at = 0; at < SIZE / 4 && !strcmp(kind, "snapshot"); at += 4096)
         memory[at] = 2;
     printf("%d\n", mmap(NULL, 2 << 20, RW, PRIVATE | MAP_HUGETLB, -1, 0) != MAP_FAILED);

@@ -66,8 +66,10 @@ def account_of(pids: Iterable[int]) -> Account:
     sums = {kind: [0.0, 0.0] for kind in KIND_NAMES}
     for alike in views.values():
         fullest = max(alike, key=lambda it: it.resident)
-        # Proportional sizes leave out the part of a page that other programs map too.
-        resident = max(fullest.resident, sum(it.proportional for it in alike))
+        resident = sum(it.proportional for it in alike)
+        # That leaves out hugetlb pages that are shared, and the part that other programs map too.
+        if fullest.object or fullest.hugetlb:
+            resident = max(resident, fullest.resident)
         kind, length = fullest.kind, fullest.end - fullest.start
         sums[kind][0] += resident
         sums[kind][1] += (

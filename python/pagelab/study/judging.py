@@ -39,8 +39,9 @@ def judge_study(
         for run in samples_of(runs, with_plain=True)
         if run.phase == "baselines" or not is_watched
     ]
+    walks = simulation.misses_by_kind() if simulation else {}
     decision = Judge(
-        subject, candidates, runs, samples, folder.deployed, needs_plain=study.needs_plain
+        subject, candidates, runs, samples, folder.deployed, {}, study.needs_plain, walks
     ).decide()
     export_if_advised(decision, subject, candidates, folder)
     is_about_pages = all(it.way != "own candidate" for it in candidates)
