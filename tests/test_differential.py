@@ -1,7 +1,7 @@
 """Random calls, valid or not, against the pools and against the kernel."""
 
-import contextlib
 import functools
+from contextlib import nullcontext
 
 import pytest
 
@@ -24,6 +24,30 @@ CASES = {
 }
 
 
+OBJECT_STRIPES = [f"--huge={pool}:{at}M-{at + 4}M" for pool in ("shared", "file") for at in (2, 8)]
+#: What the arena holds, and pagelab's options.
+OBJECT_CASES = [
+    ("shared", []),
+    ("shared", ["--huge=all"]),
+    ("shared", OBJECT_STRIPES),
+    ("file", ["--huge=file"]),
+    ("file", OBJECT_STRIPES),
+    ("whole", ["--backing=hugetlb", "--huge=shared"]),
+    ("unforked", ["--backing=hugetlb", "--huge=shared"]),
+    ("unforked", ["--backing=hugetlb", *OBJECT_STRIPES]),
+]
+
+
+def expect_kernels_answers(options, program, lines):
+    with hugetlb_pages(2 * MIB, 150) if "--backing=hugetlb" in options else nullcontext():
+        ours = pagelab("run", *options, "--", *program).stdout.splitlines()
+    theirs = kernels_answers(*program)
+    assert len(ours) == len(theirs) == lines
+    assert (
+        next((pair for pair in zip(ours, theirs, strict=True) if pair[0] != pair[1]), None) is None
+    )
+
+
 @functools.cache
 def kernels_answers(*program):
     return output_of(program).splitlines()
@@ -40,13 +64,17 @@ def kernels_answers(*program):
 def test_the_pools_answer_as_the_kernel_does(c_program, case, linking, seed, threads):
     options, mode = CASES[case]
     program = [c_program("differential", linking), str(seed), str(threads), "1000", mode]
-    with hugetlb_pages(2 * MIB, 150) if "hugetlb" in case else contextlib.nullcontext():
-        ours = pagelab("run", *options, "--", *program).stdout.splitlines()
-    theirs = kernels_answers(*program)
-    assert len(ours) == len(theirs) == 1000 * threads
-    assert (
-        next((pair for pair in zip(ours, theirs, strict=True) if pair[0] != pair[1]), None) is None
-    )
+    expect_kernels_answers(options, program, 1000 * threads)
+
+
+@pytest.mark.parametrize(("memory", "options"), OBJECT_CASES)
+def test_shared_memory_and_files_answer_as_the_kernel_does(
+    c_program, memory, options, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    linking = "-static" if len(options) > 2 else "-O1"
+    program = [c_program("differential", linking), "2", "1", "400", "lenient", memory]
+    expect_kernels_answers(options, program, 400)
 
 
 def test_the_comparison_sees_the_one_deviation(c_program):

@@ -101,6 +101,23 @@ def test_a_cgroup_limit_is_no_obstacle_until_it_is_named(in_small_cgroup):
     assert re.search("was killed: the cgroup limit of 200.0 MiB in .*pagelab-test", done.stderr)
 
 
+def test_processes_that_map_sparse_shared_memory_at_once_stay_within_a_cgroup(in_small_cgroup):
+    program = python("""
+        ready, done = os.pipe()
+        children = [os.fork() for _ in range(3)]
+        memory = mmap.mmap(-1, 40 << 20)
+        memory[0] = 1
+        os.close(done)
+        os.read(ready, 1)
+        os.write(1, b".")
+        while call("wait", 0) > 0:
+            pass
+    """)
+    result, done = pagelab_json("run", "--huge=shared", "--", *program, **in_small_cgroup)
+    assert (done.stdout, result["killed_because"]) == ("." * 8, None)
+    assert 0 < result["memory"]["shared"]["huge"] < 200 * MIB
+
+
 @pytest.mark.parametrize("pool", ["brk", "mmap", "file"])
 def test_a_full_pool_is_reported_even_if_the_program_dies(tmp_path, pool):
     (tmp_path / "small.csv").write_text(f"type,pageSize,startOffset,endOffset\n{pool},-1,0,8M\n")

@@ -34,6 +34,7 @@ class _Plan(TypedDict):
     opt_out_of_thp: bool
     strict: bool
     most_shared: int
+    deployed: bool
     traced: bool
     custom_bases: bool
     targets: list[str]
@@ -134,4 +135,7 @@ class Mapping:
     hugetlb: int
     flags: str
 
+def mapped_functions(
+    path: Path, offset: int, start: int, end: int
+) -> list[tuple[int, int, str]]: ...
 def parse_mappings(text: bytes, executable: int) -> list[Mapping]: ...

@@ -1,9 +1,12 @@
 /* Plays seeded random calls, valid or not, at fixed places in an arena for each thread, and prints
    each result and what the pages then hold or how they fault. Nothing is checked here: the output
    under pagelab must equal the kernel's.
-   Usage: differential SEED THREADS STEPS exact|lenient
+   Usage: differential SEED THREADS STEPS exact|lenient [shared|unforked|whole|file]
    `lenient` does not probe memory that is free or was never opened. One thread alone also asks
-   the kernel what is locked, bound to a node or left out of core dumps. */
+   the kernel what is locked, bound to a node or left out of core dumps. With the last argument, the arena
+   and most mappings in it are shared memory or read-only files. Shared hugetlb pages can be divided
+   only before a fork, so `unforked` is `shared` without forks, and `whole` keeps to whole 2 MiB.
+   Neither moves or grows a mapping. */
 
 #define _GNU_SOURCE
 #include <errno.h>
@@ -17,12 +20,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/shm.h>
 #include <sys/syscall.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { PAGE = 4096, PAGES = 4096, MOST_THREADS = 8, LOG_BYTES = 1 << 20, POPULATE_WRITE = 23 };
+enum { PAGE = 4096, FRAME = 512, PAGES = 4096, MOST_THREADS = 8, LOG_BYTES = 1 << 20, POPULATE_WRITE = 23 };
 enum { RW = PROT_READ | PROT_WRITE, ANONYMOUS = MAP_PRIVATE | MAP_ANONYMOUS };
 
 /* This only steers the play; it predicts nothing. */
@@ -34,6 +38,7 @@ typedef struct {
 typedef struct {
     unsigned random, pieces;
     uint8_t *arena;
+    int memfd, disk_file;
     Page pages[PAGES];
     char log[LOG_BYTES];
     size_t logged;
@@ -44,6 +49,7 @@ typedef struct {
 } Range;
 
 static enum { EXACT, LENIENT } mode;
+static enum { PRIVATE, SHARED, UNFORKED, WHOLE, FILES } memory;
 static int is_alone, steps, file, moves_many_mappings;
 static Player players[MOST_THREADS];
 static pthread_barrier_t all_started;
@@ -79,6 +85,8 @@ static Range some_range(Player *player)
 {
     static const size_t longest[] = {4, 40, 600, 1800};
     size_t first = below(player, PAGES), count = 1 + below(player, longest[below(player, 4)]);
+    if (memory == WHOLE)
+        first -= first % FRAME, count += FRAME - 1 - (count - 1) % FRAME;
     return (Range){first, count < PAGES - first ? count : PAGES - first};
 }
 
@@ -118,13 +126,38 @@ static void start_new_pieces(Player *player, Range range)
     }
 }
 
+/* Mostly at the offset that lets huge pages show it. The files end before the arena does. */
+static void *map_object(Player *player, Range range, int prot, int flags)
+{
+    uint8_t *start = player->arena + range.first * PAGE;
+    size_t size = range.count * PAGE, kind = below(player, 6);
+    off_t offset = (below(player, 4) ? range.first : below(player, PAGES)) * PAGE;
+    if (memory == FILES || kind == 0) {
+        int sharing = below(player, 2) ? MAP_SHARED : MAP_PRIVATE;
+        int opened = kind < 4 ? player->disk_file : player->memfd;
+        return mmap(start, size, prot, flags | sharing, opened, offset);
+    }
+    if (kind < 3)
+        return mmap(start, size, prot, flags | MAP_SHARED, player->memfd, offset);
+    if (kind < 5 || prot != RW || memory == UNFORKED)
+        return mmap(start, size, prot, flags | MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    int segment = shmget(IPC_PRIVATE, size, 0600);
+    void *mapped = shmat(segment, start, flags == MAP_FIXED ? SHM_REMAP : 0);
+    int error = errno;
+    shmctl(segment, IPC_RMID, NULL);
+    errno = error;
+    return mapped;
+}
+
 static void map(Player *player, Range range, int prot)
 {
     static const int kinds[] = {MAP_SHARED | MAP_ANONYMOUS, MAP_PRIVATE};
     size_t kind = below(player, 16);
     int flags = (kind < 2 ? kinds[kind] : ANONYMOUS) | (below(player, 6) ? MAP_FIXED : MAP_FIXED_NOREPLACE);
     void *start = player->arena + range.first * PAGE;
-    void *mapped = mmap(start, range.count * PAGE, prot, flags, kind == 1 ? file : -1, 0);
+    void *mapped = memory != PRIVATE && kind > 4
+                       ? map_object(player, range, prot, flags & ~ANONYMOUS)
+                       : mmap(start, range.count * PAGE, prot, flags, kind == 1 ? file : -1, 0);
     if (!report(player, "mmap", range, flags << 4 | prot, mapped != start))
         return;
     int was_free = 1;
@@ -151,6 +184,8 @@ static void advise(Player *player, Range range)
                                   MADV_DONTFORK, MADV_DOFORK,   MADV_WIPEONFORK, MADV_KEEPONFORK, MADV_DONTDUMP,
                                   MADV_DODUMP,   12345,         POPULATE_WRITE};
     int advice = choices[below(player, mode == EXACT ? 13 : 12)];
+    if (memory != PRIVATE && !below(player, 8))
+        advice = MADV_REMOVE;
     report(player, "madvise", range, advice, madvise(player->arena + range.first * PAGE, range.count * PAGE, advice));
     if (advice != MADV_DONTNEED)
         start_new_pieces(player, range);
@@ -227,6 +262,8 @@ static void remap(Player *player, Range old)
         flags |= MREMAP_DONTUNMAP;
     if (moves && below(player, 2))
         new.first = new.first / 512 * 512 + old.first % 512;
+    if ((memory == UNFORKED || memory == WHOLE) && (moves || new.count > old.count))
+        return;
     int is_wiped = 0;
     EACH(page, old) is_wiped |= page->wiped;
     if (new.first + new.count > PAGES || is_wiped)
@@ -295,6 +332,8 @@ static void act(Player *player, Range range)
 {
     static const int protections[] = {RW, RW, RW, RW, PROT_READ, PROT_NONE};
     int prot = protections[below(player, 6)], value = 1 + below(player, 255);
+    if (memory == FILES && prot == RW && below(player, 4))
+        prot = PROT_READ;
     size_t choice = below(player, 100);
     if (choice < 22) {
         map(player, range, prot);
@@ -307,9 +346,9 @@ static void act(Player *player, Range range)
         advise(player, range);
     } else if (choice < 72) {
         remap(player, range);
-    } else if (choice < 74) {
+    } else if (choice < 74 && memory != WHOLE) {
         misuse(player, range);
-    } else if (choice < 75) {
+    } else if (choice < 75 && memory != UNFORKED) {
         fork_and_sweep(player);
     } else if (choice < 77) {
         LOG("sweep %u;", sweep(player));
@@ -344,10 +383,38 @@ static void *play(void *argument)
     return NULL;
 }
 
+/* Each page starts with its number. A file on the disk is read-only, and has no name. */
+static int numbered_file(int opened, int is_read_only)
+{
+    for (int page = 0; page < PAGES - 700; page++)
+        if (pwrite(opened, &page, sizeof page, page * PAGE) < 0)
+            exit(1);
+    char path[40];
+    sprintf(path, "/proc/self/fd/%d", opened);
+    return is_read_only ? open(path, O_RDONLY) : opened;
+}
+
+static void make_arena(Player *player)
+{
+    if (memory != PRIVATE) {
+        player->memfd = numbered_file(memfd_create("numbered", 0), 0);
+        player->disk_file = numbered_file(open(".", O_TMPFILE | O_RDWR, 0600), 1);
+    }
+    int prot = memory == FILES ? PROT_READ : RW;
+    int flags = memory == PRIVATE ? ANONYMOUS : memory == FILES ? MAP_PRIVATE : MAP_SHARED | MAP_ANONYMOUS;
+    player->arena = mmap(NULL, PAGES * PAGE, prot, flags, memory == FILES ? player->disk_file : -1, 0);
+    player->pieces = 1;
+    EACH(page, ((Range){0, PAGES})) *page = (Page){1, prot, 0, 0, 0};
+}
+
 int main(int argc, char **argv)
 {
-    if (argc != 5)
+    static const char *memories[] = {"private", "shared", "unforked", "whole", "file"};
+    if (argc != 5 && argc != 6)
         return 2;
+    while (argc == 6 && strcmp(argv[5], memories[memory]))
+        if (memory++ == FILES)
+            return 2;
     int count = atoi(argv[2]), major = 0, minor = 0;
     is_alone = count == 1;
     steps = atoi(argv[3]);
@@ -355,7 +422,8 @@ int main(int argc, char **argv)
     struct utsname system;
     uname(&system);
     sscanf(system.release, "%d.%d", &major, &minor);
-    moves_many_mappings = major * 100 + minor >= 617;
+    /* The kernel gives up halfway on a range that has shared memory among other mappings. */
+    moves_many_mappings = major * 100 + minor >= 617 && memory == PRIVATE;
     struct sigaction action = {.sa_sigaction = fault, .sa_flags = SA_NODEFER | SA_SIGINFO};
     file = memfd_create("file", 0);
     if (sigaction(SIGSEGV, &action, NULL) || sigaction(SIGBUS, &action, NULL) ||
@@ -366,9 +434,7 @@ int main(int argc, char **argv)
     for (int index = 0; index < count; index++) {
         Player *player = &players[index];
         player->random = atoi(argv[1]) * MOST_THREADS + index;
-        player->arena = mmap(NULL, PAGES * PAGE, RW, ANONYMOUS, -1, 0);
-        player->pieces = 1;
-        EACH(page, ((Range){0, PAGES})) *page = (Page){1, RW, 0, 0, 0};
+        make_arena(player);
         if (index > 0 && pthread_create(&threads[index], NULL, play, player))
             return 1;
     }

@@ -1,8 +1,11 @@
-/* Maps 64 MiB of one kind of memory, uses it in two processes, and prints from each one's own smaps
-   which of its 2 MiB regions are on huge pages, as H or a dot.
-   Usage: other_memory anonymous|zero|sysv|memfd|grown|opened
-          other_memory posix|private|shared PATH
-   The child is forked for anonymous memory. For the other kinds it execs, and maps them anew. */
+/* Maps 16 MiB of one kind of memory, uses it in two processes, and prints for each a sum of what it
+   read and, from its own smaps, which of the 2 MiB regions are on huge pages.
+   Usage: other_memory anonymous|zero|opened|sysv|memfd|grown|allocated
+          other_memory posix|extended|private|shared PATH
+          other_memory segment NUMBER
+   The child is forked for anonymous memory. For the other kinds it execs, and maps them anew.
+   With HOLD set, the parent prints a line before it maps, and each time waits for a line.
+   With ALIGNED set, it asks for an address at which huge pages show even without pagelab. */
 
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -16,39 +19,53 @@
 
 #include "huge_regions.h"
 
-enum { SIZE = 64 << 20, RW = PROT_READ | PROT_WRITE };
+enum { SIZE = 16 << 20, RW = PROT_READ | PROT_WRITE };
 
-static int is(const char *kind, const char *name)
+static const char *kind;
+
+static int is(const char *name)
 {
     return !strcmp(kind, name);
 }
 
+static char *map_object(int handle)
+{
+    if (is("allocated") ? posix_fallocate(handle, 0, SIZE) : !is("grown") && ftruncate(handle, SIZE))
+        return MAP_FAILED;
+    char *memory = mmap(NULL, is("extended") ? SIZE / 2 : SIZE, RW, MAP_SHARED, handle, 0);
+    if (is("grown") && ftruncate(handle, SIZE))
+        return MAP_FAILED;
+    return is("extended") ? mremap(memory, SIZE / 2, SIZE, MREMAP_MAYMOVE) : memory;
+}
+
 int main(int argc, char **argv)
 {
-    const char *kind = argc > 1 ? argv[1] : "", *inherited = getenv("HANDLE");
-    int is_file = is(kind, "private") || is(kind, "shared"), handle = inherited ? atoi(inherited) : -1;
-    int is_anonymous = is(kind, "anonymous") || is(kind, "zero") || is(kind, "opened");
-    char *memory;
-    if (is(kind, "sysv")) {
+    const char *inherited = getenv("HANDLE");
+    kind = argc > 1 ? argv[1] : "";
+    int is_file = is("private") || is("shared"), handle = inherited ? atoi(inherited) : -1;
+    int is_anonymous = is("anonymous") || is("zero") || is("opened"), holds = getenv("HOLD") && !inherited;
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    if (holds)
+        puts("ready"), getchar();
+    char *memory, *place = getenv("ALIGNED") ? (char *)(96L << 40) : NULL;
+    if (is("segment")) {
+        memory = shmat(atoi(argv[2]), place, 0);
+    } else if (is("sysv")) {
         handle = inherited ? handle : shmget(IPC_PRIVATE, SIZE, 0600);
         memory = shmat(handle, NULL, 0);
         shmctl(handle, IPC_RMID, NULL);
     } else if (is_file) {
-        memory = mmap(NULL, SIZE, PROT_READ, is(kind, "shared") ? MAP_SHARED : MAP_PRIVATE, open(argv[2], O_RDONLY), 0);
-    } else if (is(kind, "zero")) {
+        memory = mmap(place, SIZE, PROT_READ, is("shared") ? MAP_SHARED : MAP_PRIVATE, open(argv[2], O_RDONLY), 0);
+    } else if (is("zero")) {
         memory = mmap(NULL, SIZE, RW, MAP_SHARED, open("/dev/zero", O_RDWR), 0);
     } else if (is_anonymous) {
-        memory = mmap(NULL, SIZE, is(kind, "opened") ? PROT_NONE : RW, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-        if (is(kind, "opened"))
+        memory = mmap(NULL, SIZE, is("opened") ? PROT_NONE : RW, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+        if (is("opened"))
             mprotect(memory, SIZE, RW);
     } else {
         if (!inherited)
-            handle = is(kind, "posix") ? open(argv[2], O_RDWR | O_CREAT, 0600) : memfd_create("memory", 0);
-        if (!is(kind, "grown") && ftruncate(handle, SIZE))
-            return 1;
-        memory = mmap(NULL, SIZE, RW, MAP_SHARED, handle, 0);
-        if (is(kind, "grown") && ftruncate(handle, SIZE))
-            return 1;
+            handle = argc > 2 ? open(argv[2], O_RDWR | O_CREAT, 0600) : memfd_create("memory", 0);
+        memory = map_object(handle);
     }
     if (memory == MAP_FAILED)
         return 1;
@@ -68,5 +85,7 @@ int main(int argc, char **argv)
         sum = sum * 31 + memory[at];
     printf("%u ", sum);
     print_huge_regions(memory, SIZE);
+    if (holds)
+        getchar();
     return status != 0;
 }

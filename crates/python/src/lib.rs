@@ -26,7 +26,7 @@ mod _native {
     #[pymodule_export]
     use crate::inject::{encode_plan, encode_request, spawn};
     #[pymodule_export]
-    use crate::mappings::{Mapping, parse_mappings};
+    use crate::mappings::{Mapping, mapped_functions, parse_mappings};
     #[pymodule_export]
     use crate::probe::Arena;
     #[pymodule_export]

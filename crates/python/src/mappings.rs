@@ -2,8 +2,10 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 
 use pagelab_mappings::{Kind, Object, parse};
+use pagelab_sampling::Function;
 use pyo3::prelude::*;
 
 /// `Mapping` in `_native.pyi`.
@@ -22,6 +24,19 @@ pub struct Mapping {
     huge: u64,
     hugetlb: u64,
     flags: String,
+}
+
+#[pyfunction]
+pub fn mapped_functions(
+    python: Python,
+    path: PathBuf,
+    offset: u64,
+    start: u64,
+    end: u64,
+) -> Vec<Function> {
+    python
+        .detach(|| pagelab_sampling::mapped_functions(&path, offset, start..end))
+        .unwrap_or_default()
 }
 
 #[pyfunction]

@@ -31,17 +31,23 @@ _KINDS = {
         False,
         "{amount:.0f} process(es) installed a seccomp filter, so the proof ends there",
     ),
+    "full pool": (False, "{detail}"),
     "full log": (False, "the run's log filled up, so some later processes are not in the proof"),
     "split by forks": (
         True,
         "writes after a fork split the THPs, which left {amount:.1%} of window memory on huge "
         "pages; hugetlb keeps them whole",
     ),
+    "cost of forks": (
+        False,
+        "forks split {amount:.0f} MiB of THPs, summed over the processes, as they would without "
+        "pagelab",
+    ),
     "out of reach": (True, "{detail}"),
     "left huge": (
         True,
         "{amount:.0f} MiB of {detail} stayed on huge pages after the run, because another process "
-        "maps it; until the kernel drops it, every program that maps it gets them",
+        "maps it or it is on hugetlb; until it is dropped, every program that maps it gets them",
     ),
     "proof overhead": (
         True,

@@ -1,8 +1,10 @@
 """Sums the records of a run's processes into its proof."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import cast, get_args
 
 from pagelab import _native
@@ -19,7 +21,7 @@ from pagelab.units import MIB
 #: A process that forks and has no more than this in windows is a shell or the like.
 _LAUNCHER_BYTES = 8 * MIB
 #: The pools whose pages several processes map.
-_COMMON_POOLS = ("shared", "file")
+_COMMON_POOLS = ("shared", "file", "code")
 
 #: Whole 2 MiB regions of shared memory, of a file or of code: their pool, their start and end
 #: addresses, and their offset in the pool. Of those pools, a window gets only these.
@@ -136,11 +138,28 @@ def _prove(log: Log, plan: Plan, command_pid: int, residual_overhead: float) -> 
         sandboxed_processes=sum(record["stage"] == "Sandboxed" for record in records),
         is_partial=log.is_cut_short,
         residual_overhead=residual_overhead,
-        memory=_account(records),
+        memory=_account(_at_peak(records)),
         varied=list(dict.fromkeys(KIND_OF_POOL[it.pool] for it in windows if it.huge_share)),
         split_by_forks_bytes=round(sum(_part("forked", *it["windows"]) for it in workers)),
         out_of_reach=list(_out_of_reach(records, windows)),
     )
+
+
+def _at_peak(records: list[Record]) -> list[Record]:
+    """The processes that lived at the moment when together they were largest."""
+    # A process without an end on record may have lived on.
+    lives = [
+        (it["born_ns"], it["written_ns"] if it["stage"] == "Ended" else math.inf) for it in records
+    ]
+    sizes = [sum(row["resident"] for row in it["memory"]) for it in records]
+    changes = sorted(
+        change
+        for (birth, end), size in zip(lives, sizes, strict=True)
+        for change in ((birth, size), (end, -size))
+    )
+    totals = zip(accumulate(size for _, size in changes), changes, strict=True)
+    _, (peak, _) = max(totals, default=(0, (0, 0)))
+    return [it for it, (birth, end) in zip(records, lives, strict=True) if birth <= peak < end]
 
 
 def _account(records: list[Record]) -> dict[MemoryKind, Held]:

@@ -108,8 +108,9 @@ def _observed(
         raise PagelabError(
             "the program was stopped: it protected, advised or replaced part of a hugetlb page, "
             "which had to be copied, and a write during the copy could have been lost, or other "
-            "processes share the page. Use --backing thp, or keep that memory out of the windows; "
-            "threads can also be held back where userfaultfd is allowed (Linux 5.19)"
+            "processes share the page; or it moved shared memory that is on hugetlb, or a System "
+            "V segment. Use --backing thp, or keep that memory out of the windows; threads can "
+            "also be held back where userfaultfd is allowed (Linux 5.19)"
         )
     if not ended.served:
         ended = replace(

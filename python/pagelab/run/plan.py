@@ -74,8 +74,7 @@ class Plan:
             if not fits_ld_preload(self._library):
                 (scratch / "preload.so").symlink_to(self._library)
                 self._library = scratch / "preload.so"
-            # The kernel would kill the program for filling more than its cgroup has room for.
-            self._path.write_bytes(self._encode(memory_figure("Shmem") + available_memory() // 2))
+            self._path.write_bytes(self._encode(is_deployed=False))
             self._path.chmod(0o644)
             for path in (self.log, self.changes):
                 path.touch()
@@ -95,9 +94,11 @@ class Plan:
                 shutil.copy(source, partial)
         self._library, self._launcher, self._image = (folder / name for name in parts)
         with replacing(folder / "plan") as partial:
-            partial.write_bytes(self._encode(most_shared=2**63))
+            partial.write_bytes(self._encode(is_deployed=True))
 
-    def _encode(self, most_shared: int) -> bytes:
+    def _encode(self, is_deployed: bool) -> bytes:
+        # The kernel would kill the program for filling more than its cgroup has room for.
+        most_shared = 2**63 if is_deployed else memory_figure("Shmem") + available_memory() // 2
         layout, rule = self.layout, self.conditions.rule
         target = (self.conditions.target or "").removeprefix("./")
         is_file = "/" in target and Path(target).is_file()
@@ -117,6 +118,7 @@ class Plan:
             "opt_out_of_thp": thp_comes_unasked(),
             "strict": self.conditions.strict,
             "most_shared": most_shared,
+            "deployed": is_deployed,
             "traced": self._is_traced,
             "custom_bases": bool(layout.bases),
             "targets": [target, str(Path(target).resolve())] if is_file else [target],

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from pagelab.layouts.kinds import Held, MemoryKind
-from pagelab.layouts.layout import PAGE_2M, Pool
+from pagelab.layouts.layout import HEAP_POOLS, PAGE_2M, Pool
 from pagelab.run.backing import Backing
 from pagelab.run.caveats import Caveat
 from pagelab.run.reach import OutOfReach
@@ -95,7 +95,7 @@ class Proof:
     residual_overhead: float
     #: Faults on the whole machine, during the run, for which the kernel had no free THP.
     thp_fallbacks: int = 0
-    #: Resident memory at each process's largest look.
+    #: Of the processes that lived at the run's peak, each at its largest look.
     memory: dict[MemoryKind, Held] = field(default_factory=dict)
     #: The kinds of memory of which the program touched some in a window, and got huge pages.
     varied: list[MemoryKind] = field(default_factory=list)
@@ -115,12 +115,9 @@ class Proof:
         if not self.placed_programs or self.left_the_pools:
             cause = self.refusals[0] if self.refusals else f"it is {_OUT_OF_REACH}"
             return f"the program did not load the pools: {cause}"
-        if self.overflow_bytes:
-            full = (
-                f"the {pool} pool was full and {describe_size(size)} did not fit"
-                for pool, size in self.overflow_bytes.items()
-            )
-            return f"{', and '.join(full)}; give a larger size, or none"
+        # Mosalloc's layouts size the file pool without shared mappings and without alignment.
+        if self.overflow_bytes.keys() & {*HEAP_POOLS, *(it.pool for it in self.windows)}:
+            return self._describe_overflow()
         if self.method is None:
             return "the program ended before its memory could be looked at"
         if self._has_few_huge_pages() and not self.is_partly_applied:
@@ -130,6 +127,13 @@ class Proof:
         if self.stray_huge_bytes > (1 - REQUIRED_HUGE_SHARE) * resident:
             return f"{describe_size(self.stray_huge_bytes)} outside the windows was on huge pages"
         return None
+
+    def _describe_overflow(self) -> str:
+        full = (
+            f"the {pool} pool was full and {describe_size(size)} did not fit"
+            for pool, size in self.overflow_bytes.items()
+        )
+        return f"{', and '.join(full)}; give a larger size, or none"
 
     def _has_few_huge_pages(self) -> bool:
         return self.huge_share is not None and self.huge_share < REQUIRED_HUGE_SHARE
@@ -232,7 +236,9 @@ class Proof:
     def caveats(self) -> list[Caveat]:
         """What else made the run differ from what was asked."""
         is_copied = self.copied_bytes >= _NOTABLE_COPYING
+        overflow = self._describe_overflow()
         possible = [
+            Caveat("full pool", bool(self.overflow_bytes) and self.miss != overflow, overflow),
             Caveat("unplaced", self.unplaced_programs, next(iter(self.refusals), _OUT_OF_REACH)),
             Caveat("unfinished", self.unfinished_programs),
             Caveat("mremap copies", self.copied_bytes // MIB if is_copied else 0),
@@ -245,5 +251,6 @@ class Proof:
             *(Caveat("left huge", size // MIB, name) for name, size in self.left_huge.items()),
             *(Caveat("out of reach", not self.miss, str(it)) for it in self.out_of_reach),
         ]
+        cost = round(self.split_by_forks_bytes / MIB) if self.is_split_by_forks else 0
         split = [Caveat("split by forks", self.huge_share or 0)] if self.is_split_by_forks else []
-        return [it for it in possible if it.amount] + split
+        return split + [it for it in (Caveat("cost of forks", cost), *possible) if it.amount]

@@ -8,7 +8,7 @@ from pagelab.layouts.layout import Pool
 from pagelab.units import describe_size
 
 #: The fields of `Declined` in `crates/inject/pool`.
-Cause = Literal["sparse", "unsupported", "contended", "unreadable", "starved"]
+Cause = Literal["sparse", "unsupported", "contended", "unrecorded", "unreadable", "starved"]
 
 _REASONS: dict[Cause | tuple[Cause, Pool], str] = {
     "sparse": (
@@ -18,22 +18,26 @@ _REASONS: dict[Cause | tuple[Cause, Pool], str] = {
     ),
     ("sparse", "file"): "it does not fit in the free memory; give a window for a part of it",
     "unsupported": (
-        "the kernel refused MADV_COLLAPSE for it, which needs Linux 6.1 and a `shmem_enabled` "
-        "other than `deny`; anonymous and System V memory can use --backing hugetlb, and only "
-        "anonymous memory can have 1G pages"
+        "the kernel refused MADV_POPULATE_READ or MADV_COLLAPSE for it, which need Linux 6.1 and a "
+        "`shmem_enabled` other than `deny`; anonymous and System V memory can use --backing "
+        "hugetlb, and only whole, aligned gigabytes of anonymous memory can have 1G pages"
     ),
     ("unsupported", "file"): (
-        "the kernel has no huge pages for this file system's cache, or the mapping was moved; that "
-        "needs large folios (XFS from Linux 5.18, ext4 from 6.16), or a copy of the file in "
-        "/dev/shm and MADV_COLLAPSE (Linux 6.1)"
+        "the kernel has no huge pages for this file system's cache; that needs MADV_POPULATE_READ "
+        "and large folios (XFS from Linux 5.18, ext4 from 6.16), or a copy of the file in /dev/shm "
+        "and MADV_COLLAPSE (Linux 6.1)"
     ),
     ("unsupported", "code"): (
         "the kernel refused memory for its copy, or refused to make that executable, as SELinux's "
         "deny_execmem and systemd's MemoryDenyWriteExecute do"
     ),
     "contended": (
-        "another process maps the file, so its pages could not be put back afterwards; end that "
-        "process, or give this program a copy of the file"
+        "another process, or an earlier mapping, has pages of the file mapped, which could not be "
+        "put back afterwards; end that process, or give this program a copy of the file"
+    ),
+    "unrecorded": (
+        "the program could not note the change for pagelab to undo, as in a chroot or under a low "
+        "`ulimit -f`"
     ),
     "unreadable": "it was closed, or beyond the end of its file, when the program mapped it",
     "starved": (

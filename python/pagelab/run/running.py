@@ -10,6 +10,7 @@ from pagelab.layouts.rule import SizeRule
 from pagelab.layouts.specs import build_layout
 from pagelab.run.backing import BackingChoice, page_needs, pages_at_hand
 from pagelab.run.on_layout import ObservedRun, RunResult, run_on_layout
+from pagelab.run.perf_maps import naming_copied_code
 from pagelab.run.plan import Conditions
 from pagelab.run.program import Arguments, as_arguments, require_runnable
 
@@ -57,7 +58,10 @@ def run(
     require_runnable(arguments)
 
     def run_once() -> RunResult:
-        with pages_at_hand(page_needs(placed, rule), backing, reserve) as chosen:
+        with (
+            pages_at_hand(page_needs(placed, rule), backing, reserve) as chosen,
+            naming_copied_code(placed),
+        ):
             return run_on_layout(arguments, placed, replace(conditions, backing=chosen))
 
     if cores is None and node is None:

@@ -10,7 +10,7 @@ use pagelab_pool::{
 use crate::file::{self, File};
 use crate::freeze::freeze;
 use crate::page_cache::Pagemap;
-use crate::{Call, arch, objects, promises};
+use crate::{Call, arch, objects, process, promises};
 
 /// Makes a system call with up to six arguments.
 ///
@@ -40,14 +40,25 @@ pub fn nanoseconds(clock: libc::clockid_t) -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
+/// Gives the kernel or another process time to finish something.
+pub fn pause() {
+    let time = libc::timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+    // SAFETY: the kernel reads one timespec.
+    let _ = unsafe { call(libc::SYS_nanosleep, [&raw const time as u64, 0]) };
+}
+
+pub fn usage(of: i32) -> libc::rusage {
+    // SAFETY: the structure is plain integers, and the kernel writes one of it.
+    unsafe {
+        let mut usage: libc::rusage = core::mem::zeroed();
+        let _ = call(libc::SYS_getrusage, [of as u64, &raw mut usage as u64]);
+        usage
+    }
+}
+
 /// This process's peak resident bytes, and its page faults.
 pub fn memory_use() -> (u64, u64) {
-    // SAFETY: the structure is plain integers, and the kernel writes one of it.
-    let usage = unsafe {
-        let mut usage: libc::rusage = core::mem::zeroed();
-        let _ = call(libc::SYS_getrusage, [libc::RUSAGE_SELF as u64, &raw mut usage as u64]);
-        usage
-    };
+    let usage = usage(libc::RUSAGE_SELF);
     ((usage.ru_maxrss as u64) << 10, (usage.ru_minflt + usage.ru_majflt) as u64)
 }
 
@@ -194,11 +205,15 @@ impl System for Kernel {
     }
 
     fn is_hugetlb(&self, span: Span) -> bool {
-        // Only there can advice not divide a mapping after one small page.
-        let page = Span::at(span.start, PAGE);
-        let outcome = self.madvise(page, libc::MADV_RANDOM);
-        let _ = self.madvise(page, libc::MADV_NORMAL);
-        outcome == Err(Errno(libc::EINVAL))
+        // This changes nothing, and only hugetlb refuses it. Advice for one page would tell too,
+        // but the kernel never joins the parts of a System V mapping again.
+        let address = span.start + PAGE;
+        let same = RemapCall { address, old_len: PAGE, new_len: PAGE, flags: 0, new_address: 0 };
+        self.mremap(same) == Err(Errno(libc::EINVAL))
+    }
+
+    fn is_sandboxed(&self) -> bool {
+        process::is_sandboxed()
     }
 
     fn identify(&self, file: i32) -> Option<Object> {

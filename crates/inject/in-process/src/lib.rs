@@ -13,6 +13,7 @@ extern crate alloc;
 mod account;
 mod arch;
 mod calls;
+mod changes;
 mod evidence;
 pub mod exec;
 pub mod file;

@@ -10,7 +10,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use pagelab_inject_protocol::changes;
 use pagelab_inject_protocol::log::{LARGEST, SUFFIX};
 
-use crate::file::{File, status};
+use crate::file::File;
 use crate::kernel::file_size_limit;
 
 static LOG: AtomicPtr<c_char> = AtomicPtr::new(c"".as_ptr().cast_mut());
@@ -28,10 +28,6 @@ pub fn start_beside(plan_path: &CStr) {
 fn path(of: &AtomicPtr<c_char>) -> &CStr {
     // SAFETY: the pointer is a literal or a string that is never freed.
     unsafe { CStr::from_ptr(of.load(Relaxed)) }
-}
-
-pub fn keeps_changes() -> bool {
-    status(path(&CHANGES)).is_some()
 }
 
 pub fn append_change(record: &[u8]) -> bool {

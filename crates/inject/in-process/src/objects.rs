@@ -1,26 +1,30 @@
 //! Has the kernel put shared memory and files on huge pages.
 
-use alloc::ffi::CString;
-use alloc::vec::Vec;
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use pagelab_inject_protocol::changes::Change;
-use pagelab_pool::{Declined, Errno, MADV_COLLAPSE, Object, PAGE, PageSize, Source, Span, System};
+use pagelab_pool::{
+    Declined, Errno, MADV_COLLAPSE, Object, PAGE, PageSize, Plan, Source, Span, System,
+};
 
-use crate::file::read_link;
-use crate::kernel::{Kernel, call, sizes_in};
-use crate::log;
+use crate::changes;
+use crate::kernel::{Kernel, call, pause, sizes_in};
 use crate::page_cache::{Frame, Pagemap};
 
 const FRAME: u64 = PageSize::Huge2M.bytes();
 /// Other processes may be filling memory too, so the room is checked again after so much.
-const STRIDE: u64 = 256 << 20;
-/// For pages that are locked or being written back, and for a sibling's passing look at a file.
+const STRIDE: u64 = 8 << 20;
+/// For pages that are locked or being written back.
 const ATTEMPTS: u32 = 5;
 
-/// The plan's `most_shared`.
-pub static MOST_SHARED: AtomicU64 = AtomicU64::new(u64::MAX);
+/// From the plan.
+static MOST_SHARED: AtomicU64 = AtomicU64::new(u64::MAX);
+static IS_DEPLOYED: AtomicBool = AtomicBool::new(false);
+
+pub fn start(plan: &Plan) {
+    MOST_SHARED.store(plan.most_shared, Relaxed);
+    IS_DEPLOYED.store(plan.deployed, Relaxed);
+}
 
 pub fn identify(file: i32) -> Option<Object> {
     // SAFETY: the structures are plain integers, and the kernel writes one of each.
@@ -39,6 +43,7 @@ pub fn identify(file: i32) -> Option<Object> {
     let mut object = Object::new(source, u64::MAX);
     if source != Source::Anonymous {
         object.identity = (status.st_nlink > 0).then_some((status.st_dev, status.st_ino));
+        object.size = status.st_size as u64;
         object.holes = (status.st_size - 512 * status.st_blocks).max(0) as u64;
     }
     // A full tmpfs would kill the program with SIGBUS. One without a limit has no blocks.
@@ -52,34 +57,42 @@ pub fn identify(file: i32) -> Option<Object> {
 pub fn collapse(run: Span, object: Object, file: Option<i32>, declined: &mut Declined) -> Span {
     let none = Span::at(run.end, 0);
     let is_file = object.source == Source::File;
-    if object.identity.is_some() && (file.is_some() || object.source == Source::Segment) {
-        if !note_changes(run, object, file) {
-            declined.contended += run.len();
-            return none;
-        }
-    } else if is_file && object.identity.is_some() {
-        // Without its descriptor there is no path, and so no way to undo the change.
-        declined.unsupported += run.len();
+    // An empty range tells whether the kernel knows the advice.
+    let can_read_in = Kernel.madvise(none, libc::MADV_POPULATE_READ).is_ok();
+    if is_file && !(can_read_in && has_room(run, object)) {
+        *if can_read_in { &mut declined.sparse } else { &mut declined.unsupported } += run.len();
+        return none;
+    }
+    if !IS_DEPLOYED.load(Relaxed) && !changes::note(run, object, file, declined) {
         return none;
     }
     // Where the kernel heeds this for shared memory, even a sparse mapping gets huge pages.
     let _ = Kernel.madvise(run, libc::MADV_HUGEPAGE);
-    let mut is_fit_to_collapse = true;
+    if !can_read_in {
+        declined.unsupported += run.len();
+        return none;
+    }
+    let (mut is_fit_to_collapse, mut heeds_advice) = (true, false);
     for frame in run.pages(PageSize::Huge2M) {
         let rest = Span::new(frame.start, run.end);
-        if (frame.start - run.start).is_multiple_of(STRIDE) && !has_room(rest, object) {
+        let is_due = !is_file && (frame.start - run.start).is_multiple_of(STRIDE);
+        if is_due && !has_room(rest, object) {
             declined.sparse += rest.len();
             break;
         }
         // The kernel refuses a frame without any page.
         let last = Span::new(frame.end - PAGE, frame.end);
         let is_hole = !is_file && Kernel.is_absent(frame);
+        if is_hole && heeds_advice {
+            continue;
+        }
         if read_in(last, is_file).is_err() {
             return rest;
         }
         if is_hole && !Kernel.is_absent(Span::at(frame.start, PAGE)) {
             // The advice is enough, and fills only what the program touches.
-            break;
+            heeds_advice = true;
+            continue;
         }
         let outcome = if is_fit_to_collapse { collapse_frame(frame, file) } else { Err(UNFIT) };
         match outcome {
@@ -121,18 +134,20 @@ fn collapse_frame(frame: Span, file: Option<i32>) -> Result<(), Errno> {
 
 /// Pages that are yet to be written to the disk can be neither joined nor dropped.
 fn write_back(file: Option<i32>) {
-    // SAFETY: this touches no memory. Unlike `fdatasync`, it takes no error from the program.
-    let start = |file| unsafe {
-        call(libc::SYS_sync_file_range, [file as u64, 0, 0, libc::SYNC_FILE_RANGE_WRITE.into()])
-    };
-    file.map(start);
+    if let Some(file) = file {
+        // Waiting takes any error of the write from this descriptor, which a writer must get.
+        let waiting = if is_read_only(file) { libc::SYNC_FILE_RANGE_WAIT_AFTER } else { 0 };
+        let flags = libc::SYNC_FILE_RANGE_WRITE | waiting;
+        // SAFETY: this touches no memory.
+        let _ = unsafe { call(libc::SYS_sync_file_range, [file as u64, 0, 0, flags.into()]) };
+    }
     pause();
 }
 
-fn pause() {
-    let time = libc::timespec { tv_sec: 0, tv_nsec: 20_000_000 };
-    // SAFETY: the kernel reads one timespec.
-    let _ = unsafe { call(libc::SYS_nanosleep, [&raw const time as u64, 0]) };
+pub(crate) fn is_read_only(file: i32) -> bool {
+    // SAFETY: this touches no memory.
+    let flags = unsafe { call(libc::SYS_fcntl, [file as u64, libc::F_GETFL as u64]) };
+    flags.is_ok_and(|it| it as i32 & libc::O_ACCMODE == libc::O_RDONLY)
 }
 
 /// A file system that cannot join pages may yet read a frame as one. Returns whether it has.
@@ -155,46 +170,12 @@ fn read_again(frame: Span, object: Object, file: Option<i32>) -> bool {
 
 fn has_room(rest: Span, object: Object) -> bool {
     let [available, shared] = sizes_in(c"/proc/meminfo", [b"MemAvailable:", b"Shmem:"]);
-    if object.source == Source::File {
+    let [own] = sizes_in(c"/proc/thread-self/status", [b"RssAnon:"]);
+    // Half of what is left, of the machine or of a cgroup.
+    let half = MOST_SHARED.load(Relaxed).saturating_sub(shared + own / 2).min(available / 2);
+    match object.source {
         // The page cache makes way, but a file that does not fit would push itself out.
-        return rest.len() <= available - available / 8;
+        Source::File => rest.len() <= 2 * half - half / 4,
+        _ => rest.len().min(object.holes) <= object.room.min(half),
     }
-    let most = MOST_SHARED.load(Relaxed).saturating_sub(shared);
-    rest.len().min(object.holes) <= object.room.min(available / 2).min(most)
-}
-
-/// Notes the frames that are not huge yet, for pagelab to put back. Returns whether it can.
-fn note_changes(run: Span, object: Object, file: Option<i32>) -> bool {
-    let (Some(identity), true) = (object.identity, log::keeps_changes()) else { return true };
-    let (pagemap, mut changed) = (Pagemap::open(), Vec::<(Span, bool)>::new());
-    // A probe must not make the kernel read ahead.
-    let _ = Kernel.madvise(run, libc::MADV_RANDOM);
-    let is_ours = run.pages(PageSize::Huge2M).all(|frame| {
-        let mut found = pagemap.probe(frame);
-        // Shared memory is there to be mapped by others.
-        for _ in (1..ATTEMPTS).filter(|_| object.source == Source::File) {
-            if found == Frame::Contended {
-                pause();
-                found = pagemap.probe(frame);
-            }
-        }
-        let was_cached = found != Frame::Absent;
-        match changed.last_mut() {
-            _ if found == Frame::Huge => {}
-            Some((last, cached)) if (last.end, *cached) == (frame.start, was_cached) => {
-                last.end = frame.end;
-            }
-            _ => changed.push((frame, was_cached)),
-        }
-        found != Frame::Contended || object.source != Source::File
-    });
-    let _ = Kernel.madvise(run, libc::MADV_NORMAL);
-    let mut buffer = alloc::vec![0; libc::PATH_MAX as usize];
-    let link = file.and_then(|it| CString::new(alloc::format!("/proc/thread-self/fd/{it}")).ok());
-    let path = link.and_then(|link| read_link(&link, &mut buffer)).unwrap_or_default().to_bytes();
-    is_ours
-        && changed.into_iter().all(|(span, was_cached)| {
-            let offsets = Span::at(span.start.wrapping_sub(object.origin), span.len());
-            log::append_change(&Change { identity, offsets, was_cached, path }.encode())
-        })
 }

@@ -93,8 +93,7 @@ pub fn protect(address: u64, len: u64, prot: i32) -> Result<(), Errno> {
 }
 
 pub fn add_code(segment: Span) {
-    // A program's own filter may forbid the calls that a copy takes.
-    if has_pools() && !is_sandboxed() {
+    if has_pools() {
         serve(0, |engine| engine.add_code(segment));
     }
 }

@@ -7,7 +7,7 @@ use pagelab_inject_protocol::log::{MemoryRow, PoolRow, WindowRow};
 use pagelab_pool::Engine;
 
 use crate::evidence::Evidence;
-use crate::kernel::{Kernel, is_thp_disabled, limit, process_id};
+use crate::kernel::{Kernel, is_thp_disabled, limit, nanoseconds, process_id};
 use crate::obstacles::Obstacles;
 use crate::survey::Residency;
 
@@ -56,6 +56,7 @@ fn write_line(
     for (name, value) in [
         ("pid", process_id()),
         ("born_ns", evidence.born_ns),
+        ("written_ns", nanoseconds(libc::CLOCK_MONOTONIC)),
         ("forks", evidence.forks),
         ("inherited_hugetlb", evidence.inherited_hugetlb.into()),
         ("peak_before_fork", evidence.peak_before_fork),
@@ -98,6 +99,7 @@ fn write_line(
         sparse: incidents.declined.sparse,
         unsupported: incidents.declined.unsupported,
         contended: incidents.declined.contended,
+        unrecorded: incidents.declined.unrecorded,
         unreadable: incidents.declined.unreadable,
         starved: incidents.declined.starved,
     });

@@ -3,7 +3,6 @@
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::ffi::CStr;
-use core::sync::atomic::Ordering::Relaxed;
 
 use pagelab_frontend::PLAN_VARIABLE;
 use pagelab_inject_protocol::plan;
@@ -53,7 +52,7 @@ pub unsafe fn start(arguments: Strings, environment: Strings, obstacle: Option<&
         die("the kernel refused memory for its static data; raise any `ulimit -v` or `ulimit -d`");
     };
     signals::allow_deferring(!plan.traced);
-    objects::MOST_SHARED.store(plan.most_shared, Relaxed);
+    objects::start(&plan);
     process::install(engine, &plan, rows);
     auxiliary.code().for_each(process::add_code);
     true

@@ -101,7 +101,9 @@ impl Witness {
         if engine.has_refused() {
             self.write(Stage::Stopped, engine);
             // A deployed plan has no log, so it is said here too.
-            die("a hugetlb page must be divided, and its writers cannot be held back; use THP");
+            die(
+                "a hugetlb page cannot be divided safely, or shared memory in a window cannot move",
+            );
         }
         self.write(Stage::Running, engine);
     }

@@ -105,7 +105,8 @@ impl<S: System> Pool<S> {
     /// V8 keeps its whole heap from children, in pieces of 256 KiB.
     fn set_inheritance(&mut self, run: Span, area: Area, advice: i32) -> Outcome {
         if area == Area::Foreign || self.is_plain(run) {
-            self.system.madvise(run, advice)?;
+            // On hugetlb, the kernel cannot take this advice back.
+            self.advise_foreign(run, advice)?;
         } else if advice == libc::MADV_DOFORK {
             for (piece, _) in self.open.pieces(run).filter(|(_, frames)| frames.is_none()) {
                 self.system.madvise(piece, advice)?;

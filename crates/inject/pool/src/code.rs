@@ -5,6 +5,7 @@
 
 use alloc::vec::Vec;
 
+use crate::range_map::RangeMap;
 use crate::sharing::FRAME;
 use crate::system::{MADV_COLLAPSE, Outcome, READ_WRITE};
 use crate::{Engine, MapCall, PageSize, PoolKind, RemapCall, Span, System, Window};
@@ -17,23 +18,60 @@ pub(crate) struct Code {
     pub windows: Vec<Window>,
     /// Each segment, and the offset of its first whole frame.
     segments: Vec<(Span, u64)>,
+    copies: RangeMap<()>,
 }
 
 impl<S: System> Engine<S> {
+    /// After `call` has mapped `start`, perhaps as musl's dynamic linker maps a library's code.
+    pub(crate) fn note_code_in(&mut self, start: u64, call: MapCall) {
+        self.code.copies.remove(Span::at(start, call.len.next_multiple_of(crate::PAGE)));
+        let is_code = call.flags & (libc::MAP_TYPE | libc::MAP_ANONYMOUS) == libc::MAP_PRIVATE
+            && call.prot == libc::PROT_READ | libc::PROT_EXEC;
+        // A JIT compiler may yet write to a file without a name.
+        if is_code
+            && call.len >= FRAME
+            && !self.system.is_sandboxed()
+            && let Some(file) = self.system.identify(call.fd).filter(|it| it.identity.is_some())
+        {
+            // Reading beyond its end would raise SIGBUS.
+            self.add_code(Span::at(start, call.len.min(file.size.saturating_sub(call.offset))));
+        }
+    }
+
+    /// Discarded code comes back from its file, but a copy would come back as zeros.
+    pub(crate) fn discard_around_code(
+        &mut self,
+        address: u64,
+        len: u64,
+        advice: i32,
+    ) -> Option<Outcome> {
+        let discards = matches!(advice, libc::MADV_DONTNEED | libc::MADV_DONTNEED_LOCKED);
+        let span = Span::of_call(address, len);
+        let mut rest = span.filter(|it| discards && !self.code.copies.is_free(*it))?;
+        let mut outcome = Ok(());
+        while let Some((piece, copy)) = self.code.copies.next_piece(&mut rest) {
+            if copy.is_none() {
+                outcome = outcome.and(self.madvise(piece.start, piece.len(), advice));
+            }
+        }
+        Some(outcome)
+    }
+
     /// Takes in a readable segment of code. It may be one that is known already.
     pub fn add_code(&mut self, segment: Span) {
+        if self.system.is_sandboxed() {
+            return;
+        }
         let (frames, _) = segment.round_out(PageSize::Base4K).split_whole(PageSize::Huge2M);
         let pool = &mut self.pools[CODE];
         let known = self.code.segments.iter().find(|(it, _)| *it == segment);
+        let is_new = known.is_none();
         let offset = match known {
-            // A library that was unloaded and loaded again has lost its copies.
-            Some(&(_, offset)) => {
-                let mut copies = pool.windows[Window::overlapping(&pool.windows, frames)].iter();
-                if copies.all(|it| self.system.is_anonymous(it.span.start)) {
-                    return;
-                }
-                offset
-            }
+            // A library that was unloaded and loaded again has lost its copies and its advice.
+            Some(&(_, offset)) => match self.code.copies.first_overlap(frames) {
+                Some((copy, ())) if self.system.is_anonymous(copy.clip(frames).start) => return,
+                _ => offset,
+            },
             None if segment.len() < FRAME => return,
             None => {
                 // As many frames as it has when it is aligned at best, so that where one module
@@ -49,16 +87,24 @@ impl<S: System> Engine<S> {
             return;
         }
         pool.windows.retain(|it| !it.span.overlaps(segment));
+        self.code.copies.remove(frames);
         // The page cache may hold it on huge pages, which only a window is to have.
         let _ = self.system.madvise(frames, libc::MADV_NOHUGEPAGE);
+        // Dividing a mapping drops a huge page that the dynamic linker's work has brought into it.
+        for frame in frames.pages(PageSize::Huge2M).filter(|_| is_new) {
+            for advice in [libc::MADV_RANDOM, libc::MADV_NORMAL] {
+                let _ = self.system.madvise(Span::at(frame.start, crate::PAGE), advice);
+            }
+        }
         let offsets = Span::at(offset, frames.len());
         for window in &self.code.windows[Window::overlapping(&self.code.windows, offsets)] {
             let part = window.span.clip(offsets);
             let span = Span::at(frames.start + (part.start - offset), part.len());
             let at = pool.windows.partition_point(|it| it.span.start < span.start);
             pool.windows.insert(at, Window { span, ..*window });
-            if replace_with_copy(&self.system, span).is_err() {
-                pool.incidents.declined.unsupported += span.len();
+            match replace_with_copy(&self.system, span) {
+                Ok(()) => self.code.copies.insert(span, ()),
+                Err(_) => pool.incidents.declined.unsupported += span.len(),
             }
         }
         self.log_frames(CODE, frames, offset);

@@ -59,12 +59,7 @@ impl<S: System + Clone> Engine<S> {
 impl<S: System> Engine<S> {
     pub fn mmap(&mut self, call: MapCall) -> Outcome<u64> {
         let start = self.place_and_map(call)?;
-        // As musl's dynamic linker maps a library's code.
-        let is_private_file =
-            call.flags & (libc::MAP_TYPE | libc::MAP_ANONYMOUS) == libc::MAP_PRIVATE;
-        if is_private_file && call.prot == libc::PROT_READ | libc::PROT_EXEC {
-            self.add_code(Span::at(start, call.len));
-        }
+        self.note_code_in(start, call);
         Ok(start)
     }
 
@@ -163,6 +158,9 @@ impl<S: System> Engine<S> {
     }
 
     pub fn madvise(&mut self, address: u64, len: u64, advice: i32) -> Outcome {
+        if let Some(outcome) = self.discard_around_code(address, len, advice) {
+            return outcome;
+        }
         let outside = |system: &S, span| system.madvise(span, advice);
         self.in_parts(address, len, |pool, span| pool.advise(span, advice), outside)
     }

@@ -21,9 +21,13 @@ pub struct Object {
     pub identity: Option<(u64, u64)>,
     /// The address that its offset 0 has, or would have.
     pub origin: u64,
+    /// Its length when it was mapped.
+    pub size: u64,
     /// The most memory that filling its holes can take, and the most that it may.
     pub holes: u64,
     pub room: u64,
+    /// A window has left it in parts that the kernel cannot join again, and so cannot move.
+    pub is_pieced: bool,
 }
 
 impl Object {
@@ -31,7 +35,15 @@ impl Object {
     const MOST_UNRESERVED: u64 = 1 << 30;
 
     pub fn new(source: Source, len: u64) -> Self {
-        Self { source, identity: None, origin: 0, holes: len, room: u64::MAX }
+        Self {
+            source,
+            identity: None,
+            origin: 0,
+            size: len,
+            holes: len,
+            room: u64::MAX,
+            is_pieced: false,
+        }
     }
 
     pub(crate) fn mapped_with(self, flags: i32) -> Self {
@@ -55,6 +67,8 @@ pub struct Declined {
     pub unsupported: u64,
     /// Other programs map those pages of the file, so the change could not be undone.
     pub contended: u64,
+    /// The change could not be noted for undoing.
+    pub unrecorded: u64,
     /// They were closed, or beyond the end of their file.
     pub unreadable: u64,
     /// The kernel had no huge page, or could not move the small ones.

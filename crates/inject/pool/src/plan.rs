@@ -71,6 +71,8 @@ pub struct Plan {
     pub policy: Policy,
     /// Filling shared memory may bring the machine's total of it up to so many bytes.
     pub most_shared: u64,
+    /// No pagelab attends the program, so what it puts on huge pages stays so for its next start.
+    pub deployed: bool,
     /// The process runs under the tracer, whose memory would spoil a survey.
     pub traced: bool,
     /// The user chose the pools' addresses, so something else may lie there.

@@ -17,6 +17,10 @@ impl<S: System> Engine<S> {
         place.is_some_and(|span| self.is_in_hugetlb_window(span))
     }
 
+    pub fn puts_segments_on_hugetlb(&self) -> bool {
+        self.pools[SHARED].windows.iter().any(|it| it.frames.backing == Backing::Hugetlb)
+    }
+
     fn is_in_hugetlb_window(&self, span: Span) -> bool {
         let windows = &self.pools[SHARED].windows;
         windows[Window::overlapping(windows, span)].iter().any(
@@ -39,7 +43,7 @@ impl<S: System> Engine<S> {
     ) -> Outcome<u64> {
         let len = wanted.len();
         let (index, span) = match wanted.start {
-            0 if len < FRAME || may_replace => return attach(0),
+            0 if len < FRAME || may_replace || self.system.is_sandboxed() => return attach(0),
             0 => match self.pools[SHARED].place_like(len, 0, PageSize::Huge2M) {
                 Some(span) => (SHARED, span),
                 None => return attach(0),
@@ -70,6 +74,11 @@ impl<S: System> Engine<S> {
         let object = Object { identity: Some((0, segment)), ..Object::new(Source::Segment, len) };
         self.adopt(SHARED, span, Object { origin: span.start, ..object }, None);
         Ok(span.start)
+    }
+
+    /// For a call that fails only because a segment was put on hugetlb.
+    pub fn note_refused_segment(&mut self) {
+        self.pools[SHARED].incidents.refused_calls += 1;
     }
 
     /// What is left of the segment that was attached at `address`.

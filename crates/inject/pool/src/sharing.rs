@@ -29,6 +29,7 @@ impl<S: System> Engine<S> {
             return None;
         }
         let object = match is_anonymous {
+            _ if self.system.is_sandboxed() => return None,
             true => Object::new(Source::Anonymous, call.len),
             false => self.system.identify(call.fd)?,
         };
@@ -73,8 +74,12 @@ impl<S: System> Engine<S> {
         object: Object,
         call: Option<MapCall>,
     ) {
-        self.pools[index].objects.insert(span, object);
-        self.pools[index].back(span, object, call);
+        let pool = &mut self.pools[index];
+        pool.back(span, object, call);
+        let is_pieced = object.is_pieced
+            || !pool.hugetlb.is_free(span)
+            || object.source == Source::Segment && !pool.is_plain(span);
+        pool.objects.insert(span, Object { is_pieced, ..object });
         let frames = object.frames(span, PageSize::Huge2M);
         self.log_frames(index, frames, frames.start.wrapping_sub(self.pools[index].range.start));
         self.log_placement(span, Area::WRITABLE);
@@ -91,7 +96,6 @@ impl<S: System> Engine<S> {
         let Some(index) = index.filter(|_| crate::remap::validate(call).is_some()) else {
             return remap(self);
         };
-        let had_hugetlb = !self.pools[index].hugetlb.is_free(old);
         if call.new_len > call.old_len || call.flags & MOVE_FLAGS != 0 {
             self.pools[index].copy_all_shared(old);
         }
@@ -99,7 +103,11 @@ impl<S: System> Engine<S> {
         // The kernel moves or grows only what it keeps as one mapping, which advice has divided.
         let _ = self.system.madvise(old, libc::MADV_NOHUGEPAGE);
         let outcome = remap(self);
-        if had_hugetlb && outcome.is_err_and(|it| matches!(it.0, libc::EINVAL | libc::EFAULT)) {
+        let is_pieced = matches!(found[..], [(span, it)] if span == old && it.is_pieced);
+        let is_hugetlb = !self.pools[index].hugetlb.is_free(old);
+        if is_pieced
+            && outcome.is_err_and(|it| it.0 == libc::EFAULT || is_hugetlb && it.0 == libc::EINVAL)
+        {
             self.pools[index].incidents.refused_calls += 1;
         }
         if let Ok(start) = outcome
@@ -171,6 +179,8 @@ impl<S: System> Pool<S> {
         let wants_hugetlb = frames.backing == Backing::Hugetlb;
         if let Some(call) = call.filter(|_| wants_hugetlb && object.source == Source::Anonymous) {
             self.share_hugetlb(run, frames.size, call);
+        } else if !self.hugetlb.is_free(run) {
+            // It has shrunk in place, and keeps its pages.
         } else if wants_hugetlb && self.system.is_hugetlb(run) {
             self.hugetlb.insert(run, SharedPages { size: frames.size, sole_prot: None });
         } else if frames.size != PageSize::Huge2M {

@@ -94,6 +94,8 @@ pub trait System {
     fn is_anonymous(&self, address: u64) -> bool;
     /// Whether a fresh mapping of two pages or more is on hugetlb.
     fn is_hugetlb(&self, span: Span) -> bool;
+    /// Whether the program has a seccomp filter, which may kill it for calls that are not its own.
+    fn is_sandboxed(&self) -> bool;
     /// What a descriptor names, if that can be put on huge pages. Its `origin` is left at 0.
     fn identify(&self, file: i32) -> Option<Object>;
     /// Puts whole frames of `object` on huge pages, and returns the rest if one cannot be read.

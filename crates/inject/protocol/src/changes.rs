@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use pagelab_pool::Span;
 
-/// Its path is the plan's, followed by this. A plan without one leaves its changes in place.
+/// Its path is the plan's, followed by this. Once it is gone, nothing more is changed.
 pub const SUFFIX: &str = ".changes";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -14,6 +14,7 @@ pub struct Change<'a> {
     pub offsets: Span,
     /// Whether those pages were in memory before.
     pub was_cached: bool,
+    /// Empty if the descriptor was no longer at hand. An earlier change then has it.
     pub path: &'a [u8],
 }
 

@@ -46,6 +46,7 @@ row! {
         sparse,
         unsupported,
         contended,
+        unrecorded,
         unreadable,
         starved,
     }

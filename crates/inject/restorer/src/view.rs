@@ -30,8 +30,13 @@ impl View {
         Self::new(segment_size(segment)?, |at| attach(at) as u64 == at.start)
     }
 
+    /// Then nothing can split it.
+    pub fn is_hugetlb(&self) -> bool {
+        Kernel.is_hugetlb(self.mapping)
+    }
+
     fn new(len: u64, map: impl FnOnce(Span) -> bool) -> Option<Self> {
-        let reserved = len.next_multiple_of(PAGE) + FRAME;
+        let reserved = len.next_multiple_of(FRAME) + FRAME;
         let start = Kernel.mmap(MapCall::anonymous(reserved, libc::PROT_NONE)).ok()?;
         let mapping = Span::at(start.next_multiple_of(FRAME), len.next_multiple_of(PAGE));
         let view = Self { room: Span::at(start, reserved), mapping };

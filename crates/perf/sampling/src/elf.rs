@@ -1,6 +1,7 @@
 //! The functions of an ELF file.
 
 use std::fs::File;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use object::{Object, ObjectSegment, ObjectSymbol, ReadCache, SymbolKind};
@@ -57,12 +58,27 @@ impl Elf {
     }
 }
 
+/// A function's address, size and name.
+pub type Function = (u64, u64, String);
+
+/// The functions, or their parts, at `addresses` that show a file from `offset` on.
+pub fn mapped_functions(path: &Path, offset: u64, addresses: Range<u64>) -> Option<Vec<Function>> {
+    let elf = Elf::open(path)?;
+    let start = offset.wrapping_add(*elf.segments.get(&offset)?);
+    let linked = span(start, addresses.end.checked_sub(addresses.start)?)?;
+    let found = elf.functions.overlapping(&linked).map(|(range, name)| {
+        let (from, to) = (range.start.max(linked.start), range.end.min(linked.end));
+        (addresses.start + (from - start), to - from, demangle(name))
+    });
+    Some(found.collect())
+}
+
 /// Opening a device or a pipe could block.
 pub fn open_regular(path: &Path) -> Option<ReadCache<File>> {
     path.is_file().then(|| File::open(path).ok())?.map(ReadCache::new)
 }
 
-pub fn span(start: u64, size: u64) -> Option<std::ops::Range<u64>> {
+pub fn span(start: u64, size: u64) -> Option<Range<u64>> {
     (size > 0).then_some(start..start.checked_add(size)?)
 }
 
