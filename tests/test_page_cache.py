@@ -81,7 +81,10 @@ def test_so_is_a_file_on_tmpfs(program):
         expect_window(program, "private", write_small_pages(folder / "data"))
 
 
-def test_without_collapse_the_file_is_read_again(c_program, program, data):
+@pytest.mark.parametrize("is_cached", [True, False])
+def test_without_collapse_the_file_is_read_again(c_program, program, data, is_cached):
+    if not is_cached:
+        drop_from_cache(data)
     expect_window(program, "private", data, prefix=[c_program("refusing"), "MADV_COLLAPSE"])
 
 

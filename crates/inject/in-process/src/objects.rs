@@ -155,17 +155,21 @@ fn read_again(frame: Span, object: Object, file: Option<i32>) -> bool {
     let (Some(file), pagemap) = (file, Pagemap::open()) else { return false };
     let offset = frame.start.wrapping_sub(object.origin);
     let arguments = [file as u64, offset, FRAME, libc::POSIX_FADV_DONTNEED as u64];
-    (0..ATTEMPTS).any(|attempt| {
+    // Reading ahead would bring small pages into the next frames.
+    let _ = Kernel.madvise(frame, libc::MADV_RANDOM);
+    let is_huge = (0..ATTEMPTS).any(|attempt| {
         if attempt > 0 {
             write_back(Some(file));
         }
         let _ = Kernel.madvise(frame, libc::MADV_DONTNEED);
         // SAFETY: this touches no memory.
         let _ = unsafe { call(libc::SYS_fadvise64, arguments) };
-        let _ = read_in(Span::at(frame.start, PAGE), true);
+        let _ = Kernel.madvise(Span::at(frame.start, PAGE), libc::MADV_POPULATE_READ);
         let _ = Kernel.madvise(frame, libc::MADV_DONTNEED);
         pagemap.probe(frame) == Frame::Huge
-    })
+    });
+    let _ = Kernel.madvise(frame, libc::MADV_NORMAL);
+    is_huge
 }
 
 fn has_room(rest: Span, object: Object) -> bool {
