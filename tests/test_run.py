@@ -39,9 +39,10 @@ def test_death_by_a_signal_passes_through():
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR2])
 def test_a_signal_reaches_the_program(number):
+    # Python handles a signal that comes just before a sleep only after that sleep.
     script = (
         f"import signal, sys, time; signal.signal({number.value}, lambda *_: sys.exit(42)); "
-        "print(flush=True); time.sleep(60)"
+        "print(flush=True); [time.sleep(0.05) for _ in range(1200)]"
     )
     command = [PAGELAB, "run", "--", sys.executable, "-c", script]
 
