@@ -12,6 +12,7 @@ import pandas as pd
 
 from pagelab.advice.findings import Findings
 from pagelab.errors import PagelabError
+from pagelab.layouts.generators import differs_from_2m
 from pagelab.layouts.layout import PAGE_2M, PAGE_4K, Layout
 from pagelab.models.fitted import Fit
 from pagelab.models.samples import INPUTS, LEVELLED
@@ -111,9 +112,8 @@ class LayoutCounter:
         if 2 * len(sampled) <= len({run.layout for run in runs}):
             raise NoCurve(f"its trace describes few of its runs: {next(filter(None, doubts))}")
         # A program with very few regions has no more layouts to offer.
-        if len(sampled) < min(_LEAST_LAYOUTS, len(findings.walks) + 1) or (
-            {ALL_4K, ALL_2M} - sampled
-        ):
+        ends = {ALL_4K} if differs_from_2m(findings.walks) else {ALL_4K, ALL_2M}
+        if len(sampled) < min(_LEAST_LAYOUTS, len(findings.walks) + 1) or ends - sampled:
             raise NoCurve(
                 f"a model needs samples of both baselines and {_LEAST_LAYOUTS - 2} more layouts; "
                 "continue it, or start one with more --layouts"

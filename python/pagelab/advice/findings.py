@@ -3,7 +3,7 @@
 import hashlib
 import statistics
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,6 +26,12 @@ from pagelab.timing.comparison import is_bound_by_cpu
 from pagelab.timing.levelling import levelled_runtimes
 from pagelab.timing.records import RunRecord, samples_of
 from pagelab.timing.subject import ALL_2M, ALL_4K, NATIVE
+
+
+def shared_bytes(runs: Iterable[RunRecord]) -> float:
+    """The median of the resident shared memory, which counts once over all processes."""
+    held = [run.memory["shared"].resident for run in runs if "shared" in run.memory]
+    return statistics.median(held or [0])
 
 
 @dataclass(frozen=True)
@@ -77,9 +83,7 @@ class Findings:
         return statistics.median(known) if known else None
 
     def shared_bytes(self, layout: str) -> float:
-        """The resident shared memory, once over all processes."""
-        held = [run.memory.get("shared") for run in self.runs if run.layout == layout]
-        return statistics.median([it.resident for it in held if it] or [0])
+        return shared_bytes(run for run in self.runs if run.layout == layout)
 
     @cached_property
     def walks(self) -> dict[Region, int]:

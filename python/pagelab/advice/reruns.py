@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from pagelab.advice.findings import Findings
+from pagelab.advice.findings import Findings, shared_bytes
 from pagelab.advice.results import ADVISED, Confirmation, Timed
 from pagelab.errors import PagelabError, file_errors
 from pagelab.run.backing import page_needs
@@ -159,6 +159,7 @@ def summarise_runs(
             ),
             faults=statistics.median(run.faults for run in own),
             anonymous_bytes=statistics.median(sizes) if sizes else None,
+            shared_bytes=shared_bytes(own),
             over_today=today,
             over_4k=small,
             over_2m=huge,

@@ -79,6 +79,7 @@ class Timed(BaseModel):
     faults: float
     #: None for a run without pagelab.
     anonymous_bytes: float | None
+    shared_bytes: float = 0
     over_today: Estimate
     over_4k: Estimate
     over_2m: Estimate

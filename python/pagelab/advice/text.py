@@ -91,7 +91,7 @@ def confirmation_table(confirmation: Confirmation) -> Table:
             _WAYS.get(name, name),
             str(timed.runs),
             f"{timed.runtime:.3g}",
-            _size(timed.anonymous_bytes),
+            _size(timed.anonymous_bytes and timed.anonymous_bytes + timed.shared_bytes),
             *(
                 "" if name == baseline else describe_speedup(speedup)
                 for baseline, speedup in (
@@ -103,8 +103,9 @@ def confirmation_table(confirmation: Confirmation) -> Table:
         ]
         for name, timed in confirmation.timed.items()
     ]
+    caption = "Speed-ups in new runs, measured, with 95% intervals. Memory is anonymous and shared."
     header = ["", "runs", "seconds", "memory", "over today", "over all-4K", "over all-2M"]
-    return Table(header, rows, "Speed-ups in new runs, measured, with 95% intervals.")
+    return Table(header, rows, caption)
 
 
 def split_table(split: Split) -> Table:

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from pagelab.layouts.generators import Region, exceeds_2m, layout_of
+from pagelab.layouts.generators import Region, differs_from_2m, layout_of
 from pagelab.layouts.layout import Layout
 
 #: Gives the walk cycles of each layout. It is called with batches, since it may simulate.
@@ -58,7 +58,11 @@ class GapFiller:
         """Up to `count` new layouts, of the `left` that may still follow the `known` ones."""
         found, seen = dict(known), dict(known)
         # All-2M is then no end of the range.
-        if count and exceeds_2m(self._regions) and (whole := layout_of(self._regions)) not in known:
+        if (
+            count
+            and differs_from_2m(self._regions)
+            and (whole := layout_of(self._regions)) not in known
+        ):
             found[whole] = seen[whole] = self._cycles([whole])[0]
         unfillable: set[_Gap] = set()
         generator = random.Random(f"{self._seed}/{len(known)}")

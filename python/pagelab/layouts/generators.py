@@ -39,7 +39,9 @@ def generate_layouts(
     weights = [walks[region] for region in regions] if isinstance(walks, Mapping) else []
     families = _FAMILIES if weights else ("growing", "random")
     everything = range(len(regions))
-    chosen: dict[range, str] = {everything: "everything"} if count and exceeds_2m(regions) else {}
+    chosen: dict[range, str] = (
+        {everything: "everything"} if count and differs_from_2m(regions) else {}
+    )
     rest = count - len(chosen)
 
     def choose(family: str, candidates: Iterator[range], wanted: int) -> None:
@@ -58,9 +60,10 @@ def generate_layouts(
     return {name: layout_of(regions[span.start : span.stop]) for span, name in chosen.items()}
 
 
-def exceeds_2m(regions: Iterable[Region]) -> bool:
-    """Whether all of them make a layout of its own, with fewer misses than all-2M."""
-    return any(pool in READ_ONLY_POOLS for pool, _ in regions)
+def differs_from_2m(regions: Iterable[Region]) -> bool:
+    """Whether all of them make a layout of its own: it has code or files, or lacks the heaps."""
+    pools = {pool for pool, _ in regions}
+    return bool(pools & {*READ_ONLY_POOLS}) or pools == {"shared"}
 
 
 def hot_span(weights: Sequence[int], share: float) -> range:

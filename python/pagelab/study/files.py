@@ -9,7 +9,7 @@ from pagelab.files import StrPath
 from pagelab.host.cpu import Cpu
 from pagelab.layouts.generators import Region
 from pagelab.layouts.kinds import MemoryKind
-from pagelab.layouts.layout import ANONYMOUS_POOLS, DATA_POOLS, POOLS, READ_ONLY_POOLS, Window
+from pagelab.layouts.layout import ANONYMOUS_POOLS, DATA_POOLS, POOLS, READ_ONLY_POOLS, Pool, Window
 from pagelab.models.samples import INPUTS
 from pagelab.run.placement import Span, placement_mismatch
 from pagelab.sim.recording import TraceInfo
@@ -24,6 +24,9 @@ ADAPTIVE = "adaptive-"
 #: Layouts take in code, or files, only from this share of the walks. Their windows cost time and
 #: memory whether they are used or not.
 _LEAST_READ_ONLY_SHARE = 0.03
+#: Shares of the walks in private memory whose huge pages forks split. Up to the first, the trace
+#: still describes such a run. Up to the second, layouts do better without that memory.
+_SPLIT_IS_MINOR, _SPLIT_IS_AVOIDED = 0.1, 0.5
 
 
 class StudyFile(Withholding):
@@ -121,17 +124,21 @@ class SimulationFile(Document):
             if region.area == pool and region.offset is not None
         }
 
-    def walks_by_region(self, runs: Iterable[RunRecord]) -> dict[Region, int]:
+    def _share_in(self, pools: Collection[Pool]) -> float:
+        inside = sum(count for (pool, _), count in self.walks_in_reach().items() if pool in pools)
+        return inside / max(1, sum(it.walks for it in self.profile))
+
+    def walks_by_region(self, runs: Sequence[RunRecord]) -> dict[Region, int]:
         """In the regions that layouts are made of."""
         walks = self.walks_in_reach()
-        least = _LEAST_READ_ONLY_SHARE * sum(it.walks for it in self.profile)
-        for pool in READ_ONLY_POOLS:
-            if sum(count for (own, _), count in walks.items() if own == pool) <= least:
-                walks = {region: count for region, count in walks.items() if region[0] != pool}
         if walks and self.sampled_from:
             # Samples miss cold memory, whose faults may still be worth saving.
-            return dict.fromkeys(sorted(data_regions(runs)), 0) | walks
-        return walks
+            walks = dict.fromkeys(sorted(data_regions(runs)), 0) | walks
+        spared = [it for it in READ_ONLY_POOLS if self._share_in([it]) <= _LEAST_READ_ONLY_SHARE]
+        others = {*POOLS} - {*ANONYMOUS_POOLS, *spared}
+        if any(map(_is_split, runs)) and self._share_in(others) >= 1 - _SPLIT_IS_AVOIDED:
+            spared += ANONYMOUS_POOLS
+        return {region: count for region, count in walks.items() if region[0] not in spared}
 
     def mismatch(self, placement: Sequence[Span]) -> str | None:
         """How a run's mappings differ from the trace's, if there is a trace and they do."""
@@ -141,9 +148,20 @@ class SimulationFile(Document):
 
     def why_undescribed(self, run: RunRecord) -> str | None:
         """Why the counts of a run's layout are not those of the run."""
-        if run.split_by_forks:
+        if run.split_by_forks and not _is_split(run):
+            return "a part of its layout was out of reach"
+        if run.split_by_forks and not self._is_split_minor():
             return "its huge pages were split after a fork"
         return self.mismatch(run.placement)
+
+    def _is_split_minor(self) -> bool:
+        is_known = self.has_all_memory and bool(self.profile)
+        return is_known and self._share_in(ANONYMOUS_POOLS) <= _SPLIT_IS_MINOR
+
+
+def _is_split(run: RunRecord) -> bool:
+    """By forks, which is one of the two causes that the record's flag stands for."""
+    return run.split_by_forks and not any(it.kind == "out of reach" for it in run.caveats)
 
 
 def data_regions(runs: Iterable[RunRecord]) -> set[Region]:

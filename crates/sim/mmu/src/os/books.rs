@@ -73,7 +73,7 @@ impl Books {
     pub(super) fn touch(&mut self, page: u64, is_store: bool) -> Novelty {
         let novelty = self.touched.insert(page, is_store);
         if novelty.first_touch {
-            self.touched_again += u64::from(self.contents.hold(page, Hold::Touched));
+            self.touched_again += 1 - self.contents.hold(page, 1, Hold::Touched);
         }
         novelty
     }
@@ -85,7 +85,7 @@ impl Books {
 
     fn let_go_of_touched(&mut self, pages: &Pages) {
         for page in self.touched_in_objects(pages) {
-            self.touched_again -= u64::from(self.contents.let_go(page, Hold::Touched));
+            self.touched_again -= 1 - self.contents.let_go(page, 1, Hold::Touched);
         }
     }
 
@@ -93,41 +93,36 @@ impl Books {
         self.contents.objects_in(pages).iter().flat_map(|it| self.touched.pages(it)).collect()
     }
 
-    /// Changes what a range shows. `mapped` are the pages that start in it.
+    /// Changes what a range shows. `mapped` are the pages that overlap it.
     pub(super) fn show(&mut self, pages: Pages, content: Option<Content>, mapped: &[(u64, Order)]) {
         self.let_go_of_touched(&pages);
         mapped.iter().for_each(|(first, order)| self.remove_page(*first, *order));
         self.contents.set(pages.clone(), content);
         mapped.iter().for_each(|(first, order)| self.add_page(*first, *order));
         for page in self.touched_in_objects(&pages) {
-            self.touched_again += u64::from(self.contents.hold(page, Hold::Touched));
+            self.touched_again += 1 - self.contents.hold(page, 1, Hold::Touched);
         }
     }
 
     #[inline(always)]
     pub(super) fn add_page(&mut self, first: u64, order: Order) {
-        if !self.contents.hold(first, Hold::Mapped(order)) {
-            self.now.by_order[usize::from(order)] += 1;
-            self.now.total += 1 << order;
-        }
+        self.now.by_order[usize::from(order)] += self.contents.hold(first, 1, Hold::Mapped(order));
+        self.now.total += self.contents.hold(first, 1 << order, Hold::Covered);
     }
 
     pub(super) fn remove_page(&mut self, first: u64, order: Order) {
-        if !self.contents.let_go(first, Hold::Mapped(order)) {
-            self.subtract(order, 1);
-        }
+        self.now.by_order[usize::from(order)] -=
+            self.contents.let_go(first, 1, Hold::Mapped(order));
+        self.now.total -= self.contents.let_go(first, 1 << order, Hold::Covered);
     }
 
     /// Like `remove_page` for each touched 4K page of a range, and faster.
     pub(super) fn remove_touched_pages(&mut self, pages: &Pages) {
         let in_objects = self.touched_in_objects(pages);
-        self.subtract(0, self.touched.count(pages) - in_objects.len() as u64);
+        let private = self.touched.count(pages) - in_objects.len() as u64;
+        self.now.by_order[0] -= private;
+        self.now.total -= private;
         in_objects.into_iter().for_each(|page| self.remove_page(page, 0));
-    }
-
-    fn subtract(&mut self, order: Order, count: u64) {
-        self.now.by_order[usize::from(order)] -= count;
-        self.now.total -= count << order;
     }
 
     /// Memory that is mapped, though no page that the program touched stands for it.

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::areas::flags::*;
 use super::moved;
 use crate::Kind;
-use crate::pages::{ORDER_2M, Order, Pages, common};
+use crate::pages::{ORDER_2M, Order, Pages, common, len};
 
 /// Shared memory, a file or a program's code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,6 +27,8 @@ pub(super) struct Content {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Hold {
     Touched,
+    /// By a page of any size, which may differ between processes.
+    Covered,
     /// A page of this order starts there.
     Mapped(Order),
 }
@@ -86,27 +88,39 @@ impl Contents {
         }
     }
 
-    fn holders(&mut self, page: u64, hold: Hold) -> Option<&mut u32> {
-        let (object, distance) = self.ranges.get(&page)?.object?;
-        let number = page.wrapping_add(distance);
-        let region = self.holders.entry((object, number >> ORDER_2M, hold));
-        Some(&mut region.or_insert_with(|| Box::new([0; REGION]))[number as usize % REGION])
+    /// Returns how many of `count` pages no other mapping holds.
+    pub fn hold(&mut self, first: u64, count: u64, hold: Hold) -> u64 {
+        self.count_sole(first, count, hold, |holders| std::mem::replace(holders, *holders + 1))
     }
 
-    /// Returns whether another mapping holds the page already.
-    pub fn hold(&mut self, page: u64, hold: Hold) -> bool {
-        self.holders(page, hold).is_some_and(|count| {
-            *count += 1;
-            *count > 1
-        })
+    /// Likewise.
+    pub fn let_go(&mut self, first: u64, count: u64, hold: Hold) -> u64 {
+        self.count_sole(first, count, hold, |holders| std::mem::replace(holders, *holders - 1) - 1)
     }
 
-    /// Returns whether another mapping still holds the page.
-    pub fn let_go(&mut self, page: u64, hold: Hold) -> bool {
-        self.holders(page, hold).is_some_and(|count| {
-            *count -= 1;
-            *count > 0
-        })
+    /// `change` returns the number of a page's other holders.
+    fn count_sole(
+        &mut self,
+        first: u64,
+        count: u64,
+        hold: Hold,
+        change: fn(&mut u32) -> u32,
+    ) -> u64 {
+        let (pages, mut sole) = (first..first + count, count);
+        for (own, content) in self.ranges.overlapping(pages.clone()) {
+            let Some((object, distance)) = content.object else { continue };
+            let part = common(own, &pages);
+            let (mut number, mut left) = (part.start.wrapping_add(distance), len(&part) as usize);
+            while left > 0 {
+                let region = self.holders.entry((object, number >> ORDER_2M, hold));
+                let region = region.or_insert_with(|| Box::new([0; REGION]));
+                let taken = left.min(REGION - number as usize % REGION);
+                let holders = region[number as usize % REGION..][..taken].iter_mut();
+                sole -= holders.map(change).filter(|others| *others > 0).count() as u64;
+                (number, left) = (number.wrapping_add(taken as u64), left - taken);
+            }
+        }
+        sole
     }
 
     /// An unnamed object that no mapping holds is gone, and each program brings several.

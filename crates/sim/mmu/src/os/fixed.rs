@@ -95,10 +95,11 @@ impl Fixed {
         self.sizes(page).order_at(page)
     }
 
-    /// Those that start in a range.
+    /// Those that overlap a range.
     pub fn pages_in(&self, pages: &Pages, books: &Books) -> Vec<(u64, Order)> {
         let small = books.touched.pages(pages).into_iter().filter(|it| self.order_at(*it) == 0);
-        let firsts = small.chain(self.huge_pages.range(pages.clone()).copied());
+        let start = block(pages.start, self.order_at(pages.start)).start;
+        let firsts = small.chain(self.huge_pages.range(start..pages.end).copied());
         firsts.map(|first| (first, self.order_at(first))).collect()
     }
 

@@ -106,6 +106,17 @@ fn calls() -> impl Strategy<Value = Notice> {
     ]
 }
 
+/// Shared memory or a file, which other mappings may show too.
+fn objects() -> impl Strategy<Value = Vec<Step>> {
+    let (flags, offsets) = (select(&[SHARED, FILE][..]), select(&[0, K4, M2][..]));
+    (arena_addresses(), lengths(), flags, 0..3u64, offsets).prop_map(
+        |(address, len, flags, id, offset)| {
+            let map = Notice::Map { address, len, prot: READ_WRITE, flags };
+            vec![Step::Call(map), Step::Call(Notice::Object { address, len, id, offset })]
+        },
+    )
+}
+
 fn perform(actions: Vec<Action>, most_processes: u32) -> Script {
     let (mut steps, mut alive, mut running, mut made) = (Vec::new(), vec![0], 0, 1);
     for action in actions {
@@ -141,6 +152,7 @@ fn scripts_of(most_processes: u32) -> impl Strategy<Value = Script> {
         10 => sweeps().prop_map(Action::Steps),
         14 => loops().prop_map(Action::Steps),
         16 => calls().prop_map(|notice| Action::Steps(vec![Step::Call(notice)])),
+        3 => objects().prop_map(Action::Steps),
         1 => prop::bool::weighted(0.2).prop_map(|borrows| Action::Fork { borrows }),
         4 => any::<Index>().prop_map(Action::Switch),
         1 => Just(Action::Exit),

@@ -83,8 +83,10 @@ impl Allocated {
         self.table.range(pages.clone()).map(|(first, pte)| (*first, *pte)).collect()
     }
 
+    /// Those that overlap a range.
     pub fn pages_in(&self, pages: &Pages, _: &Books) -> Vec<(u64, Order)> {
-        self.table.range(pages.clone()).map(|(first, pte)| (*first, pte.order())).collect()
+        let start = self.entry(pages.start).map_or(pages.start, |(first, _)| first);
+        self.table.range(start..pages.end).map(|(first, pte)| (*first, pte.order())).collect()
     }
 
     /// Whether an aligned block holds neither a page nor frames that are set aside.

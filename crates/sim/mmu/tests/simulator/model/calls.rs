@@ -20,6 +20,11 @@ impl Os {
                 self.map(named(address, len), Area { prot, flags });
                 self.react_to(named(address, len));
             }
+            Notice::Object { address, len, id, offset } => {
+                self.unnamed_objects += 1;
+                let id = if id == 0 { u64::MAX - self.unnamed_objects } else { id };
+                self.show(named(address, len), Some((id, offset / K4)));
+            }
             Notice::Unmap { address, len } => {
                 self.unmap(named(address, len));
                 self.react_to(named(address, len));
@@ -81,11 +86,21 @@ impl Os {
         if !is_growth {
             self.release(pages.clone());
         }
+        self.show(pages.clone(), None);
         self.own_mut().areas.extend(pages.map(|page| (page, area)));
+    }
+
+    /// From this page of an object on.
+    fn show(&mut self, pages: Pages, start: Option<(u64, u64)>) {
+        take_range(&mut self.own_mut().objects, &pages);
+        if let Some((object, first)) = start {
+            self.own_mut().objects.extend(pages.zip((first..).map(|it| (object, it))));
+        }
     }
 
     fn unmap(&mut self, pages: Pages) {
         self.release(pages.clone());
+        self.show(pages.clone(), None);
         take_range(&mut self.own_mut().areas, &pages);
     }
 
@@ -110,15 +125,19 @@ impl Os {
 
     fn remap(&mut self, old: Pages, new: Pages) {
         let area = self.own().areas.get(&old.start).copied().unwrap_or(Area::HEAP);
-        let kept = len(&old).min(len(&new));
+        let (kept, object) =
+            (len(&old).min(len(&new)), self.own().objects.get(&old.start).copied());
         self.unmap(old.start + kept..old.end);
         if new.start != old.start {
             let target = new.start..new.start + kept;
             self.release(target.clone());
             self.relocate(old.start..old.start + kept, new.start);
+            self.show(old.start..old.start + kept, None);
+            self.show(target.clone(), object);
             self.own_mut().areas.extend(target.map(|page| (page, area)));
         }
         self.map(new.start + kept..new.end, area);
+        self.show(new.start + kept..new.end, object.map(|(it, first)| (it, first + kept)));
     }
 
     fn relocate(&mut self, old: Pages, new_start: u64) {
@@ -165,8 +184,8 @@ impl Os {
 
     fn fork(&mut self, borrows: bool) {
         let (parent, child) = (self.running, self.processes.len());
-        let Process { areas, program_break, touched, .. } = self.own().clone();
-        self.processes.push(Process { areas, program_break, ..Process::default() });
+        let Process { areas, objects, program_break, touched, .. } = self.own().clone();
+        self.processes.push(Process { areas, objects, program_break, ..Process::default() });
         if borrows {
             return;
         }

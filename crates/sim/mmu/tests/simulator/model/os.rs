@@ -1,6 +1,6 @@
 //! The OS's state, and the changes to a page table that calls and faults are made of.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use pagelab_mmu::MemoryUse;
 
@@ -40,6 +40,7 @@ pub struct Os {
     /// What the TLBs must drop.
     pub revoked: Vec<Pages>,
     pub report: MemoryUse,
+    pub unnamed_objects: u64,
 }
 
 impl Os {
@@ -52,6 +53,7 @@ impl Os {
             reservations: Vec::new(),
             revoked: Vec::new(),
             report: MemoryUse::default(),
+            unnamed_objects: 0,
         }
     }
 
@@ -73,13 +75,29 @@ impl Os {
 
     /// Of equal peaks the last counts.
     pub fn note_peak(&mut self) {
-        let total = |of: fn(&Process) -> u64| K4 * self.processes.iter().map(of).sum::<u64>();
-        let (resident, touched) = (total(Process::resident), total(|it| it.touched.len() as u64));
-        self.report.touched_bytes = self.report.touched_bytes.max(touched);
+        // A page of an object is the same in every process.
+        let (mut touched, mut mapped) = (BTreeSet::new(), BTreeSet::new());
+        let (mut covered, mut private) = (BTreeSet::new(), 0);
+        for (number, process) in self.processes.iter().enumerate() {
+            let identity = |page: u64| match process.objects.get(&page) {
+                Some(&(object, offset)) => (Ok(object), offset),
+                None => (Err(number), page),
+            };
+            touched.extend(process.touched.iter().map(|page| identity(*page)));
+            mapped.extend(process.table.values().map(|it| (identity(it.first), it.order)));
+            private += process.unpaged();
+            for page in process.table.values() {
+                let shown: Vec<_> = process.objects.range(page.pages()).map(|it| *it.1).collect();
+                private += (1 << page.order) - shown.len() as u64;
+                covered.extend(shown);
+            }
+        }
+        let resident = K4 * (private + covered.len() as u64);
+        self.report.touched_bytes = self.report.touched_bytes.max(K4 * touched.len() as u64);
         if resident >= self.report.resident_bytes {
             (self.report.resident_bytes, self.report.pages) = (resident, BTreeMap::new());
-            for page in self.processes.iter().flat_map(|it| it.table.values()) {
-                *self.report.pages.entry(K4 << page.order).or_default() += 1;
+            for (_, order) in mapped {
+                *self.report.pages.entry(K4 << order).or_default() += 1;
             }
         }
     }

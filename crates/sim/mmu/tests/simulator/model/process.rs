@@ -53,6 +53,8 @@ pub struct Waiting {
 #[derive(Clone, Default)]
 pub struct Process {
     pub areas: BTreeMap<u64, Area>,
+    /// The object that a page shows, and its number there.
+    pub objects: BTreeMap<u64, (u64, u64)>,
     pub touched: BTreeSet<u64>,
     /// By their first 4K page.
     pub table: BTreeMap<u64, Page>,
@@ -120,9 +122,9 @@ impl Process {
         pages.all(|page| self.page_at(page).is_none() && !self.waiting.contains_key(&page))
     }
 
-    pub fn resident(&self) -> u64 {
+    /// The memory that no page of the table stands for.
+    pub fn unpaged(&self) -> u64 {
         let eager = self.waiting.values().filter(|it| it.reservation.is_none()).count();
-        let mapped: u64 = self.table.values().map(|page| 1 << page.order).sum();
-        mapped + (eager + self.segment.clone().count()) as u64
+        (eager + self.segment.clone().count()) as u64
     }
 }
