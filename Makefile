@@ -71,6 +71,7 @@ bench: setup test-tools
 	$(BIN)/python benchmarks/decisions.py
 	$(BIN)/python benchmarks/whole_memory.py
 	$(BIN)/python benchmarks/slices.py
+	$(BIN)/python benchmarks/live.py
 	$(BIN)/python benchmarks/simulated_machine.py
 	$(BIN)/python benchmarks/simulator.py
 	$(BIN)/python benchmarks/simulator_speed.py

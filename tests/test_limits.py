@@ -1,8 +1,6 @@
 """The pools work under limits on memory, or name the one in the way."""
 
-import os
 import re
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -67,29 +65,6 @@ def test_strict_overcommit_is_no_obstacle_until_it_is_named():
     assert (result["huge_share"], result["denials"]) == (1, 0)
     assert done.stdout == native == "True True\n-1\n"
     assert "strict overcommit (vm.overcommit_memory = 2)" in done.stderr
-
-
-@pytest.fixture
-def in_small_cgroup():
-    """Options that start a process in a cgroup of 200 MiB, inside our own."""
-    memberships = dict(re.findall(r"\d+:([^:]*):(.*)", Path("/proc/self/cgroup").read_text()))
-    is_v1 = "memory" in memberships
-    own = f"memory{memberships['memory']}" if is_v1 else f".{memberships['']}"
-    group = Path("/sys/fs/cgroup", own, f"pagelab-test-{os.getpid()}")
-    try:
-        try:
-            group.mkdir()
-            (group / ("memory.limit_in_bytes" if is_v1 else "memory.max")).write_text(
-                str(200 * MIB)
-            )
-        except OSError as error:
-            pytest.skip(f"needs the right to make a memory cgroup: {error}")
-        with suppress(OSError):
-            (group / ("memory.swappiness" if is_v1 else "memory.swap.max")).write_text("0")
-        yield {"preexec_fn": lambda: (group / "cgroup.procs").write_text("0")}
-    finally:
-        with suppress(OSError):
-            group.rmdir()
 
 
 def test_a_cgroup_limit_is_no_obstacle_until_it_is_named(in_small_cgroup):

@@ -34,6 +34,10 @@ if TYPE_CHECKING:
     from pagelab.layouts.layout import Layout, Window
     from pagelab.layouts.rule import SizeRule
     from pagelab.layouts.specs import build_layout
+    from pagelab.live.applying import apply_to_process, undo_apply
+    from pagelab.live.page import write_trial_report
+    from pagelab.live.results import Applied, Trial
+    from pagelab.live.trying import try_process
     from pagelab.models.fitted import Fit
     from pagelab.models.modelling import fit, import_mosmodel, load_fit, predict
     from pagelab.run.mosalloc import run_like_mosalloc
@@ -54,6 +58,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Advice",
+    "Applied",
     "BigRun",
     "Campaign",
     "Cpu",
@@ -73,8 +78,10 @@ __all__ = [
     "Stat",
     "Study",
     "TraceInfo",
+    "Trial",
     "Window",
     "advise",
+    "apply_to_process",
     "big_boot",
     "big_recipe",
     "big_run",
@@ -100,10 +107,13 @@ __all__ = [
     "stat_process",
     "study",
     "trace",
+    "try_process",
+    "undo_apply",
     "workload_command",
     "write_layout",
     "write_sim_report",
     "write_stat_report",
+    "write_trial_report",
 ]
 
 # Loaded on first use, so that `pagelab run` does not wait for pandas and scikit-learn.
@@ -149,6 +159,10 @@ _HOMES = {
     "stat.process": ["stat_process"],
     "timing.engine": ["Progress"],
     "study.studying": ["study"],
+    "live.applying": ["apply_to_process", "undo_apply"],
+    "live.page": ["write_trial_report"],
+    "live.results": ["Applied", "Trial"],
+    "live.trying": ["try_process"],
     "run.workloads": ["workload_command"],
 }
 

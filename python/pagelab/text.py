@@ -1,10 +1,12 @@
 """Text from outside, made fit for files and messages."""
 
 import os
+import textwrap
 from collections.abc import Iterable
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 _ENCODED = "percent_encoded"
+_WIDTH = 100
 
 
 def as_text(name: str | os.PathLike[str]) -> str:
@@ -38,3 +40,15 @@ def list_some(names: Iterable[str], most: int) -> str:
     listed = list(names)
     more = f" and {len(listed) - most} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + more
+
+
+def wrapped(text: str, label: str = "") -> str:
+    """Prose for the terminal, indented under its label. No word is broken."""
+    return textwrap.fill(
+        text,
+        _WIDTH,
+        initial_indent=label,
+        subsequent_indent=" " * len(label),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

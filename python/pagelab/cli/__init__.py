@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib
+import keyword
 import logging
 import os
 import signal
@@ -13,6 +14,7 @@ from pagelab.cli.clashes import checked
 from pagelab.cli.output import MessageHandler, say
 from pagelab.errors import PagelabError
 from pagelab.host.reservation import undo_abandoned_reservations
+from pagelab.live.ledgers import undo_any_abandoned_trial
 from pagelab.masking import note_secrets
 
 if TYPE_CHECKING:
@@ -31,6 +33,8 @@ _COMMANDS: dict[str, dict[str, Any]] = {
     "study": _TAKES_A_COMMAND,
     "run": _TAKES_A_COMMAND,
     "stat": _TAKES_A_COMMAND,
+    "try": {},
+    "apply": {},
     "trace": _TAKES_A_COMMAND,
     "sim": {},
     "fit": {},
@@ -60,6 +64,7 @@ def dispatch() -> None:
     chosen = sys.argv[1] if len(sys.argv) > 1 else None
     try:
         undo_abandoned_reservations()
+        undo_any_abandoned_trial()
         # Loading a command and building its parser take time, so only help gets them all.
         _application([chosen] if chosen in _COMMANDS else list(_COMMANDS))(prog_name="pagelab")
     except PagelabError as error:
@@ -88,11 +93,12 @@ def _application(names: list[str]) -> "Typer":
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name in names:
-        function = getattr(importlib.import_module(f"pagelab.cli.{name}"), name)
+        own_name = name + "_" * keyword.iskeyword(name)
+        function = getattr(importlib.import_module(f"pagelab.cli.{own_name}"), own_name)
         if isinstance(function, Typer):
             app.add_typer(function, name=name)
         else:
-            app.command(context_settings=_COMMANDS[name])(checked(function))
+            app.command(name, context_settings=_COMMANDS[name])(checked(function))
     return app
 
 

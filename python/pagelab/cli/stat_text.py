@@ -29,6 +29,10 @@ def describe_stat(stat: Stat) -> str:
     heading += [f"{number} {label}" for label, number in numbers.items() if len(labels) > 1]
     blocks = ["\n".join(map(_wrap, filter(None, heading)))]
     for part in parts_of(stat):
+        if part.key == "mappings":
+            table = textwrap.indent(str(part.table), "  ")
+            blocks.append("\n".join([part.title, table, *(_wrap(it, "  ") for it in part.notes)]))
+            continue
         columns = [headers.get(it, it) for it in part.table.header[1:]]
         blocks.append("\n".join(_lay_out(part, columns)))
         if part.key == "memory":

@@ -13,10 +13,11 @@ _SELF = Path("/proc/self")
 _UNLIMITED = 1 << 62
 
 
-def _cgroups(controller: str) -> Iterator[Path]:
-    """Our cgroup and its ancestors, in each hierarchy that may have this controller."""
+def _cgroups(controller: str, pid: int | None = None) -> Iterator[Path]:
+    """A process's cgroup, or ours, and its ancestors, wherever this controller may be."""
     with suppress(OSError):
-        memberships = re.findall(r"\d+:([^:]*):(.*)", (_SELF / "cgroup").read_text())
+        process = Path(f"/proc/{pid}") if pid else _SELF
+        memberships = re.findall(r"\d+:([^:]*):(.*)", (process / "cgroup").read_text())
         mounts = (_SELF / "mountinfo").read_text(errors="replace")
         pattern = r"^\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?) \S+ (\S+)"
         for root, point, kind, options in re.findall(pattern, mounts, re.MULTILINE):
@@ -68,11 +69,12 @@ def out_of_memory_kills() -> int:
     return 0
 
 
-def available_memory() -> int:
-    """What a new process could take: the machine's, or less under a cgroup's limit."""
+def available_memory(pid: int | None = None) -> int:
+    """What a process, or a new one, could take: the machine's, or less under a cgroup's limit."""
     rooms = [memory_figure("MemAvailable")]
-    for group in _cgroups("memory"):
-        if limit := _number(group / "memory.max") or _number(group / "memory.limit_in_bytes"):
+    for group in _cgroups("memory", pid):
+        limits = (_number(group / f"memory.{it}") for it in ("max", "high", "limit_in_bytes"))
+        if limit := min(filter(None, limits), default=0):
             with suppress(OSError):
                 # Its usage would count cached files, which make way.
                 pattern = r"^(?:anon|shmem|total_rss|total_shmem) (\d+)"

@@ -38,6 +38,13 @@ class Output:
         command = Command(["sh", "-c", line], {**user_environment(), **variables})
         return launch(command, self.streams(name, timeout=timeout), afterwards)
 
+    def printed(self, name: str) -> str:
+        """All that such a command printed."""
+        files = self.streams(name)
+        with file_errors("read", files.stdout):
+            printed = b"\n".join(it.read_bytes() for it in (files.stderr, files.stdout))
+        return printed.decode(errors="replace")
+
     def shell_failure(self, name: str, ended: Exit) -> str | None:
         failure = self.explain(ended.failure, self.streams(name))
         return failure and f"the --{name} command {failure}"

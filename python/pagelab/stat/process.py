@@ -18,6 +18,7 @@ from pagelab.host.cpu import Cpu, load_cpu
 from pagelab.run.counters import CounterPlan, counting_process, why_no_pmu
 from pagelab.run.energy import metering
 from pagelab.run.footprint import footprint_of_process
+from pagelab.run.in_place.listing import list_mappings
 from pagelab.run.processes import Usage, task_status, usage_under
 from pagelab.run.sampling import sampling_process, why_no_sampling
 from pagelab.stat.options import (
@@ -101,7 +102,7 @@ def stat_process(
     caveats += [it.replace("--cores", "taskset -apc") for it in describe_disturbances(used, seen)]
     subject = f"PID {pid} ({process.name}) for {duration:g} s"
     result = summarise(subject, list(series.values()), preset, caveats, is_same_work=False)
-    result.recording = recorded
+    result.recording, result.mappings = recorded, list_mappings(pid)
     return result
 
 

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from pagelab.formats.readings import FunctionMisses
 from pagelab.layouts.kinds import MemoryKind
 from pagelab.run.footprint import Footprint
+from pagelab.run.in_place.survey import LiveMapping
 from pagelab.stat.analysis.figures import Figures, Known, Origin, Unknown
 from pagelab.stat.analysis.formulas import WalkCosts
 from pagelab.stat.analysis.metrics import Scope
@@ -104,6 +105,8 @@ class Stat(Document):
     walk_costs: WalkCosts
     #: From a recording that was given, which belongs to no configuration.
     recording: SampledMisses | None = None
+    #: Of a running process and its descendants, as the watch ended.
+    mappings: list[LiveMapping] = Field(default_factory=list)
     caveats: list[str]
 
     def frame(self) -> "pd.DataFrame":

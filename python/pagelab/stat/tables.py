@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pagelab.formats.readings import FunctionMisses
 from pagelab.layouts.kinds import KIND_NAMES
+from pagelab.report.mappings import mappings_table
 from pagelab.report.table import Table
 from pagelab.stat.analysis.metrics import ZONE
 from pagelab.stat.results import Comparison, Metrics, SampledMisses, Stat, StatRun, by_label
@@ -16,6 +17,10 @@ from pagelab.units import optional
 
 #: A function with less would read 0.0%.
 _LEAST_SHARE = 0.0005
+_ABOUT_MAPPINGS = (
+    "All are measured. In reach is the most that `pagelab apply` would put on huge pages, and the "
+    "last column says why it would leave the rest."
+)
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,7 @@ def parts_of(stat: Stat) -> list[Part]:
         parts.append(_functions(f"functions-{number}", suffix, functions))
     if stat.recording:
         parts += _recording(stat.recording)
+    parts.append(Part("mappings", "Mappings", mappings_table(stat.mappings), [_ABOUT_MAPPINGS]))
     parts.append(_part("events", "Events, mean of a run", labels, list(_events(stat))))
     return [it for it in parts if it.table.rows]
 

@@ -1,0 +1,1 @@
+"""`try` and `apply`: huge pages for a process that is already running."""

@@ -1,0 +1,1 @@
+"""Changing the page size of processes while they run."""
