@@ -69,6 +69,26 @@ def test_forks_and_signal_handlers_do_not_deadlock(c_program, layout):
     assert pagelab("run", *LAYOUTS[layout], "--", c_program("forks_and_signals")).stdout == "done\n"
 
 
+@pytest.mark.parametrize("tebibytes", [8, 11])
+def test_a_reservation_too_large_for_the_pool_gets_the_layout_at_its_start(tebibytes):
+    program = python(f"""
+        size, FIXED = {tebibytes} << 40, 0x10
+        start = call("mmap", 0, size, 0, PRIVATE, -1, 0)
+        for at in (start, start + (4 << 40) - (32 << 20), start + size - (64 << 20)):
+            assert call("mmap", at, 64 << 20, 3, PRIVATE | FIXED, -1, 0) == at
+            assert ctypes.string_at(at, 64 << 20) == bytes(64 << 20)
+            ctypes.memset(at, 1, 64 << 20)
+        entry = open("/proc/self/smaps").read().split(f"\\n{{start:x}}-")[1]
+        print(entry.split("AnonHugePages:")[1].split()[0])
+        assert call("mmap", start, size, 0, PRIVATE | FIXED, -1, 0) == start
+        assert call("mprotect", at, 4096, 1) == 0 and ctypes.string_at(at, 1) == bytes(1)
+        assert call("munmap", start, size) == 0
+        assert call("mprotect", at, 4096, 1) == call("mprotect", start, 4096, 1) == -1
+    """)
+    result, done = pagelab_json("run", "--huge=all", "--", *program)
+    assert (done.stdout, result["missed_layout"]) == ("65536\n", None)
+
+
 def test_a_guard_reservation_faults_right_behind_its_open_part():
     program = python("""
         start = call("mmap", 0, 10 << 30, 0, PRIVATE, -1, 0)

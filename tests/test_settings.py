@@ -113,7 +113,7 @@ def test_reserved_pages_are_not_there_for_the_baselines(c_program, tmp_path):
         (run.layout, line.split()[-1])
         for run, line in zip(runs, seen.read_text().splitlines(), strict=True)
     }
-    assert {name for name, had_page in offered if had_page == "1"} - {"all-2m"} == {"own"}
+    assert {name for name, had_page in offered if had_page == "1"} == {"own"}
     assert {"native", "all-4k", "all-2m", "glibc tunable"} < {name for name, _ in offered}
 
 

@@ -34,6 +34,7 @@ class _Plan(TypedDict):
     opt_out_of_thp: bool
     strict: bool
     most_shared: int
+    own_hugetlb: int
     deployed: bool
     traced: bool
     custom_bases: bool

@@ -27,6 +27,9 @@ from pagelab.units import MIB, format_size
 
 _log = logging.getLogger(__name__)
 
+#: The 2M pages that were free before each reservation that this process now holds.
+_free_before: list[int] = []
+
 
 @dataclass(frozen=True)
 class Need:
@@ -50,6 +53,11 @@ def may_reserve() -> bool:
     return os.access(hugepages.hugetlb_pool(2 * MIB) / "nr_hugepages", os.W_OK)
 
 
+def free_before_reserving() -> int | None:
+    """The 2M pages that a program would have found without us. None if we have reserved none."""
+    return _free_before[0] if _free_before else None
+
+
 @contextmanager
 def reserved(needs: Mapping[int, Need], is_quiet: bool = False) -> Iterator[None]:
     """Adds what the free pages lack. The caller checks afterwards whether that succeeded.
@@ -61,10 +69,12 @@ def reserved(needs: Mapping[int, Need], is_quiet: bool = False) -> Iterator[None
         yield
         return
     path = LEDGERS / f"hugetlb-{secrets.token_hex(8)}.jsonl"
-    ledger = None
+    ledger, earlier = None, len(_free_before)
     try:
         with _exclusive(), file_errors("write", LEDGERS):
             claimed = _settle_others()
+            if 2 * MIB in needs:
+                _free_before.append(hugepages.free_hugetlb_pages(2 * MIB))
             ledger = path.open("x")
             fcntl.flock(ledger, fcntl.LOCK_EX)
             _write(ledger, {size: need.pages for size, need in needs.items()})
@@ -72,6 +82,7 @@ def reserved(needs: Mapping[int, Need], is_quiet: bool = False) -> Iterator[None
                 _grow(ledger, page_size, need, claimed[page_size], is_quiet)
         yield
     finally:
+        del _free_before[earlier:]
         if ledger:
             with _exclusive(), ledger:
                 _undo(path)

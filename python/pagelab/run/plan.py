@@ -15,7 +15,8 @@ from pagelab.errors import PagelabError, file_errors
 from pagelab.files import replacing
 from pagelab.host.hugepages import thp_comes_unasked
 from pagelab.host.limits import available_memory, memory_figure
-from pagelab.layouts.layout import POOL_CAPACITY, POOLS, READ_ONLY_POOLS, Layout, Window
+from pagelab.host.reservation import free_before_reserving
+from pagelab.layouts.layout import PAGE_2M, POOL_CAPACITY, POOLS, READ_ONLY_POOLS, Layout, Window
 from pagelab.layouts.rule import SizeRule
 from pagelab.run.backing import Backing, BackingChoice
 from pagelab.run.launch import Command
@@ -99,6 +100,7 @@ class Plan:
     def _encode(self, is_deployed: bool) -> bytes:
         # The kernel would kill the program for filling more than its cgroup has room for.
         most_shared = 2**63 if is_deployed else memory_figure("Shmem") + available_memory() // 2
+        own_pages = None if is_deployed else free_before_reserving()
         layout, rule = self.layout, self.conditions.rule
         target = (self.conditions.target or "").removeprefix("./")
         is_file = "/" in target and Path(target).is_file()
@@ -118,6 +120,7 @@ class Plan:
             "opt_out_of_thp": thp_comes_unasked(),
             "strict": self.conditions.strict,
             "most_shared": most_shared,
+            "own_hugetlb": 2**64 - 1 if own_pages is None else own_pages * PAGE_2M,
             "deployed": is_deployed,
             "traced": self._is_traced,
             "custom_bases": bool(layout.bases),

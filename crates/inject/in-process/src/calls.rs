@@ -3,7 +3,7 @@
 use pagelab_frontend::UFFDIO_REGISTER;
 use pagelab_pool::{Errno, MapCall, READ_WRITE, RemapCall, Span};
 
-use crate::{arch, exec, growth, kernel, marking, process, segments, signals};
+use crate::{arch, exec, growth, kernel, marking, own_hugetlb, process, segments, signals};
 
 /// A system call.
 #[repr(C)]
@@ -85,6 +85,7 @@ fn emulate(call: &Call) -> Option<Result<u64, Errno>> {
     let done = |outcome: Result<(), Errno>| outcome.map(|()| 0);
     let protect = || done(process::protect(address, len, c as i32));
     Some(match call.number {
+        _ if own_hugetlb::is_denied(call) => Err(Errno(libc::ENOMEM)),
         libc::SYS_mmap => {
             let map =
                 MapCall { address, len, prot: c as i32, flags: d as i32, fd: e as i32, offset: f };

@@ -11,7 +11,7 @@ use pagelab_pool::{Engine, Errno, MapCall, PoolKind, Span, System};
 use crate::file::{File, read_link};
 use crate::kernel::Kernel;
 use crate::stack::{Auxiliary, Strings};
-use crate::{arch, die, exec, log, objects, process, promises, record, signals};
+use crate::{arch, die, exec, log, objects, own_hugetlb, process, promises, record, signals};
 
 /// Returns whether the process belongs to a run. With an `obstacle`, it gets no pools.
 ///
@@ -53,6 +53,7 @@ pub unsafe fn start(arguments: Strings, environment: Strings, obstacle: Option<&
     };
     signals::allow_deferring(!plan.traced);
     objects::start(&plan);
+    own_hugetlb::start(&plan);
     process::install(engine, &plan, rows);
     auxiliary.code().for_each(process::add_code);
     true

@@ -30,6 +30,8 @@ pub struct Engine<S> {
     frames: Vec<(usize, Span, u64)>,
     pub(crate) hints: Hints,
     pub(crate) code: Code,
+    /// What a reservation has taken beyond the end of the `mmap` pool.
+    pub(crate) overhang: Span,
 }
 
 impl<S: System + Clone> Engine<S> {
@@ -52,6 +54,7 @@ impl<S: System + Clone> Engine<S> {
             frames: Vec::new(),
             hints: Hints::default(),
             code,
+            overhang: Span::default(),
         })
     }
 }
@@ -77,6 +80,9 @@ impl<S: System> Engine<S> {
         let (object, is_hinted) = (self.object_of(call), call.address >= PAGE);
         let is_poolable = is_anonymous || is_file || object.is_some();
         if is_hinted && let Some(start) = self.follow_hint(call, is_poolable) {
+            return Ok(start);
+        }
+        if is_anonymous && let Some(start) = self.reserve_with_overhang(call, len) {
             return Ok(start);
         }
         if is_anonymous {
@@ -116,6 +122,9 @@ impl<S: System> Engine<S> {
     }
 
     pub(crate) fn mmap_fixed(&mut self, call: MapCall) -> Outcome<u64> {
+        if let Some(outcome) = self.map_across_end(call) {
+            return outcome;
+        }
         let Some((index, span)) = self.locate(call.address, call.len)? else {
             return self.system.mmap(call);
         };

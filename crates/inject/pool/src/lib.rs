@@ -19,6 +19,7 @@ mod hints;
 mod incidents;
 mod marks;
 mod object;
+mod overhang;
 mod plan;
 mod pool;
 mod range_map;

@@ -71,6 +71,9 @@ pub struct Plan {
     pub policy: Policy,
     /// Filling shared memory may bring the machine's total of it up to so many bytes.
     pub most_shared: u64,
+    /// The bytes on 2M hugetlb pages that the program could ask for itself, without those that
+    /// were reserved for the layout.
+    pub own_hugetlb: u64,
     /// No pagelab attends the program, so what it puts on huge pages stays so for its next start.
     pub deployed: bool,
     /// The process runs under the tracer, whose memory would spoil a survey.

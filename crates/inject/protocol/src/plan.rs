@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use pagelab_pool::{Backing, Frames, PageSize, Plan, Policy, Rule, Span, Window};
 
 /// Change it with the format, so that a native part from another build refuses the file.
-const MAGIC: &[u8] = b"PGLPLAN5";
+const MAGIC: &[u8] = b"PGLPLAN6";
 
 pub fn encode(plan: &Plan) -> Vec<u8> {
     let mut bytes = MAGIC.to_vec();
@@ -40,8 +40,8 @@ macro_rules! structures {
 
 structures! {
     Plan {
-        policy, most_shared, deployed, traced, custom_bases, target, tunables, library, launcher,
-        image, pools, windows
+        policy, most_shared, own_hugetlb, deployed, traced, custom_bases, target, tunables, library,
+        launcher, image, pools, windows
     }
     Policy { opt_out_of_thp, strict, rule }
     Rule { threshold, most_pages, frames }
@@ -145,6 +145,7 @@ mod tests {
             windows: [0, 2, 0, 1, 0, 3].map(|count| (0..count).map(window).collect()),
             policy: Policy { opt_out_of_thp: false, strict: true, rule },
             most_shared: 5,
+            own_hugetlb: 6,
             deployed: true,
             traced: false,
             custom_bases: true,
