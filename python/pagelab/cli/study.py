@@ -157,6 +157,14 @@ def study(
         str | None,
         _for_servers("REGEX", "Its first group is the tail latency; the usual clients need none."),
     ] = None,
+    in_place: Annotated[
+        bool | None,
+        Option(
+            help="Decide by flipping its pages, with one restart. [default: if it starts slowly]",
+            show_default=False,
+            rich_help_panel="Servers",
+        ),
+    ] = None,
     seed: Annotated[
         int, Option(metavar="N", help="Seeds the random layouts and the order of runs.")
     ] = 0,
@@ -201,6 +209,7 @@ def study(
                 merit=merit,
                 lower_is_better=lower_is_better,
                 latency=latency,
+                in_place=in_place,
                 counters=not no_counters,
                 threads=() if threads is None else _parse_counts(threads),
                 seed=seed,

@@ -107,10 +107,10 @@ class Search:
         return groups
 
     def _time(self, groups: Sequence[_Group], deadline: float) -> bool:
-        survey = Survey("layouts", [it.name for it in groups], _REPEATS, [NATIVE])
-        is_done = self.engine.time("layouts", survey, deadline)
+        survey = Survey("parts", [it.name for it in groups], _REPEATS, [NATIVE])
+        is_done = self.engine.time("parts", survey, deadline)
         for group in groups:
-            group.gain = self._gain_of(group.name, "layouts")
+            group.gain = self._gain_of(group.name, "parts")
         return is_done
 
     def _gain_of(self, name: str, phase: str) -> Gain | None:

@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
-from pagelab.errors import file_errors
 from pagelab.host.isolation import Pinning, pinned
 from pagelab.run.launch import Command, Exit, Served, Unattended
 from pagelab.run.output import Output
@@ -31,16 +31,34 @@ class _ServerEnded(Exception):
     pass
 
 
+class NotServed(Exception):
+    """A further run of the client failed."""
+
+
+@dataclass(frozen=True)
+class Life:
+    """A server that has served its client once, and could again."""
+
+    #: The PID above all of its processes.
+    root: int
+    #: What it took to start and to load.
+    start_seconds: float
+    first: Exit
+    measure: Callable[[], Exit]
+
+
 @dataclass(frozen=True)
 class Serving:
     service: Service
     output: Output
     server_pinning: Pinning | None
     client_pinning: Pinning | None
+    #: Gets the server before it is stopped.
+    go_on: Callable[[Life], None] | None = None
 
     def serve(self, command: Command, streams: Unattended, around: Around) -> Exit:
         """The result has the client's time, with what the server used in it."""
-        has_ended, measured, failure = False, None, None
+        has_ended, measured, failure, began = False, None, None, time.monotonic()
         with ExitStack() as cleanup:
             with pinned(self.server_pinning):
                 server = cleanup.enter_context(started(command, streams))
@@ -49,7 +67,11 @@ class Serving:
                     self._await_readiness(server, streams)
                     if self.service.load:
                         self._run("load", self.service.load, server, streams)
+                    seconds = time.monotonic() - began
                     measured = self._measure(server, streams, around)
+                    if self.go_on:
+                        again = partial(self._measure_again, server, streams)
+                        self.go_on(Life(server.root, seconds, measured, again))
                     self._stop(server, streams)
                 except _Failed as reason:
                     failure = str(reason)
@@ -117,11 +139,17 @@ class Serving:
             used = server.usage().since(before)
         return replace(client, pid=server.pid, served=self._read_figures(), **used._asdict())
 
+    def _measure_again(self, server: Server, streams: Unattended) -> Exit:
+        try:
+            return self._measure(server, streams, nullcontext)
+        except _Failed as reason:
+            raise NotServed(f"in a further run {reason}") from None
+        except _ServerEnded:
+            raise NotServed("it ended in a further run of its client") from None
+
     def _read_figures(self) -> Served:
         files = self.output.streams("client")
-        with file_errors("read", files.stdout):
-            printed = b"\n".join(it.read_bytes() for it in (files.stderr, files.stdout))
-        service, text = self.service, printed.decode(errors="replace")
+        service, text = self.service, self.output.printed("client")
         try:
             merit = service.read_merit(text) if service.merit else None
             return Served(merit=merit, latency=service.read_latency(text))

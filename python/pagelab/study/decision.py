@@ -49,6 +49,23 @@ class TailLatency(BaseModel):
     ratio: Estimate
 
 
+class InPlace(BaseModel):
+    """What flips in one life of a server found, and one restart confirmed."""
+
+    outcome: Outcome
+    #: The switch of that restart.
+    candidate: str
+    #: Its interval also holds `restart`.
+    speedup: Estimate
+    measure: Measure
+    #: The paired part of it: huge pages over split ones.
+    pairs: int
+    over_split: Estimate
+    #: The speed-up after the restart, over the runs before the first flip.
+    restart: float
+    tail_latency: TailLatency | None = None
+
+
 class Tried(BaseModel):
     """One candidate, against today."""
 
@@ -105,6 +122,8 @@ class Decision(BaseModel):
     #: Only those that could change the decision.
     caveats: list[str] = []
     candidates: list[Tried] = []
+    #: Set if a server's pages were flipped, in place of a restart for every run.
+    in_place: InPlace | None = None
     #: Why the runs did not take turns in time slices.
     unsliced_because: str | None = None
 

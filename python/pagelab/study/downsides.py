@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pagelab.study.decision import Decision, TailLatency
 from pagelab.study.scope import NOTABLE_BYTES
 from pagelab.timing.comparison import pairs_of
-from pagelab.timing.estimates import as_ratio, describe_interval, log_speedup
+from pagelab.timing.estimates import Estimate, as_ratio, describe_interval, log_speedup
 from pagelab.timing.records import RunRecord
 from pagelab.timing.subject import NATIVE
 from pagelab.units import describe_size
@@ -28,6 +28,18 @@ def tail_latency(samples: Sequence[RunRecord], name: str) -> TailLatency | None:
         changed=statistics.median(changed),
         ratio=as_ratio(mean.value, mean.margin()),
     )
+
+
+def unpaired_tail_latency(
+    today: Sequence[RunRecord], changed: Sequence[RunRecord]
+) -> TailLatency | None:
+    """From runs in two lives of a server, which give no interval."""
+    old, new = ([it.latency for it in side if it.latency] for side in (today, changed))
+    if not (old and new) or len({it.percentile for it in (*old, *new)}) > 1:
+        return None
+    before, after = (statistics.median(it.value for it in side) for side in (old, new))
+    ratio = Estimate(value=after / before, low=None, high=None)
+    return TailLatency(percentile=new[0].percentile, today=before, changed=after, ratio=ratio)
 
 
 def about_costs(decision: Decision) -> Iterator[str]:

@@ -15,6 +15,7 @@ from pagelab.run.placement import Span, placement_mismatch
 from pagelab.sim.recording import TraceInfo
 from pagelab.sim.results import DesignResult, RegionMisses, misses_by_kind
 from pagelab.stored import Document
+from pagelab.study.decision import InPlace
 from pagelab.timing.records import RunRecord, touched_regions
 from pagelab.timing.subject import ALL_1G, BASELINES, Candidate, Subject
 from pagelab.withheld import Withholding
@@ -53,6 +54,8 @@ class StudyFile(Withholding):
     unsliced_because: str | None = None
     #: Memory is warmed without the user having asked, so a gain must also show without that.
     needs_plain: bool = False
+    #: Set if the decision rests on flips in place, whose runs are not in the journal.
+    in_place: InPlace | None = None
     #: Why the latest start ended before the layouts had all their runs.
     cut_short_because: str | None = None
 

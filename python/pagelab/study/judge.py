@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from pagelab.layouts.layout import PAGE_2M
 from pagelab.run.accounts import Account
 from pagelab.study.actions import as_variables, shell_command, system_commands, systemd_drop_in
 from pagelab.study.beyond_data import is_whole_pools, whole_kinds
-from pagelab.study.decision import LEAVE_IT, Decision, Memory, Tried
+from pagelab.study.decision import LEAVE_IT, Decision, InPlace, Memory, Tried
 from pagelab.study.downsides import tail_latency
 from pagelab.study.scope import Scope
 from pagelab.timing.comparison import Gain, is_bound_by_cpu
@@ -49,32 +49,38 @@ class Judge:
     needs_plain: bool = False
     #: The page walks on 4K pages, if there is a miss profile.
     walks: Mapping[MemoryKind, int] = field(default_factory=dict)
+    #: It takes the place of the samples.
+    in_place: InPlace | None = None
 
     def decide(self) -> Decision:
         proofs = proofs_of(self.runs)
         untimed = {it.name: self._why_untimed(it.name) for it in self.candidates}
         names = [name for name, reason in untimed.items() if reason is None]
         standings = Standings.of(self.samples, names, is_bound_by_cpu(self.runs), self.needs_plain)
-        outcome, name = standings.decide()
+        found = self.in_place
+        outcome, name = (found.outcome, found.candidate) if found else standings.decide()
+        timed = name if name in standings.gains else None
         today = Memory.of(proofs[NATIVE].use) if NATIVE in proofs else None
         decision = Decision(
             outcome=outcome,
             action=LEAVE_IT,
-            speedup=standings.speedup(name) if name else Estimate(value=1, low=None, high=None),
+            speedup=standings.speedup(timed) if timed else Estimate(value=1, low=None, high=None),
             sentence="",
             candidate=name,
-            measure=(standings.gains[name].cold or standings[name]).measure if name else None,
+            measure=(standings.gains[timed].cold or standings[timed]).measure if timed else None,
             memory_today=today,
             candidates=[self._tried(it, standings, untimed[it]) for it in untimed],
-            scope=self._scope(standings),
+            scope=self._scope([found.candidate] if found else standings.gains),
         )
+        if found:
+            _take_over(decision, found)
         nearest = next((it for it in self.candidates if it.name == name), None)
         if nearest and outcome == "helps":
             self._advise(decision, nearest)
-        elif not names and self._is_nothing_left():
+        elif not (names or found) and self._is_nothing_left():
             decision.outcome, decision.speedup = "does not help", Estimate(value=1, low=1, high=1)
             decision.sentence = f"Huge pages have nothing to add: {_what_it_has(today)}."
-        elif nearest and outcome == "does not help" and self._has_covered_heap(standings):
+        elif nearest and outcome == "does not help" and (found or self._has_covered_heap(standings)):
             varied = decision.scope.varied if decision.scope else []
             decision.sentence = (
                 f"Huge pages for its {name_kinds(varied or ['heap'])} will not speed this program "
@@ -93,10 +99,10 @@ class Judge:
         inside = Account(kinds=proof.memory) if proof.memory else None
         return (proof.use and proof.use.account) or inside
 
-    def _scope(self, standings: Standings) -> Scope | None:
+    def _scope(self, names: Iterable[str]) -> Scope | None:
         if (today := self._account(NATIVE)) is None:
             return None
-        timed = [account for name in standings.gains if (account := self._account(name))]
+        timed = [account for name in names if (account := self._account(name))]
         return Scope.of(today, timed, self.walks, proofs_of(self.runs)[NATIVE].cpu_time)
 
     def _why_untimed(self, name: str) -> str | None:
@@ -171,7 +177,7 @@ class Judge:
         decision.way, decision.systemd = advised.way, systemd_drop_in(pasted or advised)
         decision.action = shell_command(self.subject, pasted) if pasted else command
         decision.memory = Memory.of(proof.use) if proof else None
-        decision.tail_latency = tail_latency(self.samples, advised.name)
+        decision.tail_latency = decision.tail_latency or tail_latency(self.samples, advised.name)
         decision.setting, account = advised.setting, self._account(advised.name)
         if advised.hugetlb_pages is not None:
             mapped = math.ceil(account.hugetlb / PAGE_2M) if account else 0
@@ -219,6 +225,17 @@ class Judge:
             distance = max(abs(gain.value), abs(NOTABLE_GAIN - gain.value))
             rounds = max(rounds, (4 * gain.noise / distance) ** 2 - gain.rounds)
         return 10 + rounds * (1 + len(self.candidates)) * run_seconds
+
+
+def _take_over(decision: Decision, found: InPlace) -> None:
+    decision.in_place, decision.speedup, decision.measure = found, found.speedup, found.measure
+    decision.tail_latency = found.tail_latency if found.outcome == "helps" else None
+    for tried in decision.candidates:
+        if tried.name == found.candidate:
+            tried.speedup, tried.unsliced_rounds = found.speedup, found.pairs
+            tried.untimed_because = None
+        elif tried.untimed_because in ("it has not been run", "there was no time for it"):
+            tried.untimed_because = "the flips decided without it; --no-in-place times it"
 
 
 def _what_it_has(today: Memory | None) -> str:

@@ -27,6 +27,16 @@ def describe_service(client: str | None, **rest: str | bool | None) -> Service |
     return service
 
 
+def choose_in_place(wanted: bool | None, service: Service | None, **others: object) -> bool | None:
+    """`others` are the options that need a restart for every run."""
+    given = next((name for name, value in others.items() if value), None)
+    if wanted and not service:
+        raise PagelabError("--in-place is for a server; give --client too")
+    if wanted and given:
+        raise PagelabError(f"--{given} restarts the server for every run; leave out --in-place")
+    return wanted if service and not given else False
+
+
 def choose_counters(
     cpu: Cpu, wanted: bool, is_sliced: bool, pinning: Pinning | None = None
 ) -> tuple[CounterPlan | None, str | None]:

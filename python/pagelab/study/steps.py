@@ -15,6 +15,7 @@ from pagelab.study.beyond_data import code_and_files
 from pagelab.study.directory import StudyDirectory
 from pagelab.study.files import SimulationFile, StudyFile
 from pagelab.study.identity import REMEDY, finding_inputs, resumed_study
+from pagelab.study.in_place import Flips
 from pagelab.study.servers import server_settings
 from pagelab.study.switches import PYTHON_MALLOC, TUNABLE, switches_for
 from pagelab.timing.contest import Contest
@@ -54,6 +55,8 @@ class Effort:
     is_quick: bool = False
     #: The user has asked for warm memory, and so for a decision on that alone.
     is_warm_wanted: bool = False
+    #: Whether to flip a server's pages in place; None does so if it is slow to start.
+    in_place: bool | None = False
 
 
 class StudyInProgress:
@@ -85,9 +88,10 @@ class StudyInProgress:
         self.engine = Engine(self.runner, journal, effort.seed, effort.on_progress, {NATIVE})
         if self.runs:
             _log.info("Continuing the study in %s after %d runs.", folder.path, len(self.runs))
-        first = None
+        first, self._flips = None, Flips(self.runner, self.engine, bool(effort.in_place))
         if stored is None:
-            with finding_inputs(subject) as inputs:
+            flip = None if effort.in_place is False else self._flips.time
+            with finding_inputs(subject) as inputs, self.runner.going_on_with(flip):
                 first = self._run_today()
             node = subject.pinning.node if subject.pinning else None
             stored = StudyFile(
@@ -135,8 +139,10 @@ class StudyInProgress:
 
     def decide(self, tries: Sequence[Candidate] = (), deadline: float = math.inf) -> None:
         """Proves the candidates, and times them against today until one can be advised."""
-        is_new = not any(run.phase == "baselines" for run in self.runs)
+        is_new = bool(self.study.in_place) or not any(it.phase == "baselines" for it in self.runs)
         self._gather_candidates(tries)
+        if self._decide_in_place():
+            return
         deadline = min(deadline, self.effort.deadline)
         self._prove()
         if is_new:
@@ -170,6 +176,15 @@ class StudyInProgress:
             is_deciding=False,
             unsliced_because=why_no_slices(self.subject, self.runs, self.effort.sliced),
         )
+
+    def _decide_in_place(self) -> bool:
+        found = None if self.effort.in_place is False else self.study.in_place
+        if not found and NATIVE in proofs_of(self.runs):
+            found = self._flips.confirm(self.study.candidates, bool(self._beyond_data()))
+        self.note(in_place=found, is_deciding=not found)
+        if found and not self.effort.is_quick and not self.has_layouts:
+            self.engine.prove(ALL_2M)
+        return bool(found)
 
     @property
     def has_layouts(self) -> bool:

@@ -33,6 +33,7 @@ from pagelab.study.modelling import Modeller
 from pagelab.study.options import (
     choose_cores,
     choose_counters,
+    choose_in_place,
     describe_service,
     thread_counts,
     thread_sweep,
@@ -94,6 +95,7 @@ def study(
     merit: str | None = None,
     lower_is_better: bool = False,
     latency: str | None = None,
+    in_place: bool | None = None,
     seed: int = 0,
     restart: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
@@ -127,6 +129,8 @@ def study(
         lower_is_better=lower_is_better,
         latency=latency,
     )
+    needs_restarts = {"try": tries, "system": system, "repeats": repeats, "precision": not precision}
+    in_place = choose_in_place(in_place, service, **needs_restarts)
     if sliced and service:
         raise PagelabError(
             "copies of a server cannot take turns under one client; leave out --sliced"
@@ -187,6 +191,7 @@ def study(
         on_progress,
         quick,
         bool(warm_memory),
+        in_place,
     )
     needs = page_needs(subject.baselines()[ALL_2M])
     with subject.pages_for(needs, reserve) as subject.backing, folder.claimed():

@@ -71,11 +71,14 @@ class Engine:
     given_up: dict[str, str] = field(default_factory=dict)
     #: What the runs of this start took, with all that surrounds them.
     _seconds: list[float] = field(default_factory=list)
+    #: What the latest watched run of a server took, whose runtime leaves out its start.
+    _served_proof: list[float] = field(default_factory=list)
     _rejections: Counter[str] = field(default_factory=Counter)
 
     @property
     def run_seconds(self) -> float:
-        recent = self._seconds[-10:] or [run.runtime for run in self.journal.runs[-10:]]
+        recent = self._seconds[-10:] or self._served_proof
+        recent = recent or [run.runtime for run in self.journal.runs[-10:]]
         return sum(recent) / max(1, len(recent))
 
     def time(
@@ -106,7 +109,9 @@ class Engine:
         """Gives a candidate its watched run, if there is time, and one more if that fails."""
         with suppress(OutOfTime):
             for _ in range(2):
+                started = time.monotonic()
                 run = self.executor.run(name, "proof")
+                self._served_proof = [time.monotonic() - started] * run.is_served
                 run.round = self.journal.next_round()
                 self.journal.append(run)
                 if not run.rejected:
@@ -121,7 +126,7 @@ class Engine:
             runs = self.executor.run_sliced(names, phase)
             self._seconds += [(time.monotonic() - started) / len(runs)] * len(runs)
             for run in runs:
-                self._record(run, number)
+                self.record(run, number)
             yield
             return
         for name in names:
@@ -130,11 +135,12 @@ class Engine:
                 started = time.monotonic()
                 run = self.executor.run(name, phase, upcoming.plain)
                 self._seconds.append(time.monotonic() - started)
-                self._record(run, number)
+                self.record(run, number)
                 is_done = not run.rejected or name in self.given_up
                 yield
 
-    def _record(self, run: RunRecord, number: int) -> None:
+    def record(self, run: RunRecord, number: int) -> None:
+        """Journals a run as a part of that round."""
         name = run.layout
         run.round = number
         run.repeat = sum(

@@ -161,7 +161,7 @@ class FlipContest:
         now = time.monotonic()
         # The guard against a slowdown needs a few of these runs in any case.
         before = Untouched(3) if self._is_contiguous else self.untouched
-        engine.time("layouts", before, now + _UNTOUCHED_SHARE * (deadline - now))
+        engine.time("untouched", before, now + _UNTOUCHED_SHARE * (deadline - now))
         engine.prove(FLIPPED)
         if (proof := proofs_of(engine.journal.runs).get(FLIPPED)) and not proof.rejected:
             for region in list(self.executor.flipper.refusals):

@@ -18,8 +18,9 @@ from pagelab.run.usage import ResourceUse
 _LEAST_COST, _MOST = 1e-15, 2**63 - 1
 
 #: `proof` runs are watched and not timed. `baselines` are those that reach the decision, and
-#: `confirmation` those of an advised layout.
-Phase = Literal["proof", "baselines", "layouts", "threads", "confirmation"]
+#: `confirmation` those of an advised layout. `untouched` runs come before a first flip in place,
+#: and `parts` are flips of some of the memory.
+Phase = Literal["proof", "baselines", "layouts", "threads", "confirmation", "untouched", "parts"]
 
 
 class RunRecord(BaseModel):

@@ -23,7 +23,7 @@ from pagelab.run.on_layout import ObservedRun, placed
 from pagelab.run.output import Output
 from pagelab.run.processes import children_of, glance_under
 from pagelab.run.program import user_environment
-from pagelab.run.serving import Serving
+from pagelab.run.serving import Life, Serving
 from pagelab.run.slices import Copy, run_in_slices
 from pagelab.run.usage import Watch, watching_use
 from pagelab.sim.tool import Untraceable
@@ -56,6 +56,17 @@ class Runner:
     candidates: dict[str, Candidate] = field(
         default_factory=lambda: {NATIVE: Candidate(name=NATIVE)}
     )
+
+    _go_on: Callable[[Life], None] | None = None
+
+    @contextmanager
+    def going_on_with(self, work: Callable[[Life], None] | None) -> Iterator[None]:
+        """Within the block, `work` gets each server once its run is over, and before it stops."""
+        self._go_on = work
+        try:
+            yield
+        finally:
+            self._go_on = None
 
     def add(self, candidates: Iterable[Candidate]) -> None:
         self.candidates |= {it.name: it for it in candidates}
@@ -152,7 +163,7 @@ class Runner:
                     return launch(command, streams, unmeasured)
             assert streams
             cores = pinning or subject.pinning, subject.client_pinning
-            serving = Serving(subject.service, self._output, *cores)
+            serving = Serving(subject.service, self._output, *cores, self._go_on)
             return serving.serve(command, streams, around)
 
         return run
