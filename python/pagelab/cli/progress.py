@@ -13,7 +13,12 @@ if TYPE_CHECKING:
     from pagelab import Progress
 
 _SECONDS_BETWEEN_LINES = 20
-_PHASES = {"baselines": "the candidates", "confirmation": "the layout", "untouched": "today's pages", "parts": "parts of the memory"}
+_PHASES = {
+    "baselines": "the candidates",
+    "confirmation": "the layout",
+    "untouched": "today's pages",
+    "parts": "parts of the memory",
+}
 
 
 class ProgressDisplay:

@@ -137,7 +137,9 @@ class Flips:
         if not (finding := self._finding):
             return None
         # Shared memory, for one, may be mapped only while the client runs.
-        if self._flipped <= _MOST * _on_small_pages(proofs_of(self.engine.journal.runs)[NATIVE].use):
+        if self._flipped <= _MOST * _on_small_pages(
+            proofs_of(self.engine.journal.runs)[NATIVE].use
+        ):
             self._give_up(_TOO_LITTLE)
         elif has_others and finding.outcome != "helps":
             self._give_up("flips did not help, and they cannot reach its code or files")
@@ -166,9 +168,13 @@ class Flips:
         return samples_of(runs) if proof and not proof.rejected else []
 
     def _judge(self, finding: Finding, name: str, runs: list[RunRecord]) -> InPlace | None:
-        today = [it.model_copy(update={"layout": NATIVE, "phase": "baselines"}) for it in self._untouched]
+        today = [
+            it.model_copy(update={"layout": NATIVE, "phase": "baselines"}) for it in self._untouched
+        ]
         both = [*today, *runs]
-        costs = cpu_costs(both) if finding.paired.measure == "CPU time" else [it.cost for it in both]
+        costs = (
+            cpu_costs(both) if finding.paired.measure == "CPU time" else [it.cost for it in both]
+        )
         ratio = statistics.median(costs[: len(today)]) / statistics.median(costs[len(today) :])
         flips = finding.speedup
         is_confirmed = (
@@ -208,4 +214,3 @@ def _on_small_pages(use: ResourceUse | None) -> int:
     """Without code and files."""
     own = (held for kind, held in _kinds(use).items() if kind not in ("code", "file"))
     return sum(it.resident - it.huge for it in own)
-

@@ -80,7 +80,9 @@ class Judge:
         elif not (names or found) and self._is_nothing_left():
             decision.outcome, decision.speedup = "does not help", Estimate(value=1, low=1, high=1)
             decision.sentence = f"Huge pages have nothing to add: {_what_it_has(today)}."
-        elif nearest and outcome == "does not help" and (found or self._has_covered_heap(standings)):
+        elif (
+            nearest and outcome == "does not help" and (found or self._has_covered_heap(standings))
+        ):
             varied = decision.scope.varied if decision.scope else []
             decision.sentence = (
                 f"Huge pages for its {name_kinds(varied or ['heap'])} will not speed this program "

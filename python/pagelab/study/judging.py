@@ -41,7 +41,15 @@ def judge_study(
     ]
     walks = simulation.misses_by_kind() if simulation else {}
     decision = Judge(
-        subject, candidates, runs, samples, folder.deployed, {}, study.needs_plain, walks, study.in_place
+        subject,
+        candidates,
+        runs,
+        samples,
+        folder.deployed,
+        {},
+        study.needs_plain,
+        walks,
+        study.in_place,
     ).decide()
     export_if_advised(decision, subject, candidates, folder)
     is_about_pages = all(it.way != "own candidate" for it in candidates)

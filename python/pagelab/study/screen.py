@@ -87,7 +87,7 @@ def _method(decision: Decision, tried: Tried) -> str:
         return (
             f"one life of the server, whose pages were flipped in place, and one restart with the "
             f"change, which gave {found.restart:.2f}×. {found.pairs} pair(s) of flips gave "
-            f"{describe_speedup(found.over_split)} over split pages, which can be faster than today's"
+            f"{describe_speedup(found.over_split)} over split pages, which can outrun today's"
         )
     plain = f"{tried.unsliced_rounds} pair(s) of runs"
     if tried.sliced_rounds:

@@ -129,7 +129,12 @@ def study(
         lower_is_better=lower_is_better,
         latency=latency,
     )
-    needs_restarts = {"try": tries, "system": system, "repeats": repeats, "precision": not precision}
+    needs_restarts = {
+        "try": tries,
+        "system": system,
+        "repeats": repeats,
+        "precision": not precision,
+    }
     in_place = choose_in_place(in_place, service, **needs_restarts)
     if sliced and service:
         raise PagelabError(

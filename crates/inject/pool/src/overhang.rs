@@ -45,8 +45,10 @@ impl<S: System> Engine<S> {
         let head = MapCall { len: tail.start - span.start, ..call };
         let offset = call.offset.wrapping_add(head.len);
         let rest = MapCall { address: tail.start, len: tail.len(), offset, ..call };
-        Some(self.system.mmap(rest).and_then(|_| {
-            self.mmap_fixed(head).inspect_err(|_| _ = self.system.munmap(tail))
-        }))
+        Some(
+            self.system
+                .mmap(rest)
+                .and_then(|_| self.mmap_fixed(head).inspect_err(|_| _ = self.system.munmap(tail))),
+        )
     }
 }
