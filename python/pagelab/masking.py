@@ -40,10 +40,11 @@ _NAME = r"(?<![\w./-])(?P<name>[\w.-]++)"
 _ASSIGNMENT = re.compile(_NAME + "=")
 _NEXT_ASSIGNMENT = re.compile(r"(?<![;&,\s])[;&,\s]++[\w.-]++=|;?\Z")
 _HEADER = re.compile(r"(--?[\w-]+=|-H)?(?P<name>[\w-]+): *((Bearer|Basic|Token) +)?(?P<secret>.+)")
-#: As in JSON, and in the source of most languages.
+#: As in JSON, and in the source of most languages. Before Python 3.11.5, `*+` on a group with a
+#: lookahead misses matches, so the group is atomic instead.
 _MEMBER = re.compile(
     r"""(?<![\w./-])(?P<name>[\w.-]++)(["']\]?)?\s*(:=?|=[=>]?)\s*(?P<quote>["'])"""
-    r"""(?!\s|["'](?P=quote))(?P<secret>(\\.|(?!(?P=quote)).)*+)(?P=quote)"""
+    r"""(?!\s|["'](?P=quote))(?P<secret>(?>(\\.|(?!(?P=quote)).)*))(?P=quote)"""
 )
 _TAKES_A_VALUE = re.compile(r"--?[\w.-]+|requirepass|masterauth")
 _TAKES_A_SCRIPT = re.compile(r"-[a-z]{0,3}c")
