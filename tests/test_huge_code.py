@@ -67,8 +67,20 @@ def test_an_old_kernel_does_as_well(c_program, lack):
     expect_window(c_program("large_code", "-O1"), prefix=[c_program("refusing"), lack])
 
 
+def test_the_peak_does_not_hold_the_code_twice(c_program):
+    program = python(f"""
+        os.posix_spawn("{c_program("sleeper", "-DWITH_CODE")}", ["sleeper", "code"], os.environ)
+        print(os.wait4(-1, 0)[2].ru_maxrss)
+    """)
+    plain, copied = (
+        int(pagelab("run", *huge, "--", *program).stdout.split()[-1])
+        for huge in ([], ["--huge=code"])
+    )
+    assert copied < plain + 4096
+
+
 def test_a_ban_on_executable_memory_is_named(c_program):
-    command = [c_program("refusing"), "mprotect of 4M", c_program("large_code", "-O1")]
+    command = [c_program("refusing"), "mprotect of 2M", c_program("large_code", "-O1")]
     result, done = pagelab_json("run", WINDOW, "--", *command)
     assert done.stdout == "42 ....\n"
     assert "refused to make that executable" in result["missed_layout"]

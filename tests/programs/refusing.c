@@ -22,7 +22,7 @@ static const struct {
     {"PAGEMAP_SCAN", SYS_ioctl, 1, 0xc0606610, ENOTTY},
     {"MADV_POPULATE_READ", SYS_madvise, 2, 22, EINVAL},
     {"MADV_COLLAPSE", SYS_madvise, 2, 25, EINVAL},
-    {"mprotect of 4M", SYS_mprotect, 1, 4 << 20, EACCES},
+    {"mprotect of 2M", SYS_mprotect, 1, 2 << 20, EACCES},
 };
 
 int main(int argc, char **argv)

@@ -11,7 +11,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -84,17 +83,22 @@ def _copies_in(pid: int) -> tuple[_Copy, ...]:
         mappings = _native.parse_mappings(Path(f"/proc/{pid}/maps").read_bytes(), 0)
     except OSError:
         return ()
-    copies = []
-    for is_code, group in groupby(mappings, lambda it: it.permissions == "r-xp"):
-        code = list(group) if is_code else []
-        for index, mapping in enumerate(code):
-            if mapping.name or mapping.start % PAGE_2M or mapping.end % PAGE_2M:
-                continue
-            for rest in code[max(index - 1, 0) : index + 2]:
-                if rest.object and (rest.end == mapping.start or rest.start == mapping.end):
-                    offset = rest.offset + mapping.start - rest.start
-                    copies.append(_Copy(Path(rest.name), offset, mapping.start, mapping.end))
-                    break
+    code = [it for it in mappings if it.permissions == "r-xp"]
+    # Each frame of a copy is a mapping of its own.
+    spans: list[list[int]] = []
+    for it in code:
+        if not (it.name or it.start % PAGE_2M or it.end % PAGE_2M):
+            if spans and spans[-1][1] == it.start:
+                spans[-1][1] = it.end
+            else:
+                spans.append([it.start, it.end])
+    before = {it.end: it for it in code if it.object}
+    after = {it.start: it for it in code if it.object}
+    copies = [
+        _Copy(Path(rest.name), rest.offset + start - rest.start, start, end)
+        for start, end in spans
+        if (rest := before.get(start) or after.get(end))
+    ]
     return tuple(copy for copy in copies if copy.offset >= 0)
 
 

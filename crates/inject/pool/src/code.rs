@@ -102,10 +102,11 @@ impl<S: System> Engine<S> {
             let span = Span::at(frames.start + (part.start - offset), part.len());
             let at = pool.windows.partition_point(|it| it.span.start < span.start);
             pool.windows.insert(at, Window { span, ..*window });
-            match replace_with_copy(&self.system, span) {
-                Ok(()) => self.code.copies.insert(span, ()),
-                Err(_) => pool.incidents.declined.unsupported += span.len(),
+            let copied = replace_with_copy(&self.system, span);
+            if copied > 0 {
+                self.code.copies.insert(Span::at(span.start, copied), ());
             }
+            pool.incidents.declined.unsupported += span.len() - copied;
         }
         self.log_frames(CODE, frames, offset);
     }
@@ -118,27 +119,32 @@ impl<S: System> Engine<S> {
     }
 }
 
-/// The last call swaps the pages at once, so other threads may be running this code. It also tells
-/// `perf` nothing, which goes on finding the functions in the file.
-fn replace_with_copy(system: &impl System, code: Span) -> Outcome {
+/// Returns how many bytes it has replaced. It goes frame by frame, or the program's peak memory
+/// would hold its code twice.
+fn replace_with_copy(system: &impl System, code: Span) -> u64 {
     let room = code.len() + FRAME;
-    let room = Span::at(system.mmap(MapCall::anonymous(room, libc::PROT_NONE))?, room);
+    let Ok(start) = system.mmap(MapCall::anonymous(room, libc::PROT_NONE)) else { return 0 };
+    let room = Span::at(start, room);
     let copy = Span::at(room.start.next_multiple_of(FRAME), code.len());
     let _ = system.madvise(copy, libc::MADV_HUGEPAGE);
-    let moved = system.mprotect(copy, READ_WRITE).and_then(|()| {
-        // One call maps what would take a fault for every few pages.
-        let _ = system.madvise(code, libc::MADV_POPULATE_READ);
-        system.copy(code, copy.start);
-        // This does the work where THP is off.
-        let _ = system.madvise(copy, MADV_COLLAPSE);
-        system.mprotect(copy, libc::PROT_READ | libc::PROT_EXEC)?;
-        system.mremap(RemapCall::moving(copy, code))
-    });
-    // Once the copy has gone, another thread may map something in its place.
-    let left = match moved {
-        Ok(_) => [Span::new(room.start, copy.start), Span::new(copy.end, room.end)],
-        Err(_) => [room, Span::default()],
-    };
+    let frames = code.pages(PageSize::Huge2M).zip(copy.pages(PageSize::Huge2M));
+    let moved = frames.take_while(|&(code, copy)| replace_frame(system, code, copy).is_ok());
+    let moved = moved.count() as u64 * FRAME;
+    // Where a copy has gone, another thread may have mapped something.
+    let left = [Span::new(room.start, copy.start), Span::new(copy.start + moved, room.end)];
     left.into_iter().filter(|it| !it.is_empty()).for_each(|it| _ = system.munmap(it));
-    moved.map(drop)
+    moved
+}
+
+/// The last call swaps the pages at once, so other threads may be running this code. It also tells
+/// `perf` nothing, which goes on finding the functions in the file.
+fn replace_frame(system: &impl System, code: Span, copy: Span) -> Outcome {
+    system.mprotect(copy, READ_WRITE)?;
+    // One call maps what would take a fault for every few pages.
+    let _ = system.madvise(code, libc::MADV_POPULATE_READ);
+    system.copy(code, copy.start);
+    // This does the work where THP is off.
+    let _ = system.madvise(copy, MADV_COLLAPSE);
+    system.mprotect(copy, libc::PROT_READ | libc::PROT_EXEC)?;
+    system.mremap(RemapCall::moving(copy, code)).map(drop)
 }
