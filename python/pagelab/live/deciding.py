@@ -9,13 +9,13 @@ from pagelab.live.access import left_out
 from pagelab.live.results import Trial
 from pagelab.run.in_place.survey import Memory
 from pagelab.study import decision as decisions
-from pagelab.study.decision import Decision, Tried
-from pagelab.study.downsides import tail_latency
+from pagelab.study.decision import Decision, TailLatency, Tried
+from pagelab.study.downsides import tail_latency, unpaired_tail_latency
 from pagelab.study.scope import Scope
 from pagelab.timing.comparison import Gain
 from pagelab.timing.contest import NOTABLE_GAIN
 from pagelab.timing.estimates import Estimate, as_ratio, describe_interval, describe_speedup
-from pagelab.timing.first_flip import FirstFlip
+from pagelab.timing.first_flip import UNTOUCHED, FirstFlip
 from pagelab.timing.flipping import FLIPPED, Finding
 from pagelab.timing.records import RunRecord, proofs_of, samples_of
 from pagelab.timing.subject import NATIVE
@@ -71,8 +71,16 @@ class Verdict:
         self._word(decision, paired, is_covered=2 * covered > whole)
         decision.memory = changed if decision.outcome == "helps" else None
         if decision.outcome == "helps":
-            decision.tail_latency = tail_latency(samples_of(self.runs), FLIPPED)
+            decision.tail_latency = self._tail_latency(first)
         decision.caveats[:0] = self._about_first_flip(first, paired)
+
+    def _tail_latency(self, first: FirstFlip | None) -> TailLatency | None:
+        samples = samples_of(self.runs)
+        if first is None:
+            return tail_latency(samples, FLIPPED)
+        # Split pages are not today's.
+        sides = ([it for it in samples if it.layout == name] for name in (UNTOUCHED, FLIPPED))
+        return unpaired_tail_latency(*sides)
 
     def _without_runs(self, decision: Decision, whole: int, covered: int) -> None:
         huge = sum(it.huge for it in self.memory.mappings)

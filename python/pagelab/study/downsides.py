@@ -33,7 +33,7 @@ def tail_latency(samples: Sequence[RunRecord], name: str) -> TailLatency | None:
 def unpaired_tail_latency(
     today: Sequence[RunRecord], changed: Sequence[RunRecord]
 ) -> TailLatency | None:
-    """From runs in two lives of a server, which give no interval."""
+    """From runs that did not alternate, and so give no interval."""
     old, new = ([it.latency for it in side if it.latency] for side in (today, changed))
     if not (old and new) or len({it.percentile for it in (*old, *new)}) > 1:
         return None
