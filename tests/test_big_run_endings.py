@@ -28,14 +28,16 @@ ENDLESS = """
     def check(*_):
         os.write(1, b"intact\\n" if hash(kept[::4096]) == digest else b"wrong\\n")
         os._exit(5)
-    is_parent = os.fork()
-    signal.signal(signal.SIGINT, signal.SIG_DFL if is_parent else signal.SIG_IGN)
-    if not is_parent and not sys.argv[1:]:
-        signal.signal(signal.SIGTERM, check)
-    if is_parent:
-        if sys.argv[1:]:
-            signal.signal(signal.SIGINT, check)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL if sys.argv[1:] else check)
+    reading, writing = os.pipe()
+    if os.fork():
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, check if sys.argv[1:] else signal.SIG_DFL)
+        os.read(reading, 1)  # Python drops the signals that a child gets as it starts.
         print("ready", flush=True)
+    else:
+        os.write(writing, b".")
     while True:
         kept[::4096]
 """

@@ -25,6 +25,8 @@ LINES = {
     "study": "{} -- true",
     "run": "{} -- true",
     "stat": "{} -- true",
+    "try": "--pid 1 {}",
+    "apply": "--pid 1 {}",
     "trace": "-o t.trace {} -- true",
     "sim": "{} t.trace",
     "fit": "{} samples.csv",

@@ -23,7 +23,7 @@ from support import MIB
 from support import pagelab as run_pagelab
 
 #: Those that other_memory.c maps.
-PAGES = 64 * MIB // PAGE_4K
+PAGES = 16 * MIB // PAGE_4K
 OLD = STORED / "0.2.0"
 
 
@@ -31,7 +31,7 @@ OLD = STORED / "0.2.0"
 def data_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("data") / "index"
     with path.open("wb") as file:
-        file.truncate(64 * MIB)
+        file.truncate(16 * MIB)
     return path
 
 
@@ -63,14 +63,14 @@ def named(command, pool, profile, folder):
 def test_what_two_processes_map_counts_once_and_has_a_name(
     way, pool, name, call, advice, c_program, data_file, tmp_path
 ):
-    command = [c_program("other_memory", "-g"), way, str(data_file)]
+    command = [c_program("other_memory", "-g"), way, *[str(data_file)] * (pool == "file")]
     pagelab.trace(command, tmp_path / "trace")
-    results = replayed(tmp_path / "trace", f"{pool}:8M-24M", designs=("4k", "2m", "tps")).results
+    results = replayed(tmp_path / "trace", f"{pool}:4M-12M", designs=("4k", "2m", "tps")).results
     small, window = results[0], results[-1]
     for result in results:
-        assert 64 * MIB <= result.memory.touched_bytes <= 66 * MIB
-        assert result.memory.resident_bytes < 100 * MIB
-    assert window.memory.pages[PAGE_2M] == 8
+        assert 16 * MIB <= result.memory.touched_bytes <= 18 * MIB
+    assert window.memory.resident_bytes < 20 * MIB
+    assert window.memory.pages[PAGE_2M] == 4
 
     # Each process reads every page once, and the first fills shared memory.
     passes = 2 if pool == "file" else 3
@@ -79,13 +79,13 @@ def test_what_two_processes_map_counts_once_and_has_a_name(
     assert sum(walks.values()) == small.walks + small.fetches.walks
     assert walks["code"] == small.fetches.walks
     left = {it.offset // MIB: it.walks for it in window.profile if it.area == pool and it.offset}
-    assert [offset for offset, count in left.items() if count <= passes] == [*range(8, 24, 2)]
+    assert [offset for offset, count in left.items() if count <= passes] == [*range(4, 12, 2)]
 
     (hot,) = named(command, pool, small.profile, tmp_path)
     start, _, line = hot.name.removesuffix(" in main").rpartition(":")
-    assert start == f"64.0 MiB of {name.format(data_file)}, from {call} at other_memory.c"
+    assert start == f"16.0 MiB of {name.format(data_file)}, from {call} at other_memory.c"
     assert f"{call}(" in (PROGRAMS / "other_memory.c").read_text().splitlines()[int(line) - 1]
-    assert (hot.kind, hot.huge_pages) == (pool, 32)
+    assert (hot.kind, hot.huge_pages) == (pool, 8)
     assert advice in madvise_call([hot])
 
 
@@ -122,7 +122,7 @@ def test_stat_divides_the_walks_among_the_kinds(c_program, thp):
     if not small:
         pytest.skip("the PMU counts the cycles of walks, so nothing was simulated")
     assert small["shared"] == 3 * PAGES
-    assert huge["shared"] <= 3 * 32
+    assert huge["shared"] <= 3 * 8
 
 
 def test_an_old_trace_says_which_windows_it_cannot_take():

@@ -276,7 +276,8 @@ def test_a_heap_too_small_for_the_2m_baseline_is_explained(tmp_path, name, cause
     study_here("-o", tmp_path / "study", "--repeats", 1, *program.arguments)
     summary = summary_of(tmp_path / "study")
     assert (summary["fit"], "There is no model" in " ".join(summary["warnings"])) == (None, True)
-    message = summary["decision"]["candidates"][-1]["untimed_because"]
+    tried = {it["name"]: it for it in summary["decision"]["candidates"]}
+    message = tried["all-2m"]["untimed_because"]
     assert cause in message
     assert "fragmented" not in message
 

@@ -47,7 +47,7 @@ def stack_limit():
         ("trap", "was killed by signal 4"),
         ("clone", "Unsupported clone"),
         ("needs-call", "refused system call 448, and then exited with status 1"),
-        ("mapping", "refused a mapping of 1.0 TiB"),
+        ("mapping", "refused a mapping of 20.0 TiB"),
         ("alarm", "stopped by a time limit"),
     ],
 )

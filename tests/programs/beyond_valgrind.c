@@ -58,7 +58,7 @@ int main(int count, char **arguments)
     if (!strcmp(deed, "tries-call"))
         has_new_call();
     if (!strcmp(deed, "mapping"))
-        return mmap(NULL, 1ULL << 40, PROT_NONE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) == MAP_FAILED;
+        return mmap(NULL, 20ULL << 40, PROT_NONE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) == MAP_FAILED;
     if (!strcmp(deed, "other-user"))
         return setuid(65534) || (fork() && wait(NULL) < 0);
     if (!strcmp(deed, "alarm")) {
