@@ -10,9 +10,8 @@ import pytest
 
 from pagelab.host import hugepages, limits, numa, reservation
 from pagelab.host.isolation import Pinning
-from pagelab.host.machine import this_machine
 from pagelab.run.backing import hugetlb_shortfall
-from pagelab.timing.subject import Candidate, Subject
+from pagelab.timing.subject import Subject
 from support import GIB, MIB, PAGELAB, error_of, hugetlb_pages, pagelab, pagelab_json, python
 from turns import alone
 
@@ -153,9 +152,7 @@ def test_a_study_seeks_pages_beside_the_cores_of_its_program(two_nodes):
         (two_nodes / f"node/node{node}/cpulist").write_text(str(cpu))
     need = {2 * MIB: reservation.Need(4, is_open_ended=False)}
     subject = Subject.model_construct(pinning=Pinning(cpus=ours[:1]), backing="hugetlb")
-    subject.machine = this_machine()
-    taking = Candidate(name="taking", hugetlb_pages=4)
-    with subject.pages_for(need, reserve=True), subject.machine_for(taking):
+    with subject.pages_for(need, reserve=True), subject._reserving(need[2 * MIB]):
         # The other node has enough free pages, which the program would not get first.
         assert (hugepages.hugetlb_pool(2 * MIB, 0) / "nr_hugepages").read_text() == "4"
         assert sorted(os.sched_getaffinity(0)) == ours

@@ -82,7 +82,7 @@ def test_what_two_processes_map_counts_once_and_has_a_name(
     assert [offset for offset, count in left.items() if count <= passes] == [*range(4, 12, 2)]
 
     (hot,) = named(command, pool, small.profile, tmp_path)
-    start, _, line = hot.name.removesuffix(" in main").rpartition(":")
+    start, _, line = hot.name.rpartition(" in ")[0].rpartition(":")
     assert start == f"16.0 MiB of {name.format(data_file)}, from {call} at other_memory.c"
     assert f"{call}(" in (PROGRAMS / "other_memory.c").read_text().splitlines()[int(line) - 1]
     assert (hot.kind, hot.huge_pages) == (pool, 8)
