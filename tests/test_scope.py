@@ -12,6 +12,8 @@ import pytest
 import pagelab as library
 from pagelab.layouts.kinds import Held
 from pagelab.run.accounts import Account, account_of
+from pagelab.run.footprint import look_at
+from pagelab.run.processes import processes_under
 from pagelab.study import screen
 from pagelab.study.directory import StudyDirectory
 from pagelab.study.scope import Scope
@@ -120,3 +122,28 @@ def test_a_baseline_is_refused_while_the_page_cache_is_huge(c_program, data_file
         view.madvise(25)  # MADV_COLLAPSE
     with pytest.raises(library.PagelabError, match=r"the page cache holds .*data on huge pages"):
         decide(command, tmp_path / "s", **options | {"repeats": 2})
+
+
+def test_memory_counts_once_while_those_who_share_it_come_and_go():
+    script = """if True:
+        import mmap, os
+        memory = mmap.mmap(-1, 128 << 20)
+        memory[::4096] = bytes(32768)
+        print(flush=True)
+        while True:
+            for _ in range(3):
+                if not os.fork():
+                    os._exit(sum(memory[::65536]))
+            for _ in range(3):
+                os.wait()
+    """
+    with subprocess.Popen([sys.executable, "-Sc", script], stdout=subprocess.PIPE) as server:
+        try:
+            server.stdout.readline()
+            alone = look_at([server.pid]).resident
+            looks = [look_at(processes_under(server.pid)).resident for _ in range(150)]
+            shared = [account_of(processes_under(server.pid)).kinds["shared"] for _ in range(50)]
+        finally:
+            server.kill()
+    assert max(it.resident for it in shared) == 128 * MIB
+    assert max(looks) < alone + 12 * MIB

@@ -71,6 +71,9 @@ def account_of(pids: Iterable[int]) -> Account:
         if fullest.object or fullest.hugetlb:
             resident = max(resident, fullest.resident)
         kind, length = fullest.kind, fullest.end - fullest.start
+        if fullest.object and (kind == "shared" or "w" not in fullest.permissions):
+            # The processes are read in turn, so their shares may add up to more than the whole.
+            resident = min(resident, max(it.end - it.start for it in alike))
         sums[kind][0] += resident
         sums[kind][1] += (
             resident * sum(it.huge for it in alike) / (sum(it.resident for it in alike) or 1)

@@ -111,9 +111,22 @@ def _read_process(pid: int) -> dict[str, int]:
     return {}
 
 
+def _read_processes(pids: list[int]) -> list[dict[str, int]]:
+    """They are read in turn, so a page counts twice if its sharers change meanwhile. Where much is
+    shared, each is therefore read again, and the smaller share stands."""
+    found = {pid: sizes for pid in pids if (sizes := _read_process(pid)).get("Rss")}
+    shared = sum(it["Rss"] - it.get("Pss", it["Rss"]) for it in found.values())
+    if len(found) < 2 or shared < _LEAST_SHARED:
+        return list(found.values())
+    least = (
+        min(first, _read_process(pid), key=lambda it: it.get("Pss", it.get("Rss", 0)))
+        for pid, first in found.items()
+    )
+    return [it for it in least if it.get("Rss")]
+
+
 def look_at(pids: list[int], at: float = 0.0) -> MemorySample | None:
-    processes = [sizes for pid in pids if (sizes := _read_process(pid)).get("Rss")]
-    if not processes:
+    if not (processes := _read_processes(pids)):
         return None
     anonymous = huge = referenced = files = 0.0
     for it in processes:
