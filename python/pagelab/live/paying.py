@@ -61,16 +61,21 @@ class Search:
         self.groups = self._named(self._first_groups(regions), max(whole_gain, LEAST_GAIN))
         timed = self.groups if len(self.groups) > 1 else []
         while timed:
-            reserve = 3 * _BUDGET_REPEATS * self.engine.run_seconds
+            reserve = 3 * _BUDGET_REPEATS * self.engine.run_seconds * bool(self._choice(budget))
             if not self._time(timed, deadline - reserve):
                 break
             timed = self._divide(timed, whole_gain / len(regions))
-        ranking = self.ranking()
-        self._chosen = ranking[: budget // PAGE_2M if budget else self._enough()]
-        if budget or 2 * len(self._chosen) <= len(ranking):
+        self._chosen = self._choice(budget)
+        if self._chosen:
             self.executor.groups[_BUDGET] = self._chosen
             survey = Survey("confirmation", [_BUDGET, FLIPPED], _BUDGET_REPEATS, [NATIVE])
             self.engine.time("confirmation", survey, deadline)
+
+    def _choice(self, budget: int | None) -> list[Region]:
+        """Without a budget, none unless half of the memory has most of the gain."""
+        ranking = self.ranking()
+        chosen = ranking[: budget // PAGE_2M if budget else self._enough()]
+        return chosen if budget or 2 * len(chosen) <= len(ranking) else []
 
     @property
     def _mean_heat(self) -> float:
@@ -166,5 +171,5 @@ class Search:
             size=len(regions) * PAGE_2M,
             ranges=self.memory.ranges(regions),
             used=statistics.fmean(known) if known else None,
-            speedup=gain and gain.speedup,
+            speedup=gain.speedup if gain and gain.speedup.low else None,
         )

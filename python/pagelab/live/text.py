@@ -73,7 +73,7 @@ def parts_table(parts: Sequence[Part]) -> Table | None:
             f"{it.what} at {_where(it.ranges, most=1)}",
             describe_size(it.size),
             optional(it.used, ".0%"),
-            describe_speedup(it.speedup) if it.speedup else "not timed",
+            describe_speedup(it.speedup) if it.speedup else "too few runs",
         ]
         for it in parts
     ]
