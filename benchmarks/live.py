@@ -151,7 +151,7 @@ def study(ways: list[str]) -> None:
     service, rows = redis(keys=11_000_000), []
     serving = ["--load", service.load, "--client", service.client]
     for way in ways:
-        flags = ["--quick", "--restart", way, *serving]
+        flags = ["--quick", "--restart", "--time=15m", way, *serving]
         result, seconds = command("study", *flags, "--", "sh", "-c", f"exec {service.today}")
         decision = result["decision"]
         rows.append(
@@ -166,7 +166,7 @@ def main() -> None:
     parser.add_argument("--services", nargs="+", default=list(SERVICES))
     parser.add_argument("--pairs", type=int, default=30, help="of restarts")
     parser.add_argument("--trials", type=int, default=20, help="with flips that do nothing")
-    parser.add_argument("--seconds", type=float, default=30, help="of each of those")
+    parser.add_argument("--seconds", type=float, default=20, help="of each of those")
     parser.add_argument("--ways", nargs="+", default=["in-place", "no-in-place"])
     options = parser.parse_args()
 

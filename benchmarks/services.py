@@ -64,7 +64,8 @@ def _keyed(today: str, huge: str, keys: int, batches: int) -> Service:
 
 def memcached() -> Service:
     server = f"memcached -u nobody -l 127.0.0.1 -p {PORT} -t 1 -m 700 -o hashpower=22"
-    return _keyed(server, f"{server} -L", 3_000_000, 4000)
+    huge = f"env GLIBC_TUNABLES=glibc.malloc.hugetlb=1 {server} -L"
+    return _keyed(server, huge, 3_000_000, 4000)
 
 
 def jvm() -> Service:

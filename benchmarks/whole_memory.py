@@ -55,8 +55,8 @@ def _reader() -> Job:
 
 
 def _compiler() -> Job:
-    job = JOBS["g++"]()
-    return replace(job, command=[it.replace("-O0", "-O2") for it in job.command])
+    """It writes no file, and so can run in time slices."""
+    return replace(JOBS["g++"](), command=["g++", "-O2", "-S", "-o", "-", "heavy.cc"])
 
 
 _JOBS: dict[str, Callable[[], Job]] = {"postgres": _postgres, "g++": _compiler, "file": _reader}

@@ -30,7 +30,10 @@ def lasting_setting(memory: Memory, use: ResourceUse | None) -> Lasting:
             f"{max(sizes) // PAGE_2M + 1} to `vm.nr_hugepages`."
         )
     if name == "memcached":
-        return Lasting(sentence="start memcached with `-L`.")
+        return Lasting(
+            sentence="start memcached with `-L` for its items, and with "
+            "`GLIBC_TUNABLES=glibc.malloc.hugetlb=1` for its hash table."
+        )
     # With no command of its own, a JVM's flag comes as a variable.
     subject = Subject.model_construct(command=[""], machine=this_machine())  # type: ignore[call-arg]
     switches = list(switches_for(subject, use.modules if use else []))
