@@ -8,10 +8,9 @@ from pagelab.layouts.layout import READ_ONLY_POOLS
 from pagelab.report.table import Table
 from pagelab.study.beyond_data import is_whole_pools, whole_kinds
 from pagelab.study.decision import Decision, Memory, TailLatency, Tried
+from pagelab.text import wrapped
 from pagelab.timing.estimates import describe_speedup
 from pagelab.units import describe_size
-
-_WIDTH = 100
 
 
 def about_layout(decision: Decision) -> str | None:
@@ -135,16 +134,6 @@ def untimed(decision: Decision) -> list[str]:
 
 def as_text(decision: Decision, with_systemd: bool) -> str:
     """Only prose is wrapped, so that a command can be copied whole."""
-
-    def wrapped(text: str, label: str = "") -> str:
-        return textwrap.fill(
-            text,
-            _WIDTH,
-            initial_indent=label,
-            subsequent_indent=" " * len(label),
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
 
     def pasted(title: str, text: str) -> str:
         return f"{title}\n{textwrap.indent(text, '  ')}"
