@@ -181,3 +181,19 @@ def test_a_server_that_forks_for_each_client_is_told_the_cost():
     # The clients never lived at the same time.
     assert 128 * MIB <= result["memory"]["heap"]["resident"] <= 170 * MIB
     assert result["memory"]["shared"] == {"resident": 32 * MIB, "huge": 32 * MIB}
+
+
+def test_a_page_that_is_unmapped_twice_takes_nothing_of_ours():
+    """stress-ng does so, which is harmless while nothing else is put there."""
+    program = python("""
+        flags = mmap.MAP_SHARED | mmap.MAP_ANONYMOUS
+        holes = [call("mmap", 0, 4096, 3, flags, -1, 0) for _ in range(32)]
+        for hole in holes:
+            call("munmap", hole, 4096)
+        shared = call("mmap", 0, 4 << 20, 3, flags, -1, 0)
+        for hole in holes:
+            call("munmap", hole, 4096)
+        call("munmap", shared, 4 << 20)
+        print("done")
+    """)
+    assert pagelab("run", "--huge=shared", "--", *program).stdout == "done\n"
