@@ -194,7 +194,10 @@ impl<S: System> Pool<S> {
     /// Has the kernel make one THP of a frame's 4K pages. It can since Linux 6.1.
     pub fn collapse(&mut self, frame: Span) {
         if self.may_rejoin(frame) {
-            let _ = self.system.madvise(frame, MADV_COLLAPSE);
+            // EAGAIN means that the kernel was busy with one of the pages.
+            let is_busy =
+                || self.system.madvise(frame, MADV_COLLAPSE).is_err_and(|it| it.0 == libc::EAGAIN);
+            let _ = (0..3).all(|_| is_busy());
         }
     }
 
