@@ -221,6 +221,20 @@ def test_the_arenas_of_threads_share_a_1g_page():
         assert pagelab_json("run", "--huge=mmap:0-1G:1G", "--", *program)[0]["huge_share"] == 1
 
 
+def test_opening_a_reservation_makes_no_guard_of_its_neighbour():
+    """Threads of V8 and of glibc reserve side by side, and open in any order."""
+    program = python("""
+        for _ in range(64):
+            starts = [call("mmap", 0, 256 << 10, 0, PRIVATE, -1, 0) for _ in range(3)]
+            for start in reversed(starts):
+                call("mprotect", start, 256 << 10, 3)
+                ctypes.memset(start, 1, 256 << 10)
+    """)
+    with hugetlb_pages(2 * MIB, 50):
+        result, _ = pagelab_json("run", *ON_HUGETLB, "--", *program)
+    assert (result["huge_share"], result["left_hugetlb_bytes"]) == (1, 0)
+
+
 def test_a_child_that_loses_the_race_for_spare_pages_is_explained():
     program = python("""
         memory = mmap.mmap(-1, 40 << 20, flags=PRIVATE)

@@ -4,7 +4,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use pagelab_pool::{
-    Declined, Errno, MADV_COLLAPSE, Object, PAGE, PageSize, Plan, Source, Span, System,
+    Declined, Errno, Object, PAGE, PageSize, Plan, Source, Span, System, collapse_frame,
 };
 
 use crate::changes;
@@ -94,7 +94,8 @@ pub fn collapse(run: Span, object: Object, file: Option<i32>, declined: &mut Dec
             heeds_advice = true;
             continue;
         }
-        let outcome = if is_fit_to_collapse { collapse_frame(frame, file) } else { Err(UNFIT) };
+        let join = || collapse_frame(&Kernel, frame, || write_back(file));
+        let outcome = if is_fit_to_collapse { join() } else { Err(UNFIT) };
         match outcome {
             Ok(()) => {}
             Err(UNFIT) if is_file && read_again(frame, object, file) => is_fit_to_collapse = false,
@@ -120,16 +121,6 @@ fn read_in(page: Span, is_file: bool) -> Result<(), Errno> {
     let outcome = Kernel.madvise(page, libc::MADV_POPULATE_READ);
     let _ = Kernel.madvise(frame, libc::MADV_NORMAL);
     outcome
-}
-
-fn collapse_frame(frame: Span, file: Option<i32>) -> Result<(), Errno> {
-    for _ in 1..ATTEMPTS {
-        match Kernel.madvise(frame, MADV_COLLAPSE) {
-            Err(Errno(libc::EAGAIN)) => write_back(file),
-            outcome => return outcome,
-        }
-    }
-    Kernel.madvise(frame, MADV_COLLAPSE)
 }
 
 /// Pages that are yet to be written to the disk can be neither joined nor dropped.

@@ -1,13 +1,15 @@
 //! What the program believes about a mapped range.
 
 use crate::system::READ_WRITE;
+use crate::{PAGE, Span};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Area {
     /// Private anonymous memory that may hold data.
     Data { prot: i32 },
     /// `PROT_NONE` memory that was never opened. In a huge page it may be accessible.
-    Reserved,
+    /// The low bits of its first page's number keep it apart from a neighbouring reservation.
+    Reserved { origin: u32 },
     /// `PROT_NONE` memory that holds no data and must fault.
     Guard,
     /// A mapping that is left to the kernel: a file, shared memory, or one with binding advice.
@@ -21,10 +23,10 @@ impl Area {
     pub const WRITABLE: Self = Self::Data { prot: READ_WRITE };
 
     /// A new private anonymous mapping. A reservation that is `exact` must fault.
-    pub fn anonymous(prot: i32, len: u64, exact: bool) -> Self {
+    pub fn anonymous(prot: i32, span: Span, exact: bool) -> Self {
         match prot {
-            libc::PROT_NONE if exact || len >= Self::GUARD_RESERVATION => Self::Guard,
-            libc::PROT_NONE => Self::Reserved,
+            libc::PROT_NONE if exact || span.len() >= Self::GUARD_RESERVATION => Self::Guard,
+            libc::PROT_NONE => Self::Reserved { origin: (span.start / PAGE) as u32 },
             _ => Self::Data { prot },
         }
     }
@@ -32,9 +34,13 @@ impl Area {
     pub fn after_mprotect(self, prot: i32) -> Self {
         match self {
             Self::Foreign => self,
-            Self::Reserved | Self::Guard if prot == libc::PROT_NONE => Self::Guard,
+            Self::Reserved { .. } | Self::Guard if prot == libc::PROT_NONE => Self::Guard,
             _ => Self::Data { prot },
         }
+    }
+
+    pub fn is_reserved(self) -> bool {
+        matches!(self, Self::Reserved { .. })
     }
 
     pub fn may_hold_data(self) -> bool {
@@ -52,7 +58,7 @@ impl Area {
     /// The protection that an area, or a free gap, should have inside a huge page.
     pub fn prot_in_frame(area: Option<Self>) -> i32 {
         match area {
-            None | Some(Self::Reserved) => READ_WRITE,
+            None | Some(Self::Reserved { .. }) => READ_WRITE,
             Some(area) => area.prot(),
         }
     }

@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 
 use crate::range_map::RangeMap;
 use crate::sharing::FRAME;
-use crate::system::{MADV_COLLAPSE, Outcome, READ_WRITE};
+use crate::system::{Outcome, READ_WRITE, collapse_frame};
 use crate::{Engine, MapCall, PageSize, PoolKind, RemapCall, Span, System, Window};
 
 const CODE: usize = PoolKind::Code as usize;
@@ -144,7 +144,7 @@ fn replace_frame(system: &impl System, code: Span, copy: Span) -> Outcome {
     let _ = system.madvise(code, libc::MADV_POPULATE_READ);
     system.copy(code, copy.start);
     // This does the work where THP is off.
-    let _ = system.madvise(copy, MADV_COLLAPSE);
+    let _ = collapse_frame(system, copy, || ());
     system.mprotect(copy, libc::PROT_READ | libc::PROT_EXEC)?;
     system.mremap(RemapCall::moving(copy, code)).map(drop)
 }

@@ -2,7 +2,7 @@
 
 use crate::area::Area;
 use crate::pool::Pool;
-use crate::system::{MADV_COLLAPSE, Outcome, READ_WRITE};
+use crate::system::{Outcome, READ_WRITE, collapse_frame};
 use crate::{Backing, Errno, Frames, MapCall, PageSize, RemapCall, Span, System, Window};
 
 /// Each costs a copy of the frame, so one that the program keeps splitting is left to khugepaged.
@@ -194,10 +194,7 @@ impl<S: System> Pool<S> {
     /// Has the kernel make one THP of a frame's 4K pages. It can since Linux 6.1.
     pub fn collapse(&mut self, frame: Span) {
         if self.may_rejoin(frame) {
-            // EAGAIN means that the kernel was busy with one of the pages.
-            let is_busy =
-                || self.system.madvise(frame, MADV_COLLAPSE).is_err_and(|it| it.0 == libc::EAGAIN);
-            let _ = (0..3).all(|_| is_busy());
+            let _ = collapse_frame(&self.system, frame, || ());
         }
     }
 

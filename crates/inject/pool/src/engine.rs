@@ -92,7 +92,7 @@ impl<S: System> Engine<S> {
                 None => pool.place(len),
             };
             if let Some(span) = place {
-                let area = Area::anonymous(call.prot, len, pool.policy.strict);
+                let area = Area::anonymous(call.prot, span, pool.policy.strict);
                 pool.grant(span, call.prot);
                 pool.map_anonymous(span, area, call.flags)?;
                 self.log_placement(span, area);
@@ -139,7 +139,7 @@ impl<S: System> Engine<S> {
                 pool.unmap(span)?;
             }
             // Replacing memory with a reservation tightens its protection.
-            let area = Area::anonymous(call.prot, span.len(), replaces || pool.policy.strict);
+            let area = Area::anonymous(call.prot, span, replaces || pool.policy.strict);
             pool.grant(span, call.prot);
             pool.map_anonymous(span, area, call.flags)?;
             return Ok(span.start);
@@ -178,7 +178,7 @@ impl<S: System> Engine<S> {
     pub fn is_plain_reservation(&self, span: Span) -> bool {
         let pool = &self.pools[PoolKind::Mmap as usize];
         let found = pool.areas.first_overlap(span);
-        found.is_some_and(|(whole, area)| area == Area::Reserved && whole.contains(span))
+        found.is_some_and(|(whole, area)| area.is_reserved() && whole.contains(span))
             && pool.is_plain(span)
     }
 

@@ -77,7 +77,7 @@ impl<S: System> Pool<S> {
         }
         self.open.insert(opened, frames);
         self.restore_marks(run);
-        if self.areas.entries(opened).any(|(_, area)| area == Area::Reserved) {
+        if self.areas.entries(opened).any(|(_, area)| area.is_reserved()) {
             self.incidents.left_accessible += 1;
         }
         // A hugetlb page opens only if the caller is about to replace all its guards.
@@ -151,7 +151,7 @@ impl<S: System> Pool<S> {
             Some(area) => self.areas.insert(piece, area),
             None => self.areas.remove(piece),
         }
-        self.incidents.left_accessible += u64::from(area == Some(Area::Reserved));
+        self.incidents.left_accessible += u64::from(area.is_some_and(Area::is_reserved));
         if was_protected || Area::prot_in_frame(area) != READ_WRITE {
             self.enforce(piece, frames)?;
         }

@@ -59,7 +59,7 @@ impl<S: System> Engine<S> {
             return;
         }
         let mut areas = self.pools.iter().flat_map(|pool| pool.areas.entries(span));
-        if areas.all(|(_, area)| matches!(area, Area::Reserved | Area::Guard)) {
+        if areas.all(|(_, area)| matches!(area, Area::Reserved { .. } | Area::Guard)) {
             self.hints = Hints { offered: Span::default(), refusals: self.hints.refusals + 1 };
         }
     }

@@ -38,4 +38,4 @@ pub use marks::{Locking, Mark, NodePolicy};
 pub use object::{Declined, Object, Source};
 pub use plan::{Backing, Frames, POOLS, Plan, Policy, PoolKind, Rule, Window};
 pub use span::{PAGE, PageSize, Span};
-pub use system::{Errno, MADV_COLLAPSE, MapCall, READ_WRITE, RemapCall, System};
+pub use system::{Errno, MapCall, READ_WRITE, RemapCall, System, collapse_frame};

@@ -26,7 +26,7 @@ impl<S: System> Engine<S> {
         let flags = call.flags | libc::MAP_FIXED_NOREPLACE;
         self.system.mmap(MapCall { address: tail.start, len: tail.len(), flags, ..call }).ok()?;
         let pool = &mut self.pools[PoolKind::Mmap as usize];
-        let area = Area::anonymous(call.prot, len, pool.policy.strict);
+        let area = Area::anonymous(call.prot, Span::at(head.start, len), pool.policy.strict);
         if pool.map_anonymous(head, area, call.flags).is_err() {
             let _ = self.system.munmap(tail);
             return None;

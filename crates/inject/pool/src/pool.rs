@@ -19,9 +19,6 @@ use crate::{
     Errno, Frames, Incidents, MapCall, Object, PAGE, PageSize, Policy, Span, System, Window,
 };
 
-/// The size and alignment of the reservations for glibc's thread arenas.
-const ARENA: u64 = 64 << 20;
-
 pub(crate) struct Pool<S> {
     pub system: S,
     pub range: Span,
@@ -300,14 +297,13 @@ impl<S: System> Pool<S> {
     /// A heap opens its reservation from the bottom. Leaving the bottom closed makes a guard, as
     /// under musl's thread stacks, and then a small rest at the top is one too.
     fn keep_guards_around(&mut self, opened: Span) -> Outcome {
-        let Some((reservation, _)) = self.areas.first_overlap(opened) else { return Ok(()) };
+        let Some((reservation, area)) = self.areas.first_overlap(opened) else { return Ok(()) };
         let below = Span::new(reservation.start.max(opened.start - SMALL_GUARD), opened.start);
         let above = Span::new(opened.end, reservation.end);
-        // Below one of glibc's arenas lies just the unopened end of another.
-        if below.is_empty() || opened.start.is_multiple_of(ARENA) {
+        if below.is_empty() {
             return Ok(());
         }
-        self.protect_area(below, Area::Reserved, libc::PROT_NONE)?;
+        self.protect_area(below, area, libc::PROT_NONE)?;
         if above.len() <= SMALL_GUARD { self.protect(above, libc::PROT_NONE) } else { Ok(()) }
     }
 
@@ -315,7 +311,7 @@ impl<S: System> Pool<S> {
         let new = old.after_mprotect(prot);
         self.keep_exact(run, new)?;
         self.note_use(run, new);
-        if old == Area::Reserved && new.may_hold_data() {
+        if old.is_reserved() && new.may_hold_data() {
             self.keep_guards_around(run)?;
         }
         if new.may_hold_data() && !old.may_hold_data() {

@@ -111,3 +111,15 @@ pub trait System {
     /// Holds back other threads' writes to hugetlb pages for as long as the result lives.
     fn freeze(&self, span: Span) -> Option<impl Sized + use<Self>>;
 }
+
+/// `MADV_COLLAPSE`, asked again after `prepare` while the kernel is busy with one of the pages.
+pub fn collapse_frame(system: &impl System, frame: Span, prepare: impl Fn()) -> Outcome {
+    const ATTEMPTS: usize = 5;
+    for _ in 1..ATTEMPTS {
+        match system.madvise(frame, MADV_COLLAPSE) {
+            Err(Errno(libc::EAGAIN)) => prepare(),
+            outcome => return outcome,
+        }
+    }
+    system.madvise(frame, MADV_COLLAPSE)
+}
