@@ -135,15 +135,13 @@ def test_without_move_calls_that_pin_are_refused_with_the_cause(run, call, words
     assert "without --no-move" in caveat or "FUSE" in caveat
 
 
-@pytest.mark.usefixtures("direct_file")
-@pytest.mark.parametrize(
-    ("flags", "case"), [([], "lent_to_a_pipe"), (["--no-move"], "attempt")], ids=["move", "copy"]
-)
-def test_a_pager_that_cannot_hear_of_such_calls_is_safe_and_says_so(loans, flags, case):
-    command = [PAGELAB, "big", "run", "--cap", FRAMES, *flags, loans, case]
-    environment = os.environ | {"COMMAND": f"{shlex.join(command)} 2>&1"}
+@pytest.mark.usefixtures("moving")
+@pytest.mark.parametrize(("flags", "runs"), [([], 1), (["--no-move"], 0)], ids=["move", "copy"])
+def test_a_pager_that_cannot_hear_of_such_calls_starts_only_if_it_is_safe(loans, flags, runs):
+    command = [PAGELAB, "big", "run", "--cap", FRAMES, *flags, loans, "lent_to_a_pipe"]
+    environment = os.environ | {"COMMAND": f"{shlex.join(command)} 2>&1; true"}
     output = output_of([loans, "beside_a_listener"], env=environment, stdin=subprocess.DEVNULL)
-    assert output.count("intact\n") == 2
+    assert output.count("intact\n") == 1 + runs
     assert "seccomp listener" in output
 
 

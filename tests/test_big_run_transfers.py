@@ -1,14 +1,14 @@
 """`big run`: reads and writes on a file system that fills the program's pages itself."""
 
-import os
-import shlex
 import subprocess
 from functools import partial
+from pathlib import Path
 
 import pytest
 
 from paged_cases import run_case
-from support import PAGELAB, output_of
+from pagelab.host.userfaultfd import can_move
+from support import output_of, pagelab
 
 pytestmark = pytest.mark.usefixtures("paging")
 FUNCTIONS = ["read", "pread", "readv", "preadv2", "syscall", "fread"]
@@ -47,16 +47,18 @@ def test_what_leaves_during_an_eviction_is_not_overwritten(run, is_bare):
     run("writes", is_bare)
 
 
-@pytest.mark.parametrize(("case", "cause"), [("bare_read", "bypassed libc"), ("queue", "io_uring")])
-def test_what_cannot_be_given_another_buffer_is_refused(run, case, cause):
-    [caveat] = run(case, 4096).caveats
+@pytest.mark.parametrize(
+    ("case", "length", "cause"),
+    [("bare_read", 4096, "bypassed libc"), ("bare_read", 99, "bypassed"), ("queue", 0, "io_uring")],
+)
+def test_what_cannot_be_given_another_buffer_is_refused(run, case, length, cause):
+    [caveat] = run(case, length).caveats
     assert cause in caveat
     assert "FUSE" in caveat
 
 
-def test_beside_such_a_mount_a_bare_read_of_any_length_is_looked_at(transfers):
-    command = [PAGELAB, "big", "run", "--cap", "4M", transfers, "bare_read_of_earlier_mount", "99"]
-    environment = os.environ | {"COMMAND": f"{shlex.join(command)} 2>&1"}
-    output = output_of([transfers, "beside_a_mount"], env=environment)
-    assert output.count("intact\n") == 2
-    assert "bypassed libc" in output
+def test_a_mount_that_comes_after_a_queue_stops_the_run(transfers):
+    if not can_move() or " - fuse" in Path("/proc/self/mountinfo").read_text():
+        pytest.skip("without UFFDIO_MOVE, or beside a FUSE mount, no queue is allowed")
+    done = pagelab("big", "run", "--cap", "4M", transfers, "mount_beside_a_queue", status=2)
+    assert "file system was mounted" in done.stderr

@@ -141,16 +141,17 @@ static void require_bare_read_refused(int file)
 
 static void bare_read(void) { require_bare_read_refused(mount_and_open()); }
 
-static void bare_read_of_earlier_mount(void) { require_bare_read_refused(open("mount/file", O_RDONLY)); }
-
 static void queue(void)
 {
     mount_and_open();
     REQUIRE(bare(SYS_io_setup, 1, (long)&(aio_context_t){0}, 0, 0) == -1 && errno == ENOSYS);
 }
 
-/* Runs the environment's COMMAND where the file system is mounted already. */
-static void beside_a_mount(void) { mount_and_open(), REQUIRE(!system(getenv("COMMAND"))); }
+static void mount_beside_a_queue(void)
+{
+    REQUIRE(!bare(SYS_io_setup, 1, (long)&(aio_context_t){0}, 0, 0));
+    mount_and_open();
+}
 
-MAIN(CASE(mounts), CASE(reads), CASE(long_transfers), CASE(writes), CASE(bare_read), CASE(bare_read_of_earlier_mount),
-     CASE(append), CASE(queue), CASE(beside_a_mount))
+MAIN(CASE(mounts), CASE(reads), CASE(long_transfers), CASE(writes), CASE(bare_read), CASE(append), CASE(queue),
+     CASE(mount_beside_a_queue))

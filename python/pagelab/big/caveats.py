@@ -29,7 +29,7 @@ _REFUSALS = {
         for call, words in _PINNING_CALLS.items()
     },
     "listener": "the pager could not have a seccomp listener, as in some containers, so it swept "
-    "without huge frames, and calls that could have lost data failed with ENOSYS",
+    "without huge frames, and so more slowly",
     "lock": "the program could not lock memory, since evicted pages might reach this machine's "
     "swap; turn that off, or raise --cap to four times what the program locks",
     "queue": "the program was refused io_uring or Linux's asynchronous I/O, which could lose data "

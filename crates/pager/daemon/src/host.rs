@@ -24,8 +24,6 @@ pub struct Footprint {
     pub peak: u64,
     /// The resident memory that no file backs.
     pub anonymous: u64,
-    /// What devices hold for long.
-    pub pinned: u64,
 }
 
 fn figure(text: &str, name: &str) -> Option<u64> {
@@ -37,10 +35,10 @@ fn figure(text: &str, name: &str) -> Option<u64> {
 pub fn footprint(task: &Path) -> Footprint {
     let status = fs::read(task.join("status")).unwrap_or_default();
     let status = String::from_utf8_lossy(&status);
-    let [resident, peak, tables, private, shared, pinned] =
-        ["VmRSS:", "VmHWM:", "VmPTE:", "RssAnon:", "RssShmem:", "VmPin:"]
+    let [resident, peak, tables, private, shared] =
+        ["VmRSS:", "VmHWM:", "VmPTE:", "RssAnon:", "RssShmem:"]
             .map(|name| figure(&status, name).unwrap_or(0));
-    Footprint { now: resident + tables, peak: peak + tables, anonymous: private + shared, pinned }
+    Footprint { now: resident + tables, peak: peak + tables, anonymous: private + shared }
 }
 
 pub fn require_free_memory() -> Result {

@@ -84,9 +84,14 @@ fn judge(run: &Run, task: &Path, call: &libc::seccomp_data) -> Verdict {
         if run.features.has_move { Verdict::Loan } else { Verdict::Refused(notice, errno) }
     };
     // Which files it will read cannot be seen.
-    let queue = |notice| match mounts::has_referencing(task) {
-        true => Verdict::Refused(Notice::RefusedQueue, libc::ENOSYS),
-        false => pinning(notice, libc::ENOSYS),
+    let queue = |notice| {
+        if mounts::has_referencing(task) {
+            return Verdict::Refused(Notice::RefusedQueue, libc::ENOSYS);
+        }
+        if run.features.has_move {
+            run.clock.notices().give(Notice::Queue);
+        }
+        pinning(notice, libc::ENOSYS)
     };
     let is_ring = |file: u64| {
         let link = fs::read_link(task.join(format!("fd/{}", file as i32)));

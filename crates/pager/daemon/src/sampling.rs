@@ -4,12 +4,9 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use crate::budget::Member;
-use crate::host;
 use crate::run::Run;
-use crate::stop::Stop;
+use crate::{host, mounts};
 
-const PINNED: &str = "the program pinned memory for a device, whose writes the pager \
-    would lose without UFFDIO_MOVE; use Linux 6.8 or later, without --no-move";
 /// A sample of more processes than this is followed by a pause of that many times its length, or
 /// the cost of sampling would grow with the square of their number.
 const FEW: usize = 16;
@@ -41,11 +38,7 @@ fn sample_all(run: &Run) {
     let resident = || run.budget.books().usage.resident;
     let (own, resident_before) = (host::footprint("/proc/self".as_ref()), resident());
     let each = Vec::from_iter(run.members().iter().map(|it| host::footprint(&it.process.task())));
-    let is_pinning_unsafe = run.settings.system_calls && !run.features.has_move;
-    // The filter does not see every bare `write` to a driver.
-    if is_pinning_unsafe && each.iter().any(|it| it.pinned > 0) {
-        run.note(Err(Stop::Failed(PINNED.into())));
-    }
+    run.note(mounts::require_no_new_one(run));
     let now = own.now + each.iter().map(|it| it.now).sum::<u64>();
     // The kernel remembers each one's own peak, which may fall between two samples.
     let peak = each.iter().map(|it| it.peak).fold(own.peak.max(now), u64::max);

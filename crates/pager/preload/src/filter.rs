@@ -25,11 +25,9 @@ enum Test {
     IsForDevice(usize),
     /// The library has not marked the call as [`VETTED`].
     IsBare,
-    /// A length that direct I/O would accept.
-    IsWholeSectors(usize),
 }
 
-use Test::{Has, IsAmong, IsBare, IsForDevice, IsWholeSectors};
+use Test::{Has, IsAmong, IsBare, IsForDevice};
 
 type Rule = (i64, &'static [Test]);
 /// Where a ring's requests are mapped from, by a process that may have been handed the ring.
@@ -77,23 +75,19 @@ pub fn install(welcome: &Welcome) -> link::Outcome<Option<OwnedFd>> {
         return Ok(None);
     }
     let readers = if welcome.uses_move { READERS } else { &[] };
-    let transfers = TRANSFERS.map(|(number, transfer)| -> Rule {
-        let is_any_length = transfer.is_vectored || welcome.has_referencing_mount;
-        (number, if is_any_length { &[IsBare] } else { &[IsBare, IsWholeSectors(2)] })
-    });
-    let asking =
-        program(&[&transfers, WRITERS, QUEUES, readers, DOUBTFUL], libc::SECCOMP_RET_USER_NOTIF);
-    if let Ok(listener) = load(&asking, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER) {
+    let transfers = TRANSFERS.map(|(number, _)| -> Rule { (number, &[IsBare]) });
+    if let Ok(listener) = load(&program(&[&transfers, WRITERS, QUEUES, readers, DOUBTFUL])) {
         // SAFETY: nothing else owns the new descriptor.
         return Ok(Some(unsafe { OwnedFd::from_raw_fd(listener as i32) }));
     }
     // A process can have only one listener, and its container may have taken that.
-    link::notices().give(Notice::RefusedListener);
     if !welcome.uses_move || welcome.has_referencing_mount {
-        let writers = if welcome.uses_move { &[] } else { WRITERS };
-        load(&program(&[QUEUES, writers], libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32), 0)
-            .map_err(|_| "it needs a seccomp filter here, and this kernel refuses one")?;
+        return Err(
+            "it could lose data without a seccomp listener, which this container or kernel \
+            refuses; run it elsewhere, or on Linux 6.8 or later with no FUSE, 9p, NFS or SMB mount",
+        );
     }
+    link::notices().give(Notice::RefusedListener);
     Ok(None)
 }
 
@@ -112,10 +106,10 @@ pub fn end_frames() {
     while !link::notices().has(Notice::NoFrames) && held_back() == (-libc::EINTR).into() {}
 }
 
-fn load(program: &[sock_filter], flags: u64) -> Result<u64, Errno> {
+fn load(program: &[sock_filter]) -> Result<u64, Errno> {
     let whole = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut() };
     // Or Linux before 5.16 would slow the program with defences against speculation.
-    let flags = flags | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
     let args = [libc::SECCOMP_SET_MODE_FILTER.into(), flags, &raw const whole as u64];
     // SAFETY: the kernel only reads the program.
     unsafe {
@@ -146,7 +140,7 @@ fn allow() -> sock_filter {
     statement(BPF_RET, libc::SECCOMP_RET_ALLOW)
 }
 
-fn program(rules: &[&[Rule]], action: u32) -> Vec<sock_filter> {
+fn program(rules: &[&[Rule]]) -> Vec<sock_filter> {
     let mut program = vec![
         fetch(offset_of!(seccomp_data, arch)),
         branch(BPF_JEQ, arch::AUDIT_ARCH, 1, 0),
@@ -157,7 +151,7 @@ fn program(rules: &[&[Rule]], action: u32) -> Vec<sock_filter> {
         let body = Vec::from_iter(tests.iter().flat_map(Test::allow_unless_met));
         program.push(branch(BPF_JEQ, *number as u32, 0, body.len() + 1));
         program.extend(body);
-        program.push(statement(BPF_RET, action));
+        program.push(statement(BPF_RET, libc::SECCOMP_RET_USER_NOTIF));
     }
     program.push(allow());
     program
@@ -166,13 +160,12 @@ fn program(rules: &[&[Rule]], action: u32) -> Vec<sock_filter> {
 impl Test {
     fn allow_unless_met(&self) -> Vec<sock_filter> {
         let offset = match self {
-            Has(at, _) | IsAmong(at, _) | IsForDevice(at) | IsWholeSectors(at) => 8 * at,
+            Has(at, _) | IsAmong(at, _) | IsForDevice(at) => 8 * at,
             IsBare => 8 * 4,
         };
         let mut code = vec![fetch(offset_of!(seccomp_data, args) + offset)];
         match self {
             IsBare => code.extend([branch(BPF_JEQ, VETTED, 0, 1), allow()]),
-            IsWholeSectors(_) => code.extend([branch(BPF_JSET, 511, 0, 1), allow()]),
             Has(_, flag) => code.extend([branch(BPF_JSET, *flag as u32, 1, 0), allow()]),
             IsAmong(_, values) => {
                 let each = values.iter().zip((1..=values.len()).rev());

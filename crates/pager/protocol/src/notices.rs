@@ -11,6 +11,8 @@ pub enum Notice {
     Loan,
     /// Since that notice, the processes have given up their huge frames.
     NoFrames,
+    /// Some process has a queue of requests, such as io_uring's, which may name any file.
+    Queue,
     /// The pager will not hear of loans, since it could not have a seccomp listener.
     RefusedListener,
     /// Paged memory has been locked behind libc's back, so nothing may be spilled any more.
