@@ -324,3 +324,24 @@ def test_splitting_a_page_under_a_writing_thread_loses_no_write(c_program):
         stopped = pagelab("run", *ON_HUGETLB, program, prefix=prefix, status=2)
     assert stopped.stdout == ""
     assert "a write during the copy could have been lost" in stopped.stderr
+
+
+@pytest.mark.parametrize(
+    ("reader", "status"),
+    [
+        ("pass", 0),
+        ("threading.Thread(target=threading.Event().wait, daemon=True).start()", 2),
+        ("call('syscall', 206, 1, ctypes.addressof(context := ctypes.c_long()))  # io_setup", 2),
+    ],
+    ids=["none", "thread", "queue"],
+)
+def test_no_page_is_copied_while_a_direct_read_may_be_filling_it(reader, status):
+    program = python(f"""
+        os.pipe2(os.O_DIRECT)
+        {reader}
+        start = call("mmap", 0, 16 << 20, 3, PRIVATE, -1, 0) + (8 << 20)
+        call("mprotect", start, 4096, 1)
+    """)
+    with hugetlb_pages(2 * MIB, 60):
+        done = pagelab("run", *ON_HUGETLB, "--", *program, status=status)
+    assert ("O_DIRECT" in done.stderr) == bool(status)

@@ -107,10 +107,11 @@ def _observed(
     if evidence.proof.is_stopped:
         raise PagelabError(
             "the program was stopped: it protected, advised or replaced part of a hugetlb page, "
-            "which had to be copied, and a write during the copy could have been lost, or other "
-            "processes share the page; or it moved shared memory that is on hugetlb, or a System "
-            "V segment. Use --backing thp, or keep that memory out of the windows; threads can "
-            "also be held back where userfaultfd is allowed (Linux 5.19)"
+            "which had to be copied, and a write during the copy could have been lost (by a "
+            "thread, a device or an O_DIRECT read), or other processes share the page; or it "
+            "moved shared memory that is on hugetlb, or a System V segment. Use --backing thp, or "
+            "keep that memory out of the windows; threads can also be held back where userfaultfd "
+            "is allowed (Linux 5.19)"
         )
     if not ended.served:
         ended = replace(

@@ -106,6 +106,11 @@ pub fn write_to(descriptor: u64, bytes: &[u8]) -> bool {
     unsafe { call(libc::SYS_write, [descriptor, bytes.as_ptr() as u64, len]) == Ok(len) }
 }
 
+/// Empty if the file cannot be read.
+pub fn contents(path: &CStr) -> Vec<u8> {
+    File::open(path, libc::O_RDONLY).and_then(|it| it.read_to_end()).unwrap_or_default()
+}
+
 pub fn status(path: &CStr) -> Option<libc::stat> {
     // SAFETY: the structure is plain integers; the kernel reads the path and writes one of it.
     unsafe {

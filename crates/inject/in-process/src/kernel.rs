@@ -8,7 +8,7 @@ use pagelab_pool::{
 };
 
 use crate::file::{self, File};
-use crate::freeze::freeze;
+use crate::freeze::{devices_may_write, freeze};
 use crate::page_cache::Pagemap;
 use crate::{Call, arch, objects, process, promises};
 
@@ -225,13 +225,14 @@ impl System for Kernel {
     }
 
     fn is_still(&self, span: Span) -> bool {
-        !holds_our_stack(span) && is_single_threaded() && !has_pinned_memory()
+        !holds_our_stack(span) && is_single_threaded() && !devices_may_write()
     }
 
     fn freeze(&self, span: Span) -> Option<impl Sized + use<>> {
         // The kernel writes to a thread's control block whenever it has interrupted the thread.
         let is_ours = holds_our_stack(span) || span.overlaps(Span::at(control_block(), PAGE));
-        (!is_ours && !has_pinned_memory()).then(|| freeze(span))?
+        // Once the pages are frozen, no device can be given them anew.
+        (!is_ours).then(|| freeze(span))?.filter(|_| !devices_may_write())
     }
 }
 
@@ -253,17 +254,17 @@ pub fn resident_in(span: Span) -> u64 {
 
 /// The bytes that lines such as `Shmem: 12 kB` give, and 0 for those that the file lacks.
 pub fn sizes_in<const N: usize>(path: &CStr, names: [&[u8]; N]) -> [u64; N] {
-    let text = File::open(path, libc::O_RDONLY).and_then(|it| it.read_to_end()).unwrap_or_default();
-    let size = |name| {
-        let rest = text.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(name))?;
-        str::from_utf8(rest.strip_suffix(b"kB")?).ok()?.trim().parse::<u64>().ok()
-    };
-    names.map(|name| size(name).unwrap_or(0) << 10)
+    figures_in(path, names).map(|kibibytes| kibibytes << 10)
 }
 
-/// A device may write to such pages at any time, as with RDMA or io_uring's registered buffers.
-fn has_pinned_memory() -> bool {
-    sizes_in(c"/proc/thread-self/status", [b"VmPin:"]) != [0]
+/// The same without a unit.
+pub fn figures_in<const N: usize>(path: &CStr, names: [&[u8]; N]) -> [u64; N] {
+    let text = file::contents(path);
+    let figure = |name| {
+        let rest = text.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(name))?;
+        str::from_utf8(rest).ok()?.split_whitespace().next()?.parse().ok()
+    };
+    names.map(|name| figure(name).unwrap_or(0))
 }
 
 /// Unlike `arch::thread_pointer`, this works in a program that has none.
