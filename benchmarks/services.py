@@ -42,47 +42,50 @@ def shell(line: str) -> str:
     return subprocess.run(line, shell=True, check=True, capture_output=True, text=True).stdout
 
 
-def redis(keys: int = 5_000_000) -> Service:
-    server = f"redis-server --port {PORT} --bind 127.0.0.1 --save '' --enable-debug-command yes"
+def redis(port: int = PORT, keys: int = 5_000_000) -> Service:
+    server = f"redis-server --port {port} --bind 127.0.0.1 --save '' --enable-debug-command yes"
     return Service(
         server,
         f"env MALLOC_CONF=thp:always {server}",
-        f"redis-cli -p {PORT} ping",
+        f"redis-cli -p {port} ping",
         # With the names that redis-benchmark asks for, which `debug populate` does not give.
-        f'redis-cli -p {PORT} eval "for n = 0, {keys - 1} do '
+        f'redis-cli -p {port} eval "for n = 0, {keys - 1} do '
         "redis.call('set', string.format('key:%012d', n), n .. ' of the values') end\" 0",
-        f"redis-benchmark -p {PORT} -t get -n 700000 -r {keys} -P 64 -c 8 -q",
-        f"redis-cli -p {PORT} info stats | grep keyspace_hits",
+        f"redis-benchmark -p {port} -t get -n 700000 -r {keys} -P 64 -c 8 -q",
+        f"redis-cli -p {port} info stats | grep keyspace_hits",
     )
 
 
-def _keyed(today: str, huge: str, keys: int, batches: int) -> Service:
+def _keyed(port: int, today: str, huge: str, keys: int, batches: int) -> Service:
     shell(f"cc -O2 -o key_client {_PROGRAMS}/key_client.c")
-    count, load = f"./key_client {PORT} count", f"./key_client {PORT} set {keys}"
-    return Service(today, huge, count, load, f"./key_client {PORT} get {keys} {batches}", count)
+    count, load = f"./key_client {port} count", f"./key_client {port} set {keys}"
+    return Service(today, huge, count, load, f"./key_client {port} get {keys} {batches}", count)
 
 
-def memcached() -> Service:
-    server = f"memcached -u nobody -l 127.0.0.1 -p {PORT} -t 1 -m 700 -o hashpower=22"
+def memcached(port: int) -> Service:
+    server = f"memcached -u nobody -l 127.0.0.1 -p {port} -t 1 -m 700 -o hashpower=22"
     huge = f"env GLIBC_TUNABLES=glibc.malloc.hugetlb=1 {server} -L"
-    return _keyed(server, huge, 3_000_000, 4000)
+    return _keyed(port, server, huge, 3_000_000, 4000)
 
 
-def jvm() -> Service:
+def jvm(port: int) -> Service:
     shell(f"javac -d . {_PROGRAMS}/KeyServer.java")
-    java, rest = "java -Xms900m -Xmx900m -Xmn100m -XX:+UseSerialGC", f"-cp . KeyServer {PORT}"
-    return _keyed(f"{java} {rest}", f"{java} -XX:+UseTransparentHugePages {rest}", 2_500_000, 1500)
+    java, rest = "java -Xms900m -Xmx900m -Xmn100m -XX:+UseSerialGC", f"-cp . KeyServer {port}"
+    return _keyed(
+        port, f"{java} {rest}", f"{java} -XX:+UseTransparentHugePages {rest}", 2_500_000, 1500
+    )
 
 
-def postgresql(is_aligned: bool) -> Service:
+def postgresql(port: int, is_aligned: bool) -> Service:
     programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
     Path.cwd().chmod(0o755)
-    Path("data").mkdir()
-    shutil.chown("data", 65534, 65534)
-    shell(f"{_NOBODY} {programs}/initdb -N -U lab -A trust data")
-    where = f"-h 127.0.0.1 -p {PORT} -U lab"
+    data = Path(f"data-{port}")
+    data.mkdir()
+    shutil.chown(data, 65534, 65534)
+    shell(f"{_NOBODY} {programs}/initdb -N -U lab -A trust {data}")
+    where = f"-h 127.0.0.1 -p {port} -U lab"
     server = (
-        f"{_NOBODY} {programs}/postgres -D data -p {PORT} -h 127.0.0.1 -k '' -c fsync=off "
+        f"{_NOBODY} {programs}/postgres -D {data} -p {port} -h 127.0.0.1 -k '' -c fsync=off "
         "-c shared_buffers=640MB -c autovacuum=off -c huge_pages="
     )
     query = f"{programs}/psql {where} -d postgres -c"
@@ -102,7 +105,7 @@ def postgresql(is_aligned: bool) -> Service:
     return service
 
 
-SERVICES: dict[str, Callable[[], Service]] = {
+SERVICES: dict[str, Callable[[int], Service]] = {
     "Redis": redis,
     "memcached": memcached,
     "JVM": jvm,

@@ -1,15 +1,15 @@
 import functools
 import os
-import re
 import signal
 import subprocess
 import tempfile
-from contextlib import suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from cgroups import memory_cgroup
 from pagelab.host.hugepages import thp_mode, why_no_thp
 from pagelab.host.probe_analysis import Findings
 from pagelab.host.probe_cache import keep
@@ -116,21 +116,9 @@ def unprivileged():
 @pytest.fixture
 def in_small_cgroup():
     """Options that start a process in a cgroup of 200 MiB, inside our own."""
-    memberships = dict(re.findall(r"\d+:([^:]*):(.*)", Path("/proc/self/cgroup").read_text()))
-    is_v1 = "memory" in memberships
-    own = f"memory{memberships['memory']}" if is_v1 else f".{memberships['']}"
-    group = Path("/sys/fs/cgroup", own, f"pagelab-test-{os.getpid()}")
-    try:
+    with ExitStack() as cleanup:
         try:
-            group.mkdir()
-            (group / ("memory.limit_in_bytes" if is_v1 else "memory.max")).write_text(
-                str(200 * MIB)
-            )
+            enter = cleanup.enter_context(memory_cgroup(200 * MIB))
         except OSError as error:
             pytest.skip(f"needs the right to make a memory cgroup: {error}")
-        with suppress(OSError):
-            (group / ("memory.swappiness" if is_v1 else "memory.swap.max")).write_text("0")
-        yield {"preexec_fn": lambda: (group / "cgroup.procs").write_text("0")}
-    finally:
-        with suppress(OSError):
-            group.rmdir()
+        yield {"preexec_fn": enter}
