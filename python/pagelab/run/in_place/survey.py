@@ -258,6 +258,11 @@ class Memory:
         small = [it for it in pages if pages[it] and it not in huge and any(space.addresses(it))]
         is_crowded = self.rules.is_lasting and space.has_several_users
         crowded = set(small if is_crowded else filter(space.has_several_mappers, small))
+        if space.has_several_users:
+            # The first visit of another process would keep these huge for good. Where they are
+            # many, that one process does all the work.
+            mapped = [it for it in small if next(space.mappers(it), None)]
+            crowded.update(mapped if len(mapped) <= _CROWDED * len(small) else ())
         for offset in small:
             if pages[offset] < _LEAST_FILL * PAGES and not self.rules.sparse:
                 listed.skip("sparse", pages[offset] * PAGE)
