@@ -76,6 +76,7 @@ bench: setup test-tools
 	$(BIN)/python benchmarks/simulator.py
 	$(BIN)/python benchmarks/simulator_speed.py
 	$(BIN)/python benchmarks/simulator_scale.py
+	$(BIN)/python benchmarks/bursts.py
 	$(BIN)/python benchmarks/compatibility.py
 	$(BIN)/python benchmarks/calls.py
 	$(BIN)/python benchmarks/overhead.py

@@ -194,8 +194,10 @@ def test_a_damaged_trace_is_refused(gups_trace, tmp_path, damage, cause):
 
 
 @pytest.mark.parametrize("command", [["trace", "-o", "t"], ["sim"], ["study", "-o", "d"]])
-def test_without_valgrind_the_remedy_is_named(tmp_path, command):
-    message = error_of(*command, "--", shutil.which("true"), cwd=tmp_path, env={"PATH": str(BIN)})
+def test_where_only_valgrind_would_do_the_remedy_is_named(tmp_path, command):
+    message = error_of(
+        *command, "--target=true", "--", shutil.which("true"), cwd=tmp_path, env={"PATH": str(BIN)}
+    )
     assert re.search("needs Valgrind.*apt install valgrind", message)
     assert not list(tmp_path.iterdir())
 

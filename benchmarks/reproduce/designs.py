@@ -33,12 +33,12 @@ Measure = Callable[[DesignResult], float | None]
 
 def warm_l1_misses(result: DesignResult) -> float:
     """First touches are left out: they vanish in the paper's long runs, but not in these."""
-    return result.l1_misses - result.cold_misses
+    return result.l1_misses - (result.cold_misses or 0)
 
 
 def _warm_share_of_walks(result: DesignResult) -> float:
     """First touches are taken to cost as much as the other walks."""
-    return 1 - result.cold_walks / result.walks if result.walks else 0.0
+    return 1 - (result.cold_walks or 0) / result.walks if result.walks else 0.0
 
 
 def warm_walk_refs(result: DesignResult) -> float:
@@ -114,7 +114,9 @@ def _three_part_speedups(simulations: Mapping[str, pagelab.Simulation]) -> str:
 
 def _with_just_enough_memory(design: str, alone: DesignResult) -> str:
     """As in the paper. Eager paging needs more than the others."""
-    megabytes = round(alone.memory.resident_bytes * _SPARE_MEMORY / MIB) + _PAGE_TABLE_MEGABYTES
+    megabytes = (
+        round(alone.require_memory().resident_bytes * _SPARE_MEMORY / MIB) + _PAGE_TABLE_MEGABYTES
+    )
     return f"{design}{',' if ':' in design else ':'}memory={megabytes}M"
 
 

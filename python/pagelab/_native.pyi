@@ -26,6 +26,15 @@ class _Rule(TypedDict):
     page_size: int
     backing: Literal["thp", "hugetlb"]
 
+class _Tracing(TypedDict):
+    module: str
+    socket: str
+    exact: int
+    youth: int
+    warm_up: int
+    measured: int
+    budget_percent: int
+
 class _Plan(TypedDict):
     pools: dict[str, tuple[int, int]]
     #: A window's index here is its `index` in the log.
@@ -43,6 +52,7 @@ class _Plan(TypedDict):
     library: str
     launcher: str
     image: str
+    tracing: _Tracing | None
 
 class _Judge(Protocol):
     def judge(self, columns: list[bytes]) -> bytes: ...
@@ -71,6 +81,7 @@ class EventCounter:
 
 class Recorder:
     def instructions(self) -> int: ...
+    def is_receiving(self) -> bool: ...
     def finish(self) -> str: ...
 
 class Sampling:

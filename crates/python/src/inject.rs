@@ -9,7 +9,9 @@ use pagelab_entry::Spawn;
 use pagelab_inject_protocol::log::{self, MemoryRow, PoolRow, WindowRow};
 use pagelab_inject_protocol::{changes, plan, request};
 use pagelab_mappings::Kind;
-use pagelab_pool::{Backing, Frames, PageSize, Plan, Policy, PoolKind, Rule, Span, Window};
+use pagelab_pool::{
+    Backing, Bursts, Frames, PageSize, Plan, Policy, PoolKind, Rule, Span, Tracing, Window,
+};
 use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
 
@@ -34,6 +36,19 @@ pub struct PlanFields {
     library: OsString,
     launcher: OsString,
     image: OsString,
+    tracing: Option<TracingFields>,
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct TracingFields {
+    module: OsString,
+    socket: OsString,
+    exact: u64,
+    youth: u64,
+    warm_up: u64,
+    measured: u64,
+    budget_percent: u64,
 }
 
 #[derive(FromPyObject)]
@@ -71,6 +86,12 @@ pub fn encode_plan(fields: PlanFields) -> PyResult<Vec<u8>> {
         library: fields.library.into_vec(),
         launcher: fields.launcher.into_vec(),
         image: fields.image.into_vec(),
+        tracing: fields.tracing.map(|it| {
+            let TracingFields { module, socket, exact, youth, warm_up, measured, budget_percent } =
+                it;
+            let bursts = Bursts { exact, youth, warm_up, measured, budget_percent };
+            Tracing { module: module.into_vec(), socket: socket.into_vec(), bursts }
+        }),
     };
     if let Some(RuleFields { threshold, most_pages, page_size, backing }) = fields.rule {
         let frames = frames(page_size, &backing)?;

@@ -57,6 +57,7 @@ fn to_json(simulation: Result<Simulation, Error>) -> PyResult<String> {
 pub struct Simulator {
     ready: Mutex<Option<(Replay, Option<Trace>)>>,
     interval: pagelab_mmu::Interval,
+    detail: pagelab_trace::Detail,
     live: Option<Live>,
 }
 
@@ -84,7 +85,7 @@ impl Simulator {
         let replay = Replay::new(variants, detail(lines), threads);
         let ready = (replay.map_err(simulation_error)?, sibling.map(open).transpose()?);
         let interval = serde_json::from_str(interval).map_err(refusal)?;
-        Ok(Self { ready: Mutex::new(Some(ready)), interval, live: None })
+        Ok(Self { ready: Mutex::new(Some(ready)), interval, detail: detail(lines), live: None })
     }
 
     fn replay(&self, python: Python, trace: TraceFile) -> PyResult<String> {
@@ -97,6 +98,7 @@ impl Simulator {
         let (replay, sibling) = self.take()?;
         Recorder::start(
             &socket,
+            self.detail,
             self.live.insert(Live::start(replay, sibling, self.interval)).sink(),
         )
     }

@@ -17,8 +17,8 @@ pub fn detail(lines: bool) -> Detail {
 pub struct Recorder(Option<pagelab_trace::Recorder>);
 
 impl Recorder {
-    pub fn start(socket: &Path, sink: Sink) -> PyResult<Self> {
-        let recorder = pagelab_trace::Recorder::start(socket, sink).map_err(os_error)?;
+    pub fn start(socket: &Path, detail: Detail, sink: Sink) -> PyResult<Self> {
+        let recorder = pagelab_trace::Recorder::start(socket, detail, sink).map_err(os_error)?;
         Ok(Self(Some(recorder)))
     }
 }
@@ -27,6 +27,10 @@ impl Recorder {
 impl Recorder {
     fn instructions(&self) -> PyResult<u64> {
         Ok(self.0.as_ref().ok_or_else(|| refusal("already finished"))?.instructions())
+    }
+
+    fn is_receiving(&self) -> bool {
+        self.0.as_ref().is_some_and(pagelab_trace::Recorder::is_receiving)
     }
 
     fn finish(&mut self, python: Python) -> PyResult<String> {
@@ -42,6 +46,12 @@ impl Recorder {
             "cut_short": recording.cut_short,
             "most_threads": recording.most_threads,
             "was_stopped": recording.was_stopped,
+            "coverage": {
+                "seconds": recording.coverage.nanoseconds as f64 / 1e9,
+                "bursts": recording.coverage.bursts,
+                "abandoned": recording.coverage.abandoned,
+                "first_abandoned": recording.coverage.first_abandoned,
+            },
         });
         Ok(summary.to_string())
     }
@@ -63,7 +73,11 @@ impl TraceWriter {
 
     fn record(&self, socket: PathBuf) -> PyResult<Recorder> {
         let writer = Arc::clone(&self.writer);
-        Recorder::start(&socket, Arc::new(move |block| writer.write_block(&block).map(|()| true)))
+        Recorder::start(
+            &socket,
+            self.detail,
+            Arc::new(move |block| writer.write_block(&block).map(|()| true)),
+        )
     }
 
     /// Fills the trace from another tool's, and returns what that held.

@@ -80,9 +80,9 @@ class LayoutCounter:
     def _counts_of(self, result: DesignResult) -> Counts:
         result = result.with_fetches() if self._simulation.has_all_memory else result
         return result.model_dump(include=set(INPUTS)) | {
-            "faults": result.memory.faults,
-            "resident_bytes": result.memory.resident_bytes,
-            "huge_pages": result.memory.pages.get(PAGE_2M, 0),
+            "faults": result.require_memory().faults,
+            "resident_bytes": result.require_memory().resident_bytes,
+            "huge_pages": result.require_memory().pages.get(PAGE_2M, 0),
         }
 
     def _from_profile(self, layout: Layout) -> Counts:

@@ -16,7 +16,7 @@ _FILES = {"json": "--json", "report": "--report", "console": "--console", "outpu
 #: These never name JSON, a report or a trace, so a plain word there is no output's name.
 _CHOICES = {
     *("design", "cpu", "layout", "huge", "settings", "sweep", "pages", "backing", "detail"),
-    *("format", "target", "event", "objective", "name"),
+    *("format", "target", "event", "objective", "name", "tracer"),
 }
 #: Where a command writes a directory instead: the parameter, and the files that it will have.
 _FOLDERS = {

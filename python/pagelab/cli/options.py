@@ -31,6 +31,13 @@ Detail = Annotated[
     Literal["pages", "lines"],
     Option(help="What the trace resolves; lines give exact caches, at several times the cost."),
 ]
+Sample = Annotated[
+    bool, Option("--sample", help="Trace in bursts, at nearly native speed; counts are estimates.")
+]
+Tracer = Annotated[
+    Literal["auto", "native", "valgrind"],
+    Option(help="For a whole trace; auto is Valgrind where that is installed."),
+]
 NoPools = Annotated[
     bool,
     Option("--no-pools", help="Leave memory where Valgrind puts it; layouts then do not apply."),

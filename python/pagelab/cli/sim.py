@@ -70,6 +70,8 @@ def sim(
         Literal["pages", "lines"] | None,
         Option(help="Lines give exact caches, at several times the cost. [default: pages]"),
     ] = None,
+    sample: options.Sample = False,
+    tracer: options.Tracer = "auto",
     no_pools: options.NoPools = False,
     target: options.Target = None,
     jobs: Annotated[int | None, Option(metavar="N", help="Threads. [default: one a CPU]")] = None,
@@ -103,16 +105,23 @@ def sim(
         "study": study,
         "jobs": jobs,
     }
+    needs_program = no_pools or target or sample or tracer != "auto"
     # The parser drops the `--` that tells a program from a trace.
     if source and "--" in sys.argv and not format:
         with stdout_kept_for(json):
             simulation = pagelab.simulate_command(
-                source, detail=detail or "pages", pools=not no_pools, target=target, **shared
+                source,
+                detail=detail or "pages",
+                pools=not no_pools,
+                target=target,
+                sample=sample,
+                tracer=tracer,
+                **shared,
             )
-    elif len(source or []) > 1 or "--" in sys.argv or no_pools or target or not (source or study):
+    elif len(source or []) > 1 or "--" in sys.argv or needs_program or not (source or study):
         raise PagelabError(
-            "give one trace, or `--` and a program; --format needs the former, and --no-pools and "
-            "--target the latter"
+            "give one trace, or `--` and a program; --format needs the former, and --sample, "
+            "--tracer, --no-pools and --target the latter"
         )
     else:
         trace = source[0] if source else None

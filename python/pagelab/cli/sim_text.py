@@ -40,10 +40,12 @@ def describe_simulation(simulation: Simulation) -> str:
 def _parts(simulation: Simulation) -> Iterator[str]:
     approximate = "; walk cycles are approximate" if simulation.detail == "pages" else ""
     over = f", over {simulation.instructions:,} instructions" if simulation.instructions else ""
-    yield f"Simulated on {simulation.cpu}{over}{approximate}."
+    sampled = f"\n{simulation.sampling.describe()}" if simulation.sampling else ""
+    yield f"Simulated on {simulation.cpu}{over}{approximate}.{sampled}"
     tables = DesignTables(simulation)
     titled = {
         "Loads and stores": tables.counts(),
+        "Their 95% intervals": tables.intervals(),
         "Cold misses and the rest": tables.cold(),
         "Instruction fetches": tables.fetches(),
         "The SMT sibling's loads and stores": tables.sibling(),

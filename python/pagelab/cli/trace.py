@@ -32,6 +32,8 @@ def trace(
         Path | None,
         Option(metavar="FILE", help="Size and shift the pools as this layout does; rarely needed."),
     ] = None,
+    sample: options.Sample = False,
+    tracer: options.Tracer = "auto",
     no_pools: options.NoPools = False,
     target: options.Target = None,
     json: options.Json = None,
@@ -39,28 +41,41 @@ def trace(
     """Record a program's memory accesses and mapping calls."""
     if (is_piped := takes_stdout(output)) and takes_stdout(json):
         raise PagelabError("-o and --json would both write standard output; give one a file")
-    if source and not (command or layout or no_pools or target):
+    if source and not (command or layout or no_pools or target or sample or tracer != "auto"):
         info = pagelab.import_trace(source, output, format=format, detail=detail)
     elif command and not (source or format):
         with stdout_kept_for(json, output) as stdout:
             file = stdout if is_piped else output
             info = pagelab.trace(
-                command, file, detail=detail, layout=layout, pools=not no_pools, target=target
+                command,
+                file,
+                detail=detail,
+                layout=layout,
+                pools=not no_pools,
+                target=target,
+                sample=sample,
+                tracer=tracer,
             )
     else:
         raise PagelabError(
             "give a program, or --from and a trace; --format needs the latter, and --layout, "
-            "--no-pools and --target the former"
+            "--sample, --tracer, --no-pools and --target the former"
         )
     is_file = output.is_file() and descriptor_named_by(output) is None
     accesses, size = info.loads + info.stores, output.stat().st_size if is_file else None
+    traced = (
+        f"traced {info.sampling.bursts:,} bursts that stand for about"
+        if info.sampling
+        else "traced"
+    )
     say(
-        f"traced {info.instructions:,} instructions and {accesses:,} accesses into {output}"
+        f"{traced} {info.instructions:,} instructions and {accesses:,} accesses into {output}"
         + ("" if size is None else f" ({describe_size(size)})")
     )
     for caveat in info.caveats:
         warn(caveat)
     if info.failure:
         warn(f"the program {info.failure}")
-    emit({"source": "measured", "accesses": accesses, "bytes": size, **info.model_dump()}, json)
+    origin = "sampled" if info.sampling else "measured"
+    emit({"source": origin, "accesses": accesses, "bytes": size, **info.model_dump()}, json)
     exit_like(info.exit_status)

@@ -108,8 +108,8 @@ def doubts_about_designs(
         "is not priced.": (
             lambda result, _: (
                 "faults" not in columns
-                and abs(result.memory.faults - baseline.memory.faults)
-                > _NOTABLE * baseline.memory.faults
+                and abs(result.require_memory().faults - baseline.require_memory().faults)
+                > _NOTABLE * baseline.require_memory().faults
             )
         ),
         "System time is predicted from the number of faults alone. Clearing unused memory, "
@@ -137,9 +137,11 @@ def _fetch_cycles(result: DesignResult) -> int:
 
 
 def _adds_kernel_work(result: DesignResult, baseline: DesignResult) -> bool:
-    events = baseline.memory.events
+    events = baseline.require_memory().events
     return (
-        result.memory.bloat > baseline.memory.bloat + _NOTABLE
-        or result.shootdowns > baseline.shootdowns
-        or any(count > events.get(name, 0) for name, count in result.memory.events.items())
+        result.require_memory().bloat > baseline.require_memory().bloat + _NOTABLE
+        or (result.shootdowns or 0) > (baseline.shootdowns or 0)
+        or any(
+            count > events.get(name, 0) for name, count in result.require_memory().events.items()
+        )
     )

@@ -55,8 +55,8 @@ def _measures(
         "L1 misses (simulated)": lambda row: row.l1_misses,
         "walk references (simulated)": lambda row: row.walk_refs,
     }
-    if len({row.memory.bloat for row in rows}) > 1:
-        measures["bloat in % (simulated)"] = lambda row: 100 * row.memory.bloat
+    if len({row.memory.bloat for row in rows if row.memory}) > 1:
+        measures["bloat in % (simulated)"] = lambda row: 100 * row.require_memory().bloat
     if (basis := simulation.predicted_from) and any(row.prediction for row in rows):
         measures[f"runtime in {basis.runtime_unit} (predicted)"] = lambda row: (
             row.prediction.runtime if row.prediction else None

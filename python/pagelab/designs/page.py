@@ -48,8 +48,9 @@ def _printable(value: object) -> object:
 
 def _coverage(results: Sequence[DesignResult]) -> dict[str, dict[int, float]]:
     """By label. Designs mostly start from the same free memory, which is then shown once."""
-    starts = {it.design: start for it in results if (start := it.memory.coverage_at_start)}
-    peaks = {it.design: peak for it in results if (peak := it.memory.coverage_at_peak)}
+    memories = {it.design: it.memory for it in results if it.memory}
+    starts = {name: it.coverage_at_start for name, it in memories.items() if it.coverage_at_start}
+    peaks = {name: it.coverage_at_peak for name, it in memories.items() if it.coverage_at_peak}
     first = next(iter(starts.values()), None)
     if first and all(start == first for start in starts.values()):
         lines = {"at the start": first}

@@ -14,7 +14,7 @@ def model_counts(result: DesignResult) -> dict[str, int]:
         "l2_hits": result.l2_hits,
         "walks": result.walks,
         "walk_cycles": result.walk_cycles,
-        "faults": result.memory.faults,
+        "faults": result.require_memory().faults,
     }
 
 

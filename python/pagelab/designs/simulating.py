@@ -19,6 +19,7 @@ from pagelab.run.program import Arguments, as_arguments
 from pagelab.run.verbatim import shell_line
 from pagelab.secret_values import may_be_same
 from pagelab.sim.importing import TraceFile, convert_trace, open_trace
+from pagelab.sim.native import Bursts, Tracer, choose_bursts
 from pagelab.sim.recording import (
     TraceInfo,
     pool_bases,
@@ -70,11 +71,14 @@ def trace(
     layout: Layout | StrPath | None = None,
     pools: bool = True,
     target: str | None = None,
+    sample: bool | Bursts = False,
+    tracer: Tracer = "auto",
 ) -> TraceInfo:
     """Records a trace of a command, which gets our streams.
 
     One trace serves every layout with aligned windows. Give `layout` only if it sizes the pools or
     has windows that shift them. Without `pools`, the program keeps Valgrind's own addresses.
+    With `sample` it runs at nearly its native speed, and the trace holds bursts.
     """
     arguments, inputs = as_arguments(command), [None if isinstance(layout, Layout) else layout]
     require_outputs({_OUTPUT: output}, kinds={_OUTPUT: TRACE}, command=arguments, inputs=inputs)
@@ -83,7 +87,8 @@ def trace(
             "what the program prints would be mixed into the trace; give the trace its own file"
         )
     placed = _pools(layout, pools, target)
-    return record_trace(arguments, Path(output), detail, placed, target=target)
+    bursts = choose_bursts(tracer, sample, placed, target)
+    return record_trace(arguments, Path(output), detail, placed, target=target, bursts=bursts)
 
 
 def import_trace(
@@ -120,6 +125,8 @@ def simulate_command(
     detail: Detail = "pages",
     pools: bool = True,
     target: str | None = None,
+    sample: bool | Bursts = False,
+    tracer: Tracer = "auto",
     **options: Unpack[SimulationOptions],
 ) -> Simulation:
     """Like `simulate`, while a command runs; it gets our streams, and ends at the limit."""
@@ -127,8 +134,15 @@ def simulate_command(
     layouts = [it.basis for it in request.experiment.variants if isinstance(it.basis, Layout)]
     placed = _pools(next(iter(layouts), None), pools, target)
     require_traceable(arguments, detail, placed)
-    subject = shell_line(mask_arguments(arguments))
+    subject, bursts = (
+        shell_line(mask_arguments(arguments)),
+        choose_bursts(tracer, sample, placed, target),
+    )
+    if sample and request.study:
+        raise PagelabError("a study's models need faults, which bursts miss; leave out --sample")
     with request.with_sibling(detail) as experiment:
+        if sample:
+            experiment.require_no_whole_trace()
         if experiment.needs_first_pass and experiment.interval.limit:
             raise PagelabError(
                 "fragmented memory is sized by a first pass, which a running program with a limit "
@@ -138,10 +152,13 @@ def simulate_command(
         if needs_frames or experiment.needs_first_pass:
             # Where those lie, and how much is touched, is known only once the program has ended.
             with scratch_directory() as scratch:
-                info = record_trace(arguments, scratch / "trace", detail, placed, target=target)
-                simulation = experiment.replay(TraceFile(scratch / "trace", info), subject)
+                path = scratch / "trace"
+                info = record_trace(arguments, path, detail, placed, target=target, bursts=bursts)
+                simulation = experiment.replay(TraceFile(path, info), subject)
         else:
-            run = partial(run_traced, arguments, detail=detail, pools=placed, target=target)
+            run = partial(
+                run_traced, arguments, detail=detail, pools=placed, target=target, bursts=bursts
+            )
             simulation = experiment.follow(run, detail, pool_bases(placed), subject)
     return request.predict(simulation, arguments)
 

@@ -95,6 +95,20 @@ class DesignTables:
         headings = ["accesses", *_COUNTS.values()]
         return self._table(headings, lambda it: [f"{it.accesses:,}", *_counts(it)])
 
+    def intervals(self) -> Table | None:
+        """Of a sampled trace."""
+
+        def cells(result: DesignResult) -> _Cells:
+            if not (found := result.intervals):
+                return None
+            totals = (f"{found[it].low:,} to {found[it].high:,}" for it in found)
+            rates = (f"{found[it].rate_low:,.2f} to {found[it].rate_high:,.2f}" for it in rated)
+            return [*totals, *rates]
+
+        rated = ["l1_misses", "walks"]
+        headings = [_COUNTS[it] for it in (*rated, "walk_cycles")]
+        return self._table([*headings, "L1 MPKI", "walks PKI"], cells)
+
     def rates(self) -> Table | None:
         return self._table(_COUNTS.values(), lambda it: self._rates(it, _COUNTS))
 
@@ -105,14 +119,16 @@ class DesignTables:
         def parts(cold: int, whole: int) -> list[str]:
             return [f"{cold:,}", f"{whole - cold:,}", optional(_share(cold, whole), ".1%")]
 
-        if not any(it.l1_misses for it in self._results):
+        if self._simulation.sampling or not any(it.l1_misses for it in self._results):
             return None
         return self._table(
             [
                 *("cold L1 misses", "other L1 misses", "share cold"),
                 *("cold walks", "other walks", "share cold"),
             ],
-            lambda it: parts(it.cold_misses, it.l1_misses) + parts(it.cold_walks, it.walks),
+            lambda it: (
+                parts(it.cold_misses or 0, it.l1_misses) + parts(it.cold_walks or 0, it.walks)
+            ),
         )
 
     def fetches(self) -> Table | None:
@@ -131,15 +147,16 @@ class DesignTables:
 
     def memory(self, with_events: bool = True) -> Table | None:
         def cells(result: DesignResult) -> _Cells:
-            it = result.memory
+            it = result.require_memory()
             sizes = map(describe_size, (it.resident_bytes, it.touched_bytes))
             events = (f"{name.replace('_', ' ')}: {count:,}" for name, count in it.events.items())
             return [f"{it.faults:,}", *sizes, f"{it.bloat:z,.1%}", "; ".join(events)][: len(names)]
 
-        if not any(it.memory.faults or it.memory.resident_bytes for it in self._results):
+        memories = [it.memory for it in self._results if it.memory]
+        if not any(it.faults or it.resident_bytes for it in memories):
             return None
         names = ["faults", "most mapped", "with 4K pages", "bloat"]
-        if with_events and any(it.memory.events for it in self._results):
+        if with_events and any(it.events for it in memories):
             names.append("other events")
         return self._table(names, cells, text_columns=[5])
 
@@ -147,14 +164,14 @@ class DesignTables:
         """More sizes than `most_sizes` are summed up."""
 
         def cells(result: DesignResult) -> _Cells:
-            pages = dict(sorted(result.memory.pages.items()))
+            pages = dict(sorted(result.require_memory().pages.items()))
             if most_sizes and len(pages) > most_sizes:
                 sizes = f"{format_size(min(pages))} to {format_size(max(pages))}"
                 return [f"{sum(pages.values()):,} of {sizes}"]
             # No-break spaces keep a count with its size where the page wraps the cell.
             return [" + ".join(f"{n:,}\xa0×\xa0{format_size(size)}" for size, n in pages.items())]
 
-        if not any(it.memory.pages for it in self._results):
+        if not any(it.memory and it.memory.pages for it in self._results):
             return None
         heading = "pages of each size, when the most was mapped"
         return self._table([heading], cells, text_columns=[1])

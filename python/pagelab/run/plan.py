@@ -53,9 +53,14 @@ class Plan:
         layout: Layout,
         backings: Mapping[int, Backing] | None,
         conditions: Conditions,
+        tracing: "_native._Tracing | None" = None,
     ) -> None:
-        """Without `backings` the plan is for a trace, which takes only the layout's pools."""
-        self.layout, self.conditions, self._is_traced = layout, conditions, backings is None
+        """Without `backings` the plan is for a trace, which takes only the layout's pools.
+
+        It is Valgrind's, unless `tracing` tells the native tracer what to do.
+        """
+        self.layout, self.conditions, self._tracing = layout, conditions, tracing
+        self._is_traced = backings is None and tracing is None
         rule = conditions.rule
         windows = [Window("mmap", 0, POOL_CAPACITY, rule.page_size)] if rule else layout.windows
         #: The rows of the proof. The windows that a rule grants share one.
@@ -81,6 +86,11 @@ class Plan:
                 path.touch()
                 path.chmod(0o622)
             scratch.chmod(0o711)
+
+    @property
+    def variable(self) -> str:
+        """What each of the run's programs has in its environment."""
+        return f"PAGELAB_PLAN={self._path}"
 
     def export(self, folder: Path) -> None:
         """Writes what `exported_variables` name. With its own copies of the native parts, the
@@ -129,6 +139,7 @@ class Plan:
             "library": str(self._library),
             "launcher": str(self._launcher),
             "image": str(self._image),
+            "tracing": self._tracing,
         }
         if rule:
             most = POOL_CAPACITY if rule.max_pages is None else min(rule.max_pages, POOL_CAPACITY)
@@ -168,7 +179,9 @@ class Plan:
             least = max(rule.above, rule.page_size)
             values["mmap_threshold"] = min(least, _HIGHEST_MMAP_THRESHOLD)
             values["trim_threshold"] = values["mmap_threshold"] // 2
-        return ":".join(f"glibc.malloc.{name}={value:#x}" for name, value in values.items())
+        tunables = [f"glibc.malloc.{name}={value:#x}" for name, value in values.items()]
+        # The dynamic linker would register restartable sequences before the tracer can refuse.
+        return ":".join(tunables + ["glibc.pthread.rseq=0"] * bool(self._tracing))
 
 
 def fits_ld_preload(path: Path) -> bool:

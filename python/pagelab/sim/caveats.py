@@ -7,6 +7,8 @@ from pagelab.sim.results import DesignResult
 from pagelab.sim.variants import Variant
 from pagelab.units import format_size
 
+_NOTABLY_COVERED = 0.9
+
 
 def caveats_for(
     info: TraceInfo,
@@ -25,6 +27,11 @@ def caveats_for(
             "The trace is from an earlier pagelab, and does not say where shared memory, code and "
             "files lay, so their windows have no effect; record it again."
         )
+    if cold := [it.design for it in results if it.unfilled]:
+        caveats.append(
+            f"A burst's warm-up does not fill the L2 TLB of {', '.join(cold)}, so walks may be too "
+            "high there, as the intervals allow; more so with a larger L2, as in a curve."
+        )
     if is_short_of_limit:
         caveats.append("The trace ended before the limit.")
     if info.imported_from and any(it.allocates for it in variants):
@@ -38,7 +45,7 @@ def caveats_for(
             f"Neither fragmentation nor a limit on memory affects {', '.join(exempt)}, whose pages "
             "are set aside in advance."
         )
-    if any("memory_refills" in result.memory.events for result in results) and any(
+    if any("memory_refills" in it.memory.events for it in results if it.memory) and any(
         isinstance(it.settings.get("fragmentation"), str) for it in limited
     ):
         caveats.append(
@@ -85,7 +92,16 @@ def _of_trace(info: TraceInfo) -> list[str]:
         caveats.append(f"{info.unplaced_programs} traced program(s) ran outside the pools.")
     if info.cut_short:
         caveats.append(f"The last accesses of {info.cut_short} killed process(es) are missing.")
-    if info.most_threads > 1 and not info.imported_from:
+    if info.sampling and info.sampling.covered < _NOTABLY_COVERED:
+        caveats.append(
+            f"The bursts stand for only {info.sampling.covered:.0%} of the program's time, so the "
+            "totals are too low; the intervals allow for that. The rest may be brief threads'."
+        )
+    if info.sampling and info.sampling.abandoned:
+        caveats.append(
+            f"{info.sampling.abandoned} burst(s) ended at code that the tracer could not follow."
+        )
+    if info.most_threads > 1 and not (info.imported_from or info.is_native):
         caveats.append(
             f"A process ran {info.most_threads} threads. Valgrind ran them in turns, so they met "
             "less often than they do natively."

@@ -18,7 +18,10 @@ _CRASHES = {
 _TIMERS = {signal.SIGALRM, signal.SIGVTALRM, signal.SIGPROF, signal.SIGXCPU}
 _MOST_NAMES = 3
 _NEWER_VALGRIND = "try a newer Valgrind, such as conda-forge's"
-_REBUILD = "build it for an older CPU, as with -march=x86-64-v3 in place of -march=native"
+_REBUILD = (
+    "give `trace` or `sim` --tracer native, or build it for an older CPU, as with "
+    "-march=x86-64-v3 in place of -march=native"
+)
 #: Instruction sets by how their encodings begin, in hexadecimal and after any legacy prefixes.
 _PREFIXES = "(?:26|2e|36|3e|6[4-7]|f[023]|4.)*"
 _SETS = {

@@ -6,6 +6,7 @@ from pagelab.host.cpu import Cpu
 from pagelab.layouts.kinds import MemoryKind
 from pagelab.layouts.layout import HEAP_POOLS, PAGE_2M, POOL_CAPACITY
 from pagelab.run.evidence import Frames
+from pagelab.sim.estimates import estimates, unfilled_share
 from pagelab.sim.recording import TraceInfo
 from pagelab.sim.results import Area, CacheLevel, DesignResult, MemoryUse, Misses, RegionMisses
 from pagelab.sim.variants import Variant
@@ -27,7 +28,7 @@ def design_result(
     beyond_first = outcome["data_refs_by_level"][1:]
     data_refs = [max(0, simulation["accesses"] - sum(beyond_first)), *beyond_first]
     refs = zip(levels, outcome["walk_refs_by_level"], data_refs, strict=True)
-    return DesignResult(
+    result = DesignResult(
         design=variant.label,
         series=variant.series,
         swept=variant.swept,
@@ -46,6 +47,17 @@ def design_result(
         ],
         profile=_profile(outcome["profile"], info) if profile else None,
     )
+    if info.sampling:
+        totals = {name: getattr(result, name) for name in ("l1_misses", "walks", "walk_cycles")}
+        instructions, entries = simulation["instructions"], outcome["base_entries"][1]
+        result.unfilled = unfilled_share(result.walks, instructions, entries, info.sampling)
+        result.intervals = estimates(
+            totals, instructions, outcome["bursts"], info.sampling, result.unfilled
+        )
+        result.memory, result.shootdowns, result.events = None, None, {}
+        for misses in filter(None, (result, result.fetches, result.sibling)):
+            misses.cold_misses = misses.cold_walks = None
+    return result
 
 
 def _misses(counts: dict[str, int]) -> Misses:

@@ -15,16 +15,18 @@ from pagelab.host.machine import require_supported_platform
 from pagelab.layouts.layout import PLACED_POOLS, Layout, Pool
 from pagelab.masking import mask_arguments
 from pagelab.run.evidence import Frames, largest_bss, read_evidence
-from pagelab.run.launch import Unattended
+from pagelab.run.launch import Unattended, launch
 from pagelab.run.placement import Span
 from pagelab.run.plan import Conditions, Plan
 from pagelab.run.program import (
     require_runnable,
+    user_environment,
 )
 from pagelab.run.verbatim import Verbatim
+from pagelab.sim.native import Bursts, Coverage, await_the_rest, require_followed
 from pagelab.sim.programs import TracedPrograms, programs_of
-from pagelab.sim.results import Detail
-from pagelab.sim.tool import Tool, TracedLauncher, Untraceable
+from pagelab.sim.results import Detail, Sampling
+from pagelab.sim.tool import Tool, TracedLauncher, TracedRun, Untraceable
 from pagelab.stored import first_problem
 from pagelab.units import GIB, format_size
 
@@ -70,6 +72,10 @@ class TraceInfo(BaseModel):
     caveats: list[str] = []
     #: For a server, the instructions that had run when its client started, and when it ended.
     served: tuple[int, int] | None = None
+    #: The native tracer made it, and not Valgrind.
+    is_native: bool = False
+    #: If it was taken in bursts. The totals above are then estimates.
+    sampling: Sampling | None = None
 
     @property
     def common_frames(self) -> list[Frames]:
@@ -86,16 +92,18 @@ def record_trace(
     target: str | None = None,
     launcher: TracedLauncher | None = None,
     is_marked: bool = False,
+    bursts: Bursts | None = None,
 ) -> TraceInfo:
     """Traces a command in the pools of a layout, all on 4K pages, or without pools.
 
     `is_marked` says that the launcher will set marks, so the tracer must not hold its blocks back.
+    With `bursts` the tracer is the native one.
     """
     require_traceable(arguments, detail, pools)
     with replacing(output) as partial:
         writer = _native.TraceWriter(partial, detail == "lines")
         info = run_traced(
-            arguments, writer.record, detail, pools, unattended, target, launcher, is_marked
+            arguments, writer.record, detail, pools, unattended, target, launcher, is_marked, bursts
         )
         writer.close(info.model_dump_json())
     return info
@@ -127,12 +135,13 @@ def run_traced(
     target: str | None = None,
     launcher: TracedLauncher | None = None,
     is_marked: bool = False,
+    bursts: Bursts | None = None,
 ) -> TraceInfo:
     """Runs a command under the tracer, which sends to the socket that `listen` is given."""
     with scratch_directory() as scratch:
-        tool = Tool(scratch, launcher)
-        plan = None if pools is None else Plan(scratch, pools, None, Conditions(target=target))
-        socket = scratch / "socket"
+        tool, socket = None if bursts else Tool(scratch, launcher), scratch / "socket"
+        conditions, tracing = Conditions(target=target), bursts.for_plan(socket) if bursts else None
+        plan = None if pools is None else Plan(scratch, pools, None, conditions, tracing)
         recorder = listen(socket)
         marks: list[int] = []
 
@@ -141,15 +150,26 @@ def run_traced(
 
         try:
             flags = [f"--socket={socket}", f"--detail={detail}", *["--marked=yes"] * is_marked]
-            run = tool.run(flags, arguments, plan, unattended, mark)
+            if tool:
+                run = tool.run(flags, arguments, plan, unattended, mark)
+            else:
+                assert plan, "the native tracer comes with the pools"
+                with plan.command(arguments, user_environment()) as command:
+                    start = command, unattended
+                    run = TracedRun(launcher(*start, mark) if launcher else launch(*start), [])
+                if unattended is None:
+                    await_the_rest(plan, recorder)
         finally:
             counts = _finish(recorder)
         ended, was_stopped = run.ended, counts.pop("was_stopped")
         failure = None if was_stopped else ended.failure
+        evidence = read_evidence(plan, ended.pid) if plan else None
+        coverage, sampling = Coverage(**counts.pop("coverage")), None
+        if bursts and evidence and not was_stopped:
+            sampling = require_followed(bursts, coverage, ended, evidence, counts["address_spaces"])
         if not counts["instructions"]:
             require_space(scratch)
             raise Untraceable(f"nothing was traced: the program {failure or 'did not run'}")
-        evidence = read_evidence(plan, ended.pid) if plan else None
         if evidence and target and not evidence.proof.placed_programs and not ended.failure:
             raise PagelabError(str(evidence.proof.miss))
         return TraceInfo(
@@ -165,6 +185,8 @@ def run_traced(
             placed_programs=evidence.proof.placed_programs if evidence else 0,
             unplaced_programs=evidence.proof.unplaced_programs if evidence else 0,
             served=(marks[0], marks[1]) if len(marks) == 2 else None,
+            is_native=bursts is not None,
+            sampling=sampling,
             **counts,
         )
 

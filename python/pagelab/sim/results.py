@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 
 from pydantic import BaseModel, Field
 
+from pagelab.errors import PagelabError
 from pagelab.layouts.kinds import KIND_NAMES, KIND_OF_POOL, MemoryKind
 from pagelab.layouts.layout import PAGE_2M, POOLS, Pool
 from pagelab.stored import Document
@@ -59,9 +60,36 @@ class Misses(BaseModel):
     walks: int
     walk_refs: int
     walk_cycles: int
-    #: The L1 misses, and the walks, that no larger TLB would avoid.
-    cold_misses: int
-    cold_walks: int
+    #: The L1 misses, and the walks, that no larger TLB would avoid. Bursts cannot tell them.
+    cold_misses: int | None
+    cold_walks: int | None
+
+
+class Sampling(BaseModel):
+    """How a trace was taken in bursts."""
+
+    bursts: int
+    #: The instructions of each that only filled the TLBs, and those that were counted.
+    warm_up: int
+    measured: int
+    #: The share of the program's time that was traced, or that bursts stand for.
+    covered: float
+    #: How often the tracer met something that it could not follow.
+    abandoned: int
+
+    def describe(self) -> str:
+        return (
+            f"Sampled: every count is an estimate for the whole run, from {self.bursts:,} bursts."
+        )
+
+
+class Estimate(BaseModel):
+    """The 95% interval of a sampled count, and of its rate in 1,000 instructions."""
+
+    low: int
+    high: int
+    rate_low: float
+    rate_high: float
 
 
 class MemoryUse(BaseModel):
@@ -145,17 +173,27 @@ class DesignResult(Misses):
     #: The loads and stores of the trace that shared the core.
     sibling: Misses | None = None
     #: Interrupts that told another core to drop entries.
-    shootdowns: int
+    shootdowns: int | None
     #: What the design's own hardware counted, such as `range_hits`.
     events: dict[str, int] = {}
-    memory: MemoryUse
+    #: None for a sampled trace, whose bursts miss most first touches.
+    memory: MemoryUse | None
+    #: For a sampled trace: of `l1_misses`, `walks` and `walk_cycles`.
+    intervals: dict[str, Estimate] = {}
+    #: And the share of the L2 TLB that a burst's warm-up leaves as earlier bursts left it.
+    unfilled: float = 0.0
     caches: list[CacheLevel]
     profile: list[RegionMisses] | None = None
     prediction: Prediction | None = None
 
+    def require_memory(self) -> MemoryUse:
+        if self.memory is None:
+            raise PagelabError("this needs faults and memory, which a sampled trace lacks")
+        return self.memory
+
     def with_fetches(self) -> "DesignResult":
         """With the counts of fetches added to those at the top level."""
-        sums = {name: getattr(self, name) + count for name, count in self.fetches or ()}
+        sums = {name: getattr(self, name) + count for name, count in self.fetches or () if count}
         return self.model_copy(update=sums | {"fetches": None})
 
 
@@ -182,6 +220,8 @@ class Simulation(Document):
     detail: Detail
     #: Those that the counts cover.
     instructions: int
+    #: If the counts, `instructions` too, are estimates from bursts.
+    sampling: Sampling | None = None
     results: list[DesignResult]
     curves: list[CurvePoint] = Field(default_factory=list)
     predicted_from: PredictionBasis | None = None
@@ -193,5 +233,7 @@ class Simulation(Document):
         """A row for each design, with columns such as `walks`, `memory.faults` and `swept.KEY`."""
         import pandas as pd
 
-        rows = [each.model_dump(exclude={"profile", "caches"}) for each in self.results]
+        rows = [
+            each.model_dump(exclude={"profile", "caches", "intervals"}) for each in self.results
+        ]
         return pd.json_normalize(rows, max_level=1).set_index("design")

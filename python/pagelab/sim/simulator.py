@@ -54,8 +54,22 @@ class Experiment:
     def needs_first_pass(self) -> bool:
         return self.touched is None and any(it.sizes_its_memory for it in self.variants)
 
+    def require_no_whole_trace(self) -> None:
+        """Raises if bursts would not do."""
+        if names := dict.fromkeys(it.series for it in self.variants if it.allocates):
+            raise PagelabError(
+                f"the pages of {', '.join(names)} depend on every first touch, and bursts miss "
+                "most of those; leave out --sample, or use 4k, 2m, 1g, l3-tlb and layouts"
+            )
+        if self.sibling or self.interval != TraceInterval():
+            raise PagelabError(
+                "--sibling, --skip, --warmup and --limit need a whole trace; leave out --sample"
+            )
+
     def replay(self, trace: TraceFile, subject: str) -> Simulation:
         info = trace.info
+        if info.sampling or (self.sibling and self.sibling.info.sampling):
+            self.require_no_whole_trace()
         if self.needs_first_pass:
             sizes = [self._touched(trace, self.interval.end)]
             sizes += [self._touched(self.sibling, None)] if self.sibling else []
@@ -73,7 +87,7 @@ class Experiment:
 
     def _touched(self, trace: TraceFile, limit: int | None) -> int:
         plain = Experiment(self.cpu, [Variant("4k", "4k", PAGE_4K)], TraceInterval(limit=limit))
-        return plain.replay(trace, "").results[0].memory.touched_bytes
+        return plain.replay(trace, "").results[0].require_memory().touched_bytes
 
     def follow(
         self,
@@ -172,6 +186,7 @@ class Experiment:
             cpu=self.cpu.name,
             detail=info.detail,
             instructions=raw["instructions"],
+            sampling=info.sampling,
             results=results,
             curves=curves,
             exit_status=info.exit_status,

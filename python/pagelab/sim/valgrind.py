@@ -135,6 +135,12 @@ def find_valgrind() -> Valgrind:
     return Valgrind(unwrapped if unwrapped.exists() else launcher, tools, command, archive)
 
 
+def has_valgrind() -> bool:
+    with suppress(NoValgrind):
+        return bool(find_valgrind())
+    return False
+
+
 def _require(program: str, description: str) -> str:
     if found := shutil.which(program):
         return found

@@ -27,7 +27,6 @@ from pagelab.run.sampling import why_no_sampling
 from pagelab.run.verbatim import shell_line
 from pagelab.sim.recording import require_detail
 from pagelab.sim.results import Detail
-from pagelab.sim.valgrind import find_valgrind
 from pagelab.stat import simulation
 from pagelab.stat.options import (
     counts_walk_cycles,
@@ -83,7 +82,7 @@ def stat(
     lacks_counts = bool(no_pmu) or not counts_walk_cycles(plan)
     wants_functions = functions > 0 and samples is None
     no_sampling = why_no_sampling(preset)
-    no_simulation = _why_no_simulation(simulate)
+    no_simulation = None if simulate else "leave out --no-simulate"
     simulates = lacks_counts and not no_simulation
     profiles = wants_functions and bool(no_sampling) and not no_simulation
     if lacks_counts and no_simulation:
@@ -168,19 +167,9 @@ def _cases(setups: list[str], sizes: list[Pages]) -> list[Case]:
     return cases
 
 
-def _why_no_simulation(is_allowed: bool) -> str | None:
-    if not is_allowed:
-        return "leave out --no-simulate"
-    try:
-        find_valgrind()
-    except PagelabError as error:
-        return str(error)
-    return None
-
-
 def _announce(cases: int, untimed_each: int, repeats: int, passes: int, slow: int) -> None:
     untimed, timed = cases * untimed_each, cases * repeats * passes
     parts = f"{untimed} untimed, and {timed} timed ({cases} configuration(s) × {repeats} repeat(s)"
     parts += f" × {passes} passes of the counters)" if passes > 1 else ")"
-    parts += f", then {slow} under Valgrind, many times slower" if slow else ""
+    parts += f", then {slow} under a tracer, many times slower" if slow else ""
     _log.info("The command will run %d times: %s.", untimed + timed + slow, parts)

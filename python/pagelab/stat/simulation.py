@@ -15,11 +15,12 @@ from pagelab.host.hugepages import why_no_thp
 from pagelab.host.isolation import pinned
 from pagelab.layouts.layout import HEAP_POOLS, PAGE_2M, Layout
 from pagelab.sim.functions import simulated_functions
+from pagelab.sim.native import choose_bursts
 from pagelab.sim.printed import require_native_output
 from pagelab.sim.recording import TraceInfo, pool_bases, record_trace, run_traced
 from pagelab.sim.results import Detail, Simulation, misses_by_kind
 from pagelab.sim.simulator import Experiment, replay_layouts
-from pagelab.sim.valgrind import find_valgrind
+from pagelab.sim.valgrind import find_valgrind, has_valgrind
 from pagelab.sim.variants import Variant
 from pagelab.stat.analysis.figures import Figure, Figures, Known, Unknown, derive, look_up
 from pagelab.stat.analysis.formulas import ratio
@@ -48,7 +49,9 @@ def supply_counts(
         runtime = min(it.counts.runtime or 0 for it in observations)
         user_time = fmean(it.counts.user_time or 0 for it in observations)
         try:
-            if user_time > _LONG_ENOUGH:  # So that building the tracer is not timed.
+            if (
+                user_time > _LONG_ENOUGH and has_valgrind()
+            ):  # So that building the tracer is not timed.
                 with scratch_directory() as scratch:
                     find_valgrind().tool_directory(scratch)
             with runs.setups.applied(setup):
@@ -97,10 +100,11 @@ def stops_by_the_clock(runtime: float, user_time: float, traced_runtime: float) 
 def _simulate_pages(runs: Runs, cases: list[Case], cpu: Cpu, detail: Detail) -> Simulation:
     """Both page sizes in one run, for cases that share their setup."""
     small, huge = layout_of("4K"), layout_of("2M")
+    bursts = choose_bursts("auto", False, small, None)
 
     def succeeded(info: TraceInfo) -> TraceInfo:
         if info.failure:
-            raise PagelabError(f"under Valgrind the program {info.failure}")
+            raise PagelabError(f"under the tracer the program {info.failure}")
         assert cases[0].printed
         digests = [digest for case in cases for digest in case.digests]
         require_native_output(runs.streams, cases[0].printed, digests, info.caveats)
@@ -109,13 +113,17 @@ def _simulate_pages(runs: Runs, cases: list[Case], cpu: Cpu, detail: Detail) -> 
     # A program may size its buffers by the number of its cores.
     def trace(listen: Callable[[Path], _native.Recorder]) -> TraceInfo:
         with pinned(runs.pinning):
-            return succeeded(run_traced(runs.arguments, listen, detail, small, runs.streams))
+            return succeeded(
+                run_traced(runs.arguments, listen, detail, small, runs.streams, bursts=bursts)
+            )
 
     if any(case.has_frames for case in cases):
         # Where static data and shared memory lie is known only once the program has ended.
         stored = runs.setups.scratch / "trace"
         with pinned(runs.pinning):
-            succeeded(record_trace(runs.arguments, stored, detail, small, runs.streams))
+            succeeded(
+                record_trace(runs.arguments, stored, detail, small, runs.streams, bursts=bursts)
+            )
         return replay_layouts(stored, cpu, {"4K": small, "2M": huge}, profile=True)
     huge = Layout(window for window in huge.windows if window.pool in HEAP_POOLS)
     variants = [Variant("4K", "4K", small), Variant("2M", "2M", huge)]
@@ -155,7 +163,8 @@ def _simulated_quantities(simulation: Simulation, case: Case) -> dict[str, Figur
             figures[f"{cache}_misses:u"] = Unknown("add --detail lines, which takes much longer")
         elif 0 < next_level < len(served):
             counts[f"{cache}_misses"] = sum(served[next_level:])
-    figures["cold_walks"] = Known(result.cold_walks, "simulated")
+    if result.cold_walks is not None:
+        figures["cold_walks"] = Known(result.cold_walks, "simulated")
     return figures | {f"{name}:u": Known(count, "simulated") for name, count in counts.items()}
 
 

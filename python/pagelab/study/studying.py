@@ -178,7 +178,8 @@ def study(
         _require_same_layouts(earlier, folder, preset, layouts, seed, adaptive)
         _require_same_profile(earlier, folder, profile, sources)
     elif not quick:
-        _require_profile(sources, adaptive, has_trace=not restart and folder.trace.exists())
+        has_trace = not restart and folder.trace.exists()
+        _require_profile(sources, adaptive, needs_valgrind=bool(subject.target) and not has_trace)
     if validate_1g:
         with subject.pages_for({PAGE_1G: Need(1, is_open_ended=True)}, reserve):
             pass
@@ -250,8 +251,8 @@ def _check(
         )
 
 
-def _require_profile(sources: Sources, adaptive: bool, has_trace: bool) -> None:
-    if not sources.untraced_because and not has_trace:
+def _require_profile(sources: Sources, adaptive: bool, needs_valgrind: bool) -> None:
+    if not sources.untraced_because and needs_valgrind:
         try:
             find_valgrind()
         except PagelabError as error:

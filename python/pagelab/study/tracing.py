@@ -12,6 +12,7 @@ from pagelab.run.launch import Unattended
 from pagelab.run.output import Output
 from pagelab.run.program import variables_set
 from pagelab.secret_names import MASK
+from pagelab.sim.native import choose_bursts
 from pagelab.sim.printed import require_native_output
 from pagelab.sim.recording import TraceInfo, read_trace_info, record_trace
 from pagelab.sim.simulator import replay_layouts
@@ -108,7 +109,7 @@ def _trace(folder: StudyDirectory, runner: Runner) -> TraceInfo:
 
 
 def _record(folder: StudyDirectory, runner: Runner) -> TraceInfo:
-    _log.info("Tracing the program under Valgrind.")
+    _log.info("Tracing the program.")
     subject = runner.subject
     runner.prepare()
     longest = max(max(run.runtime, run.user_time) for run in runner.runs if run.layout == NATIVE)
@@ -122,9 +123,10 @@ def _record(folder: StudyDirectory, runner: Runner) -> TraceInfo:
         subject.target,
         runner.launch_traced,
         is_marked=subject.service is not None,
+        bursts=choose_bursts("auto", False, subject.layout(), subject.target),
     )
     if failure := Output(folder.output).explain(info.failure, streams):
-        raise Untraceable(f"under Valgrind the program {failure}")
+        raise Untraceable(f"under the tracer the program {failure}")
     if not _is_usable(info, subject):
         raise Untraceable(
             "the server did too little for its client to tell that work from its start; give the "

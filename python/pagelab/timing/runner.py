@@ -184,7 +184,7 @@ class Runner:
         ended = self.launcher(marking)(command, streams)
         self.require_time_left()
         if ended.served and ended.served.failure:
-            raise Untraceable(f"under Valgrind {ended.served.failure}")
+            raise Untraceable(f"under the tracer {ended.served.failure}")
         return ended
 
     def run_once(

@@ -21,6 +21,9 @@ pub const IMAGE_VARIABLE: &[u8] = b"PAGELAB_IMAGE=";
 /// Where the image is loaded: above the pools. `tracer/redirect.c` agrees.
 pub const IMAGE_BASE: u64 = 78 << 40;
 
+/// Where the native tracer is loaded. It keeps the next TiB for itself.
+pub const TRACER_BASE: u64 = 79 << 40;
+
 /// The image's entry points, as offsets from the one in its ELF header.
 #[derive(Clone, Copy)]
 pub enum EntryPoint {
@@ -37,7 +40,7 @@ pub enum EntryPoint {
 pub const UFFDIO_REGISTER: u32 = 0xc020_aa00;
 
 /// The system calls that pagelab needs to see.
-pub const SERVED_CALLS: [i64; 27] = [
+pub const SERVED_CALLS: [i64; 29] = [
     libc::SYS_mmap,
     libc::SYS_munmap,
     libc::SYS_mremap,
@@ -60,11 +63,46 @@ pub const SERVED_CALLS: [i64; 27] = [
     libc::SYS_ftruncate,
     libc::SYS_prctl,
     libc::SYS_seccomp,
+    libc::SYS_rt_sigaction,
     libc::SYS_clone,
+    libc::SYS_clone3,
     libc::SYS_fork,
     libc::SYS_execve,
     libc::SYS_execveat,
     libc::SYS_exit_group,
+];
+
+/// No system calls: with these a front end tells the native tracer that the program is about to
+/// start, to exit or exec, or to enter a sandbox that might forbid the tracer's own calls.
+pub const START_TRACING: i64 = -0x7061_6701;
+pub const LEAVING: i64 = START_TRACING - 1;
+pub const STOP_TRACING: i64 = START_TRACING - 2;
+
+/// The calls that the native tracer needs to see, beneath the pools.
+pub const TRACED_CALLS: [i64; 23] = [
+    libc::SYS_mmap,
+    libc::SYS_munmap,
+    libc::SYS_mremap,
+    libc::SYS_mprotect,
+    libc::SYS_pkey_mprotect,
+    libc::SYS_madvise,
+    libc::SYS_shmat,
+    libc::SYS_shmdt,
+    libc::SYS_rt_sigaction,
+    libc::SYS_rt_sigreturn,
+    libc::SYS_arch_prctl,
+    libc::SYS_rseq,
+    libc::SYS_clone,
+    libc::SYS_clone3,
+    libc::SYS_fork,
+    libc::SYS_vfork,
+    libc::SYS_execve,
+    libc::SYS_execveat,
+    libc::SYS_exit,
+    libc::SYS_exit_group,
+    START_TRACING,
+    LEAVING,
+    STOP_TRACING,
 ];
 
 /// The entries of an `LD_PRELOAD` value.

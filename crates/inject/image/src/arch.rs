@@ -1,4 +1,4 @@
-//! The image's entry points (`pagelab_frontend::EntryPoint`), and what libc would have provided.
+//! The image's entry points (`pagelab_frontend::EntryPoint`).
 
 use core::arch::global_asm;
 use core::mem::offset_of;
@@ -95,6 +95,11 @@ global_asm!(
     "    xor edx, edx",
     "    jmp rbx",
 
+    ".Lto_tracer:",
+    "    mov r11, [rip + {gate}]",
+    "    test r11, r11",
+    "    jz .Lpass_on",
+    "    jmp r11",
     ".Lpass_on:",
     "    mov r11d, {passed_on}",
     "    jmp rcx",
@@ -111,8 +116,12 @@ global_asm!(
     "    cmp esi, {uffdio_register}",
     "    jne .Lpass_on",
     // A child that shares memory could not return through here.
-    "2:  cmp eax, {clone}",
+    "2:  cmp eax, {clone3}",
+    "    je .Lto_tracer",
+    "    cmp eax, {clone}",
     "    jne 2f",
+    "    test edi, {clone_thread}",
+    "    jnz .Lto_tracer",
     "    test edi, {clone_vm}",
     "    jnz .Lpass_on",
     "2:  mov r11, rsp",
@@ -172,6 +181,7 @@ global_asm!(
     handle = sym crate::handle,
     fork = sym crate::fork,
     serve = sym pagelab_in_process::serve,
+    gate = sym pagelab_in_process::tracing::GATE,
     stack_space = sym STACK_SPACE,
     taken = sym TAKEN_STACKS,
     all_signals = sym ALL_SIGNALS,
@@ -190,52 +200,12 @@ global_asm!(
     ioctl = const libc::SYS_ioctl,
     uffdio_register = const UFFDIO_REGISTER,
     clone = const libc::SYS_clone,
+    clone3 = const libc::SYS_clone3,
+    clone_thread = const libc::CLONE_THREAD,
     clone_vm = const libc::CLONE_VM,
     rt_sigprocmask = const libc::SYS_rt_sigprocmask,
     sig_setmask = const libc::SIG_SETMASK,
     sched_yield = const libc::SYS_sched_yield,
 );
 
-// The functions that compiled code takes for granted.
-#[cfg(panic = "abort")]
-global_asm!(
-    ".globl memcpy, memmove, memset, memcmp, bcmp, strlen",
-    ".hidden memcpy, memmove, memset, memcmp, bcmp, strlen",
-    "memmove:",
-    "    mov rax, rdi",
-    "    sub rax, rsi",
-    "    cmp rax, rdx",
-    "    jae memcpy",
-    "2:  mov al, [rsi + rdx - 1]",
-    "    mov [rdi + rdx - 1], al",
-    "    dec rdx",
-    "    jnz 2b",
-    "memcpy:",
-    "    mov rax, rdi",
-    "    mov rcx, rdx",
-    "    rep movsb",
-    "    ret",
-    "memset:",
-    "    mov r8, rdi",
-    "    mov eax, esi",
-    "    mov rcx, rdx",
-    "    rep stosb",
-    "    mov rax, r8",
-    "    ret",
-    "memcmp:",
-    "bcmp:",
-    "    xor eax, eax",
-    "    mov rcx, rdx",
-    "    repe cmpsb",
-    "    je 2f",
-    "    sbb eax, eax",
-    "    or eax, 1",
-    "    neg eax",
-    "2:  ret",
-    "strlen:",
-    "    mov rax, -1",
-    "2:  inc rax",
-    "    cmp byte ptr [rdi + rax], 0",
-    "    jne 2b",
-    "    ret",
-);
+pagelab_in_process::freestanding_functions!();

@@ -14,6 +14,10 @@ use pagelab_in_process::exec::Attempt;
 use pagelab_in_process::{Call, Strings};
 use pagelab_pool::Span;
 
+#[cfg(panic = "abort")]
+#[global_allocator]
+static ALLOCATOR: pagelab_in_process::PageAllocator = pagelab_in_process::PageAllocator;
+
 /// What the handler keeps on the program's stack, which in Go has little room to spare.
 #[repr(C)]
 struct Frame {
@@ -38,6 +42,7 @@ unsafe extern "C" fn start(stack: *const *const c_char) {
         let environment = arguments.add(*stack as usize + 1);
         pagelab_in_process::start(Strings::new(arguments), Strings::new(environment), None);
     }
+    pagelab_in_process::tracing::begin();
 }
 
 extern "C" fn handle(frame: &mut Frame) {

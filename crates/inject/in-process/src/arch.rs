@@ -1,21 +1,32 @@
 //! Everything that depends on the instruction set.
 
 use core::arch::{asm, naked_asm};
+use core::sync::atomic::Ordering::Relaxed;
+
+use pagelab_frontend::TRACED_CALLS;
+
+use crate::tracing::GATE;
 
 /// Makes a system call; a result in -4095..0 is a negated errno.
 ///
 /// # Safety
 /// The call must not read, write or unmap memory in a way that breaks the caller's invariants.
 pub unsafe fn syscall(number: i64, args: [u64; 6]) -> i64 {
+    let gate = Some(GATE.load(Relaxed)).filter(|it| *it != 0 && TRACED_CALLS.contains(&number));
     let result;
-    // SAFETY: this is the kernel's calling convention; the caller answers for the call's effects.
+    // SAFETY: this is the kernel's calling convention, which the gate keeps; the caller answers for
+    // the call's effects.
     unsafe {
         asm!(
-            "syscall",
+            "test r11, r11",
+            "jz 2f",
+            "lea rcx, [rip + 2f]",
+            "jmp r11",
+            "2: syscall",
             inlateout("rax") number => result,
             in("rdi") args[0], in("rsi") args[1], in("rdx") args[2],
             in("r10") args[3], in("r8") args[4], in("r9") args[5],
-            lateout("rcx") _, lateout("r11") _,
+            out("rcx") _, inout("r11") gate.unwrap_or(0) => _,
             options(nostack),
         );
     }
@@ -74,4 +85,53 @@ pub fn is_under_valgrind() -> bool {
         );
     }
     depth != 0
+}
+
+/// The functions that compiled code takes for granted, for a module without libc.
+#[macro_export]
+macro_rules! freestanding_functions {
+    () => {
+        #[cfg(panic = "abort")]
+        core::arch::global_asm!(
+            ".globl memcpy, memmove, memset, memcmp, bcmp, strlen",
+            ".hidden memcpy, memmove, memset, memcmp, bcmp, strlen",
+            "memmove:",
+            "    mov rax, rdi",
+            "    sub rax, rsi",
+            "    cmp rax, rdx",
+            "    jae memcpy",
+            "2:  mov al, [rsi + rdx - 1]",
+            "    mov [rdi + rdx - 1], al",
+            "    dec rdx",
+            "    jnz 2b",
+            "memcpy:",
+            "    mov rax, rdi",
+            "    mov rcx, rdx",
+            "    rep movsb",
+            "    ret",
+            "memset:",
+            "    mov r8, rdi",
+            "    mov eax, esi",
+            "    mov rcx, rdx",
+            "    rep stosb",
+            "    mov rax, r8",
+            "    ret",
+            "memcmp:",
+            "bcmp:",
+            "    xor eax, eax",
+            "    mov rcx, rdx",
+            "    repe cmpsb",
+            "    je 2f",
+            "    sbb eax, eax",
+            "    or eax, 1",
+            "    neg eax",
+            "2:  ret",
+            "strlen:",
+            "    mov rax, -1",
+            "2:  inc rax",
+            "    cmp byte ptr [rdi + rax], 0",
+            "    jne 2b",
+            "    ret",
+        );
+    };
 }

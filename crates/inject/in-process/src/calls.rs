@@ -1,9 +1,11 @@
 //! Stands in for the kernel.
 
-use pagelab_frontend::UFFDIO_REGISTER;
+use pagelab_frontend::{START_TRACING, UFFDIO_REGISTER};
 use pagelab_pool::{Errno, MapCall, READ_WRITE, RemapCall, Span};
 
-use crate::{arch, exec, growth, kernel, marking, own_hugetlb, process, segments, signals};
+use crate::{
+    arch, exec, growth, kernel, marking, own_hugetlb, process, segments, signals, tracing,
+};
 
 /// A system call.
 #[repr(C)]
@@ -55,6 +57,10 @@ fn serve_slowly(call: &Call) -> i64 {
     }
     if call.number == Call::ADD_CODE {
         process::add_code(Span::at(call.args[0], call.args[1]));
+        return 0;
+    }
+    if call.number == START_TRACING {
+        tracing::begin();
         return 0;
     }
     if !process::has_pools() {

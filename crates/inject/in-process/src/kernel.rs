@@ -268,7 +268,7 @@ pub fn figures_in<const N: usize>(path: &CStr, names: [&[u8]; N]) -> [u64; N] {
 }
 
 /// Unlike `arch::thread_pointer`, this works in a program that has none.
-fn control_block() -> u64 {
+pub fn control_block() -> u64 {
     const ARCH_GET_FS: u64 = 0x1003;
     let mut address = 0u64;
     // SAFETY: the kernel writes one word.

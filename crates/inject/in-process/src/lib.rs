@@ -36,11 +36,12 @@ pub mod signals;
 mod stack;
 mod start;
 mod survey;
+pub mod tracing;
 mod witness;
 
 pub use arch::thread_pointer;
 pub use calls::{Call, serve};
 pub use process::{fork, has_pools, unmap_after_exit};
-pub use runtime::die;
+pub use runtime::{PageAllocator, die};
 pub use stack::{Strings, code_segments};
 pub use start::start;

@@ -35,7 +35,16 @@ impl<T> Lock<T> {
 
     pub fn with<R>(&self, action: impl FnOnce(&mut T) -> R) -> R {
         let blocked = signals::must_be_blocked().then(Blocked::all);
-        self.acquire(HELD | if blocked.is_some() { 0 } else { thread_pointer() });
+        self.hold(if blocked.is_some() { 0 } else { thread_pointer() }, action)
+    }
+
+    /// For a thread that has blocked its signals itself.
+    pub fn while_blocked<R>(&self, action: impl FnOnce(&mut T) -> R) -> R {
+        self.hold(0, action)
+    }
+
+    fn hold<R>(&self, holder: u64, action: impl FnOnce(&mut T) -> R) -> R {
+        self.acquire(HELD | holder);
         // SAFETY: this thread holds the lock, and no handler can re-enter.
         let result = action(unsafe { &mut *self.value.get() });
         self.release();

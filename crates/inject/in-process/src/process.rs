@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
+use pagelab_frontend::{LEAVING, STOP_TRACING};
 use pagelab_pool::{Engine, Errno, Inheritance, PAGE, PageSize, Plan, READ_WRITE, Span, System};
 
 use crate::file::File;
@@ -12,7 +13,7 @@ use crate::kernel::{Kernel, is_alive, is_single_threaded, outcome, process_id, t
 use crate::lock::Lock;
 use crate::signals::Blocked;
 use crate::witness::Witness;
-use crate::{Call, promises};
+use crate::{Call, promises, tracing};
 
 struct State {
     engine: Engine<Kernel>,
@@ -30,7 +31,7 @@ static IS_SANDBOXED: AtomicBool = AtomicBool::new(false);
 static OPTS_OUT_OF_THP: AtomicBool = AtomicBool::new(false);
 
 pub fn install(engine: Engine<Kernel>, plan: &Plan, rows: usize) {
-    let witness = Witness::new(rows, plan.traced, &engine);
+    let witness = Witness::new(rows, plan.traced || plan.tracing.is_some(), &engine);
     OWNER.store(process_id(), Relaxed);
     OPTS_OUT_OF_THP.store(plan.policy.opt_out_of_thp, Relaxed);
     STATE.with(|state| {
@@ -118,6 +119,7 @@ pub fn enter_sandbox(install: impl FnOnce() -> Result<u64, Errno>) -> Result<u64
         return install();
     }
     with_state(|State { engine, witness, .. }| witness.before_sandbox(engine));
+    tracing::tell(STOP_TRACING);
     install().inspect(|_| IS_SANDBOXED.store(true, Relaxed))
 }
 
@@ -189,5 +191,6 @@ pub fn fork(fork: &mut dyn FnMut() -> i64) -> i64 {
 pub fn leave() {
     if !is_sandboxed() && OWNER.load(Relaxed) == process_id() {
         with_state(|State { engine, witness, .. }| witness.last_look(engine));
+        tracing::tell(LEAVING);
     }
 }

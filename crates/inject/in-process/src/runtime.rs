@@ -29,7 +29,7 @@ fn panic(_: &core::panic::PanicInfo) -> ! {
 }
 
 /// A slot or a mapping for each allocation, outside the pools. There are only a few vectors to serve.
-struct PageAllocator;
+pub struct PageAllocator;
 
 /// A small mapping would land in a hole that the program has made, and some unmap theirs again.
 #[repr(align(64))]
@@ -54,10 +54,6 @@ fn slot_of(block: *mut u8) -> Option<usize> {
     let index = block.addr().wrapping_sub((&raw const SLOTS).addr()) / SLOT_BYTES;
     (index < SLOT_COUNT).then_some(index)
 }
-
-#[cfg_attr(panic = "abort", global_allocator)]
-#[cfg_attr(not(panic = "abort"), expect(dead_code, reason = "other profiles only lint this crate"))]
-static ALLOCATOR: PageAllocator = PageAllocator;
 
 // SAFETY: each block is a slot or a mapping of its own, and none needs more than page alignment.
 unsafe impl GlobalAlloc for PageAllocator {

@@ -58,7 +58,7 @@ pub(crate) fn must_be_blocked() -> bool {
 }
 
 /// Holds a signal mask, which it puts back when it is dropped.
-pub(crate) struct Blocked(pub u64);
+pub struct Blocked(pub u64);
 
 impl Blocked {
     pub fn all() -> Self {

@@ -56,6 +56,10 @@ pub unsafe fn start(arguments: Strings, environment: Strings, obstacle: Option<&
     own_hugetlb::start(&plan);
     process::install(engine, &plan, rows);
     auxiliary.code().for_each(process::add_code);
+    if let Some(tracing) = &plan.tracing {
+        // SAFETY: the plan names the tracer, and the caller vouches for the threads.
+        unsafe { crate::tracing::load(&tracing.module, &bytes) };
+    }
     true
 }
 

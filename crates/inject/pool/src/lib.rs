@@ -36,6 +36,6 @@ pub use fork::Inheritance;
 pub use incidents::Incidents;
 pub use marks::{Locking, Mark, NodePolicy};
 pub use object::{Declined, Object, Source};
-pub use plan::{Backing, Frames, POOLS, Plan, Policy, PoolKind, Rule, Window};
+pub use plan::{Backing, Bursts, Frames, POOLS, Plan, Policy, PoolKind, Rule, Tracing, Window};
 pub use span::{PAGE, PageSize, Span};
 pub use system::{Errno, MapCall, READ_WRITE, RemapCall, System, collapse_frame};

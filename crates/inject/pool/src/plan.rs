@@ -76,7 +76,7 @@ pub struct Plan {
     pub own_hugetlb: u64,
     /// No pagelab attends the program, so what it puts on huge pages stays so for its next start.
     pub deployed: bool,
-    /// The process runs under the tracer, whose memory would spoil a survey.
+    /// The process runs under Valgrind, whose memory would spoil a survey.
     pub traced: bool,
     /// The user chose the pools' addresses, so something else may lie there.
     pub custom_bases: bool,
@@ -88,6 +88,29 @@ pub struct Plan {
     pub library: Vec<u8>,
     pub launcher: Vec<u8>,
     pub image: Vec<u8>,
+    pub tracing: Option<Tracing>,
+}
+
+/// How the native tracer is to follow the program.
+#[derive(Clone, Debug)]
+pub struct Tracing {
+    /// The paths of the tracer and of the recorder's socket.
+    pub module: Vec<u8>,
+    pub socket: Vec<u8>,
+    pub bursts: Bursts,
+}
+
+/// In instructions.
+#[derive(Clone, Copy, Debug)]
+pub struct Bursts {
+    /// So many are traced whole at a process's start; all of them if this is `u64::MAX`.
+    pub exact: u64,
+    /// Up to this age a thread counts its instructions between bursts, and then it runs natively.
+    pub youth: u64,
+    pub warm_up: u64,
+    pub measured: u64,
+    /// The share that recording may add to a thread's time.
+    pub budget_percent: u64,
 }
 
 impl Plan {

@@ -18,8 +18,13 @@ mod sigaction;
 
 use core::ffi::{c_char, c_int};
 
-use pagelab_glibc::Constructor;
-use pagelab_in_process::Strings;
+use pagelab_frontend::START_TRACING;
+use pagelab_glibc::{Constructor, Server};
+use pagelab_in_process::{Call, Strings};
+
+#[cfg(panic = "abort")]
+#[global_allocator]
+static ALLOCATOR: pagelab_in_process::PageAllocator = pagelab_in_process::PageAllocator;
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -44,5 +49,9 @@ unsafe extern "C" fn start(
     // Some sanitizers stand in for the search, and are not ready for it.
     if has_server && obstacle.is_none() {
         libraries::add_code();
+    }
+    if has_server {
+        // An image has started the tracer before there was a libc.
+        server::Pools::serve(&Call::new(START_TRACING, []));
     }
 }

@@ -2,10 +2,10 @@
 
 use alloc::vec::Vec;
 
-use pagelab_pool::{Backing, Frames, PageSize, Plan, Policy, Rule, Span, Window};
+use pagelab_pool::{Backing, Bursts, Frames, PageSize, Plan, Policy, Rule, Span, Tracing, Window};
 
 /// Change it with the format, so that a native part from another build refuses the file.
-const MAGIC: &[u8] = b"PGLPLAN6";
+const MAGIC: &[u8] = b"PGLPLAN7";
 
 pub fn encode(plan: &Plan) -> Vec<u8> {
     let mut bytes = MAGIC.to_vec();
@@ -41,8 +41,10 @@ macro_rules! structures {
 structures! {
     Plan {
         policy, most_shared, own_hugetlb, deployed, traced, custom_bases, target, tunables, library,
-        launcher, image, pools, windows
+        launcher, image, pools, windows, tracing
     }
+    Tracing { module, socket, bursts }
+    Bursts { exact, youth, warm_up, measured, budget_percent }
     Policy { opt_out_of_thp, strict, rule }
     Rule { threshold, most_pages, frames }
     Window { span, frames, row }
@@ -154,6 +156,11 @@ mod tests {
             library: b"/library".into(),
             launcher: b"/launcher".into(),
             image: b"/image".into(),
+            tracing: Some(Tracing {
+                module: b"/tracer".into(),
+                socket: b"/socket".into(),
+                bursts: Bursts { exact: 7, youth: 11, warm_up: 8, measured: 9, budget_percent: 10 },
+            }),
         }
     }
 

@@ -35,6 +35,10 @@ use pagelab_in_process::{Strings, die};
 
 use crate::calls::Pager;
 
+#[cfg(panic = "abort")]
+#[global_allocator]
+static ALLOCATOR: pagelab_in_process::PageAllocator = pagelab_in_process::PageAllocator;
+
 pagelab_glibc::export_forks!(Pager);
 
 /// AddressSanitizer would refuse to start behind another preloaded library.

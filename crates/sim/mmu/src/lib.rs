@@ -24,6 +24,6 @@ pub use error::Error;
 pub use live::Live;
 pub use machine::{CacheSpec, Geometry, Host, Machine, Perfect, Serves, TlbSpec};
 pub use os::PhysicalMemory;
-pub use outcome::{Counts, Kind, MemoryUse, Outcome, Place, RegionMisses, Simulation};
+pub use outcome::{Burst, Counts, Kind, MemoryUse, Outcome, Place, RegionMisses, Simulation};
 pub use replay::Replay;
 pub use schedule::{Blocks, Interval, Region, Trace};

@@ -59,6 +59,15 @@ pub struct MemoryUse {
     pub events: BTreeMap<&'static str, u64>,
 }
 
+/// The part of a sampled trace's data misses that one burst stands for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Burst {
+    pub weight: u64,
+    pub l1_misses: u64,
+    pub walks: u64,
+    pub walk_cycles: u64,
+}
+
 /// One variant's results for one trace, summed over its address spaces.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Outcome {
@@ -77,6 +86,8 @@ pub struct Outcome {
     pub memory: MemoryUse,
     /// Of loads, stores and fetches, in order; empty unless a profile was asked for.
     pub profile: Vec<(Place, RegionMisses)>,
+    /// In order; empty unless the trace is sampled.
+    pub bursts: Vec<Burst>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]

@@ -2,7 +2,8 @@
 
 use crate::{AccessKind, Codes, Notice};
 
-const SLOT_BITS: u32 = 12;
+pub(crate) const SLOT_BITS: u32 = 12;
+pub(crate) const GOLDEN: u32 = 0x9e37_79b1;
 /// The size of the table of recent granules, which starts empty in each block.
 pub const SLOTS: usize = 1 << SLOT_BITS;
 /// The room in `Block` of `tracer/stream.h`, which is twice what makes a block full.
@@ -12,7 +13,7 @@ pub(crate) const MOST_CODES: u64 = 1 << 19;
 /// In 32-bit steps, so that the tracer can work on eight accesses at once.
 #[inline(always)]
 pub fn slot_of(granule: u64) -> usize {
-    let hash = ((granule >> 4) as u32).wrapping_mul(0x9e37_79b1) >> (32 - SLOT_BITS);
+    let hash = ((granule >> 4) as u32).wrapping_mul(GOLDEN) >> (32 - SLOT_BITS);
     hash as usize ^ (granule % 16) as usize
 }
 

@@ -1,5 +1,6 @@
 //! Makes blocks from plain accesses, by the rules that the tracer follows.
 
+use crate::arch::{Recent, encode_groups};
 use crate::{AccessKind, Block, Code, Detail, Notice, SLOTS, Totals, slot_of};
 
 const PAGE_BITS: u32 = Detail::Pages.granule_bits();
@@ -9,6 +10,7 @@ const BLOCK_NOTICES: usize = 1 << 12;
 /// An interval of a trace starts and ends at a progress notice, so round numbers come out exact.
 const PROGRESS_INSTRUCTIONS: u64 = 1000;
 const PROGRESS_ACCESSES: u64 = 4000;
+const BATCH_WORDS: usize = 1024;
 const NO_GRANULE: u64 = u64::MAX;
 
 /// Builds the blocks of one address space.
@@ -20,6 +22,8 @@ pub struct Builder {
     last_fetch: u64,
     last_probe: u64,
     unreported: Totals,
+    /// That of the last `Notice::Burst`.
+    weight: u64,
 }
 
 impl Builder {
@@ -32,31 +36,67 @@ impl Builder {
             last_fetch: NO_GRANULE,
             last_probe: NO_GRANULE,
             unreported: Totals::default(),
+            weight: 1,
         }
     }
 
     /// Counts an instruction and notes its fetch. Call this before its loads and stores.
     pub fn instruction(&mut self, address: u64, len: u32) {
-        if self.unreported.instructions == PROGRESS_INSTRUCTIONS {
+        self.instructions(address, 1);
+        self.fetch(last_byte(address, len) >> PAGE_BITS);
+    }
+
+    /// The same for several that start in one page.
+    pub(crate) fn instructions(&mut self, address: u64, count: u64) {
+        if self.unreported.instructions >= PROGRESS_INSTRUCTIONS && count > 0 {
             self.report_progress();
         }
-        self.unreported.instructions += 1;
-        for page in address >> PAGE_BITS..=last_byte(address, len) >> PAGE_BITS {
-            if std::mem::replace(&mut self.last_fetch, page) != page {
-                self.push(page << (PAGE_BITS - self.detail.granule_bits()), AccessKind::Fetch);
-            }
+        self.unreported.instructions += count;
+        self.fetch(address >> PAGE_BITS);
+    }
+
+    fn fetch(&mut self, page: u64) {
+        if std::mem::replace(&mut self.last_fetch, page) != page {
+            self.push(page << (PAGE_BITS - self.detail.granule_bits()), AccessKind::Fetch);
+        }
+    }
+
+    /// Takes the native tracer's words off the front for as long as they are of the usual kinds.
+    pub(crate) fn plain_words(&mut self, words: &mut &[u64]) {
+        if self.detail != Detail::Pages {
+            return;
+        }
+        if self.unreported.instructions >= PROGRESS_INSTRUCTIONS {
+            self.report_progress();
+        }
+        let pages: &[u64; SLOTS] = self.granules[..].try_into().expect("as many");
+        let slot = |page| Some(slot_of(page)).filter(|it| pages[*it] == page && page != NO_GRANULE);
+        let [fetch, probe] =
+            [self.last_fetch, self.last_probe].map(|it| slot(it).map_or(u32::MAX, |it| it as u32));
+        let mut recent =
+            Recent { code: self.last_code.map_or(u32::MAX, |it| it.0.into()), fetch, probe };
+        let batch = &words[..words.len().min(BATCH_WORDS)];
+        let taken =
+            encode_groups(batch, pages, &mut recent, &mut self.block.codes, &mut self.unreported);
+        self.last_code = u16::try_from(recent.code).ok().map(Code);
+        self.last_fetch = pages.get(recent.fetch as usize).copied().unwrap_or(self.last_fetch);
+        *words = &words[taken..];
+    }
+
+    /// Accesses that change no TLB and no cache.
+    pub(crate) fn count(&mut self, kind: AccessKind, accesses: u64) {
+        match kind {
+            AccessKind::Store => self.unreported.stores += accesses,
+            _ => self.unreported.loads += accesses,
         }
     }
 
     /// A load or a store. A read-modify-write is translated once, so it is one store.
     pub fn access(&mut self, kind: AccessKind, address: u64, size: u32) {
-        if self.unreported.loads + self.unreported.stores == PROGRESS_ACCESSES {
+        if self.unreported.loads + self.unreported.stores >= PROGRESS_ACCESSES {
             self.report_progress();
         }
-        match kind {
-            AccessKind::Store => self.unreported.stores += 1,
-            _ => self.unreported.loads += 1,
-        }
+        self.count(kind, 1);
         let bits = self.detail.granule_bits();
         for granule in address >> bits..=last_byte(address, size) >> bits {
             self.push(granule, kind);
@@ -73,6 +113,9 @@ impl Builder {
     pub fn notice(&mut self, notice: Notice) {
         self.report_progress();
         self.block.notices.push((self.block.codes.len(), notice));
+        if let Notice::Burst { weight, .. } = notice {
+            self.weight = weight;
+        }
         // After a mapping call or on another thread, a repeated page may well miss.
         (self.last_code, self.last_fetch) = (None, NO_GRANULE);
     }
@@ -104,7 +147,10 @@ impl Builder {
     }
 
     fn report_progress(&mut self) {
-        let done = std::mem::take(&mut self.unreported);
+        let Totals { instructions, loads, stores } = std::mem::take(&mut self.unreported);
+        let [instructions, loads, stores] =
+            [instructions, loads, stores].map(|it| it.saturating_mul(self.weight));
+        let done = Totals { instructions, loads, stores };
         if done != Totals::default() {
             self.block.notices.push((self.block.codes.len(), Notice::Progress(done)));
         }

@@ -7,14 +7,15 @@ mod block;
 mod builder;
 mod codec;
 mod codes;
-mod event;
 mod file;
 mod recorder;
 mod stream;
+mod words;
 
 pub use block::{Block, Code, Event, SLOTS, slot_of};
 pub use builder::Builder;
 pub use codes::Codes;
-pub use event::{AccessKind, Detail, Notice, Totals};
 pub use file::{Error, Reader, Writer};
+pub use pagelab_events::{AccessKind, Detail, Notice, Totals};
 pub use recorder::{Origin, Recorder, Recording, Sink};
+pub use words::Coverage;

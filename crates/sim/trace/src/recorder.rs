@@ -11,7 +11,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use crate::stream::Stream;
-use crate::{Block, Notice, Totals};
+use crate::{Block, Coverage, Detail, Notice, Totals};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
@@ -38,16 +38,20 @@ pub struct Recording {
     pub most_threads: usize,
     /// The sink wanted no more.
     pub was_stopped: bool,
+    /// Only the native tracer gives any.
+    pub coverage: Coverage,
 }
 
 pub struct Recorder {
     program_has_ended: Arc<AtomicBool>,
     instructions: Arc<AtomicU64>,
+    /// The acceptor has a share of it, and so has each receiver.
+    sink: Weak<dyn Fn(Block) -> io::Result<bool> + Send + Sync>,
     acceptor: JoinHandle<io::Result<Recording>>,
 }
 
 impl Recorder {
-    pub fn start(socket: &Path, sink: Sink) -> io::Result<Self> {
+    pub fn start(socket: &Path, detail: Detail, sink: Sink) -> io::Result<Self> {
         let listener = UnixListener::bind(socket)?;
         listener.set_nonblocking(true)?;
         let program_has_ended = Arc::new(AtomicBool::new(false));
@@ -62,14 +66,20 @@ impl Recorder {
             }
             sink(block)
         });
+        let shared = Arc::downgrade(&sink);
         let acceptor =
-            thread::Builder::new().spawn(move || accept_all(&listener, &sink, &ended))?;
-        Ok(Self { program_has_ended, instructions, acceptor })
+            thread::Builder::new().spawn(move || accept_all(&listener, detail, &sink, &ended))?;
+        Ok(Self { program_has_ended, instructions, sink: shared, acceptor })
     }
 
     /// Those received so far. Each process holds back up to a block.
     pub fn instructions(&self) -> u64 {
         self.instructions.load(Ordering::Relaxed)
+    }
+
+    /// Whether any process has a stream open.
+    pub fn is_receiving(&self) -> bool {
+        self.sink.strong_count() > 1
     }
 
     /// Takes the blocks that have been sent. A process that is still there ends at its next one.
@@ -79,7 +89,12 @@ impl Recorder {
     }
 }
 
-fn accept_all(listener: &UnixListener, sink: &Sink, ended: &AtomicBool) -> io::Result<Recording> {
+fn accept_all(
+    listener: &UnixListener,
+    detail: Detail,
+    sink: &Sink,
+    ended: &AtomicBool,
+) -> io::Result<Recording> {
     let mut all = Recording::default();
     let mut receivers: Vec<(Weak<UnixStream>, JoinHandle<io::Result<Recording>>)> = Vec::new();
     loop {
@@ -89,7 +104,9 @@ fn accept_all(listener: &UnixListener, sink: &Sink, ended: &AtomicBool) -> io::R
             Ok((socket, _)) => {
                 let (socket, sink) = (Arc::new(socket), Arc::clone(sink));
                 let (handle, address_space) = (Arc::downgrade(&socket), all.address_spaces);
-                let receiving = move || receive(&socket, address_space, &sink);
+                let receiving = move || {
+                    receive(Stream::new(&socket, address_space, detail), address_space, &sink)
+                };
                 receivers.push((handle, thread::Builder::new().spawn(receiving)?));
                 all.address_spaces += 1;
                 continue;
@@ -102,6 +119,7 @@ fn accept_all(listener: &UnixListener, sink: &Sink, ended: &AtomicBool) -> io::R
             let one = receiver.join().expect("receivers do not panic")?;
             all.origins.extend(one.origins);
             all.totals += one.totals;
+            all.coverage += one.coverage;
             all.was_stopped |= one.was_stopped;
             all.cut_short += one.cut_short;
             all.most_threads = all.most_threads.max(one.most_threads);
@@ -115,10 +133,10 @@ fn accept_all(listener: &UnixListener, sink: &Sink, ended: &AtomicBool) -> io::R
     }
 }
 
-fn receive(socket: &UnixStream, address_space: u32, sink: &Sink) -> io::Result<Recording> {
+fn receive(mut stream: Stream, address_space: u32, sink: &Sink) -> io::Result<Recording> {
     let (mut totals, mut threads, mut ended_cleanly) = (Totals::default(), HashSet::new(), false);
-    let (mut stream, mut origins) = (Stream::new(socket, address_space), Vec::new());
-    while let Some(block) = stream.next_block()? {
+    let mut origins = Vec::new();
+    let has_gone = stream.read(|block| {
         for (_, notice) in &block.notices {
             match *notice {
                 Notice::Start { pid, parent, fork } => {
@@ -131,10 +149,17 @@ fn receive(socket: &UnixStream, address_space: u32, sink: &Sink) -> io::Result<R
             }
         }
         ended_cleanly = matches!(block.notices.last(), Some((_, Notice::End)));
-        if !sink(block)? {
-            return Ok(Recording { origins, totals, was_stopped: true, ..Recording::default() });
-        }
-        stream.send_receipt();
+        sink(block)
+    })?;
+    let coverage = stream.coverage();
+    if !has_gone {
+        return Ok(Recording {
+            origins,
+            totals,
+            coverage,
+            was_stopped: true,
+            ..Recording::default()
+        });
     }
     sink(Block { address_space, is_last: true, ..Block::default() })?;
     Ok(Recording {
@@ -144,5 +169,6 @@ fn receive(socket: &UnixStream, address_space: u32, sink: &Sink) -> io::Result<R
         cut_short: (!ended_cleanly).into(),
         most_threads: threads.len(),
         was_stopped: false,
+        coverage,
     })
 }

@@ -1,4 +1,4 @@
-//! One traced process's blocks, which it leaves in shared memory and announces on a socket.
+//! One traced process's blocks or words, which it leaves in shared memory and announces on a socket.
 
 use std::fs::File;
 use std::io::{self, IoSliceMut, Read, Write};
@@ -6,10 +6,12 @@ use std::mem::MaybeUninit;
 use std::os::unix::net::UnixStream;
 
 use memmap2::{MmapOptions, MmapRaw};
+use pagelab_events::words::{CHUNK_WORDS, CHUNKS, GREETING, URGENT};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
 use crate::block::{MOST_CODES, MOST_NOTICES};
-use crate::{Block, Codes, Notice};
+use crate::words::Words;
+use crate::{Block, Codes, Coverage, Detail, Notice};
 
 /// The layout of `Block` in `tracer/stream.h`.
 const NOTICES_AT: u64 = 3 * 8;
@@ -21,45 +23,76 @@ const SHARED_BLOCKS: u64 = 2;
 pub(crate) struct Stream<'a> {
     socket: &'a UnixStream,
     address_space: u32,
+    detail: Detail,
     memory: Option<Shared>,
-    blocks_read: u64,
+    /// For the native tracer. The Valgrind tool makes its own blocks.
+    words: Option<Words>,
+    announced: u64,
 }
 
-fn garbled() -> io::Error {
+pub(crate) fn garbled() -> io::Error {
     io::Error::other("the tracer's stream is garbled")
 }
 
 impl<'a> Stream<'a> {
-    pub fn new(socket: &'a UnixStream, address_space: u32) -> Self {
-        Self { socket, address_space, memory: None, blocks_read: 0 }
+    pub fn new(socket: &'a UnixStream, address_space: u32, detail: Detail) -> Self {
+        Self { socket, address_space, detail, memory: None, words: None, announced: 0 }
     }
 
-    /// `None` once the process has gone.
-    pub fn next_block(&mut self) -> io::Result<Option<Block>> {
+    /// Gives each block to `take` until the process has gone. False if `take` wanted no more.
+    pub fn read(&mut self, mut take: impl FnMut(Block) -> io::Result<bool>) -> io::Result<bool> {
         use io::ErrorKind::{ConnectionReset, UnexpectedEof};
-        match self.await_block() {
-            Err(error) if matches!(error.kind(), UnexpectedEof | ConnectionReset) => Ok(None),
-            announced => announced.and_then(|()| self.read_block()).map(Some),
+        loop {
+            match self.await_announcement() {
+                Err(error) if matches!(error.kind(), UnexpectedEof | ConnectionReset) => {
+                    return Ok(true);
+                }
+                other => other?,
+            }
+            let is_wanted = match self.words {
+                Some(_) => self.read_chunk(&mut take)?,
+                None => take(self.read_block()?)?,
+            };
+            if !is_wanted {
+                return Ok(false);
+            }
+            self.announced += 1;
+            // The receipt frees the memory. A process that has been killed shows at the next read.
+            let _ = self.socket.write_all(&[0]);
         }
     }
 
-    /// Lets the process reuse the last block's memory.
-    pub fn send_receipt(&mut self) {
-        // One that has been killed shows as such at the next read.
-        let _ = self.socket.write_all(&[0]);
+    pub fn coverage(self) -> Coverage {
+        self.words.map(|it| it.coverage).unwrap_or_default()
     }
 
-    fn await_block(&mut self) -> io::Result<()> {
+    fn await_announcement(&mut self) -> io::Result<()> {
         if self.memory.is_none() {
-            self.memory = Some(Shared::map(&receive_file(self.socket)?)?);
+            let (file, greeting) = receive_file(self.socket)?;
+            self.memory = Some(Shared::map(&file)?);
+            self.words =
+                (greeting == GREETING).then(|| Words::new(self.detail, self.address_space));
         }
         self.socket.read_exact(&mut [0])
     }
 
+    fn read_chunk(&mut self, take: &mut impl FnMut(Block) -> io::Result<bool>) -> io::Result<bool> {
+        let (memory, words) = self.memory.as_ref().zip(self.words.as_mut()).ok_or_else(garbled)?;
+        let chunk = memory.words(self.announced as usize % CHUNKS * CHUNK_WORDS, CHUNK_WORDS)?;
+        let mut rest = chunk[1..].get(..chunk[0] as u32 as usize).ok_or_else(garbled)?;
+        let is_urgent = chunk[0] & URGENT != 0;
+        while !rest.is_empty() || words.is_busy() {
+            words.feed(&mut rest)?;
+            if (words.builder.is_full() || is_urgent) && !take(words.builder.take(false))? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     fn read_block(&mut self) -> io::Result<Block> {
         let memory = self.memory.as_ref().ok_or_else(garbled)?;
-        let start = self.blocks_read % SHARED_BLOCKS * BLOCK_BYTES;
-        self.blocks_read += 1;
+        let start = self.announced % SHARED_BLOCKS * BLOCK_BYTES;
         let [notices, fresh, codes] = memory.items::<[u64; 3]>(start, 1)?[0];
         if notices > MOST_NOTICES || fresh.max(codes) > MOST_CODES {
             return Err(garbled());
@@ -80,11 +113,14 @@ impl<'a> Stream<'a> {
     }
 }
 
-fn receive_file(socket: &UnixStream) -> io::Result<File> {
+/// With the byte that came with it.
+fn receive_file(socket: &UnixStream) -> io::Result<(File, u8)> {
+    let mut byte = [0];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let receive =
-        || recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC);
+    let receive = || {
+        recvmsg(socket, &mut [IoSliceMut::new(&mut byte)], &mut control, RecvFlags::CMSG_CLOEXEC)
+    };
     if rustix::io::retry_on_intr(receive)?.bytes == 0 {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
@@ -93,7 +129,7 @@ fn receive_file(socket: &UnixStream) -> io::Result<File> {
         _ => None,
     });
     // The kernel drops a descriptor for which we have no room.
-    file.map(File::from).ok_or_else(|| rustix::io::Errno::MFILE.into())
+    file.map(|it| (it.into(), byte[0])).ok_or_else(|| rustix::io::Errno::MFILE.into())
 }
 
 /// Mapped, since reading it as a file looks up each page anew.
@@ -115,6 +151,14 @@ impl Shared {
             self.0.as_ptr().add(offset).copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len())
         };
         Ok(())
+    }
+
+    fn words(&self, first: usize, count: usize) -> io::Result<&[u64]> {
+        if 8 * (first + count) > self.0.len() {
+            return Err(garbled());
+        }
+        // SAFETY: as in `copy`; a mapping is aligned.
+        Ok(unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast::<u64>().add(first), count) })
     }
 
     fn items<T: bytemuck::Pod>(&self, offset: u64, count: u64) -> io::Result<Vec<T>> {

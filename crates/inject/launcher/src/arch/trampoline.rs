@@ -1,6 +1,6 @@
 //! The code that leads one `syscall` instruction to the image.
 
-use anyhow::{Result, ensure};
+use anyhow::{Error, Result, ensure};
 use iced_x86::{
     BlockEncoder, BlockEncoderOptions, Code, Instruction, InstructionBlock, MemoryOperand, Register,
 };
@@ -26,16 +26,20 @@ impl Site {
         let place = MemoryOperand::with_base_displ(Register::RIP, self.syscall as i64);
         let mut code = before.to_vec();
         code.extend([
-            Instruction::with2(Code::Lea_r64_m, Register::RCX, place)?,
-            Instruction::with2(Code::Mov_r64_imm64, Register::R11, handler)?,
-            Instruction::with1(Code::Jmp_rm64, Register::R11)?,
+            Instruction::with2(Code::Lea_r64_m, Register::RCX, place).map_err(Error::msg)?,
+            Instruction::with2(Code::Mov_r64_imm64, Register::R11, handler).map_err(Error::msg)?,
+            Instruction::with1(Code::Jmp_rm64, Register::R11).map_err(Error::msg)?,
         ]);
         if let Some(last) = rest.last() {
             code.extend(rest);
-            code.push(Instruction::with_branch(Code::Jmp_rel32_64, last.next_ip())?);
+            code.push(
+                Instruction::with_branch(Code::Jmp_rel32_64, last.next_ip()).map_err(Error::msg)?,
+            );
         }
         let block = InstructionBlock::new(&code, address);
-        let bytes = BlockEncoder::encode(64, block, BlockEncoderOptions::NONE)?.code_buffer;
+        let bytes = BlockEncoder::encode(64, block, BlockEncoderOptions::NONE)
+            .map_err(Error::msg)?
+            .code_buffer;
         ensure!(bytes.len() as u64 <= TRAMPOLINE_LEN, "a trampoline is too long");
         ensure!(self.syscall - address < 1 << 31, "its code is too large for a jump to span");
         Ok(bytes)

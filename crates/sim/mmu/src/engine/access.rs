@@ -156,24 +156,35 @@ impl Engine {
         let stream = &mut self.streams[miss.stream];
         let (outcome, is_data) = (&mut stream.outcome, miss.kind != AccessKind::Fetch);
         let counts = if is_data { &mut outcome.data } else { &mut outcome.fetches };
-        counts.cold_misses += u64::from(miss.is_cold);
-        if is_served {
-            counts.l2_hits += 1;
-        } else {
-            counts.walks += 1;
-            counts.cold_walks += u64::from(miss.is_cold);
+        let (weight, mut cycles) = (miss.process.weight, 0);
+        let [hits, walks, cold] =
+            [is_served, !is_served, miss.is_cold].map(|it| u64::from(it) * weight);
+        counts.l2_hits += hits;
+        counts.cold_misses += cold;
+        if !is_served {
+            counts.walks += weight;
+            counts.cold_walks += cold;
             let (core, caches) = core_of(&mut self.packages, miss.process);
             core.walker.walk(miss.page, miss.frame, miss.translation.leaf, |line| {
                 let level = caches.read_table(line);
-                counts.walk_refs += 1;
-                counts.walk_cycles += self.latencies[level];
-                outcome.walk_refs_by_level[level] += u64::from(is_data);
+                counts.walk_refs += weight;
+                cycles += self.latencies[level] * weight;
+                outcome.walk_refs_by_level[level] += u64::from(is_data) * weight;
             });
+            counts.walk_cycles += cycles;
         }
-        if let Some((profile, place)) = stream.profile.as_mut().zip(miss.place) {
+        if let Some(burst) = miss.process.burst.filter(|_| is_data) {
+            let burst = &mut outcome.bursts[burst];
+            burst.l1_misses += weight;
+            burst.walks += walks;
+            burst.walk_cycles += cycles;
+        }
+        if let Some((profile, place)) = stream.profile.as_mut().zip(miss.place)
+            && weight > 0
+        {
             let region = profile.entry(place).or_default();
-            region.l2_hits += u64::from(is_served);
-            region.walks += u64::from(!is_served);
+            region.l2_hits += hits;
+            region.walks += walks;
         }
     }
 
@@ -192,7 +203,7 @@ impl Engine {
     #[inline(always)]
     pub(super) fn settle_data(&mut self, stream: usize, process: Process, granule: u64) {
         if let Some(level) = core_of(&mut self.packages, process).1.touch_data(granule) {
-            self.streams[stream].outcome.data_refs_by_level[level] += 1;
+            self.streams[stream].outcome.data_refs_by_level[level] += process.weight;
         }
     }
 }

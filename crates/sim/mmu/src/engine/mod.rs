@@ -23,7 +23,7 @@ use crate::pages::{Pages, Space, len};
 use crate::schedule::{MAIN, Phase, SIBLING, Step};
 use crate::tlb::Bindings;
 use crate::walk::HostPages;
-use crate::{Error, Machine, Outcome, Place, RegionMisses};
+use crate::{Burst, Error, Machine, Outcome, Place, RegionMisses};
 
 /// Up to this many pages, forgetting their slots one by one beats forgetting all.
 const MOST_PAGES_FORGOTTEN_SINGLY: u64 = 64;
@@ -37,6 +37,9 @@ struct Process {
     package: usize,
     /// That of the thread that runs.
     core: usize,
+    /// How many times a miss counts, and the burst in the outcome that it also counts in.
+    weight: u64,
+    burst: Option<usize>,
 }
 
 /// One trace, with its own OS and memory.
@@ -51,6 +54,8 @@ struct Stream {
     waiting: FxHashMap<u32, Process>,
     is_running: bool,
     outcome: Outcome,
+    /// Where the outcome has each burst, by its address space and its number.
+    bursts: FxHashMap<(u32, u64), usize>,
     profile: Option<FxHashMap<Place, RegionMisses>>,
 }
 
@@ -92,6 +97,7 @@ impl Engine {
             waiting: FxHashMap::default(),
             is_running: false,
             outcome: blank_outcome(latencies.len()),
+            bursts: FxHashMap::default(),
             profile: variant.profile.then(FxHashMap::default),
         };
         let streams: Vec<_> = (0..=usize::from(has_sibling)).map(stream).collect();
@@ -137,6 +143,17 @@ impl Engine {
                 self.packages[package].as_mut().expect(ALIVE).unseat(id);
                 Ok(())
             }
+            Step::Notice(stream, Notice::Burst { number, weight }) => {
+                let Stream { outcome, bursts, block, running, .. } = &mut self.streams[stream];
+                running.weight = weight;
+                running.burst = (number > 0).then(|| {
+                    *bursts.entry((block.address_space, number)).or_insert_with(|| {
+                        outcome.bursts.push(Burst { weight, ..Burst::default() });
+                        outcome.bursts.len() - 1
+                    })
+                });
+                Ok(())
+            }
             Step::Notice(stream, notice) => {
                 let own = &mut self.streams[stream];
                 own.os.observe(own.running.space, notice)?;
@@ -164,7 +181,8 @@ impl Engine {
             self.forget_all(number);
             let stream = &mut self.streams[number];
             if phase == Phase::Count {
-                stream.outcome = blank_outcome(self.latencies.len());
+                let bursts = vec![Burst::default(); stream.outcome.bursts.len()];
+                stream.outcome = Outcome { bursts, ..blank_outcome(self.latencies.len()) };
                 stream.profile.iter_mut().for_each(FxHashMap::clear);
                 stream.os.books.start_counting();
             }
@@ -193,7 +211,14 @@ impl Engine {
                 self.packages.resize_with(self.packages.len().max(package + 1), || None);
                 self.packages[package]
                     .get_or_insert_with(|| Package::new(&self.machine, self.detail));
-                Process { space, program: stream.os.program_of(space), package, core: 0 }
+                Process {
+                    space,
+                    program: stream.os.program_of(space),
+                    package,
+                    core: 0,
+                    weight: 1,
+                    burst: None,
+                }
             }
         };
         let core = stream.running.core;

@@ -34,7 +34,7 @@ pub struct Totals {
     pub stores: u64,
 }
 
-impl std::ops::AddAssign for Totals {
+impl core::ops::AddAssign for Totals {
     fn add_assign(&mut self, other: Self) {
         self.instructions = self.instructions.saturating_add(other.instructions);
         self.loads = self.loads.saturating_add(other.loads);
@@ -107,10 +107,17 @@ pub enum Notice {
         id: u64,
         offset: u64,
     },
+    /// Each of this process's next accesses stands for `weight`, and progress is given in those
+    /// terms. A weight of 0 only warms the machine up.
+    Burst {
+        /// 0 for what is not measured as a sample.
+        number: u64,
+        weight: u64,
+    },
 }
 
 impl Notice {
-    pub(crate) fn from_words([tag, a, b, c, d]: [u64; 5]) -> Option<Self> {
+    pub fn from_words([tag, a, b, c, d]: [u64; 5]) -> Option<Self> {
         Some(match tag {
             0 => Self::Start { pid: a, parent: b, fork: c },
             1 => Self::End,
@@ -125,11 +132,12 @@ impl Notice {
             10 => Self::Fork { number: a, borrows: b != 0 },
             11 => Self::ThreadEnd { id: a },
             12 => Self::Object { address: a, len: b, id: c, offset: d },
+            13 => Self::Burst { number: a, weight: b },
             _ => return None,
         })
     }
 
-    pub(crate) fn to_words(self) -> [u64; 5] {
+    pub fn to_words(self) -> [u64; 5] {
         match self {
             Self::Start { pid, parent, fork } => [0, pid, parent, fork, 0],
             Self::End => [1, 0, 0, 0, 0],
@@ -146,6 +154,7 @@ impl Notice {
             Self::Fork { number, borrows } => [10, number, borrows.into(), 0, 0],
             Self::ThreadEnd { id } => [11, id, 0, 0, 0],
             Self::Object { address, len, id, offset } => [12, address, len, id, offset],
+            Self::Burst { number, weight } => [13, number, weight, 0, 0],
         }
     }
 }

@@ -1,0 +1,8 @@
+//! The events of a trace, and the words in which the native tracer sends them.
+
+#![no_std]
+
+mod event;
+pub mod words;
+
+pub use event::{AccessKind, Detail, Notice, Totals};

@@ -1,0 +1,92 @@
+//! What translated code writes, and the recorder turns into blocks.
+//!
+//! A word has a 16-bit tag above a 48-bit value, so that code can store an address and then the
+//! tag, and leave the processor's flags alone.
+
+/// The byte that comes with the shared memory of a stream of words. A stream of blocks has 0.
+pub const GREETING: u8 = 1;
+/// That memory holds so many chunks. Each starts with the number of words that follow in it.
+pub const CHUNKS: usize = 8;
+pub const CHUNK_WORDS: usize = 1 << 17;
+/// Added to that number, this has the recorder pass on all that it holds before it answers.
+pub const URGENT: u64 = 1 << 32;
+const VALUE_BITS: u32 = 48;
+
+/// The kinds of access are numbered as in a block's codes, which the recorder's vector loop uses.
+const KIND_SHIFT: u32 = 14;
+const FETCH: u16 = 2;
+const COUNT: u16 = (1 << KIND_SHIFT) - 1;
+const OTHER_SHIFT: u32 = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tag {
+    /// The value is its address.
+    Access { is_store: bool, bytes: u16 },
+    /// So many instructions start at the address, all in its page.
+    Fetch { instructions: u16 },
+    /// Each of the next `count` accesses took place if its bit is set in the value.
+    Lanes { count: u8 },
+    /// The next access covers the elements whose bits are set. Two such words come together, with
+    /// the mask's lower and upper 32 bits.
+    Mask { element_bytes: u8 },
+    /// The next access was repeated from the value up to, or down to, its own address.
+    Repeat,
+    /// The five words of a notice follow, without tags.
+    Notice,
+    /// So many more nanoseconds of CPU time have been traced, or stood for by a burst.
+    Covered,
+    /// The tracer could not follow a thread to the address.
+    Abandoned,
+}
+
+impl Tag {
+    pub const fn bits(self) -> u16 {
+        const fn other(number: u16, argument: u8) -> u16 {
+            3 << KIND_SHIFT | number << OTHER_SHIFT | argument as u16
+        }
+        match self {
+            Self::Access { is_store, bytes } => (is_store as u16) << KIND_SHIFT | bytes,
+            Self::Fetch { instructions } => FETCH << KIND_SHIFT | instructions,
+            Self::Lanes { count } => other(0, count),
+            Self::Mask { element_bytes } => other(1, element_bytes),
+            Self::Repeat => other(2, 0),
+            Self::Notice => other(3, 0),
+            Self::Covered => other(4, 0),
+            Self::Abandoned => other(5, 0),
+        }
+    }
+
+    pub const fn with(self, value: u64) -> u64 {
+        (self.bits() as u64) << VALUE_BITS | value_of(value)
+    }
+
+    #[inline(always)]
+    pub const fn of(word: u64) -> Option<Self> {
+        let bits = (word >> VALUE_BITS) as u16;
+        Some(match bits >> KIND_SHIFT {
+            kind @ 0..FETCH => Self::Access { is_store: kind == 1, bytes: bits & COUNT },
+            FETCH => Self::Fetch { instructions: bits & COUNT },
+            _ => match (bits & COUNT) >> OTHER_SHIFT {
+                0 => Self::Lanes { count: bits as u8 },
+                1 => Self::Mask { element_bytes: bits as u8 },
+                2 => Self::Repeat,
+                3 => Self::Notice,
+                4 => Self::Covered,
+                5 => Self::Abandoned,
+                _ => return None,
+            },
+        })
+    }
+}
+
+#[inline(always)]
+pub const fn value_of(word: u64) -> u64 {
+    word & ((1 << VALUE_BITS) - 1)
+}
+
+/// Without a branch, so that a sum over many words is vectorised.
+#[inline(always)]
+pub fn instructions_of(word: u64) -> u32 {
+    let bits = (word >> VALUE_BITS) as u32;
+    if bits >> KIND_SHIFT == FETCH.into() { bits & u32::from(COUNT) } else { 0 }
+}

@@ -1,0 +1,209 @@
+//! Turns the native tracer's words into blocks.
+
+use std::io;
+use std::ops::Range;
+
+use pagelab_events::words::{Tag, value_of};
+
+use crate::stream::garbled;
+use crate::{AccessKind, Builder, Detail, Notice};
+
+const LINE: u64 = 64;
+
+/// How much of a process's work the native tracer has seen.
+#[derive(Clone, Debug, Default)]
+pub struct Coverage {
+    /// The CPU time that was traced, or that bursts stand for.
+    pub nanoseconds: u64,
+    pub bursts: u64,
+    /// How often the tracer lost a thread, and the first address at which it did.
+    pub abandoned: u64,
+    pub first_abandoned: Option<u64>,
+}
+
+impl std::ops::AddAssign for Coverage {
+    fn add_assign(&mut self, other: Self) {
+        self.nanoseconds += other.nanoseconds;
+        self.bursts += other.bursts;
+        self.abandoned += other.abandoned;
+        self.first_abandoned = self.first_abandoned.or(other.first_abandoned);
+    }
+}
+
+pub(crate) struct Words {
+    pub builder: Builder,
+    pub coverage: Coverage,
+    /// A forked child goes on with its parent's numbers.
+    first_burst: Option<u64>,
+    /// What is left of a string instruction, which may fill many blocks.
+    unfinished: (AccessKind, Range<u64>),
+}
+
+struct Access {
+    kind: AccessKind,
+    address: u64,
+    bytes: u64,
+}
+
+impl Access {
+    fn take(words: &mut &[u64]) -> Option<Self> {
+        let word = *words.split_off_first()?;
+        let Tag::Access { is_store, bytes } = Tag::of(word)? else { return None };
+        let kind = if is_store { AccessKind::Store } else { AccessKind::Load };
+        Some(Self { kind, address: value_of(word), bytes: bytes.into() })
+    }
+}
+
+impl Words {
+    pub fn new(detail: Detail, address_space: u32) -> Self {
+        let builder = Builder::new(detail, address_space);
+        Self {
+            builder,
+            coverage: Coverage::default(),
+            first_burst: None,
+            unfinished: (AccessKind::Load, 0..0),
+        }
+    }
+
+    /// Takes words off the front until there are no more, or the builder's block is full.
+    pub fn feed(&mut self, words: &mut &[u64]) -> io::Result<()> {
+        while !self.builder.is_full() {
+            if self.is_busy() {
+                let (kind, rest) = &mut self.unfinished;
+                self.builder.access(*kind, rest.start, 1);
+                rest.start = (rest.start / LINE + 1) * LINE;
+                continue;
+            }
+            self.builder.plain_words(words);
+            let Some(&word) = words.first() else { break };
+            self.take(word, words).ok_or_else(garbled)?;
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, word: u64, words: &mut &[u64]) -> Option<()> {
+        let (tag, value) = (Tag::of(word)?, value_of(word));
+        if !matches!(tag, Tag::Access { .. }) {
+            words.split_off_first();
+        }
+        match tag {
+            Tag::Access { .. } => {
+                let it = Access::take(words)?;
+                self.builder.access(it.kind, it.address, it.bytes as u32);
+            }
+            Tag::Fetch { instructions } => self.builder.instructions(value, instructions.into()),
+            Tag::Lanes { count } => {
+                for lane in 0..count {
+                    let it = Access::take(words)?;
+                    if value >> lane & 1 != 0 {
+                        self.builder.access(it.kind, it.address, it.bytes as u32);
+                    }
+                }
+            }
+            Tag::Mask { element_bytes } => {
+                let mask = u64::from(value as u32) | *words.split_off_first()? << 32;
+                let (it, size) = (Access::take(words)?, u32::from(element_bytes));
+                let elements = (it.bytes as u32).checked_div(size)?;
+                let mask = mask & u64::MAX.checked_shr(64u32.checked_sub(elements)?)?;
+                if mask != 0 {
+                    let (first, end) = (mask.trailing_zeros(), mask.ilog2() + 1);
+                    let address = it.address + u64::from(first * size);
+                    self.builder.access(it.kind, address, (end - first) * size);
+                }
+            }
+            Tag::Repeat => {
+                let it = Access::take(words)?;
+                self.repeat(value, &it);
+            }
+            Tag::Notice => {
+                let notice = Notice::from_words(words.split_off(..5)?.try_into().ok()?)?;
+                if let Notice::Burst { number: number @ 1.., .. } = notice {
+                    let first = *self.first_burst.get_or_insert(number);
+                    self.coverage.bursts =
+                        self.coverage.bursts.max(number.saturating_sub(first) + 1);
+                }
+                self.builder.notice(notice);
+            }
+            Tag::Covered => self.coverage.nanoseconds += value,
+            Tag::Abandoned => {
+                let first_abandoned = Some(value).filter(|it| *it != 0);
+                self.coverage += Coverage { abandoned: 1, first_abandoned, ..Coverage::default() };
+            }
+        }
+        Some(())
+    }
+
+    /// A string instruction that has moved its pointer from `start` to the access's address.
+    fn repeat(&mut self, start: u64, it: &Access) {
+        let (low, high) = match it.address < start {
+            true => (it.address + it.bytes, start + it.bytes),
+            false => (start, it.address),
+        };
+        let lines = if low < high { high.div_ceil(LINE) - low / LINE } else { 0 };
+        // Each line's first access stands for the rest of them.
+        self.builder.count(it.kind, ((high - low) / it.bytes.max(1)).saturating_sub(lines));
+        self.unfinished = (it.kind, low..high);
+    }
+
+    /// Whether `feed` has more to do even without words.
+    pub fn is_busy(&self) -> bool {
+        !self.unfinished.1.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::Event;
+
+    fn accesses(mut builder: Builder) -> Vec<Event> {
+        let events = builder.take(true).events().into_iter();
+        events.filter(|it| matches!(it, Event::Access { .. })).collect()
+    }
+
+    /// A few pages, some of which differ only in their highest bits.
+    fn address() -> impl Strategy<Value = u64> {
+        (0..3u64, 0..6u64, 0..4096u64)
+            .prop_map(|(high, page, offset)| (high << 44) + ((page * 21_845) << 12) + offset)
+    }
+
+    proptest! {
+        #[test]
+        fn words_give_the_blocks_that_single_accesses_do(
+            steps in prop::collection::vec((0..3u8, address(), 1..64u16), 0..600),
+        ) {
+            let (mut plain, mut words) = (Builder::new(Detail::Pages, 0), Vec::new());
+            for (kind, address, amount) in steps {
+                let tag = if kind == 2 {
+                    plain.instructions(address, amount.into());
+                    Tag::Fetch { instructions: amount }
+                } else {
+                    let is_store = kind == 1;
+                    let kind = if is_store { AccessKind::Store } else { AccessKind::Load };
+                    plain.access(kind, address, amount.into());
+                    Tag::Access { is_store, bytes: amount }
+                };
+                words.push(tag.with(address));
+            }
+            let mut ours = Words::new(Detail::Pages, 0);
+            ours.feed(&mut &words[..]).unwrap();
+            prop_assert_eq!(accesses(ours.builder), accesses(plain));
+        }
+    }
+
+    #[test]
+    fn a_string_instruction_of_any_length_touches_each_page() {
+        let (start, pages) = (1 << 32, 300_000);
+        let store = Tag::Access { is_store: true, bytes: 8 };
+        let mut rest = &[Tag::Repeat.with(start), store.with(start + (pages << 12))][..];
+        let (mut words, mut fresh) =
+            (Words::new(Detail::Pages, 0), std::collections::HashSet::new());
+        while !rest.is_empty() || words.is_busy() {
+            words.feed(&mut rest).unwrap();
+            fresh.extend(words.builder.take(false).fresh);
+        }
+        assert_eq!(fresh.len() as u64, pages);
+    }
+}

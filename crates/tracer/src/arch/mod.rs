@@ -1,0 +1,20 @@
+//! Everything that depends on the instruction set.
+
+mod assembler;
+mod context;
+mod cycles;
+mod decode;
+mod entries;
+mod record;
+mod sites;
+mod stubs;
+mod translate;
+
+pub use assembler::{Assembler, JUMP_LEN};
+pub use context::{BRANCH_SHIFT, Context, interrupted_at, resume_at, take_count_of_frame};
+pub use cycles::cost_of_indirect_branch;
+pub use decode::Decoder;
+pub use entries::{Saved, gate, return_from_signal, signal_entry, signal_restorer, spawn};
+pub use sites::divert_calls;
+pub use stubs::Stubs;
+pub use translate::{Refusal, require_translatable, translate};

@@ -1,0 +1,241 @@
+//! When a thread is traced, and how much of its work each burst stands for.
+//!
+//! A thread starts with a stretch that is traced whole. Its life is then divided into periods, with
+//! a burst at a random moment of each, which warms the TLBs up and then measures.
+//!
+//! A timer is too coarse for a young thread, so its instructions are counted between bursts, and
+//! its periods are in instructions. An older one runs natively, and its periods are in CPU time.
+//! There a burst first only counts for a tick of the kernel, to learn the thread's speed.
+
+use pagelab_pool::Bursts;
+
+use crate::arch::cost_of_indirect_branch;
+use crate::timer::{Timer, cpu_time};
+
+const MILLISECOND: u64 = 1_000_000;
+const SHORTEST_COUNT: u64 = MILLISECOND;
+const SHORTEST_PERIOD: u64 = 6 * MILLISECOND;
+/// A timer that is later than the slowest tick has expired in a long system call, where the
+/// program runs no instructions.
+const MOST_LATENESS: u64 = 12 * MILLISECOND;
+/// A young thread's period is this share of its age at most, and an old one's that at least.
+const FEWEST_BURSTS: u64 = 10;
+const MOST_BURSTS: u64 = 1000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    Exact,
+    Skipping,
+    Native,
+    Counting,
+    WarmingUp,
+    Measuring,
+}
+
+pub struct Schedule {
+    bursts: Bursts,
+    exact: u64,
+    timer: Option<Timer>,
+    pub phase: Phase,
+    /// The timer has expired.
+    pub is_due: bool,
+    /// How many times each instruction counts in this phase.
+    pub weight: u64,
+    /// The instructions that are left of the phase.
+    pub left: u64,
+    /// Those that have run, by estimate, and that no burst has stood for yet.
+    owed: i64,
+    /// The CPU time at which the phase began, or the part of the burst that records.
+    since: u64,
+    /// While counting: the instructions and indirect branches so far, and the dispatcher's time.
+    counted: u64,
+    branches: u64,
+    overhead: u64,
+    branch_cost: Option<u64>,
+    is_young: bool,
+    /// In instructions or in native time: the thread's age, the current period, and its burst.
+    age: u64,
+    period: (u64, u64),
+    moment: u64,
+    /// The native time that the burst stands for.
+    represented: u64,
+    /// A running mean of the CPU time that a burst records for.
+    cost: u64,
+    /// The CPU time that has been accounted for since `take_covered`.
+    covered: u64,
+    random: u64,
+}
+
+impl Schedule {
+    /// For the calling thread, whose first `exact` instructions are traced whole.
+    pub fn new(bursts: Bursts, exact: u64, seed: u64) -> Self {
+        Self {
+            bursts,
+            timer: (exact < u64::MAX).then(Timer::new).flatten(),
+            phase: Phase::Exact,
+            is_due: false,
+            weight: 1,
+            exact,
+            left: exact,
+            owed: 0,
+            since: 0,
+            counted: 0,
+            branches: 0,
+            overhead: 0,
+            branch_cost: None,
+            is_young: true,
+            age: 0,
+            period: (0, 0),
+            moment: 0,
+            represented: 0,
+            cost: 0,
+            covered: 0,
+            random: seed,
+        }
+    }
+
+    /// For a thread that is not to be traced again, or not by this process.
+    pub fn stop(&mut self) -> Option<Timer> {
+        self.phase = Phase::Native;
+        self.timer.take()
+    }
+
+    pub fn try_again(&self) {
+        self.set_timer(0);
+    }
+
+    fn set_timer(&self, nanoseconds: u64) {
+        self.timer.iter().for_each(|timer| timer.set(nanoseconds));
+    }
+
+    pub fn note_work(&mut self, count: u64, indirect_branches: u64) {
+        self.left = self.left.saturating_sub(count);
+        if self.is_young {
+            self.age += count;
+        } else if self.phase == Phase::Counting {
+            self.counted += count;
+            self.branches += indirect_branches;
+        } else {
+            self.owed += count as i64;
+        }
+        if self.phase == Phase::Measuring {
+            self.owed -= (count * self.weight) as i64;
+        }
+    }
+
+    pub fn note_overhead(&mut self, nanoseconds: u64) {
+        self.overhead += nanoseconds;
+    }
+
+    /// Moves on to the next phase, if it is time.
+    pub fn advance(&mut self) {
+        let is_due = core::mem::take(&mut self.is_due);
+        match self.phase {
+            Phase::Skipping if self.left == 0 => {
+                self.owed += (self.period.1 - self.period.0) as i64;
+                self.warm_up();
+            }
+            Phase::Native if is_due => self.start_burst(),
+            Phase::Counting if is_due => self.start_warming_up(),
+            Phase::WarmingUp if self.left == 0 => {
+                self.weight = self.owed.max(0) as u64 / self.bursts.measured + 1;
+                (self.phase, self.left) = (Phase::Measuring, self.bursts.measured);
+            }
+            Phase::Exact | Phase::Measuring if self.left == 0 => self.rest(true),
+            _ => {}
+        }
+    }
+
+    fn lap(&mut self) -> u64 {
+        let now = cpu_time();
+        now - core::mem::replace(&mut self.since, now)
+    }
+
+    fn start_burst(&mut self) {
+        self.age += self.lap();
+        while self.moment <= self.age {
+            let len = self.period.1 - self.period.0;
+            match self.age - self.moment {
+                ..MOST_LATENESS => self.represented += len,
+                _ => self.covered += len,
+            }
+            self.next_period();
+        }
+        if self.represented == 0 {
+            return self.set_timer(self.moment - self.age);
+        }
+        (self.phase, self.counted, self.overhead) = (Phase::Counting, 0, 0);
+        self.branches = 0;
+        self.set_timer(SHORTEST_COUNT);
+    }
+
+    fn start_warming_up(&mut self) {
+        let spent = (cpu_time() - self.since).saturating_sub(self.overhead);
+        if spent < SHORTEST_COUNT {
+            return self.set_timer(SHORTEST_COUNT - spent);
+        }
+        // Natively the branches cost less, and no translating spoils the processor's caches.
+        let branch = *self.branch_cost.get_or_insert_with(cost_of_indirect_branch);
+        let slowing = self.branches * branch / 1000 + self.overhead / 6;
+        let spent = spent - slowing.min(spent / 2);
+        let native = u128::from(self.counted) * u128::from(self.represented) / u128::from(spent);
+        self.owed += (self.counted + native as u64) as i64;
+        self.covered += core::mem::take(&mut self.represented);
+        self.warm_up();
+    }
+
+    fn warm_up(&mut self) {
+        self.covered += self.lap();
+        (self.phase, self.weight, self.left) = (Phase::WarmingUp, 0, self.bursts.warm_up);
+    }
+
+    /// For a thread that must run natively. The next burst stands for this one's period too.
+    pub fn give_up(&mut self) {
+        self.rest(false);
+    }
+
+    fn rest(&mut self, may_count: bool) {
+        let spent = self.lap();
+        self.covered += spent;
+        if self.phase == Phase::Measuring {
+            self.cost = if self.cost == 0 { spent } else { (7 * self.cost + spent) / 8 };
+        }
+        if self.is_young && may_count && self.age < self.bursts.youth {
+            let (start, burst) =
+                (self.period.1.max(self.exact), self.bursts.warm_up + self.bursts.measured);
+            self.start_period(start, (start / FEWEST_BURSTS).max(2 * burst));
+            // The measured part is to lie around the moment.
+            let lead = self.bursts.warm_up + self.bursts.measured / 2;
+            (self.phase, self.left) =
+                (Phase::Skipping, self.moment.saturating_sub(self.age + lead));
+            return;
+        }
+        if core::mem::take(&mut self.is_young) {
+            // The last period may have been stood for beyond what has run of it.
+            self.owed -= self.period.1.saturating_sub(self.age) as i64;
+            (self.age, self.period) = (0, (0, 0));
+            self.next_period();
+        }
+        self.phase = Phase::Native;
+        self.set_timer(self.moment.saturating_sub(self.age));
+    }
+
+    fn next_period(&mut self) {
+        let (start, affordable) = (self.period.1, self.cost * 100 / self.bursts.budget_percent);
+        let len = affordable.clamp(start / MOST_BURSTS, start / FEWEST_BURSTS);
+        self.start_period(start, len.max(SHORTEST_PERIOD));
+    }
+
+    fn start_period(&mut self, start: u64, len: u64) {
+        self.random = self.random.wrapping_mul(6364136223846793005).wrapping_add(1);
+        (self.period, self.moment) = ((start, start + len), start + (self.random >> 24) % len);
+    }
+
+    /// Must be called by the thread itself.
+    pub fn take_covered(&mut self) -> u64 {
+        if self.phase != Phase::Native {
+            self.covered += self.lap();
+        }
+        core::mem::take(&mut self.covered)
+    }
+}

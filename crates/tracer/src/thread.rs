@@ -1,0 +1,193 @@
+//! What the tracer keeps for one thread. A later thread takes it over, translations and all.
+
+use alloc::boxed::Box;
+
+use pagelab_events::words::instructions_of;
+use pagelab_pool::Span;
+
+use crate::arch::{self, BRANCH_SHIFT, Context, Decoder, JUMP_LEN, Refusal};
+use crate::cache::{CACHE_LEN, Cache, Mode, Reason};
+use crate::code::Code;
+use crate::schedule::{Phase, Schedule};
+use crate::{OWN, map_own};
+
+const MIB: u64 = 1 << 20;
+const FIRST_REGION: u64 = OWN.start + (16 << 30);
+const REGION_LEN: u64 = 256 * MIB;
+/// Where the parts of a region start. The words come first: translated code takes them for full
+/// once the third byte of its cursor is not zero.
+const CONTEXT: u64 = MIB;
+const STACK_TOP: u64 = 2 * MIB;
+const CACHE: u64 = 2 * MIB;
+const COUNT_LIMIT: u64 = 1 << 56;
+
+pub enum Tenant {
+    None,
+    /// A new thread or a `vfork` child is about to use it.
+    Expected,
+    Thread(u64, Box<Schedule>),
+}
+
+pub struct Thread {
+    pub tenant: Tenant,
+    pub context: &'static mut Context,
+    pub cache: Cache,
+    region: u64,
+    /// That of the process's code, when the cache was last cleared.
+    edition: u64,
+    /// What the thread's code runs in, or ran in when it came to the dispatcher.
+    mode: Option<Mode>,
+    /// What the context's count was set to.
+    count_start: u64,
+    /// This burst has met the program's own use of x87.
+    uses_x87: bool,
+    /// The number of the burst that it is measuring, or has measured last.
+    pub burst: u64,
+}
+
+impl Thread {
+    pub fn new(index: usize) -> Option<Self> {
+        let region = FIRST_REGION + index as u64 * REGION_LEN;
+        let span = Some(Span::at(region, CACHE + CACHE_LEN)).filter(|it| OWN.contains(*it))?;
+        map_own(span, libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC)?;
+        // SAFETY: the region is new, and zeros are a valid context.
+        let context = unsafe { &mut *((region + CONTEXT) as *mut Context) };
+        context.prepare();
+        context.cursor = region;
+        // SAFETY: this part of the region is for the cache alone.
+        let cache = unsafe { Cache::new(region + CACHE, context, region + STACK_TOP, index) };
+        let (tenant, mode) = (Tenant::None, None);
+        Some(Self {
+            tenant,
+            context,
+            cache,
+            region,
+            edition: 0,
+            mode,
+            count_start: 0,
+            uses_x87: false,
+            burst: 0,
+        })
+    }
+
+    pub fn id(&self) -> Option<u64> {
+        if let Tenant::Thread(id, _) = self.tenant { Some(id) } else { None }
+    }
+
+    pub fn schedule(&mut self) -> Option<&mut Schedule> {
+        if let Tenant::Thread(_, schedule) = &mut self.tenant { Some(schedule) } else { None }
+    }
+
+    pub fn phase(&self) -> Phase {
+        if let Tenant::Thread(_, schedule) = &self.tenant { schedule.phase } else { Phase::Native }
+    }
+
+    /// They stay as they are until the thread runs translated code again.
+    pub fn take_words(&mut self) -> &'static [u64] {
+        let len = (core::mem::replace(&mut self.context.cursor, self.region) - self.region) / 8;
+        // SAFETY: translated code has written so many words.
+        let words = unsafe { core::slice::from_raw_parts(self.region as *const u64, len as usize) };
+        let mut count =
+            core::mem::take(&mut self.context.count) - core::mem::take(&mut self.count_start);
+        count += u64::from(words.iter().map(|word| instructions_of(*word)).sum::<u32>());
+        if self.mode == Some(Mode::CountInMmx) {
+            count += self.context.take_mmx_count();
+        }
+        self.schedule()
+            .into_iter()
+            .for_each(|it| it.note_work(count % (1 << BRANCH_SHIFT), count >> BRANCH_SHIFT));
+        words
+    }
+
+    /// Puts the program's own state into a signal's frame. False if it has that already.
+    pub fn recover(&mut self, frame: &mut libc::ucontext_t) -> bool {
+        let Some(point) = self.cache.point_at(arch::interrupted_at(frame)) else { return false };
+        self.cache.take_exit(self.context);
+        let address = if point.address == 0 { self.context.target } else { point.address };
+        self.context.correct(frame, &point, address);
+        if self.mode.take() == Some(Mode::CountInMmx) {
+            self.context.count += arch::take_count_of_frame(frame);
+        }
+        true
+    }
+
+    /// For a thread that does not go on where the dispatcher sends it.
+    pub fn leave_translations(&mut self) {
+        self.mode = None;
+    }
+
+    /// Chooses where the thread goes for its context's `target`. False if it cannot be followed.
+    pub fn go_on(&mut self, mut reason: Reason, code: &mut Code, decoder: &mut Decoder) -> bool {
+        let (target, before) = (self.context.target, self.mode.take());
+        self.context.next = target;
+        self.uses_x87 &= self.phase() == Phase::Counting;
+        let mode = match self.phase() {
+            Phase::Native => return true,
+            Phase::Counting if !self.uses_x87 && self.context.lend_mmx() => Mode::CountInMmx,
+            Phase::Counting => Mode::CountInMemory,
+            Phase::Skipping => {
+                self.count_start =
+                    COUNT_LIMIT - self.schedule().map_or(0, |it| it.left.clamp(1, 1 << 32));
+                self.context.count = self.count_start;
+                Mode::CountInMemory
+            }
+            _ => Mode::Record,
+        };
+        if self.edition != code.edition || self.cache.is_full() {
+            self.cache.clear();
+            (self.edition, reason) = (code.edition, Reason::Full);
+        }
+        // What the thread has left belongs to another mode.
+        if before != Some(mode) {
+            reason = Reason::Full;
+        }
+        match self.translation(reason, mode, code, decoder) {
+            Ok(next) => (self.context.next, self.mode) = (next, Some(mode)),
+            Err(Refusal::Untranslatable) => return false,
+            Err(Refusal::UsesX87) => {
+                self.uses_x87 = true;
+                return self.go_on(Reason::Full, code, decoder);
+            }
+        }
+        true
+    }
+
+    fn translation(
+        &mut self,
+        reason: Reason,
+        mode: Mode,
+        code: &mut Code,
+        decoder: &mut Decoder,
+    ) -> Result<u64, Refusal> {
+        let (cache, target) = (&mut self.cache, self.context.target);
+        if let Reason::SystemCall { plain } = reason {
+            return Ok(plain);
+        }
+        let known = cache.find(target, mode).filter(|_| reason != Reason::Changed);
+        let start = match known {
+            Some(start) if reason == Reason::Search => {
+                cache.admit(self.context, target, mode);
+                cache.code.jump(start);
+                start
+            }
+            Some(start) => start,
+            None => {
+                let (span, origin) = code.from(target).ok_or(Refusal::Untranslatable)?;
+                // SAFETY: the range is mapped and readable, and ends where a mapping does.
+                unsafe { decoder.read(span) };
+                arch::require_translatable(decoder, mode)?;
+                if reason == Reason::Search {
+                    cache.admit(self.context, target, mode);
+                }
+                arch::translate(cache, self.context, decoder, mode, origin)
+            }
+        };
+        // Unless the block has taken the jump's place.
+        if let Reason::Unlinked { end } = reason
+            && start != end - JUMP_LEN
+        {
+            cache.assembler_at(end - 4).distance_to(start);
+        }
+        Ok(start)
+    }
+}

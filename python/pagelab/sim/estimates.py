@@ -1,0 +1,74 @@
+"""Intervals for the counts that bursts estimate."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+
+from pagelab.sim.results import Estimate, Sampling
+
+#: The standard error of a thread's native speed as bursts measure it, which no number of bursts
+#: reduces. `docs/figures.md` has the errors that it was taken from.
+_SPEED_ERROR = 0.08
+_FEWEST_BURSTS = 3
+#: The most that walks were too high where a warm-up filled next to none of the L2 TLB.
+_COLD_ERROR = 0.3
+#: Fewer walks for each instruction are too few for their error to matter.
+_NOTABLE_WALKS = 1e-5
+
+_Burst = Mapping[str, int]
+
+
+def unfilled_share(walks: int, instructions: int, entries: int, sampling: Sampling) -> float:
+    """Of the L2 TLB's entries, after a warm-up. It is 0 where that cannot matter."""
+    rate = walks / max(1, instructions)
+    is_notable = sampling.bursts and entries and rate >= _NOTABLE_WALKS
+    return max(0.0, 1 - rate * sampling.warm_up / entries) if is_notable else 0.0
+
+
+def estimates(
+    totals: Mapping[str, int],
+    instructions: int,
+    bursts: Sequence[_Burst],
+    sampling: Sampling,
+    unfilled: float,
+) -> dict[str, Estimate]:
+    """`totals` include what was traced whole, which has no error."""
+    bursts = [it for it in bursts if it["weight"]]
+    weights = sum(it["weight"] for it in bursts)
+    sampled_share = min(1.0, weights * sampling.measured / max(1, instructions))
+    quantile, found = _quantile(len(bursts) - 1), {}
+    for name, total in totals.items():
+        if 0 < len(bursts) < _FEWEST_BURSTS:
+            continue
+        sampled = sum(it[name] for it in bursts)
+        # No miss in any burst still leaves room for a few.
+        spread = max(_spread(bursts, name), weights / max(1, len(bursts)))
+        rate = total / max(1, instructions)
+        of_total = quantile * math.hypot(spread, _SPEED_ERROR * sampled)
+        # Speeds that are all wrong alike move a rate only against the part that was traced whole.
+        shift = _SPEED_ERROR * (sampled - sampled_share * total)
+        of_rate = quantile * math.hypot(spread, shift) / max(1, instructions)
+        cold = _COLD_ERROR * unfilled * sampled if name != "l1_misses" else 0
+        found[name] = Estimate(
+            low=max(total - sampled, round(total - of_total - cold)),
+            high=round((total + of_total) / sampling.covered),
+            rate_low=1000 * max(0.0, rate - of_rate - cold / max(1, instructions)),
+            rate_high=1000 * (rate + of_rate),
+        )
+    return found
+
+
+def _spread(bursts: Sequence[_Burst], name: str) -> float:
+    """The standard error of the sum. Each period has one burst, so neighbours stand in for the
+    bursts that it might have had, and a program's slow phases add no error."""
+    squares = sum(
+        (one[name] / one["weight"] - other[name] / other["weight"]) ** 2
+        * (one["weight"] ** 2 + other["weight"] ** 2)
+        for one, other in pairwise(bursts)
+    )
+    return math.sqrt(squares / 4 * len(bursts) / max(1, len(bursts) - 1))
+
+
+def _quantile(freedom: int) -> float:
+    """Student's for 95%, by its series, since SciPy takes longer to load than a short run."""
+    return 1.96 + 2.37 / max(1, freedom) + 2.82 / max(1, freedom) ** 2 + 2.56 / max(1, freedom) ** 3

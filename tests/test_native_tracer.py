@@ -1,0 +1,190 @@
+"""The native tracer, against native runs and against Valgrind."""
+
+import os
+import random
+import sys
+from pathlib import Path
+
+import pytest
+
+import pagelab as library
+from catalogue import PROGRAMS
+from pagelab.errors import PagelabError
+from pagelab.sim.native import WHOLE, Bursts
+from support import BIN, SMALL_GUPS, WORKLOAD, error_of, output_of, pagelab, pagelab_json, python
+
+#: A thread goes from phase to phase as often as it can, natively or not between the bursts.
+DENSE = Bursts(exact=1000, youth=0, warm_up=20_000, measured=20_000, budget_percent=1000)
+WAYS = {
+    "whole": WHOLE,
+    "dense": DENSE,
+    "young": Bursts(exact=1000, youth=10**12, warm_up=20_000, measured=20_000),
+}
+LOOKUPS = """
+table = {key * 7919: str(key) for key in range(150_000)}
+sum(len(table[step * 104729 % 150_000 * 7919]) for step in range(150_000))
+"""
+CASES = ["interrupted", "faults", "rewrites", "long_doubles", "threads", "children"]
+
+
+@pytest.fixture
+def traced(tmp_path, capfd):
+    """What a command prints under the tracer, and the trace's description."""
+
+    def run(command, bursts):
+        how = {"tracer": "native"} if bursts is WHOLE else {"sample": bursts}
+        info = library.trace(list(map(str, command)), tmp_path / "trace", **how)
+        printed = capfd.readouterr()
+        assert info.failure is None, printed.err
+        return printed.out, info
+
+    return run
+
+
+def counts(command, **options):
+    simulation = library.simulate_command(command, cpu="skylake", designs="4k", **options)
+    return simulation, simulation.results[0]
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("case", CASES)
+def test_a_program_cannot_tell_that_it_is_translated(traced, c_program, case, way):
+    printed, info = traced([c_program("translated"), case], WAYS[way])
+    assert printed == "intact\n"
+    assert way == "whole" or info.sampling.bursts > 3
+
+
+@pytest.mark.parametrize("way", ["whole", "dense"])
+@pytest.mark.parametrize("case", ["interrupted", "threads", "children"])
+def test_nor_can_a_static_one(traced, c_program, case, way):
+    assert traced([c_program("translated", "-static"), case], WAYS[way])[0] == "intact\n"
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_library_may_take_the_place_of_another(traced, c_program, way):
+    libraries = [c_program("translated", "-shared", f"-DANSWER={it}") for it in range(2)]
+    assert traced([c_program("translated"), "reloads", *libraries], WAYS[way])[0] == "intact\n"
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_every_kind_of_program_prints_the_same_in_dense_bursts(traced, name, tmp_path):
+    command = PROGRAMS[name](tmp_path, "40").command
+    printed, info = traced(command, DENSE)
+    assert printed == output_of(command)
+    assert info.sampling.bursts > 0 == info.sampling.abandoned
+
+
+@pytest.mark.parametrize("name", ["gups", "gzip", "sort", "python"])
+def test_a_whole_trace_agrees_with_valgrinds(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONHASHSEED", "0")
+    generator, text = random.Random(1), tmp_path / "numbers"
+    text.write_text("".join(f"{generator.getrandbits(60)}\n" for _ in range(150_000)))
+    command = {
+        "gups": SMALL_GUPS,
+        "gzip": ["gzip", "-kf", str(text)],
+        "sort": ["sort", "--parallel=1", "-S64M", "-o", os.devnull, str(text)],
+        "python": [sys.executable, "-S", "-c", LOOKUPS],
+    }[name]
+    (ours, row), (theirs, oracle) = (counts(command, tracer=it) for it in ("native", "valgrind"))
+    # Only Valgrind sees the dynamic linker at work, and it has libc choose other routines.
+    assert ours.instructions == pytest.approx(theirs.instructions, rel=0.05)
+    assert row.walks == pytest.approx(oracle.walks, rel=0.01, abs=100)
+    assert row.memory.faults == pytest.approx(oracle.memory.faults, rel=0.01, abs=200)
+
+
+def test_only_the_lanes_that_a_mask_allows_count(c_program):
+    if "avx512f" not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("this CPU lacks AVX-512")
+    program = c_program("translated")
+    few, many = (counts([program, "masks", it], tracer="native")[1] for it in ("1000", "2000"))
+    assert many.memory.faults - few.memory.faults == pytest.approx(8000, abs=5)
+
+
+@pytest.mark.parametrize("bursts", [True, DENSE], ids=["default", "timed"])
+def test_bursts_estimate_the_whole_trace(bursts):
+    command = [WORKLOAD, "gups", "--size", "64M", "--updates", "20M"]
+    whole, exact = counts(command, tracer="native")
+    sampled, row = counts(command, sample=bursts, profile=True)
+    assert row.walks / sampled.instructions == pytest.approx(exact.walks / whole.instructions, 0.2)
+    assert row.walks == pytest.approx(exact.walks, rel=0.35)
+    assert row.intervals["walks"].low < row.walks < row.intervals["walks"].high
+    assert sum(it.walks for it in row.profile) == row.with_fetches().walks
+    assert (row.memory, row.cold_walks, whole.sampling) == (None, None, None)
+
+
+def test_a_tlb_that_the_warm_up_cannot_fill_is_named():
+    command = [WORKLOAD, "gups", "--size", "256M", "--updates", "10M"]
+    simulation, _ = counts(command, sample=True, sweep={"l2.entries": [1536, 6 << 16]})
+    [caveat] = simulation.caveats
+    assert "does not fill the L2 TLB" in caveat
+    assert [it.design in caveat for it in simulation.results] == [False, True]
+
+
+def test_no_restartable_sequence_is_registered(traced):
+    source = (
+        "print(ctypes.c_uint.in_dll(libc, '__rseq_size').value, call('syscall', 334, 0, 0, 0, 0))"
+    )
+    printed, _ = traced(python(source, "print(os.strerror(ctypes.get_errno()))"), Bursts())
+    assert printed == "0 -1\nFunction not implemented\n"
+
+
+def test_a_sampled_trace_replays_and_says_what_it_is(tmp_path):
+    command = [WORKLOAD, "gups", "--size", "64M", "--updates", "20M"]
+    info, done = pagelab_json("trace", "--sample", "-o", tmp_path / "trace", "--", *command)
+    assert (info["source"], done.stdout) == ("sampled", output_of(command))
+    flags = ["--cpu=skylake", "--design=4k", "--huge=all", "--report", tmp_path / "report.html"]
+    result, done = pagelab_json("sim", tmp_path / "trace", *flags)
+    small, huge = result["results"]
+    assert result["instructions"] == info["instructions"]
+    assert huge["walks"] < small["walks"] / 100
+    for text in (done.stdout, (tmp_path / "report.html").read_text()):
+        assert "every count is an estimate" in text
+        assert "95% intervals" in text
+    assert "first touch" in error_of("sim", tmp_path / "trace", "--design=thp")
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--design=tps"], "every first touch"),
+        (["--limit=1M"], "need a whole trace"),
+        (["--no-pools"], "have the pools"),
+        (["--tracer=valgrind"], "only the native tracer"),
+    ],
+)
+def test_what_bursts_cannot_give_is_refused_before_the_program_runs(tmp_path, flags, words):
+    assert words in error_of("sim", "--sample", *flags, "--", "touch", tmp_path / "ran")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_what_cannot_be_translated_ends_a_burst_and_spoils_a_whole_trace(traced, c_program):
+    command = [c_program("translated"), "far_return"]
+    printed, info = traced(command, Bursts())
+    assert (printed, info.sampling.abandoned) == ("intact\n", 1)
+    with pytest.raises(PagelabError, match="cannot translate the instruction at 0x"):
+        traced(command, WHOLE)
+
+
+def test_what_the_program_leaves_running_is_traced_to_its_end(tmp_path):
+    script = f"(sleep 0.3; {' '.join(SMALL_GUPS)} > {tmp_path}/late) &"
+    assert counts(["sh", "-c", script], tracer="native")[1].walks > 100_000
+    assert (tmp_path / "late").read_text() == output_of(SMALL_GUPS)
+
+
+def test_a_limit_ends_the_program(capfd):
+    simulation, _ = counts([WORKLOAD, "gups", "--updates=90M"], tracer="native", limit="3M")
+    assert simulation.instructions == pytest.approx(3e6, rel=0.01)
+    assert capfd.readouterr().out == ""
+
+
+def test_it_needs_no_privilege(unprivileged):
+    done = pagelab("sim", "--sample", "--", *SMALL_GUPS, **unprivileged[1])
+    assert done.stdout.startswith(output_of(SMALL_GUPS))
+
+
+def test_without_valgrind_or_a_compiler_stat_and_study_still_count(tmp_path, thp):
+    bare = {"env": os.environ | {"PATH": str(BIN)}}
+    flags = ["-o", tmp_path, "--cpu=skylake", "--layouts=3", "--repeats=1", "--no-warm-memory"]
+    pagelab("study", *flags, "--", *SMALL_GUPS, **bare)
+    assert library.simulate(tmp_path / "program.trace").results[0].walks > 100_000
+    assert "simulated" in pagelab("stat", "--", *SMALL_GUPS, **bare).stdout
