@@ -102,14 +102,21 @@ def cost(service: Service, pid: int) -> float:
     return time.clock_gettime(clock) - started
 
 
-def restarts(name: str, pairs: int) -> list[str]:
-    """A pair's two servers are up together and take turns, so that both meet the same noise."""
+def restarts(name: str, pairs: int, in_place: bool = False) -> list[str]:
+    """A pair's two servers are up together and take turns, so that both meet the same noise.
+
+    With `in_place`, the one on huge pages gets them from `apply` and not from its own setting.
+    """
     services, logarithms, shares = [SERVICES[name](PORT + it) for it in range(2)], [], []
     for _ in range(pairs):
         today, huge = random.sample(services, 2)
-        lines = random.sample([(today, today.today), (huge, huge.huge)], 2)
+        lines = random.sample(
+            [(today, today.today), (huge, huge.today if in_place else huge.huge)], 2
+        )
         with hugetlb_for(huge), ExitStack() as servers:
             pids = {it: servers.enter_context(running(it, line)) for it, line in lines}
+            if in_place:
+                command("apply", "--pid", pids[huge])
             rounds = [
                 {it: cost(it, pids[it]) for it in random.sample(services, 2)} for _ in range(6)
             ]
@@ -218,7 +225,7 @@ def study(ways: list[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "parts", nargs="*", help="try, restarts, back, sparse, budget, nothing, study"
+        "parts", nargs="*", help="try, restarts, applied, back, sparse, budget, nothing, study"
     )
     parser.add_argument("--services", nargs="+", default=list(SERVICES))
     parser.add_argument("--pairs", type=int, default=12, help="of restarts")
@@ -241,6 +248,9 @@ def main() -> None:
         ),
         "restarts": lambda: each_service(
             partial(restarts, pairs=options.pairs), "by restarts", "on THP"
+        ),
+        "applied": lambda: each_service(
+            partial(restarts, pairs=options.pairs, in_place=True), "by apply", "on THP"
         ),
         "back": lambda: each_service(
             ways_back, "size, huge share after Ctrl-C", "applied", "after --undo"

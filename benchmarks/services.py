@@ -13,6 +13,8 @@ from pathlib import Path
 from subprocess import DEVNULL
 from typing import Any
 
+from pagelab.live.lasting import FOR_MEMCACHED
+
 PORT = int(os.environ.get("PORT", "7500"))
 _PROGRAMS = Path(__file__).with_name("programs")
 _NOBODY = "setpriv --reuid=65534 --regid=65534 --clear-groups"
@@ -64,7 +66,7 @@ def _keyed(port: int, today: str, huge: str, keys: int, batches: int) -> Service
 
 def memcached(port: int) -> Service:
     server = f"memcached -u nobody -l 127.0.0.1 -p {port} -t 1 -m 700 -o hashpower=22"
-    huge = f"env GLIBC_TUNABLES=glibc.malloc.hugetlb=1 {server} -L"
+    huge = f"env {FOR_MEMCACHED} {server}"
     return _keyed(port, server, huge, 3_000_000, 4000)
 
 

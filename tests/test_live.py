@@ -7,7 +7,7 @@ import signal
 import subprocess
 import time
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -20,6 +20,7 @@ from pagelab.run.in_place.flips import Flipper, NoRoom
 from pagelab.run.in_place.held import MADV_COLLAPSE, Held, holding
 from pagelab.run.in_place.pagemap import can_scan, splits_free_zeros
 from pagelab.run.in_place.survey import Memory
+from services import memcached, running
 from support import MIB, PAGELAB, error_of, pagelab, pagelab_here, wait_until
 
 
@@ -242,6 +243,33 @@ def test_freed_memory_is_not_filled_and_a_fork_only_delays_the_way_back(start):
         os.kill(int(child), signal.SIGKILL)
         assert not flipper.split(patience=3)
     assert service.huge == 0
+
+
+def test_memcacheds_lasting_setting_gives_it_huge_pages(start, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    service = replace(memcached(7591), load="./key_client 7591 set 600000")
+    with running(service, service.today) as pid:
+        sentence = library.apply_to_process(pid, max_slowdown=1).lasting.sentence
+    with running(service, f"env {sentence.split('`')[1]} {service.today}") as pid:
+        resident, huge = Service(None, 0, 0, "").sizes(pid)
+    assert huge > 0.9 * resident
+
+
+def test_shared_memory_that_an_idle_process_maps_is_left_where_another_may_come(start):
+    service = start("shared", hot=0)
+    service.process.send_signal(signal.SIGUSR1)
+    wait_until(service.children, "the child")
+    reachable = []
+    for dropping in (None, signal.SIGUSR2, signal.SIGURG):
+        if dropping:
+            before = service.sizes()[0]
+            service.process.send_signal(dropping)
+            wait_until(lambda before=before: service.sizes()[0] < before, "unmapping")
+        with holding(service.pid) as tree, closing(Memory(tree)) as memory:
+            memory.survey()
+            reachable.append(sum(it.mapping.kind == "shared" for it in memory.reachable.values()))
+    # Only once the mapped regions are few does their process not seem to do all the work.
+    assert reachable == [16, 16, 14]
 
 
 def test_no_flip_starts_without_room(start, monkeypatch):

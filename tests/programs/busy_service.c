@@ -1,7 +1,8 @@
 /* Follows pointers through a hot part of its heap until it is killed, and keeps a count of the steps
    in the file `count`. It prints the heap's address and the hot part's once it is ready.
    Usage: busy_service WAY HEAP_MIB HOT_MIB; `allocate` and `main` list the ways.
-   SIGUSR1 makes it fork a child that waits, and SIGUSR2 makes it free the heap's last quarter. */
+   SIGUSR1 makes it fork a child that waits, SIGUSR2 makes it free the heap's last quarter,
+   and SIGURG all but its first eighth. */
 
 #define _GNU_SOURCE
 #include <signal.h>
@@ -59,8 +60,8 @@ static void fork_child(int signal_number)
 
 static void free_some(int signal_number)
 {
-    (void)signal_number;
-    madvise(heap + heap_bytes / 4 * 3, heap_bytes / 4, MADV_DONTNEED);
+    const size_t kept = signal_number == SIGUSR2 ? heap_bytes / 4 * 3 : heap_bytes / 8;
+    madvise(heap + kept, heap_bytes - kept, MADV_DONTNEED);
 }
 
 /* Links the pieces into one random cycle. */
@@ -94,6 +95,7 @@ int main(int count, char **arguments)
         fork_child(0);
     signal(SIGUSR1, fork_child);
     signal(SIGUSR2, free_some);
+    signal(SIGURG, free_some);
     for (unsigned long steps = 0;; steps += BATCH) {
         FILE *file = fopen("count.new", "w");
         if (!file || fprintf(file, "%lu\n", steps) < 0 || fclose(file) || rename("count.new", "count"))

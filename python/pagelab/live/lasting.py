@@ -13,6 +13,11 @@ from pagelab.study.actions import systemd_drop_in
 from pagelab.study.switches import PYTHON_MALLOC, switches_for
 from pagelab.timing.subject import Subject
 
+#: Its slabs of 1 MiB would each get a mapping too small for a huge page.
+FOR_MEMCACHED = (
+    "GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=4194304"
+    ":glibc.malloc.top_pad=67108864"
+)
 _AFTER_EACH_START = "run `pagelab apply` after each start, once the service has loaded its data"
 
 
@@ -31,8 +36,8 @@ def lasting_setting(memory: Memory, use: ResourceUse | None) -> Lasting:
         )
     if name == "memcached":
         return Lasting(
-            sentence="start memcached with `-L` for its items, and with "
-            "`GLIBC_TUNABLES=glibc.malloc.hugetlb=1` for its hash table."
+            sentence=f"start memcached with `{FOR_MEMCACHED}`. Its own `-L` also lays the items "
+            "out in another way, and may gain less."
         )
     # With no command of its own, a JVM's flag comes as a variable.
     subject = Subject.model_construct(command=[""], machine=this_machine())  # type: ignore[call-arg]
