@@ -1,4 +1,4 @@
-"""`sim --sample` beside native runs and whole traces, on ten real programs of five seconds."""
+"""`sim --sample` beside native runs and whole traces, on ten programs of about five seconds."""
 
 import argparse
 import json
@@ -199,8 +199,9 @@ def main() -> None:
         for name in options.programs:
             rows.append(compare(name, options, covered))
             print(*rows[-1], sep="\t", file=sys.stderr)
-    header = ["program", "native", "sampled", "whole", "output", "walks PKI", "its error"]
-    header += ["L1 MPKI", "instructions", "walks", "L1 misses", "layout"]
+    header = ["program", "native", "sampled", "whole", "output", "walks PKI"]
+    errors = ["walks PKI", "L1 MPKI", "instructions", "walks", "L1 misses"]
+    header += [*(f"error: {it}" for it in errors), "layout"]
     print_table(header, rows)
     print(f"The 95% intervals covered {sum(covered)} of {len(covered)} true values.")
 

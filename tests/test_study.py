@@ -412,7 +412,7 @@ def test_a_study_is_not_continued_under_other_conditions(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("options", "reason"),
-    [([], "under Valgrind the program exited with status 7"), (["--no-trace"], "--no-trace")],
+    [([], "under the tracer the program exited with status 7"), (["--no-trace"], "--no-trace")],
 )
 def test_a_study_goes_on_without_a_trace_and_says_so(tmp_path, options, reason):
     script = f'[ -z "$VALGRIND_LIB" ] || exit 7; exec {GUPS}'

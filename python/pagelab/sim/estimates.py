@@ -9,6 +9,8 @@ from pagelab.sim.results import Estimate, Sampling
 #: The standard error of a thread's native speed as bursts measure it, which no number of bursts
 #: reduces. `docs/figures.md` has the errors that it was taken from.
 _SPEED_ERROR = 0.08
+#: That of one phase's speed against another's. Counting slows a phase that overlaps its misses.
+_PHASE_ERROR = 0.12
 _FEWEST_BURSTS = 3
 #: The most that walks were too high where a warm-up filled next to none of the L2 TLB.
 _COLD_ERROR = 0.3
@@ -43,6 +45,9 @@ def estimates(
         sampled = sum(it[name] for it in bursts)
         # No miss in any burst still leaves room for a few.
         spread = max(_spread(bursts, name), weights / max(1, len(bursts)))
+        mean = sampled / max(1, weights)
+        unevenness = sum(abs(it[name] - mean * it["weight"]) for it in bursts)
+        spread = math.hypot(spread, _PHASE_ERROR * unevenness)
         rate = total / max(1, instructions)
         of_total = quantile * math.hypot(spread, _SPEED_ERROR * sampled)
         # Speeds that are all wrong alike move a rate only against the part that was traced whole.

@@ -25,13 +25,13 @@ def require_native_output(
         pairs = zip_longest(_untimed_lines(traced.stdout), _untimed_lines(native.stdout))
         if line := next((at for at, pair in enumerate(pairs, 1) if not _agree(*pair)), None):
             raise Untraceable(
-                f"under Valgrind the program printed something else, from line {line}, than in all "
-                f"{len(digests)} other runs, so it did other work; if its output need not be the "
-                "same, send that to /dev/null"
+                f"under the tracer the program printed something else, from line {line}, than in "
+                f"all {len(digests)} other runs, so it did other work; if its output need not be "
+                "the same, send that to /dev/null"
             )
     if caveats and _has_text(traced.stderr) and not _has_text(native.stderr):
         doubt = caveats[0].partition(". ")[0]
-        failure = f"the program complained under Valgrind, and not natively. {doubt}"
+        failure = f"the program complained under the tracer, and not natively. {doubt}"
         raise Untraceable(Output(traced.stderr.parent).explain(failure, traced))
 
 

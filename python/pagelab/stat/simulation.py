@@ -30,10 +30,10 @@ from pagelab.stat.summary import BRIEF_PEAK, Observation
 
 #: A native run passes for one of the two layouts if all but this share of its memory was so.
 _STRAY_SHARE = 0.05
-#: Seconds of user time from which Valgrind's slowness shows, and the least that it adds to them.
+#: Seconds of user time from which tracing's slowness shows, and the least that it adds to them.
 _LONG_ENOUGH, _LEAST_SLOWDOWN = 0.5, 0.5
 _STOPS_BY_THE_CLOCK = Unknown(
-    "the program took hardly longer under Valgrind, so it seems to stop by the clock, and the "
+    "the program took hardly longer under the tracer, so it seems to stop by the clock, and the "
     "simulation saw only part of its work; give it a fixed amount of work"
 )
 
@@ -171,7 +171,7 @@ def _simulated_quantities(simulation: Simulation, case: Case) -> dict[str, Figur
 def stand_in_for_pmu(
     observation: Observation, simulated: Figures, clock_hz: float, is_partial: bool = False
 ) -> None:
-    """Keeps what was counted in user mode. Valgrind does not see the kernel, so all else goes."""
+    """Keeps what was counted in user mode. No tracer sees the kernel, so all else goes."""
     figures = observation.figures()
     cycles = derive(mul, figures["user_time"], Known(clock_hz), source="converted")
     hidden = Unknown("the simulator does not see the kernel")

@@ -138,7 +138,7 @@ def _record(folder: StudyDirectory, runner: Runner) -> TraceInfo:
 def require_studied_output(
     traced: Unattended, folder: StudyDirectory, runs: Sequence[RunRecord], caveats: Sequence[str]
 ) -> None:
-    """Raises Untraceable unless a run under Valgrind printed what the study's runs did."""
+    """Raises Untraceable unless a run under the tracer printed what the study's runs did."""
     native = Output(folder.output).streams(NATIVE)
     digests = [
         run.stdout_digest
