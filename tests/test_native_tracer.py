@@ -68,7 +68,7 @@ def test_a_library_may_take_the_place_of_another(traced, c_program, way):
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_every_kind_of_program_prints_the_same_in_dense_bursts(traced, name, tmp_path):
-    command = PROGRAMS[name](tmp_path, "40").command
+    command = PROGRAMS[name](tmp_path, "96").command
     printed, info = traced(command, DENSE)
     assert printed == output_of(command)
     assert info.sampling.bursts > 0 == info.sampling.abandoned

@@ -161,10 +161,10 @@ static void threads(void)
 
 static void children(void)
 {
-    for (int round = 0; round < 12; round++) {
+    for (int round = 0; round < 3 || has_time(); round++) {
         int status;
         pid_t child = 0;
-        REQUIRE(churn(1000000) == 1000000);
+        REQUIRE(churn(4000000) == 4000000);
         if (round % 3 == 0)
             REQUIRE(!posix_spawnp(&child, "false", NULL, NULL, (char *[]){"false", NULL}, environ));
         else if (round % 3 == 1 && !(child = vfork()))
