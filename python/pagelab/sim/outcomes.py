@@ -11,7 +11,7 @@ from pagelab.run.evidence import Frames
 from pagelab.sim.blame import sites_of, walks_by_function
 from pagelab.sim.estimates import estimates, unfilled_share
 from pagelab.sim.recording import TraceInfo
-from pagelab.sim.results import Area, CacheLevel, DesignResult, MemoryUse, Misses, RegionMisses
+from pagelab.sim.results import Area, CacheLevel, CurvePoint, DesignResult, MemoryUse, Misses, RegionMisses
 from pagelab.sim.settings import describe_system
 from pagelab.sim.variants import Variant
 
@@ -65,6 +65,19 @@ def design_result(
         for misses in filter(None, (result, result.fetches, result.sibling)):
             misses.cold_misses = misses.cold_walks = misses.cold_walk_refs = None
     return result
+
+
+def curve_point(variant: Variant, outcome: dict[str, Any], accesses: int) -> CurvePoint:
+    assert variant.curve
+    is_second = variant.curve == "l2"
+    misses = outcome["data"]["walks" if is_second else "l2_hits"]
+    return CurvePoint(
+        design=variant.label,
+        level=variant.curve,
+        entries=outcome["base_entries"][is_second],
+        misses=misses,
+        miss_rate=misses / max(1, accesses),
+    )
 
 
 def add_blame(

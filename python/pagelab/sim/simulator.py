@@ -16,11 +16,11 @@ from pagelab.layouts.layout import HEAP_POOLS, PAGE_1G, PAGE_2M, PAGE_4K, Layout
 from pagelab.sim.caveats import caveats_for
 from pagelab.sim.estimates import covering
 from pagelab.sim.importing import TraceFile, is_premapped
-from pagelab.sim.outcomes import add_blame, design_result
+from pagelab.sim.outcomes import add_blame, curve_point, design_result
 from pagelab.sim.programs import placed_windows
 from pagelab.sim.python_design import Judge
 from pagelab.sim.recording import TraceInfo, read_trace_info
-from pagelab.sim.results import CurvePoint, Detail, Simulation, mean_result
+from pagelab.sim.results import Detail, Simulation, mean_result
 from pagelab.sim.settings import describe_system
 from pagelab.sim.tracee import Tracee
 from pagelab.sim.variants import Variant
@@ -193,16 +193,9 @@ class Experiment:
         info: TraceInfo | None,
     ) -> dict[str, Any]:
         spec = self._system(variant, detail)
-        scales = [variant.scale if variant.curve == level else 1 for level in ("l1", "l2")]
-        spec |= {"label": variant.label, "scales": scales, "profile": self.profile}
-        spec["blame"] = bool(self.functions or self.allocations) and variant.curve is None
-        spec["counts_only"] = variant.curve is not None
-        if variant.curve == "l1":
-            # Nothing else has a say in the L1 misses of data.
-            spec["machine"] |= {
-                "perfect": "l1" if spec["machine"]["perfect"] == "l1" else "l2",
-                "l1_itlb": [],
-            }
+        spec |= {"label": variant.label, "curve": variant.curve and {variant.curve: variant.scale}}
+        spec["profile"] = self.profile and not variant.curve
+        spec["blame"] = bool(self.functions or self.allocations) and not variant.curve
         spec["premapped"] = is_premapped(spec["premapped"], info, self.interval != TraceInterval())
         spec["has_sibling"] = self.sibling is not None and not variant.is_alone
         if isinstance(variant.basis, str):
@@ -227,24 +220,16 @@ class Experiment:
         bounds = dict(zip(self.unjoined, raw["outcomes"][len(self.variants) :], strict=True))
         for position, variant in enumerate(self.variants):
             outcome = raw["outcomes"][position]
+            if variant.curve:
+                curves.append(curve_point(variant, outcome, raw["accesses"]))
+                continue
             result = design_result(variant, outcome, raw, info, self.cpu, self.profile)
             if position in bounds:
                 bound = design_result(variant, bounds[position], raw, info, self.cpu, False)
                 result.intervals = covering(result.intervals, bound.intervals)
             if outcome["blamed"]:
                 add_blame(result, outcome["blamed"], info, self.functions, self.allocations)
-            if variant.curve is None:
-                results.append(result)
-                continue
-            misses = result.l1_misses if variant.curve == "l1" else result.walks
-            point = CurvePoint(
-                design=variant.label,
-                level=variant.curve,
-                entries=outcome["base_entries"][variant.curve == "l2"],
-                misses=misses,
-                miss_rate=misses / max(1, result.accesses),
-            )
-            curves.append(point)
+            results.append(result)
         rows = [variant for variant in self.variants if variant.curve is None]
         is_short = self.interval.limit is not None and not raw["reached_limit"]
         sibling = self.sibling.info if self.sibling else None

@@ -36,4 +36,4 @@ pub use outcome::{
 };
 pub use replay::Replay;
 pub use schedule::{Blocks, Interval, Region, Trace};
-pub use variant::Variant;
+pub use variant::{CurvePoint, Variant};

@@ -149,15 +149,10 @@ impl Machine {
         }
     }
 
-    /// Changes the number of sets of each data array, or the ways of one that has a single set.
-    pub(crate) fn scale(&mut self, factors: [f64; 2]) {
-        for (level, factor) in [&mut self.l1_tlb, &mut self.l2_tlb].into_iter().zip(factors) {
-            for Geometry { entries, ways } in level.iter_mut().map(|array| &mut array.geometry) {
-                let scaled = ((*entries as f64 * factor) as usize).max(1);
-                *ways = if entries == ways { scaled } else { scaled.min(*ways) };
-                *entries = scaled / *ways * *ways;
-            }
-        }
+    /// Whether its size may decide if a page's loads and stores share an entry.
+    pub(crate) fn has_uneven_l1(&self) -> bool {
+        let serve_both = self.l1_tlb.iter().filter(|it| it.serves == Serves::Both).count();
+        0 < serve_both && serve_both < self.l1_tlb.len()
     }
 
     pub(crate) fn base_entries(&self) -> [usize; 2] {
@@ -166,5 +161,14 @@ impl Machine {
         let entries =
             |level: &[TlbSpec]| level.iter().filter(holds_base).map(|it| it.geometry.entries).sum();
         [entries(&self.l1_tlb), entries(&self.l2_tlb)]
+    }
+}
+
+/// Changes the number of sets of each array, or the ways of one that has a single set.
+pub(crate) fn scale(level: &mut [TlbSpec], factor: f64) {
+    for Geometry { entries, ways } in level.iter_mut().map(|array| &mut array.geometry) {
+        let scaled = ((*entries as f64 * factor) as usize).max(1);
+        *ways = if entries == ways { scaled } else { scaled.min(*ways) };
+        *entries = scaled / *ways * *ways;
     }
 }

@@ -6,7 +6,6 @@ use pagelab_trace::Detail;
 use rayon::prelude::*;
 
 use crate::engine::Engine;
-use crate::row::Row;
 use crate::schedule::{Schedule, Step};
 use crate::{Error, Interval, Simulation, Trace, Variant};
 
@@ -25,12 +24,12 @@ impl Replay {
     pub fn new(variants: Vec<Variant>, detail: Detail, threads: usize) -> Result<Self, Error> {
         let (mut engines, mut by_first_level) = (Vec::new(), HashMap::new());
         let mut add = |mut variant: Variant| {
-            variant.adapt()?;
-            let home = *by_first_level.entry(variant.first_level()?).or_insert(engines.len());
+            let first_level = variant.adapt()?;
+            let home = *by_first_level.entry(first_level).or_insert(engines.len());
             if home == engines.len() {
                 engines.push(Engine::new(&variant, detail)?);
             }
-            engines[home].add(Row::new(variant, detail)?);
+            engines[home].add(variant)?;
             Ok(home)
         };
         let homes = variants.into_iter().map(|variant| {

@@ -26,7 +26,7 @@ impl Engine {
             let stream = &mut self.streams[number];
             let l1 = &mut core_of(&mut self.packages, process).l1;
             if !sees_all {
-                codes = &codes[l1.hit_bound(codes, self.bindings.of(number))..];
+                codes = &codes[l1.replay_bound(codes, self.bindings.of(number))..];
             }
             let Some(&code) = codes.split_off_first() else { return Ok(()) };
             let slot = code.slot().unwrap_or_else(|| {
@@ -46,7 +46,7 @@ impl Engine {
                 Detail::Lines => granule / LINES_IN_PAGE,
             });
             let code = Code::new(slot, kind);
-            if !sees_all || l1.hit_bound(&[code], self.bindings.of(number)) == 0 {
+            if !sees_all || l1.replay_bound(&[code], self.bindings.of(number)) == 0 {
                 self.translate(number, slot, page, kind, end - codes.len() - 1)?;
             }
             if sees_all && kind != AccessKind::Fetch {

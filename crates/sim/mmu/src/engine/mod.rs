@@ -4,6 +4,7 @@
 mod access;
 mod clock;
 mod dictionary;
+mod level;
 mod rows;
 mod seats;
 
@@ -14,15 +15,16 @@ use rustc_hash::FxHashMap;
 
 use self::clock::Clock;
 use self::dictionary::Dictionary;
+use self::level::Level;
 use self::rows::Wants;
 use self::seats::{Core, Package};
 use crate::os::{Change, Os};
 use crate::pages::{Pages, len};
 use crate::row::{Context, Process, Row, Work};
 use crate::schedule::{MAIN, Phase, Step};
-use crate::tlb::{Bindings, FirstLevel};
+use crate::tlb::{Bindings, MOST_SIZES};
 use crate::translator::Translator;
-use crate::{Burst, Error, Machine, Outcome, Variant};
+use crate::{Burst, Counts, CurvePoint, Error, Machine, Outcome, Variant};
 
 /// Up to this many pages, forgetting their slots one by one beats forgetting all.
 const MOST_PAGES_FORGOTTEN_SINGLY: u64 = 64;
@@ -62,6 +64,9 @@ pub(crate) struct Engine {
     bindings: Bindings,
     phase: Phase,
     rows: Vec<Row>,
+    /// An engine for an L1 curve has these instead, and the main trace's misses in each.
+    sizes: Vec<Machine>,
+    curve: [u64; MOST_SIZES],
     wants: Wants,
     queued: Vec<Work>,
     announced: Option<Context>,
@@ -86,8 +91,6 @@ impl Engine {
             bursts: FxHashMap::default(),
         };
         let streams: Vec<_> = (0..=usize::from(variant.has_sibling)).map(stream).collect();
-        // Also, a machine that cannot be built is refused before any program runs.
-        let bindings = Bindings::new(streams.len(), FirstLevel::new(&variant.machine)?.ways());
         Ok(Self {
             label: variant.label.clone(),
             translator,
@@ -97,18 +100,30 @@ impl Engine {
             streams,
             packages: Vec::new(),
             cores_made: 0,
-            bindings,
+            bindings: Bindings::new(0, 0),
             phase: Phase::Skip,
             rows: Vec::new(),
+            sizes: Vec::new(),
+            curve: [0; MOST_SIZES],
             wants: Wants::of(&[]),
             queued: Vec::new(),
             announced: None,
         })
     }
 
-    pub fn add(&mut self, row: Row) {
-        self.rows.push(row);
+    pub fn add(&mut self, variant: Variant) -> Result<(), Error> {
+        match variant.curve {
+            Some(CurvePoint::L1(_)) if self.sizes.len() == MOST_SIZES => {
+                return Err(Error::BadOption(format!("a curve has at most {MOST_SIZES} sizes")));
+            }
+            Some(CurvePoint::L1(_)) => self.sizes.push(variant.machine),
+            _ => self.rows.push(Row::new(variant, self.detail)?),
+        }
         self.wants = Wants::of(&self.rows);
+        // Also, a machine that cannot be built is refused before any program runs.
+        let targets = Level::new(&self.machine, &self.sizes)?.targets();
+        self.bindings = Bindings::new(self.streams.len(), targets);
+        Ok(())
     }
 
     pub fn take(&mut self, step: &Step) -> Result<(), Error> {
@@ -121,7 +136,11 @@ impl Engine {
             {
                 Ok(())
             }
-            Step::Codes(stream, end) => self.replay(stream, end),
+            Step::Codes(stream, end) => {
+                self.replay(stream, end)?;
+                self.count_curve(stream);
+                Ok(())
+            }
             Step::Enter(stream, ref block) => self.enter(stream, block),
             Step::Notice(stream, Notice::Thread { id, stack_start, stack_end }) => {
                 let own = &mut self.streams[stream];
@@ -163,7 +182,20 @@ impl Engine {
             own.bursts.iter_mut().zip(&main.weights).for_each(|(it, weight)| it.weight = *weight);
             Outcome { memory: memory.clone(), shootdowns, ..own }
         };
-        Ok(self.rows.into_iter().map(Row::finish).map(complete).collect())
+        let points = self.sizes.iter().zip(self.curve).map(|(machine, l2_hits)| Outcome {
+            data: Counts { l2_hits, ..Counts::default() },
+            base_entries: machine.base_entries(),
+            ..Outcome::default()
+        });
+        Ok(self.rows.into_iter().map(Row::finish).map(complete).chain(points).collect())
+    }
+
+    fn count_curve(&mut self, stream: usize) {
+        let process = self.streams[stream].running;
+        let misses = core_of(&mut self.packages, process).l1.take_curve_misses();
+        if let Some(misses) = misses.filter(|_| stream == MAIN) {
+            self.curve.iter_mut().zip(misses).for_each(|(all, it)| *all += it * process.weight);
+        }
     }
 
     fn observe(&mut self, number: usize, notice: Notice) -> Result<(), Error> {
@@ -190,6 +222,7 @@ impl Engine {
         (0..self.streams.len()).for_each(|number| self.forget_all(number));
         if phase == Phase::Count {
             self.rows.iter_mut().for_each(Row::start_counting);
+            self.curve.fill(0);
             for stream in &mut self.streams {
                 stream.shootdowns = 0;
                 stream.os.books.start_counting();
@@ -233,7 +266,8 @@ impl Engine {
         let cores = &mut self.packages[running.package].as_mut().expect(ALIVE).cores;
         cores.resize_with(cores.len().max(core + 1), || None);
         if cores[core].is_none() {
-            cores[core] = Some(Core { id: self.cores_made, l1: FirstLevel::new(&self.machine)? });
+            let l1 = Level::new(&self.machine, &self.sizes)?;
+            cores[core] = Some(Core { id: self.cores_made, l1 });
             self.cores_made += 1;
         }
         self.forget_all(stream);

@@ -33,7 +33,7 @@ impl Engine {
     pub(super) fn announce(&mut self, stream: usize) {
         let process = self.streams[stream].running;
         let context = Context { stream, process, core_id: core_of(&mut self.packages, process).id };
-        if self.announced.replace(context) != Some(context) {
+        if !self.rows.is_empty() && self.announced.replace(context) != Some(context) {
             self.queued.push(Work::Switch(Box::new(context)));
         }
     }

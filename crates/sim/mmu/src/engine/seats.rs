@@ -2,12 +2,12 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::tlb::FirstLevel;
+use super::level::Level;
 
 pub(super) struct Core {
     /// Unique in the simulation.
     pub id: u32,
-    pub l1: FirstLevel,
+    pub l1: Level,
 }
 
 /// Cores that share data caches.

@@ -52,6 +52,13 @@ struct Hits {
     awaited: u64,
 }
 
+impl Hits {
+    #[inline(always)]
+    fn with(self, miss: &Miss) -> Self {
+        Self { all: self.all + 1, awaited: self.awaited + u64::from(miss.is_awaited) }
+    }
+}
+
 /// What the thread that runs has of a row.
 struct Seat<'a> {
     os: &'a Os,
@@ -74,7 +81,7 @@ impl Row {
         let latencies = latencies.chain([machine.memory_latency]).collect();
         let tally = |_| Tally::new(machine.caches.len(), variant.profile, variant.blame);
         let tallies = (0..=usize::from(variant.has_sibling)).map(tally).collect();
-        let counts_only = variant.counts_only && !translator.design.needs().caches;
+        let counts_only = variant.curve.is_some() && !translator.design.needs().caches;
         Ok(Self {
             label: variant.label,
             has_unit: translator.design.new_unit().is_some(),
@@ -112,10 +119,19 @@ impl Row {
                 (self.context, work) = (**context, &work[1..]);
             }
             let (has_unit, mut seat) = (self.has_unit, self.seat(systems));
-            let is_plain =
-                !seat.tally.has_places() && seat.rules.machine.perfect != Some(Perfect::L2);
+            let machine = &seat.rules.machine;
+            let is_plain = !seat.tally.has_places() && machine.perfect != Some(Perfect::L2);
+            let takes_runs = is_plain && !has_unit && machine.last_cache_lifetime.is_none();
             let mut hits = Hits::default();
             loop {
+                if takes_runs && let Some(mut hits_l2) = seat.core.mmu.l2.guessing() {
+                    while let [Work::Miss(miss), rest @ ..] = work
+                        && miss.is_plain()
+                        && hits_l2(miss.entry)
+                    {
+                        (work, hits) = (rest, hits.with(miss));
+                    }
+                }
                 match work.first() {
                     // Apart, so that the usual case needs no memory for the miss's state.
                     Some(Work::Miss(miss)) if has_unit => seat.serve::<true>(miss),
@@ -209,8 +225,7 @@ impl Seat<'_> {
     #[inline(always)]
     fn serve_plainly(&mut self, miss: &Miss, hits: &mut Hits) {
         if self.core.mmu.l2.hits(miss.entry, miss.page, miss.kind) {
-            hits.all += 1;
-            hits.awaited += u64::from(miss.is_awaited);
+            *hits = hits.with(miss);
             if self.rules.machine.last_cache_lifetime.is_some() {
                 let waiting = self.rules.exposed_by_lookups(1, miss.is_awaited.into());
                 self.caches.pass(self.tally.pace.reach(miss) + waiting);

@@ -15,7 +15,7 @@ use super::table::way_of;
 use super::{Bindings, Entry};
 use crate::hash::bucket_of;
 use crate::pages::Pages;
-use crate::{Error, Geometry, Machine, Replacement};
+use crate::{Error, Geometry, Machine, Replacement, TlbSpec};
 
 const WAY_BITS: u32 = 16;
 const TICK: u64 = 1 << WAY_BITS;
@@ -61,18 +61,12 @@ impl FirstLevel {
 
     pub fn new(machine: &Machine) -> Result<Self, Error> {
         let routes = Routes::new(&machine.l1_tlb, &machine.l1_itlb);
+        require_first_level(&routes.specs, 0)?;
         let (mut arrays, mut total) = (Vec::new(), 1);
         for spec in &routes.specs {
             let (Geometry { entries, ways }, policy) = (spec.geometry, spec.replacement);
-            if policy == Replacement::Bimodal {
-                let why = "bimodal is for the L2 TLB: a trace omits the repeats that hit the L1";
-                return Err(Error::BadOption(why.into()));
-            }
             arrays.push(Array { first_way: total, ways, policy, vacancies: entries, draws: 0 });
             total += entries;
-        }
-        if total > UNBOUND.into() {
-            return Err(Error::BadOption("the L1 TLBs have more than 65534 entries in all".into()));
         }
         Ok(Self {
             routes,
@@ -227,6 +221,25 @@ impl FirstLevel {
                 bindings.release(way);
             }
         }
+    }
+}
+
+/// Bindings must be able to name each of the entries, and so many spare ones.
+pub(super) fn require_first_level<'a>(
+    arrays: impl IntoIterator<Item = &'a TlbSpec>,
+    spares: usize,
+) -> Result<(), Error> {
+    let (mut total, most) = (0, usize::from(UNBOUND) - 1 - spares);
+    for array in arrays {
+        total += array.geometry.entries;
+        if array.replacement == Replacement::Bimodal {
+            let why = "bimodal is for the L2 TLB: a trace omits the repeats that hit the L1";
+            return Err(Error::BadOption(why.into()));
+        }
+    }
+    match total <= most {
+        true => Ok(()),
+        false => Err(Error::BadOption(format!("the L1 TLBs have more than {most} entries in all"))),
     }
 }
 

@@ -2,6 +2,7 @@
 //! larger one has superseded never hits again and ages out.
 
 mod bindings;
+mod curve;
 mod entry;
 mod first;
 mod prefetched;
@@ -11,6 +12,7 @@ mod second;
 mod table;
 
 pub(crate) use bindings::Bindings;
+pub(crate) use curve::{Curve, MOST_SIZES};
 pub(crate) use entry::Entry;
 pub(crate) use first::FirstLevel;
 pub(crate) use prefetched::Prefetched;

@@ -5,13 +5,15 @@ use pagelab_trace::AccessKind;
 use super::Entry;
 use super::routes::Routes;
 use super::table::Table;
-use crate::TlbSpec;
 use crate::pages::Pages;
+use crate::{Serves, TlbSpec};
 
 pub(crate) struct SecondLevel {
     routes: Routes,
     /// Each with the shifts that choose its sets.
     arrays: Vec<(Table, Vec<u8>)>,
+    /// There are arrays for data, and an entry has the same place for a load as for a store.
+    serves_both: bool,
 }
 
 impl SecondLevel {
@@ -19,7 +21,8 @@ impl SecondLevel {
         let routes = Routes::new(data, code);
         let specs = routes.specs.iter().enumerate();
         let arrays = specs.map(|(array, spec)| (Table::new(spec), routes.shifts(array)));
-        Self { arrays: arrays.collect(), routes }
+        let serves_both = !data.is_empty() && data.iter().all(|it| it.serves == Serves::Both);
+        Self { arrays: arrays.collect(), routes, serves_both }
     }
 
     /// Looks an entry up, and fills it if that misses.
@@ -27,6 +30,12 @@ impl SecondLevel {
     pub fn hits(&mut self, entry: Entry, page: u64, kind: AccessKind) -> bool {
         let Some(place) = self.routes.place(entry, page, kind) else { return false };
         self.arrays[place.array].0.touch(place.set, place.entry.0)
+    }
+
+    /// Makes most hits of loads and stores without a search. The others need `hits`.
+    #[inline(always)]
+    pub fn guessing(&mut self) -> Option<impl FnMut(Entry) -> bool> {
+        self.arrays.first_mut().filter(|_| self.serves_both)?.0.guessing()
     }
 
     pub fn holds(&self, entry: Entry, page: u64, kind: AccessKind) -> bool {

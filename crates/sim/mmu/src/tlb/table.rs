@@ -2,12 +2,15 @@
 
 use std::hint::select_unpredictable;
 
+use super::Entry;
 use crate::hash::bucket_of;
 use crate::lru::Lru;
+use crate::pages::LEVEL;
 use crate::{Replacement, TlbSpec, arch};
 
 const EMPTY: u64 = u64::MAX;
 const MOST_MARKED_WAYS: usize = 16;
+const GUESSES_AN_ENTRY: usize = 4;
 
 pub(super) enum Table {
     /// For wide sets, in which it finds an entry by a hash.
@@ -23,6 +26,8 @@ pub(super) struct Timed {
     /// For each set, 16 bits of a hash of its first tags, which are compared all at once.
     marks: Vec<[u16; MOST_MARKED_WAYS]>,
     vacancies: Vec<u32>,
+    /// Where each tag was last seen, unless another has come since that has the same guess.
+    guesses: Vec<u32>,
     now: u64,
     draws: u64,
 }
@@ -39,6 +44,7 @@ impl Table {
                 times: vec![0; entries],
                 marks: vec![[0; MOST_MARKED_WAYS]; entries / ways],
                 vacancies: vec![ways as u32; entries / ways],
+                guesses: vec![0; (GUESSES_AN_ENTRY * entries).next_power_of_two()],
                 now: 0,
                 draws: 0,
             }),
@@ -58,6 +64,24 @@ impl Table {
                 ways => it.touch(ways, set, tag),
             },
         }
+    }
+
+    /// A `touch` that only succeeds, and only for a tag that is where it was last seen.
+    #[inline(always)]
+    pub fn guessing(&mut self) -> Option<impl FnMut(Entry) -> bool> {
+        let Self::Timed(Timed { policy, tags, times, guesses, now, .. }) = self else {
+            return None;
+        };
+        let (tags, times, guesses) = (&tags[..], &mut times[..tags.len()], &guesses[..]);
+        policy.notes_hits().then_some(move |Entry(tag)| {
+            let way = guesses[guess_of(tag, guesses.len())] as usize;
+            let is_there = tags.get(way) == Some(&tag);
+            if is_there {
+                *now += 1;
+                times[way] = *now;
+            }
+            is_there
+        })
     }
 
     pub fn contains(&self, set: usize, tag: u64) -> bool {
@@ -94,7 +118,9 @@ impl Timed {
                 .filter(|way| *way < MOST_MARKED_WAYS && tags[*way] == tag)
                 .or_else(|| way_of(tags, tag)),
         };
+        let guess = guess_of(tag, self.guesses.len());
         if let Some(way) = found {
+            self.guesses[guess] = (set * ways + way) as u32;
             if self.policy.notes_hits() {
                 times[way] = self.now;
             }
@@ -107,9 +133,17 @@ impl Timed {
             (way_of(tags, EMPTY).expect("it has a vacancy"), true)
         };
         (tags[way], times[way]) = (tag, select_unpredictable(is_noted, self.now, times[way]));
+        self.guesses[guess] = (set * ways + way) as u32;
         marks.get_mut(way).into_iter().for_each(|own| *own = mark);
         false
     }
+}
+
+/// Among a power of two. Neighbouring pages, of 4K or of 2M, have different ones.
+#[inline(always)]
+fn guess_of(tag: u64, guesses: usize) -> usize {
+    let page = Entry(tag).first();
+    (page ^ page >> LEVEL) as usize & (guesses - 1)
 }
 
 /// The first. No branch could predict which it is.

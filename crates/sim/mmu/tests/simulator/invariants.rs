@@ -1,7 +1,8 @@
 //! What must hold between runs, where the model has nothing to say or could share a mistake.
 
 use pagelab_mmu::{
-    Counts, Error, Interval, Judge, MissBatch, Outcome, Replacement, Replay, Variant, Verdicts,
+    Counts, CurvePoint, Error, Geometry, Interval, Judge, MissBatch, Outcome, Replacement, Replay,
+    Serves, TlbSpec, Variant, Verdicts,
 };
 use pagelab_trace::{AccessKind, Detail, Notice};
 use proptest::prelude::*;
@@ -103,9 +104,42 @@ proptest! {
 
     #[test]
     fn misses_alone_are_counted_alike(setup in roomy(setups()), script in scripts()) {
-        let quick = Variant { counts_only: true, ..setup.variant() };
+        let quick = Variant { curve: Some(CurvePoint::L2(1.0)), ..setup.variant() };
         let [quick, full] = [replay(vec![quick], &script, setup.detail, 1).remove(0), setup.run(&script)];
         prop_assert_eq!([quick.data.l2_hits, quick.data.walks], [full.data.l2_hits, full.data.walks]);
+    }
+
+    #[test]
+    fn each_size_of_an_l1_curve_misses_as_it_does_alone(
+        mut setup in roomy(setups()), script in scripts(), is_uneven in prop::bool::weighted(0.15),
+        sibling in prop::option::weighted(0.2, single_process_scripts()), warmup in 0..300u64,
+    ) {
+        // TPS and CoLT add arrays, which `alone` could not scale.
+        prop_assume!(!["tps", "colt"].contains(&setup.design));
+        if is_uneven {
+            let for_stores = TlbSpec { serves: Serves::Stores, ..setup.machine.l1_tlb[0].clone() };
+            setup.machine.l1_tlb.push(for_stores);
+        }
+        let sibling = sibling.map(|it| it.load(0..900));
+        let misses = |variants: Vec<Variant>| {
+            let beside = |it| Variant { has_sibling: sibling.is_some(), ..it };
+            let replay = Replay::new(variants.into_iter().map(beside).collect(), setup.detail, 1);
+            let [trace, sibling] = [Some(&script), sibling.as_ref()].map(|it| it.map(|it| it.trace(setup.detail)));
+            let interval = Interval { warmup, ..Interval::default() };
+            let outcomes = replay.unwrap().run(trace.unwrap(), sibling, interval, || Ok(())).unwrap().outcomes;
+            Vec::from_iter(outcomes.iter().map(|it| it.data.l2_hits + it.data.walks))
+        };
+        let factors = [1, 2, 3, 8];
+        let point = |it| Variant { curve: Some(CurvePoint::L1(it as f64)), ..setup.variant() };
+        let alone = |factor: usize| {
+            let mut variant = setup.variant();
+            for Geometry { entries, ways } in variant.machine.l1_tlb.iter_mut().map(|it| &mut it.geometry) {
+                *ways *= if entries == ways { factor } else { 1 };
+                *entries *= factor;
+            }
+            variant
+        };
+        prop_assert_eq!(misses(factors.map(point).into()), misses(factors.map(alone).into()));
     }
 
     #[test]

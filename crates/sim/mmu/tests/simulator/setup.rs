@@ -85,10 +85,9 @@ impl Setup {
             options: self.options.clone(),
             machine: self.machine.clone(),
             memory: self.memory.clone(),
-            scales: [1.0; 2],
+            curve: None,
             has_sibling: false,
             premapped: self.premapped,
-            counts_only: false,
             profile: false,
             judge: None,
         }
