@@ -7,6 +7,7 @@ mod cache;
 mod designs;
 mod engine;
 mod error;
+mod frames;
 mod hash;
 mod judge;
 mod live;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+/// The OS keeps its books in ranges of plain numbers, which are always those of pages.
 pub(crate) type Pages = Range<u64>;
 /// The size of a page or a block, as the power of two of its 4K pages.
 pub(crate) type Order = u8;
@@ -51,14 +52,17 @@ impl Space {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Page(pub u64);
 
-/// 4K of physical memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Frame(pub u64);
-
 impl Page {
     /// That of the aligned block which holds it. No other address space has the same.
+    #[inline(always)]
     pub fn number(self, order: Order) -> u64 {
         self.0 >> order
+    }
+
+    /// The aligned block that holds it.
+    #[inline(always)]
+    pub fn block(self, order: Order) -> Pages {
+        block(self.0, order)
     }
 
     /// In the same address space, whose ends meet.
@@ -88,7 +92,7 @@ pub(crate) fn len(pages: &Pages) -> u64 {
     pages.end.saturating_sub(pages.start)
 }
 
-pub(crate) fn common(a: &Pages, b: &Pages) -> Pages {
+pub(crate) fn common<T: Copy + Ord>(a: &Range<T>, b: &Range<T>) -> Range<T> {
     a.start.max(b.start)..a.end.min(b.end)
 }
 

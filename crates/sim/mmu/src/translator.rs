@@ -2,9 +2,10 @@
 
 use crate::Machine;
 use crate::designs::{Design, Translation};
+use crate::frames::Frame;
 use crate::hash::is_among;
 use crate::os::{Mapping, Os};
-use crate::pages::{COALESCED, Pages, block};
+use crate::pages::{COALESCED, Page, Pages, block};
 use crate::tlb::Entry;
 use crate::walk::HostPages;
 
@@ -24,21 +25,22 @@ impl Translator {
     }
 
     #[inline(always)]
-    pub fn translate(&self, page: u64, mapping: Mapping, os: &Os) -> Translation {
+    pub fn translate(&self, page: Page, mapping: Mapping, os: &Os) -> Translation {
         let mut translation = self.design.translate(page, mapping, os);
         if let Some(share) = self.contiguity
             && translation.l1 == Entry::page(page, 0)
             && (mapping.order >= COALESCED
-                || os.was_faulted_in_order(page) && is_among(page >> COALESCED, share))
+                || os.was_faulted_in_order(page) && is_among(page.number(COALESCED), share))
         {
             let entry = Entry::page(page, COALESCED);
             (translation.l1, translation.l2) = (entry, entry);
         }
         let Some(host) = self.host_pages else { return translation };
         // An entry maps straight to the host's memory, so it is as small as the smaller page.
+        let frame = Frame::identical_to(page.0);
         let order = match self.contiguity {
-            Some(_) => host.joined_order_at(page),
-            None => host.order_at(page),
+            Some(_) => host.joined_order_at(frame),
+            None => host.order_at(frame),
         };
         let (l1, l2) = (translation.l1.within(page, order), translation.l2.within(page, order));
         Translation { l1, l2, ..translation }

@@ -43,7 +43,7 @@ impl ExactCaches {
     }
 
     #[inline(always)]
-    pub fn read(&mut self, line: u64) -> usize {
+    pub fn read(&mut self, Line(line): Line) -> usize {
         let physical = scatter(line / LINES_IN_PAGE) * LINES_IN_PAGE + line % LINES_IN_PAGE;
         let hits = |(number, cache): (usize, &mut Lru)| {
             // The first level is too small to give half of it away.

@@ -8,15 +8,22 @@ use pagelab_trace::Detail;
 use sampled::SampledCaches;
 
 use crate::Machine;
+use crate::pages::Page;
 
 pub(crate) const LINE_BYTES: usize = 64;
 pub(crate) const LINES_IN_PAGE: u64 = 64;
 
-/// A cache line that translation reads, numbered like the program's lines but apart from them.
+/// A cache line. Those that translation reads are numbered apart from the program's.
 #[derive(Clone, Copy)]
 pub(crate) struct Line(u64);
 
 impl Line {
+    /// The program's, by its number in the trace, of which only the place in the page counts.
+    #[inline(always)]
+    pub fn of(page: Page, number: u64) -> Self {
+        Self(page.0 * LINES_IN_PAGE + number % LINES_IN_PAGE)
+    }
+
     /// `table` tells the levels apart, and a guest's from its host's.
     pub fn holding(table: usize, entry: u64) -> Self {
         Self(1 << 63 | (table as u64) << 56 | entry >> 3)
@@ -49,10 +56,10 @@ impl Caches {
     /// The program touches a line or, in a page-level trace, the sampled line of a page. Also
     /// returns how many accesses that stands for.
     #[inline(always)]
-    pub fn touch_data(&mut self, granule: u64) -> (usize, u64) {
+    pub fn touch_data(&mut self, line: Line) -> (usize, u64) {
         match self {
-            Self::Exact(caches) => (caches.read(granule), 1),
-            Self::Sampled(caches) => (caches.probe(granule), LINES_IN_PAGE),
+            Self::Exact(caches) => (caches.read(line), 1),
+            Self::Sampled(caches) => (caches.probe(Page(line.0 / LINES_IN_PAGE)), LINES_IN_PAGE),
         }
     }
 
@@ -68,7 +75,7 @@ impl Caches {
     #[inline(always)]
     pub fn read_table(&mut self, line: Line) -> usize {
         match self {
-            Self::Exact(caches) => caches.read(line.0),
+            Self::Exact(caches) => caches.read(line),
             Self::Sampled(caches) => caches.read_table(line),
         }
     }

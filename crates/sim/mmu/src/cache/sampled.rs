@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::{LINE_BYTES, LINES_IN_PAGE, Line};
 use crate::hash::scatter;
-use crate::pages::local;
+use crate::pages::{Page, local};
 use crate::{CacheSpec, Machine};
 
 /// With fewer, the age of a set's oldest line would vary too much.
@@ -86,7 +86,7 @@ impl SampledCaches {
     }
 
     /// The program touches the sampled line of a page.
-    pub fn probe(&mut self, page: u64) -> usize {
+    pub fn probe(&mut self, Page(page): Page) -> usize {
         self.touch(page, slot_of(local(page)) as u64)
     }
 

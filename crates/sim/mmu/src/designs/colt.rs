@@ -7,7 +7,7 @@ use super::options::{Size, geometry, require};
 use super::reservation::Reservation;
 use super::{Design, Translation};
 use crate::os::{Mapping, Os, Paging, Policy};
-use crate::pages::{ENTRIES_IN_LINE as LINE, Order, Pages, block, common, len};
+use crate::pages::{ENTRIES_IN_LINE as LINE, Order, Page, Pages, block, common, len};
 use crate::tlb::Entry;
 use crate::{Error, Machine, TlbSpec};
 
@@ -67,13 +67,13 @@ impl Design for Colt {
         true
     }
 
-    fn translate(&self, page: u64, mapping: Mapping, os: &Os) -> Translation {
+    fn translate(&self, page: Page, mapping: Mapping, os: &Os) -> Translation {
         let plain = Translation::page(page, mapping.order);
         if mapping.order > 0 {
             return plain;
         }
-        let run = os.run_around(page, &block(page, LINE));
-        let short = Entry::short_run(&common(&run, &block(page, self.group.ilog2() as Order)));
+        let run = os.run_around(page, &page.block(LINE));
+        let short = Entry::short_run(&common(&run, &page.block(self.group.ilog2() as Order)));
         let (l1, l2) = match self.variant {
             Form::Fa => (Entry::long_run(&run), plain.l2),
             Form::All if len(&run) > self.group => (Entry::long_run(&run), short),

@@ -1,7 +1,8 @@
 //! What a design's own hardware sees of an L1 miss, and what it can do.
 
 use crate::cache::Line;
-use crate::pages::{Frame, Order, Page, Pages};
+use crate::frames::Frame;
+use crate::pages::{Order, Page, Pages};
 
 /// Whatever is done here happens at once, in the order of the calls.
 pub(crate) trait Lookup {

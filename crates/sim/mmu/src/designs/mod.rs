@@ -29,7 +29,7 @@ use serde_json::Value;
 
 pub(crate) use self::lookup::Lookup;
 use crate::os::{Mapping, Os, Paging};
-use crate::pages::{Order, Pages, conventional};
+use crate::pages::{Order, Page, Pages, conventional};
 use crate::tlb::Entry;
 use crate::walk::Leaf;
 use crate::{Error, Machine};
@@ -67,7 +67,7 @@ pub(crate) struct Translation {
 impl Translation {
     /// An ordinary page of that order.
     #[inline(always)]
-    pub fn page(page: u64, order: Order) -> Self {
+    pub fn page(page: Page, order: Order) -> Self {
         let entry = Entry::page(page, order);
         Self { l1: entry, l2: entry, leaf: Leaf { order, has_aliases: false } }
     }
@@ -103,7 +103,7 @@ pub(crate) trait Design: Send {
     }
 
     /// The result may depend only on the mappings of the page's `dependents`.
-    fn translate(&self, page: u64, mapping: Mapping, _os: &Os) -> Translation {
+    fn translate(&self, page: Page, mapping: Mapping, _os: &Os) -> Translation {
         Translation::page(page, conventional(mapping.order))
     }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::options::{Size, require};
 use super::{Design, Translation};
 use crate::os::{Mapping, Os, Paging, Policy, Timing};
-use crate::pages::{ORDER_2M, Orders, conventional};
+use crate::pages::{ORDER_2M, Orders, Page, conventional};
 use crate::tlb::Entry;
 use crate::{Error, Machine};
 
@@ -49,7 +49,7 @@ impl Design for Mthp {
         true
     }
 
-    fn translate(&self, page: u64, mapping: Mapping, _os: &Os) -> Translation {
+    fn translate(&self, page: Page, mapping: Mapping, _os: &Os) -> Translation {
         let plain = Translation::page(page, conventional(mapping.order));
         if !(self.contiguous.0..ORDER_2M).contains(&mapping.order) {
             return plain;

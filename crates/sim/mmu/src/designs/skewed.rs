@@ -57,7 +57,7 @@ struct Array {
 impl Unit for Array {
     fn hits_after_l2(&mut self, lookup: &mut dyn Lookup) -> bool {
         let (page, order) = (lookup.page(), lookup.order());
-        let (entry, rows) = (Entry::page(page.number(0), order), self.slots.len() / self.ways);
+        let (entry, rows) = (Entry::page(page, order), self.slots.len() / self.ways);
         let first = (page.number(ORDER_2M) as usize + usize::from(order > 0)) % 2;
         let hash = |way| scatter(page.number(order) * self.ways as u64 + way as u64) as usize;
         let places = (first..self.ways).step_by(2).map(|way| way * rows + hash(way) % rows);

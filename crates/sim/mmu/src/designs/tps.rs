@@ -6,7 +6,7 @@ use super::options::{Size, geometry, require};
 use super::reservation::require_threshold;
 use super::{Design, Translation};
 use crate::os::{Mapping, Merging, Os, Paging, Policy, Timing, WriteTracking};
-use crate::pages::{MAX_ORDER, ORDER_2M, Orders};
+use crate::pages::{MAX_ORDER, ORDER_2M, Orders, Page};
 use crate::walk::Leaf;
 use crate::{Error, Machine, TlbSpec};
 
@@ -125,7 +125,7 @@ impl Design for Tps {
         true
     }
 
-    fn translate(&self, page: u64, mapping: Mapping, _os: &Os) -> Translation {
+    fn translate(&self, page: Page, mapping: Mapping, _os: &Os) -> Translation {
         let leaf = Leaf { order: mapping.order, has_aliases: self.aliases == Aliases::Pointer };
         Translation { leaf, ..Translation::page(page, mapping.order) }
     }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use pagelab_trace::{AccessKind, Code, Detail};
 
 use super::{Engine, core_of};
-use crate::cache::LINES_IN_PAGE;
+use crate::cache::{LINES_IN_PAGE, Line};
 use crate::os::Found;
+use crate::pages::Page;
 use crate::row::{Miss, Work};
 use crate::schedule::Phase;
 use crate::tlb::FirstLevel;
@@ -37,20 +38,20 @@ impl Engine {
             let (kind, granule) = (code.kind(), stream.dictionary.slots[slot].granule);
             if kind == AccessKind::Probe {
                 if has_caches && code != Code::REENTRY {
-                    self.queue(Work::Data(process.space.page(granule)))?;
+                    self.queue(Work::Data(Line::of(Page(process.space.page(granule)), 0)))?;
                 }
                 continue;
             }
-            let page = process.space.page(match self.detail {
+            let page = Page(process.space.page(match self.detail {
                 Detail::Pages => granule,
                 Detail::Lines => granule / LINES_IN_PAGE,
-            });
+            }));
             let code = Code::new(slot, kind);
             if !sees_all || l1.replay_bound(&[code], self.bindings.of(number)) == 0 {
                 self.translate(number, slot, page, kind, end - codes.len() - 1)?;
             }
             if sees_all && kind != AccessKind::Fetch {
-                self.queue(Work::Data(page * LINES_IN_PAGE + granule % LINES_IN_PAGE))?;
+                self.queue(Work::Data(Line::of(page, granule)))?;
             }
         }
     }
@@ -60,7 +61,7 @@ impl Engine {
         &mut self,
         number: usize,
         slot: usize,
-        page: u64,
+        page: Page,
         kind: AccessKind,
         position: usize,
     ) -> Result<(), Error> {

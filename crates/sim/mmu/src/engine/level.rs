@@ -2,7 +2,7 @@
 
 use pagelab_trace::{AccessKind, Code};
 
-use crate::pages::Pages;
+use crate::pages::{Page, Pages};
 use crate::tlb::{Bindings, Curve, Entry, FirstLevel, MOST_SIZES};
 use crate::{Error, Machine};
 
@@ -41,7 +41,7 @@ impl Level {
     pub fn look_up(
         &mut self,
         entry: Entry,
-        page: u64,
+        page: Page,
         kind: AccessKind,
         bindings: &mut Bindings,
     ) -> (bool, Option<usize>) {

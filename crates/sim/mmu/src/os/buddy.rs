@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use crate::pages::{MAX_ORDER, ORDER_1G, ORDERS, Order, Orders, PAGE_BITS, Pages, bytes};
+use crate::frames::{Frame, Frames};
+use crate::pages::{MAX_ORDER, ORDER_1G, ORDERS, Order, Orders, PAGE_BITS, bytes};
 
 /// Frames when memory is unlimited. Each order's scattered blocks have a zone of this size above.
 const ZONE: u64 = 1 << 40;
@@ -68,7 +69,7 @@ impl Buddy {
         };
         let unlimited = if buddy.is_unlimited() { ZONE } else { 0 };
         let frames = start.contiguous.map_or(unlimited, |size| ZONE.min(size >> PAGE_BITS));
-        buddy.free(first_frame..first_frame + frames);
+        buddy.free(Frame(first_frame)..Frame(first_frame + frames));
         buddy.add_blocks();
         buddy
     }
@@ -111,20 +112,20 @@ impl Buddy {
     }
 
     /// Splits the smallest block that is large enough, and of those the lowest.
-    pub fn allocate(&mut self, order: Order) -> Option<u64> {
+    pub fn allocate(&mut self, order: Order) -> Option<Frame> {
         let (frame, found) = (order..=MAX_ORDER).find_map(|it| Some((self.take(it)?, it)))?;
         for half in order..found {
             self.free[usize::from(half)].insert(frame + (1 << half));
         }
-        Some(frame)
+        Some(Frame(frame))
     }
 
-    pub fn allocate_or_compact(&mut self, order: Order) -> Option<u64> {
+    pub fn allocate_or_compact(&mut self, order: Order) -> Option<Frame> {
         self.allocate(order).or_else(|| self.compact(order))
     }
 
     /// A block that is half free is emptied into the smallest free blocks.
-    fn compact(&mut self, order: Order) -> Option<u64> {
+    fn compact(&mut self, order: Order) -> Option<Frame> {
         if !self.start.compaction || self.free_counts().frames_from(0) < 1 << order {
             return None;
         }
@@ -143,11 +144,13 @@ impl Buddy {
         }
         self.compactions += 1;
         self.moved += 1 << (order - 1);
-        Some(self.name_block(order))
+        Some(Frame(self.name_block(order)))
     }
 
-    pub fn free(&mut self, frames: Pages) {
-        for (mut frame, mut order) in Orders::of(0..=MAX_ORDER).tile(frames, 0) {
+    pub fn free(&mut self, frames: Frames) {
+        for (mut frame, mut order) in
+            Orders::of(0..=MAX_ORDER).tile(frames.start.0..frames.end.0, 0)
+        {
             while order < MAX_ORDER && self.free[usize::from(order)].remove(&(frame ^ 1 << order)) {
                 (frame, order) = (frame & !(1 << order), order + 1);
             }
@@ -184,11 +187,11 @@ mod tests {
         ) {
             let contiguous = Some(bytes(FRAMES as u64));
             let mut buddy = Buddy::new(&PhysicalMemory { contiguous, ..Default::default() }, 0);
-            let (mut is_free, mut held) = ([true; FRAMES], Vec::<Pages>::new());
+            let (mut is_free, mut held) = ([true; FRAMES], Vec::<Frames>::new());
             for (order, to_free) in steps {
                 if let Some(index) = to_free.filter(|_| !held.is_empty()) {
                     let frames = held.swap_remove(index.index(held.len()));
-                    is_free[frames.start as usize..frames.end as usize].fill(true);
+                    is_free[frames.start.0 as usize..frames.end.0 as usize].fill(true);
                     buddy.free(frames);
                 }
                 let free_blocks = |is_free: &[bool]| {
@@ -199,10 +202,10 @@ mod tests {
                 let frame = buddy.allocate(order);
                 prop_assert_eq!(frame.is_some(), usable > 0);
                 if let Some(frame) = frame {
-                    let taken = &mut is_free[frame as usize..][..1 << order];
-                    prop_assert!(frame % (1 << order) == 0 && !taken.contains(&false));
+                    let taken = &mut is_free[frame.0 as usize..][..1 << order];
+                    prop_assert!(frame.is_aligned(order) && !taken.contains(&false));
                     taken.fill(false);
-                    held.push(frame..frame + (1 << order));
+                    held.push(frame.block(order));
                 }
             }
         }

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Books, Change, Found, Mapping, Novelty, moved};
 use crate::Error;
+use crate::frames::Frame;
 use crate::pages::{Order, Pages, Space, block, local};
 
 /// `orders[i]` holds below `bounds[i]`, and the last order above the last bound.
@@ -108,7 +109,7 @@ impl Fixed {
     pub fn mapping(&self, page: u64) -> Option<Mapping> {
         let order = self.order_at(page);
         let first = block(page, order).start;
-        Some(Mapping { first, order, frame: first })
+        Some(Mapping { first, order, frame: Frame::identical_to(first) })
     }
 
     pub fn is_mapped(&self, page: u64, books: &Books) -> bool {

@@ -23,9 +23,8 @@ pub(crate) use fixed::{Sizes, SizesByProgram};
 use pagelab_trace::Notice;
 use rustc_hash::FxHashMap;
 
-use crate::pages::{
-    Frame, Order, PAGE_BITS, Page, Pages, SPACES_IN_TRACE, Space, block, common, len,
-};
+use crate::frames::Frame;
+use crate::pages::{Order, PAGE_BITS, Page, Pages, SPACES_IN_TRACE, Space, block, common, len};
 use crate::{Error, Kind, MemoryUse};
 
 /// How a design's OS chooses pages.
@@ -49,7 +48,7 @@ impl Paging {
 pub(crate) struct Mapping {
     pub first: u64,
     pub order: Order,
-    pub frame: u64,
+    pub frame: Frame,
 }
 
 impl Mapping {
@@ -57,7 +56,7 @@ impl Mapping {
         block(self.first, self.order)
     }
 
-    pub fn frame_of(self, page: u64) -> u64 {
+    pub fn frame_of(self, page: u64) -> Frame {
         self.frame + (page - self.first)
     }
 }
@@ -172,7 +171,7 @@ impl Os {
     }
 
     /// Of the memory that a load or a store names.
-    pub fn kind_at(&self, page: u64) -> Kind {
+    pub fn kind_at(&self, Page(page): Page) -> Kind {
         match self.books.areas.at(page) {
             Some((_, area)) if area.is_stack() => Kind::Stack,
             _ => self.books.contents.kind_at(page),
@@ -191,7 +190,12 @@ impl Os {
 
     /// Takes the fault, if there is one. It must see the first load and the first store of each page.
     #[inline(always)]
-    pub fn access(&mut self, page: u64, is_store: bool, found: &mut Found) -> Result<(), Error> {
+    pub fn access(
+        &mut self,
+        Page(page): Page,
+        is_store: bool,
+        found: &mut Found,
+    ) -> Result<(), Error> {
         let novelty = self.books.touch(page, is_store);
         either!(&mut self.backing, it => it.access(page, novelty, &mut self.books, found)?);
         found.is_first_touch = novelty.first_touch;
@@ -206,7 +210,7 @@ impl Os {
     pub fn populate(&mut self, pages: Pages) -> Result<(), Error> {
         let counts = self.books.start_counting();
         for page in pages.clone() {
-            self.access(page, true, &mut Found::default())?;
+            self.access(Page(page), true, &mut Found::default())?;
             self.books.changes.clear();
         }
         self.books.resume_counting(counts);
@@ -215,7 +219,7 @@ impl Os {
     }
 
     /// `None` if an access would fault.
-    pub fn mapping(&self, page: u64) -> Option<Mapping> {
+    pub fn mapping(&self, Page(page): Page) -> Option<Mapping> {
         match &self.backing {
             Backing::Fixed(it) => it.mapping(page).filter(|_| it.is_mapped(page, &self.books)),
             Backing::Allocated(it) => it.mapping(page),
@@ -225,19 +229,19 @@ impl Os {
     /// Of a page that is mapped.
     pub fn frame(&self, page: Page) -> Frame {
         let mapping = either!(&self.backing, it => it.mapping(page.0));
-        Frame(mapping.map_or(0, |mapping| mapping.frame_of(page.0)))
+        mapping.map_or(Frame(0), |mapping| mapping.frame_of(page.0))
     }
 
     /// Whether its aligned group of four was first touched in a row, and so may have frames in a row.
     #[inline(always)]
-    pub fn was_faulted_in_order(&self, page: u64) -> bool {
+    pub fn was_faulted_in_order(&self, Page(page): Page) -> bool {
         self.is_sampled || self.books.touched.is_in_order(page)
     }
 
     /// The longest range of a page's area around it that eager paging has made contiguous in memory.
-    pub fn contiguous_range(&self, page: u64) -> Option<Pages> {
+    pub fn contiguous_range(&self, Page(page): Page) -> Option<Pages> {
         if let Some(eager) = &self.eager {
-            return eager.contiguous_range(page);
+            return eager.contiguous_range(Page(page));
         }
         match &self.backing {
             Backing::Fixed(_) => None,
@@ -248,7 +252,7 @@ impl Os {
     }
 
     /// The pages within `limits` that continue this one in memory and share its attributes.
-    pub fn run_around(&self, page: u64, limits: &Pages) -> Pages {
+    pub fn run_around(&self, Page(page): Page, limits: &Pages) -> Pages {
         match &self.backing {
             Backing::Fixed(_) => block(page, 0),
             Backing::Allocated(allocated) => allocated.run_around(page, limits, &self.books),

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use crate::Place;
 use crate::outcome::{Blamed, Frame, Owner};
-use crate::pages::{PAGE_BITS, Space, bytes, local};
+use crate::pages::{PAGE_BITS, Page, Space, bytes, local};
 
 /// A trace may be damaged, and its lists then be circular.
 const LONGEST_LIST: usize = 1024;
@@ -90,7 +90,14 @@ impl Blame {
         self.holders.clear();
     }
 
-    pub fn count(&mut self, page: u64, at: Addresses, kind: AccessKind, place: Place, walks: u64) {
+    pub fn count(
+        &mut self,
+        Page(page): Page,
+        at: Addresses,
+        kind: AccessKind,
+        place: Place,
+        walks: u64,
+    ) {
         let memory = self.spaces.entry(Space::of(page)).or_default();
         let (start, instruction) = (bytes(local(page)), memory.linked(at.instruction()));
         let holder = if kind == AccessKind::Fetch {

@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 use super::{Context, Miss, Passage, Row, Systems, Work};
 use crate::cache::{LINE_BYTES, Line};
 use crate::designs::Lookup as _;
-use crate::pages::{PAGE_BITS, Page, Pages, Space, block, bytes, len, local};
+use crate::pages::{PAGE_BITS, Page, Pages, Space, bytes, len, local};
 use crate::schedule::MAIN;
 use crate::{Action, Error, Judge, MissBatch, Verdicts};
 
@@ -59,7 +59,7 @@ impl Docket {
 impl MissBatch {
     fn push(&mut self, lookup: &Passage, core: u32, l2_hit: bool) {
         let miss = lookup.miss;
-        self.address.push(bytes(local(miss.page)));
+        self.address.push(bytes(local(miss.page.0)));
         self.page_size.push(bytes(len(&miss.entry.pages())));
         self.is_store.push(miss.kind == AccessKind::Store);
         self.process.push(lookup.process.space.0 as u32);
@@ -104,7 +104,7 @@ impl Row {
         }
         let deferred = std::mem::take(&mut docket.deferred);
         self.context = std::mem::replace(&mut docket.context, self.context);
-        let mapped_by = |miss: &Miss| miss.faulted.then(|| block(miss.page, miss.leaf.order).start);
+        let mapped_by = |miss: &Miss| miss.faulted.then(|| miss.page.block(miss.leaf.order).start);
         let mut mapped_later: FxHashSet<_> = (deferred.iter())
             .filter_map(|(work, _)| if let Work::Miss(it) = work { mapped_by(it) } else { None })
             .collect();
@@ -112,7 +112,7 @@ impl Row {
         for (work, l2_hit) in &deferred {
             match work {
                 Work::Switch(context) => self.context = **context,
-                Work::Data(granule) => self.seat(systems).touch_data(*granule),
+                Work::Data(line) => self.seat(systems).touch_data(*line),
                 Work::Miss(miss) => {
                     mapped_by(miss).map(|first| mapped_later.remove(&first));
                     let mut seat = self.seat(systems);

@@ -13,7 +13,7 @@ use self::docket::Docket;
 use self::passage::{Mmu, Passage, Rules};
 use self::tally::{Cost, Tally};
 pub(crate) use self::work::{Context, Miss, Process, Work};
-use crate::cache::Caches;
+use crate::cache::{Caches, Line};
 use crate::designs::Unit;
 use crate::os::Os;
 use crate::pages::{Pages, Space};
@@ -139,7 +139,7 @@ impl Row {
                         seat.serve_plainly(miss, &mut hits)
                     }
                     Some(Work::Miss(miss)) => seat.serve::<false>(miss),
-                    Some(Work::Data(granule)) => seat.touch_data(*granule),
+                    Some(Work::Data(line)) => seat.touch_data(*line),
                     _ => break,
                 }
                 work = &work[1..];
@@ -255,11 +255,11 @@ impl Seat<'_> {
     }
 
     #[inline(always)]
-    fn touch_data(&mut self, granule: u64) {
+    fn touch_data(&mut self, line: Line) {
         if self.rules.counts_only {
             return;
         }
-        let (level, accesses) = self.caches.touch_data(granule);
+        let (level, accesses) = self.caches.touch_data(line);
         if accesses == 1 {
             self.tally.outcome.data_refs_by_level[level] += self.process.weight;
         }

@@ -7,8 +7,9 @@ use super::tally::{Cost, Tally};
 use super::{Miss, Process};
 use crate::cache::{Caches, Line};
 use crate::designs::{Lookup, Unit};
+use crate::frames::Frame;
 use crate::os::Os;
-use crate::pages::{Frame, Order, Page, Pages};
+use crate::pages::{Order, Page, Pages};
 use crate::tlb::{Entry, Prefetched, SecondLevel};
 use crate::translator::Translator;
 use crate::walk::{Leaf, Overlap, Walker};
@@ -72,7 +73,7 @@ pub(super) struct Passage<'a> {
 
 impl Lookup for Passage<'_> {
     fn page(&self) -> Page {
-        Page(self.miss.page)
+        self.miss.page
     }
 
     fn order(&self) -> Order {
@@ -132,7 +133,7 @@ impl Lookup for Passage<'_> {
         }
         self.count("prefetches");
         let demand = std::mem::take(&mut self.spent);
-        self.walk(page.0, found.map(|it| it.1).unwrap_or_default());
+        self.walk(page, found.map(|it| it.1).unwrap_or_default());
         self.mmu.overlap.reach(self.miss.time);
         self.cost.active += self.mmu.overlap.walk(std::mem::replace(&mut self.spent, demand)).0;
         found.into_iter().for_each(|(entry, _)| self.mmu.prefetched.insert(entry));
@@ -149,14 +150,14 @@ impl Passage<'_> {
     }
 
     fn entry_of(&self, page: Page) -> Option<(Entry, Leaf)> {
-        let mapping = self.os.mapping(page.0)?;
-        let translation = self.rules.translator.translate(page.0, mapping, self.os);
+        let mapping = self.os.mapping(page)?;
+        let translation = self.rules.translator.translate(page, mapping, self.os);
         let is_later = self.mapped_later.is_some_and(|it| it.contains(&mapping.first));
         (!is_later).then_some((translation.l2, translation.leaf))
     }
 
     #[inline(always)]
-    fn walk(&mut self, page: u64, leaf: Leaf) {
+    fn walk(&mut self, page: Page, leaf: Leaf) {
         if self.rules.counts_only {
             return;
         }

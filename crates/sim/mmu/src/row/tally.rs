@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::blame::Blame;
 use super::pace::Pace;
 use super::{Miss, Process};
-use crate::pages::{ORDER_2M, block, bytes, local};
+use crate::pages::{ORDER_2M, bytes, local};
 use crate::{Burst, Outcome, Place, RegionMisses};
 
 /// What one miss has cost, with its prefetches.
@@ -79,7 +79,7 @@ impl Tally {
     }
 
     fn place(&mut self, miss: &Miss, process: &Process, hits: u64, walks: u64) {
-        let address = bytes(local(block(miss.page, ORDER_2M).start));
+        let address = bytes(local(miss.page.block(ORDER_2M).start));
         let place = Place { program: process.program, address, kind: miss.memory };
         if let Some(profile) = &mut self.profile {
             let region = profile.entry(place).or_default();

@@ -3,7 +3,8 @@
 use pagelab_trace::{AccessKind, Addresses};
 
 use crate::Kind;
-use crate::pages::Space;
+use crate::cache::Line;
+use crate::pages::{Page, Space};
 use crate::tlb::Entry;
 use crate::walk::Leaf;
 
@@ -30,7 +31,7 @@ pub(crate) struct Context {
 /// An access that missed the L1 TLB.
 #[derive(Clone, Copy)]
 pub(crate) struct Miss {
-    pub page: u64,
+    pub page: Page,
     pub kind: AccessKind,
     /// For the L2.
     pub entry: Entry,
@@ -59,6 +60,6 @@ pub(crate) enum Work {
     /// What follows is that of this thread. In a box, since it is rare and the largest.
     Switch(Box<Context>),
     Miss(Miss),
-    /// A line, or in a page-level trace the sampled line of a page.
-    Data(u64),
+    /// A line, which in a page-level trace stands for the sampled one of its page.
+    Data(Line),
 }

@@ -11,7 +11,7 @@ use super::bindings::UNBOUND;
 use super::first::require_first_level;
 use super::routes::{Place, Routes};
 use super::{Bindings, Entry};
-use crate::pages::Pages;
+use crate::pages::{Page, Pages};
 use crate::{Error, Machine, Replacement};
 
 pub(crate) const MOST_SIZES: usize = u8::BITS as usize;
@@ -145,7 +145,7 @@ impl Curve {
     pub fn look_up(
         &mut self,
         entry: Entry,
-        page: u64,
+        page: Page,
         kind: AccessKind,
         bindings: &mut Bindings,
     ) -> Option<usize> {

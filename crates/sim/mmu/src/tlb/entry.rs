@@ -1,6 +1,6 @@
 //! What one TLB entry translates.
 
-use crate::pages::{Order, Pages, block};
+use crate::pages::{Order, Page, Pages};
 
 const SHAPE_BITS: u32 = 7;
 const SHORT_RUN: u64 = 0b100_0000;
@@ -15,8 +15,8 @@ impl Entry {
 
     /// The page of that order which holds `page`.
     #[inline(always)]
-    pub fn page(page: u64, order: Order) -> Self {
-        Self(block(page, order).start << SHAPE_BITS | u64::from(order))
+    pub fn page(page: Page, order: Order) -> Self {
+        Self(page.block(order).start << SHAPE_BITS | u64::from(order))
     }
 
     /// Up to 32 consecutive 4K pages, kept where a single one would be.
@@ -31,7 +31,7 @@ impl Entry {
 
     fn run(pages: &Pages, kind: u64) -> Self {
         match pages.end - pages.start {
-            1 => Self::page(pages.start, 0),
+            1 => Self::page(Page(pages.start), 0),
             len => Self(pages.start << SHAPE_BITS | kind | (len - 1)),
         }
     }
@@ -66,7 +66,7 @@ impl Entry {
     }
 
     /// The part around `page` that lies within one block of that order.
-    pub fn within(self, page: u64, order: Order) -> Self {
+    pub fn within(self, page: Page, order: Order) -> Self {
         match self.order() {
             Some(own) => Self::page(page, own.min(order)),
             None if order == 0 => Self::page(page, 0),

@@ -14,7 +14,7 @@ use super::routes::{Place, Routes};
 use super::table::way_of;
 use super::{Bindings, Entry};
 use crate::hash::bucket_of;
-use crate::pages::Pages;
+use crate::pages::{Page, Pages};
 use crate::{Error, Geometry, Machine, Replacement, TlbSpec};
 
 const WAY_BITS: u32 = 16;
@@ -127,7 +127,7 @@ impl FirstLevel {
     pub fn look_up(
         &mut self,
         entry: Entry,
-        page: u64,
+        page: Page,
         kind: AccessKind,
         bindings: &mut Bindings,
     ) -> (bool, Option<usize>) {

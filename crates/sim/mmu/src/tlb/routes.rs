@@ -6,7 +6,7 @@ use pagelab_trace::AccessKind;
 
 use super::Entry;
 use crate::hash::set_of;
-use crate::pages::{MAX_ORDER, Order, Pages, bytes, conventional, local, order_of};
+use crate::pages::{MAX_ORDER, Order, Page, Pages, bytes, conventional, local, order_of};
 use crate::{Index, TlbSpec};
 
 const KINDS: [AccessKind; 3] = [AccessKind::Load, AccessKind::Store, AccessKind::Fetch];
@@ -99,7 +99,7 @@ impl Routes {
 
     /// `None` if no array holds the entry, nor the piece of it around `page`.
     #[inline(always)]
-    pub fn place(&self, entry: Entry, page: u64, kind: AccessKind) -> Option<Place> {
+    pub fn place(&self, entry: Entry, page: Page, kind: AccessKind) -> Option<Place> {
         if let Some(Direct { array, shift, sets }) = &self.direct[entry.shape()][kind as usize] {
             let set = sets.of(local(entry.first()) >> shift);
             return Some(Place { array: usize::from(*array), set, entry });
@@ -139,11 +139,11 @@ fn route(specs: &[TlbSpec], arrays: &[usize], entry: Entry) -> Route {
         arrays.iter().copied().filter(|array| holds(&specs[*array])).collect()
     };
     let in_pieces = |order: Order| {
-        let route = route(specs, arrays, Entry::page(0, order));
+        let route = route(specs, arrays, Entry::page(Page(0), order));
         Route { piece: route.piece.or(Some(order)), ..route }
     };
     let Some(order) = entry.order() else {
-        let base = route(specs, arrays, Entry::page(0, 0));
+        let base = route(specs, arrays, Entry::page(Page(0), 0));
         let long = those(&|spec| spec.holds_long_runs);
         return match entry.is_long_run() {
             true if !long.is_empty() => Route { arrays: long, ..Route::default() },

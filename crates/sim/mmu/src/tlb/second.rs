@@ -5,7 +5,7 @@ use pagelab_trace::AccessKind;
 use super::Entry;
 use super::routes::Routes;
 use super::table::Table;
-use crate::pages::Pages;
+use crate::pages::{Page, Pages};
 use crate::{Serves, TlbSpec};
 
 pub(crate) struct SecondLevel {
@@ -27,7 +27,7 @@ impl SecondLevel {
 
     /// Looks an entry up, and fills it if that misses.
     #[inline(always)]
-    pub fn hits(&mut self, entry: Entry, page: u64, kind: AccessKind) -> bool {
+    pub fn hits(&mut self, entry: Entry, page: Page, kind: AccessKind) -> bool {
         let Some(place) = self.routes.place(entry, page, kind) else { return false };
         self.arrays[place.array].0.touch(place.set, place.entry.0)
     }
@@ -38,7 +38,7 @@ impl SecondLevel {
         self.arrays.first_mut().filter(|_| self.serves_both)?.0.guessing()
     }
 
-    pub fn holds(&self, entry: Entry, page: u64, kind: AccessKind) -> bool {
+    pub fn holds(&self, entry: Entry, page: Page, kind: AccessKind) -> bool {
         let place = self.routes.place(entry, page, kind);
         place.is_some_and(|place| self.arrays[place.array].0.contains(place.set, place.entry.0))
     }

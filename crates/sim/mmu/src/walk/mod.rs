@@ -8,8 +8,9 @@ use nested::HostWalker;
 pub(crate) use overlap::Overlap;
 
 use crate::cache::Line;
+use crate::frames::Frame;
 use crate::lru::Lru;
-use crate::pages::{LEVEL, Order, block};
+use crate::pages::{LEVEL, Order, Page, block};
 use crate::{Machine, Perfect};
 
 /// What a walk finds at its end.
@@ -74,14 +75,14 @@ impl Walker {
 
     /// Calls `read` for each entry that the walk reads.
     #[inline(always)]
-    pub fn walk(&mut self, page: u64, leaf: Leaf, mut read: impl FnMut(Line)) {
+    pub fn walk(&mut self, Page(page): Page, leaf: Leaf, mut read: impl FnMut(Line)) {
         let last = usize::from(leaf.order / LEVEL);
         let first = self.table.begin_walk(page, last);
         for level in (last..first + 1).rev() {
             // A cached entry holds the host's address of the table below it.
             let is_located = level == first && (first < self.table.top || self.table.is_perfect);
             if let Some(host) = self.host.as_mut().filter(|_| !is_located) {
-                host.walk(nested::table_frame(page, level), &mut read);
+                host.walk(nested::table_frame(Page(page), level), &mut read);
             }
             read(Line::holding(level, entry_number(page, level)));
         }
@@ -93,7 +94,7 @@ impl Walker {
         }
         if let Some(host) = &mut self.host {
             // The same frames for every design, or their order would pass for the design's merit.
-            host.walk(page, &mut read);
+            host.walk(Frame::identical_to(page), &mut read);
             host.fill_caches();
         }
     }

@@ -3,6 +3,7 @@
 
 use super::reserve::Reservation;
 use super::{Allocated, Pte};
+use crate::frames::Distance;
 use crate::os::{Books, Mapping, moved};
 use crate::pages::{MAX_ORDER, Order, Pages, block, common, covers, len};
 
@@ -43,7 +44,7 @@ impl Allocated {
             let part = pages.start..pages.end.min(pages.start + (1 << order) - lead);
             self.buddy.free(frame..frame + lead);
             self.buddy.free(frame + lead + len(&part)..frame + (1 << order));
-            let distance = (frame + lead).wrapping_sub(part.start);
+            let distance = Distance::between(part.start, frame + lead);
             books.replace_unpaged(0, len(&part));
             self.ranges.insert(part.clone(), distance);
             pages.start = part.end;
@@ -64,13 +65,13 @@ impl Allocated {
         books: &mut Books,
     ) -> Option<Mapping> {
         let (unused, Reservation { distance, .. }) = self.set_aside.at(page)?;
-        let (room, most) = (common(&unused, area), distance.trailing_zeros() as Order);
+        let (room, most) = (common(&unused, area), distance.0.trailing_zeros() as Order);
         let fits = |order: &Order| covers(&room, &block(page, *order));
         let order = self.policy.orders.down_from(most).find(fits)?;
         let pages = block(page, order);
         self.set_aside.take(&pages);
         books.replace_unpaged(len(&pages), 0);
-        Some(self.insert(pages.start, Pte::new(pages.start.wrapping_add(distance), order), books))
+        Some(self.insert(pages.start, Pte::new(distance.frame_of(pages.start), order), books))
     }
 
     pub fn contiguous_range(&self, page: u64) -> Option<Pages> {
@@ -82,7 +83,7 @@ impl Allocated {
         let ranges =
             self.ranges.overlapping(pages.clone()).map(|(own, it)| (common(own, pages), *it));
         for (range, distance) in ranges.collect::<Vec<_>>() {
-            let distance = distance.wrapping_sub(offset);
+            let distance = Distance(distance.0.wrapping_sub(offset));
             for (part, reservation) in self.set_aside.take(&range) {
                 self.set_aside
                     .insert(moved(&part, offset), Reservation { distance, ..reservation });

@@ -2,6 +2,7 @@
 
 use super::{Allocated, Merging, Pte, Timing, mapping_of};
 use crate::Error;
+use crate::frames::Frame;
 use crate::os::{Books, Change, Mapping};
 use crate::pages::{MAX_ORDER, Pages, block, covers};
 
@@ -69,7 +70,7 @@ impl Allocated {
     }
 
     /// One frame, even at the cost of a reservation.
-    pub(super) fn last_resort_frame(&mut self, books: &mut Books) -> Result<u64, Error> {
+    pub(super) fn last_resort_frame(&mut self, books: &mut Books) -> Result<Frame, Error> {
         loop {
             if let Some(frame) = self.buddy.allocate(0) {
                 return Ok(frame);
@@ -94,8 +95,7 @@ impl Allocated {
             };
             let (low, high) =
                 if other < mapping.first { (buddy, mapping) } else { (mapping, buddy) };
-            let merged = if low.frame % (1 << order) == 0 && high.frame == low.frame_of(high.first)
-            {
+            let merged = if low.frame.is_aligned(order) && high.frame == low.frame_of(high.first) {
                 self.take(&pages, books);
                 Some(self.insert(pages.start, Pte::new(low.frame, order), books))
             } else if self.policy.merging == Merging::Migrate {

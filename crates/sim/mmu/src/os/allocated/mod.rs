@@ -20,6 +20,7 @@ use vectors::Vectors;
 
 use super::buddy::{Buddy, FreeCounts};
 use super::{Books, Change, Found, Mapping, Novelty, PhysicalMemory, moved};
+use crate::frames::{Distance, Frame};
 use crate::pages::{Order, Pages, Space, block, bytes, common, len};
 use crate::{Error, MemoryUse};
 
@@ -30,10 +31,10 @@ pub(super) struct Allocated {
     /// By each page's first 4K page.
     table: BTreeMap<u64, Pte>,
     set_aside: Reservations,
-    /// What eager paging allocated, as the distance from page to frame.
-    ranges: RangeMap<u64, u64>,
+    /// What eager paging allocated.
+    ranges: RangeMap<u64, Distance>,
     /// For frames that several processes map, the number of all but one.
-    sharers: RangeMap<u64, u32>,
+    sharers: RangeMap<Frame, u32>,
     segments: FxHashMap<Space, Pages>,
     vectors: Option<Vectors>,
     free_at_start: FreeCounts,
@@ -100,10 +101,10 @@ impl Allocated {
         let (Some((area, _)), Some((first, pte))) = (books.areas.at(page), self.entry(page)) else {
             return block(page, 0);
         };
-        let (limits, distance) = (common(limits, &area), pte.frame().wrapping_sub(first));
+        let (limits, distance) = (common(limits, &area), Distance::between(first, pte.frame()));
         let continues = |other: &u64| {
             self.table.get(other)
-                == Some(&Pte::new(other.wrapping_add(distance), 0).protected(pte.is_protected()))
+                == Some(&Pte::new(distance.frame_of(*other), 0).protected(pte.is_protected()))
         };
         let before = (limits.start..page).rev().take_while(continues).count() as u64;
         page - before..page + 1 + (page + 1..limits.end).take_while(continues).count() as u64
@@ -154,10 +155,10 @@ impl Allocated {
     }
 
     /// Inserts the fewest pages that map a range to the frames from `frame` on.
-    fn insert_tiled(&mut self, pages: Pages, frame: u64, is_protected: bool, books: &mut Books) {
-        let distance = frame.wrapping_sub(pages.start);
-        for (first, order) in self.policy.orders.tile(pages, distance) {
-            let pte = Pte::new(first.wrapping_add(distance), order).protected(is_protected);
+    fn insert_tiled(&mut self, pages: Pages, frame: Frame, is_protected: bool, books: &mut Books) {
+        let distance = Distance::between(pages.start, frame);
+        for (first, order) in self.policy.orders.tile(pages, distance.0) {
+            let pte = Pte::new(distance.frame_of(first), order).protected(is_protected);
             self.insert(first, pte, books);
         }
     }

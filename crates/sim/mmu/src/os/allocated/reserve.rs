@@ -6,13 +6,13 @@ use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
 use super::{Allocated, Pte, Timing};
-use crate::os::{Books, Mapping, moved};
+use crate::frames::Distance;
+use crate::os::{Books, Mapping};
 use crate::pages::{ORDER_2M, Order, Pages, Space, block, common, covers, len};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Reservation {
-    /// From a page's number to its frame's, modulo 2^64.
-    pub distance: u64,
+    pub distance: Distance,
     /// Of the block that was reserved.
     pub order: Order,
 }
@@ -79,7 +79,7 @@ impl Allocated {
     pub(super) fn give_back(&mut self, pages: &Pages, books: &mut Books) {
         let mut count = 0;
         for (part, reservation) in self.set_aside.take(pages) {
-            self.buddy.free(moved(&part, reservation.distance));
+            self.buddy.free(reservation.distance.frames_of(&part));
             count += len(&part);
         }
         if self.policy.timing == Timing::Eager {
@@ -143,7 +143,7 @@ impl Allocated {
         if order > 0 {
             books.count("promotions", 1);
         }
-        let frame = pages.start.wrapping_add(reservation.distance);
+        let frame = reservation.distance.frame_of(pages.start);
         Some(self.insert(pages.start, Pte::new(frame, order), books))
     }
 
@@ -163,7 +163,8 @@ impl Allocated {
             }
             let frame = self.buddy.allocate_or_compact(order);
             fell_back |= frame.is_none();
-            let reservation = Reservation { distance: frame?.wrapping_sub(pages.start), order };
+            let reservation =
+                Reservation { distance: Distance::between(pages.start, frame?), order };
             self.set_aside.insert(pages, reservation);
             Some(reservation)
         });
@@ -174,7 +175,7 @@ impl Allocated {
     /// Whether every frame of a block is still where the reservation put it, and writable.
     fn is_intact(&self, pages: &Pages, reservation: Reservation) -> bool {
         let mapped = self.table.range(pages.clone()).map(|(first, pte)| {
-            let is_in_place = pte.frame() == first.wrapping_add(reservation.distance);
+            let is_in_place = pte.frame() == reservation.distance.frame_of(*first);
             (is_in_place && !pte.is_protected()).then_some(1 << pte.order())
         });
         let unused = self.set_aside.within(pages);

@@ -2,11 +2,12 @@
 
 use super::{Allocated, Pte, mapping_of};
 use crate::Error;
+use crate::frames::Frames;
 use crate::os::{Books, Change, Mapping, moved};
-use crate::pages::{Pages, Space, block, bytes, common, len};
+use crate::pages::{Space, block, bytes, common, len};
 
-fn frames(mapping: Mapping) -> Pages {
-    block(mapping.frame, mapping.order)
+fn frames(mapping: Mapping) -> Frames {
+    mapping.frame.block(mapping.order)
 }
 
 impl Allocated {
@@ -31,7 +32,7 @@ impl Allocated {
         }
     }
 
-    fn sharers_of(&self, frames: &Pages) -> Vec<(Pages, u32)> {
+    fn sharers_of(&self, frames: &Frames) -> Vec<(Frames, u32)> {
         let parts = self.sharers.overlapping(frames.clone());
         parts.map(|(own, count)| (common(own, frames), *count)).collect()
     }
