@@ -82,6 +82,12 @@ impl Tag {
         (bits >> KIND_SHIFT, 1 << (bits % (1 << SIZE_BITS)))
     }
 
+    /// That of an access.
+    #[inline(always)]
+    pub const fn offset(word: u64) -> u8 {
+        (word >> (VALUE_BITS + SIZE_BITS)) as u8
+    }
+
     #[inline(always)]
     pub const fn of(word: u64) -> Option<Self> {
         let bits = (word >> VALUE_BITS) as u16;
@@ -90,7 +96,7 @@ impl Tag {
                 is_store: kind == 1,
                 is_independent: bits >> INDEPENDENCE_SHIFT & 1 != 0,
                 bytes: 1 << (bits % (1 << SIZE_BITS)),
-                offset: (bits >> SIZE_BITS) as u8,
+                offset: Self::offset(word),
             },
             FETCH => Self::Fetch { instructions: bits & COUNT },
             _ => match (bits & COUNT) >> OTHER_SHIFT {

@@ -3,11 +3,13 @@
 //! The work is done in three passes, each without a long chain of dependent steps: the words become
 //! codes, their pages are found in the table, and the repeats are dropped.
 
-use pagelab_events::words::{Tag, value_of};
+use std::hint::select_unpredictable;
+
+use pagelab_events::words::{Tag, instructions_of, value_of};
 
 use crate::arch::{self, Vectors};
 use crate::block::{LINE_BITS, PAGE_BITS, is_probe_line};
-use crate::{AccessKind, Code, SLOTS, Totals, slot_of};
+use crate::{AccessKind, Addresses, Code, SLOTS, Totals, slot_of};
 
 /// Few enough that progress is reported often, and that all stays in the L1 cache.
 const BATCH_WORDS: usize = 1024;
@@ -31,12 +33,21 @@ pub(crate) struct Batch {
     next: usize,
     len: usize,
     pub vectors: Vectors,
+    /// Where the block of instructions that runs has started.
+    pub block_start: u64,
 }
 
 impl Batch {
     pub fn new() -> Box<Self> {
         let (pages, codes) = ([0; BATCH_WORDS], [0; BATCH_WORDS]);
-        Box::new(Self { pages, codes, next: 0, len: 0, vectors: Vectors::of_this_cpu() })
+        Box::new(Self {
+            pages,
+            codes,
+            next: 0,
+            len: 0,
+            vectors: Vectors::of_this_cpu(),
+            block_start: 0,
+        })
     }
 
     /// Appends the codes of `words` up to the first that is irregular or whose page is not in the
@@ -47,6 +58,7 @@ impl Batch {
         table: &[u64; SLOTS],
         recent: &mut Recent,
         codes: &mut Vec<Code>,
+        addresses: Option<&mut Vec<Addresses>>,
         totals: &mut Totals,
     ) -> usize {
         if self.next >= self.len {
@@ -67,6 +79,7 @@ impl Batch {
                 ([mask, ..], [_, _, page, ..], [low, high, code, ..])
                     if matches!(Tag::of(*mask), Some(Tag::Mask { .. }))
                         && mask & 1 != 0
+                        && addresses.is_none()
                         && is_known(table, *page, *code) =>
                 {
                     (*low, *high, len) = (*code, *code, len + 3);
@@ -75,8 +88,22 @@ impl Batch {
                 _ => break,
             }
         }
-        let [loads, stores] = arch::pack(self.vectors, &marked[..len], recent, codes)
-            .unwrap_or_else(|| pack_singly(&marked[..len], recent, codes));
+        let known = &marked[..len];
+        let [loads, stores] = match addresses {
+            None => arch::pack(self.vectors, known, recent, codes)
+                .unwrap_or_else(|| pack_singly(known, recent, codes, |_, _| ())),
+            Some(addresses) => {
+                addresses.resize(codes.len() + 2 * len, Addresses::default());
+                let (room, mut start) = (&mut addresses[..], self.block_start);
+                let counts = pack_singly(known, recent, codes, |word, position| {
+                    // The second is for a probe.
+                    room[position..][..2].fill(addresses_of(words[word], &mut start))
+                });
+                self.block_start = start;
+                addresses.truncate(codes.len());
+                counts
+            }
+        };
         totals.loads += loads - masks[0];
         totals.stores += stores - masks[1];
         len
@@ -101,6 +128,16 @@ fn unpack(words: &[u64], pages: &mut [u64], codes: &mut [u16]) {
     }
 }
 
+/// For an access or a fetch.
+#[inline(always)]
+fn addresses_of(word: u64, block_start: &mut u64) -> Addresses {
+    let (value, is_fetch) =
+        (value_of(word), Tag::kind_and_bytes(word).0 == AccessKind::Fetch as u32);
+    *block_start = select_unpredictable(instructions_of(word) > 0, value, *block_start);
+    let of_access = *block_start + u64::from(Tag::offset(word));
+    Addresses::new(select_unpredictable(is_fetch, value, of_access), value)
+}
+
 #[inline(always)]
 fn is_known(table: &[u64; SLOTS], page: u64, code: u16) -> bool {
     table[usize::from(code >> 2) % SLOTS] == page
@@ -123,10 +160,18 @@ fn count_known(pages: &[u64], codes: &[u16], table: &[u64; SLOTS], words: *const
 }
 
 /// Appends the codes that repeat nothing, each followed by any probe. Returns the loads and stores.
-fn pack_singly(known: &[u16], recent: &mut Recent, codes: &mut Vec<Code>) -> [u64; 2] {
+/// `note` gets each one's place among the known, and where in `codes` it would go.
+#[inline(always)]
+fn pack_singly(
+    known: &[u16],
+    recent: &mut Recent,
+    codes: &mut Vec<Code>,
+    mut note: impl FnMut(usize, usize),
+) -> [u64; 2] {
     let (mut len, mut last) = (codes.len(), *recent);
     codes.resize(len + 2 * known.len(), Code(0));
-    for marked in known {
+    for (index, marked) in known.iter().enumerate() {
+        note(index, len);
         // Only the probes are rare enough for a branch.
         let code = marked & !PROBING;
         let is_wanted = code != last.fetch;

@@ -87,8 +87,7 @@ impl Builder {
     /// Takes the native tracer's words for as long as they are of the usual kinds, and returns how
     /// many were. Their instructions are not counted.
     pub(crate) fn plain_words(&mut self, words: &[u64], batch: &mut Batch) -> usize {
-        // Nothing is blamed on what only warms up, so that can do without its addresses.
-        if self.detail != Detail::Pages || self.instruction.is_some() && self.weight > 0 {
+        if self.detail != Detail::Pages {
             return 0;
         }
         let pages: &[u64; SLOTS] = self.granules[..].try_into().expect("as many");
@@ -101,8 +100,10 @@ impl Builder {
             fetch: code_of(self.last_fetch, AccessKind::Fetch),
             probe: code_of(self.last_probe, AccessKind::Probe),
         };
-        let taken =
-            batch.encode(words, pages, &mut recent, &mut self.block.codes, &mut self.unreported);
+        let Block { codes, addresses, .. } = &mut self.block;
+        // Nothing is blamed on what only warms up, so that can do without its addresses.
+        let addresses = (self.instruction.is_some() && self.weight > 0).then_some(addresses);
+        let taken = batch.encode(words, pages, &mut recent, codes, addresses, &mut self.unreported);
         let page_of = |code| Code(code).slot().map(|slot| pages[slot]);
         self.last_code = Some(Code(recent.code));
         self.last_fetch = page_of(recent.fetch).unwrap_or(self.last_fetch);

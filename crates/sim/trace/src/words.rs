@@ -44,8 +44,6 @@ pub(crate) struct Words {
     first_burst: Option<u64>,
     /// What is left of a string instruction, which may fill many blocks.
     unfinished: (AccessKind, Range<u64>),
-    /// Where the block of instructions that runs has started.
-    block_start: u64,
     /// Instructions that are yet to be reported, and the words that they are spread over.
     counted: (u64, u64),
     /// Of those words.
@@ -67,7 +65,6 @@ impl Words {
             coverage: Coverage::default(),
             first_burst: None,
             unfinished: (AccessKind::Load, 0..0),
-            block_start: 0,
             counted: (0, 0),
             passed: 0,
             batch: Batch::new(),
@@ -79,7 +76,7 @@ impl Words {
         let Tag::Access { is_store, is_independent, bytes, offset } = Tag::of(word)? else {
             return None;
         };
-        self.builder.reach(self.block_start + u64::from(offset));
+        self.builder.reach(self.batch.block_start + u64::from(offset));
         let kind = if is_store { AccessKind::Store } else { AccessKind::Load };
         Some(Access { kind, is_independent, address: value_of(word), bytes: bytes.into() })
     }
@@ -143,7 +140,7 @@ impl Words {
             }
             Tag::Fetch { instructions } => {
                 if instructions > 0 {
-                    self.block_start = value;
+                    self.batch.block_start = value;
                 }
                 self.builder.instructions(value, instructions.into());
             }
@@ -223,17 +220,18 @@ mod tests {
 
     use super::*;
     use crate::arch::Vectors;
-    use crate::{Detail, Event, Totals, slot_of};
+    use crate::{Addresses, Detail, Event, Totals, slot_of};
 
-    fn accesses(mut builder: Builder) -> (Vec<Event>, Totals) {
-        let (mut events, mut totals) = (builder.take(true).events(), Totals::default());
+    fn accesses(mut builder: Builder) -> (Vec<Event>, Totals, Vec<Addresses>) {
+        let block = builder.take(true);
+        let (mut events, mut totals) = (block.events(), Totals::default());
         events.retain(|event| {
             if let Event::Notice(Notice::Progress(done)) = event {
                 totals += *done;
             }
             matches!(event, Event::Access { .. })
         });
-        (events, totals)
+        (events, totals, block.addresses)
     }
 
     /// A few pages, some of which differ only in their highest bits.
@@ -246,15 +244,22 @@ mod tests {
         #[test]
         fn words_give_the_blocks_that_single_accesses_do(
             steps in prop::collection::vec((0..3u8, address(), 1..64u16), 0..2500),
+            has_addresses: bool,
         ) {
-            let (mut plain, mut words) = (Builder::new(Detail::Pages, 0), Vec::new());
+            let builder = || match has_addresses {
+                true => Builder::new(Detail::Pages, 0).with_addresses(),
+                false => Builder::new(Detail::Pages, 0),
+            };
+            let (mut plain, mut words, mut block_start) = (builder(), Vec::new(), 0);
             for (kind, address, amount) in steps {
                 let tag = if kind == 2 {
                     plain.instructions(address, amount.into());
+                    block_start = address;
                     Tag::Fetch { instructions: amount }
                 } else {
                     let (is_store, bytes) = (kind == 1, 1 << (amount % 7));
                     let kind = if is_store { AccessKind::Store } else { AccessKind::Load };
+                    plain.reach(block_start + u64::from(amount));
                     let mask = if amount < 40 { 0xff } else { address as u8 >> (amount % 8) };
                     if bytes == 8 && mask != 0xff {
                         let tag = Tag::Mask { element_bytes: 1 };
@@ -276,7 +281,7 @@ mod tests {
             }
             let expected = accesses(plain);
             for vectors in Vectors::all() {
-                let mut ours = Words::new(Builder::new(Detail::Pages, 0));
+                let mut ours = Words::new(builder());
                 ours.batch.vectors = vectors;
                 ours.feed(&mut &words[..]).unwrap();
                 prop_assert_eq!(&accesses(ours.builder), &expected);
