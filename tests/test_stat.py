@@ -16,6 +16,7 @@ from pagelab.cli.stat_text import describe_stat
 from pagelab.formats.readings import Counts
 from pagelab.run.counters import why_no_counters, why_no_kernel_counts
 from pagelab.sim.recording import TraceInfo
+from pagelab.stat import runs
 from pagelab.stat.analysis.figures import Known
 from pagelab.stat.simulation import stand_in_for_pmu, stops_by_the_clock
 from pagelab.stat.summary import Observation, Series, summarise
@@ -307,3 +308,17 @@ def test_a_user_without_privileges_gets_user_mode(unprivileged):
         assert (run["scope"], run["metrics"]["walks_pki:k"]) == ("user", None)
     if paranoid == 2:
         assert "sysctl kernel.perf_event_paranoid=1" in run["missing"]["walks_pki:k"]
+
+
+@pytest.mark.usefixtures("thp")
+@pytest.mark.parametrize(
+    ("options", "warmings"),
+    [({"pages": "4K"}, 0), ({"pages": "4K,2M"}, 1), ({"pages": "4K", "configs": {"a": ":"}}, 1)],
+)
+def test_memory_is_warmed_unless_the_run_before_has_freed_it(monkeypatch, options, warmings):
+    warmed = []
+    monkeypatch.setattr(runs, "host_reclaims_free_memory", lambda: True)
+    monkeypatch.setattr(runs, "warm_memory_for", warmed.append)
+    held = [sys.executable, "-SIc", "import time; held = b'x' * (64 << 20); time.sleep(0.1)"]
+    library.stat(held, **MEASURED_ONLY, **options)
+    assert [size > 64 * MIB for size in warmed] == [True] * warmings

@@ -108,7 +108,7 @@ class Runs:
         for each in plan.passes:
             with self.setups.applied(case.setup), ExitStack() as stack:
                 with pinned(self.pinning):
-                    if case.series.footprint and host_reclaims_free_memory():
+                    if case.series.footprint and self._needs_warming(case):
                         warm_memory_for(case.series.footprint.peak_bytes)
                 meter = stack.enter_context(metering())
                 stack.enter_context(pinned(self.pinning))
@@ -135,6 +135,11 @@ class Runs:
         shares = [it.proof.huge_share for it in results if it.proof.huge_share is not None]
         rejected = next(filter(None, faults), None)
         return Observation(counts, case.cold_walks(), min(shares, default=None), rejected)
+
+    def _needs_warming(self, case: Case) -> bool:
+        """The run just before has freed as many 4K pages, unless a setup has come between."""
+        is_warm = case.peak and case.peak.huge == 0 and not case.setup
+        return host_reclaims_free_memory() and not is_warm
 
     def _start(self, case: Case, launcher: Launcher = launch) -> tuple[Exit, RunResult | None]:
         if case.pages == "native":
