@@ -249,13 +249,16 @@ class Experiment:
 
 
 def replay_layouts(
-    traces: Sequence[Path], cpu: Cpu, layouts: Mapping[str, Layout], profile: bool = False
+    traces: Sequence[Path],
+    cpu: Cpu,
+    layouts: Mapping[str, Layout],
+    profile: bool = False,
+    earlier: Sequence[Simulation] = (),
 ) -> Simulation:
-    """The counts are means over the traces, which are of one program."""
+    """The counts are means over the traces, which are of one program, and those `earlier`."""
     experiment = Experiment(cpu, [Variant(it, it, layouts[it]) for it in layouts], profile=profile)
-    first, *others = (
-        experiment.replay(TraceFile(it, read_trace_info(it)), str(it)) for it in traces
-    )
+    replayed = (experiment.replay(TraceFile(it, read_trace_info(it)), str(it)) for it in traces)
+    first, *others = *earlier, *replayed
     by_layout = zip(first.results, *(it.results for it in others), strict=True)
     return first.model_copy(update={"results": list(map(mean_result, by_layout))})
 

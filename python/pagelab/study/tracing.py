@@ -99,8 +99,10 @@ def add_trace(
     if _does_placement_vary(info, _regions(replayed), runner.runs):
         _log.info("The program's mappings lie elsewhere in each run, so one trace will not do.")
         others = [_trace(it, folder, runner, bursts_for(user_time)) for it in folder.other_traces]
-        traces, seconds = [folder.trace, *folder.other_traces], seconds * (1 + len(others))
-        replayed = replay_layouts(traces, simulation.cpu, layouts, profile=True)
+        seconds *= 1 + len(others)
+        replayed = replay_layouts(
+            folder.other_traces, simulation.cpu, layouts, profile=True, earlier=[replayed]
+        )
     results = dict(zip(layouts, replayed.results, strict=True))
     profile, printed = results[ALL_4K].profile or [], Output(folder.output).streams("trace").stdout
     simulation.trace, simulation.untraced_because = info, None
