@@ -1,4 +1,4 @@
-"""`sim --sample` beside native runs and whole traces, on ten programs of five seconds or more."""
+"""`sim --sample` beside native runs and whole traces, on programs of about five seconds or more."""
 
 import argparse
 import json
@@ -39,6 +39,22 @@ groups = "select hash(i) % 8000000 k, count(*) c, sum(i) s from t group by k"
 db.sql("create table t as select * from range(54000000) t(i)")
 for _ in range(2):
     print(db.sql(f"select count(*), max(c), sum(s) from ({groups})").fetchall())
+"""
+_NODE = """
+let state = 1, sum = 0;
+const next = () => (state = (state * 48271) % 2147483647);
+for (let round = 0; round < 12; round++) {
+  const items = Array.from({ length: 400000 }, (_, at) => ({ key: next(), at }));
+  sum += items.sort((one, other) => one.key - other.key)[5].at;
+  const n = 200, cells = new Float64Array(n * n).map(next);
+  for (let cell = 0; cell < 8 * n * n; cell++) {
+    const row = Math.floor(cell / n) % n, column = cell % n;
+    let product = 0;
+    for (let at = 0; at < n; at++) product += cells[row * n + at] * cells[at * n + column];
+    sum += product % 7;
+  }
+}
+console.log(sum);
 """
 _HEAVY_FILE = """
 #include <regex>
@@ -113,6 +129,7 @@ PROGRAMS: dict[str, Callable[[], list[str]]] = {
     "Go": _go,
     "DuckDB": lambda: [sys.executable, "-c", _DUCKDB],
     "AVX-512": _gathers,
+    "Node": lambda: ["node", "-e", _NODE],
 }
 
 

@@ -111,6 +111,22 @@ def test_bursts_estimate_the_whole_trace(bursts):
     assert (row.memory, row.cold_walks, whole.sampling) == (None, None, None)
 
 
+@pytest.mark.parametrize("is_generated", [False, True])
+def test_intervals_hold_the_totals_of_generated_code_too(c_program, is_generated):
+    command = [c_program("generated"), *["copy"] * is_generated]
+    (_, exact), (sampled, row) = counts(command, tracer="native"), counts(command, sample=True)
+    assert (sampled.sampling.generated > 0.5) == is_generated
+    assert any("generated code" in it for it in sampled.caveats) == is_generated
+    assert row.intervals["l1_misses"].low < exact.l1_misses < row.intervals["l1_misses"].high
+
+
+def test_walks_that_a_full_tlb_would_have_spared_lie_above_the_lower_bound(c_program):
+    """It moves on to other pages between two bursts, but has few at a time."""
+    command = [c_program("generated")]
+    (_, exact), (_, row) = counts(command, tracer="native"), counts(command, sample=True)
+    assert row.intervals["walks"].low < exact.walks < row.walks / 1.5
+
+
 def test_a_tlb_that_the_warm_up_cannot_fill_is_named():
     command = [WORKLOAD, "gups", "--size", "256M", "--updates", "10M"]
     simulation, _ = counts(command, sample=True, sweep={"l2.entries": [1536, 6 << 16]})

@@ -51,6 +51,7 @@ impl Recorder {
                 "bursts": recording.coverage.bursts,
                 "warm_up": recording.coverage.warm_up,
                 "measured": recording.coverage.measured,
+                "generated_seconds": recording.coverage.generated_nanoseconds as f64 / 1e9,
                 "abandoned": recording.coverage.abandoned,
                 "first_abandoned": recording.coverage.first_abandoned,
             },

@@ -15,7 +15,7 @@ use pagelab_pool::{Span, Tracing};
 
 use crate::allocations::Allocations;
 use crate::arch::Decoder;
-use crate::code::{self, Code};
+use crate::code::{self, Code, Origin};
 use crate::fates::Fates;
 use crate::mappings;
 use crate::modules::Modules;
@@ -221,6 +221,12 @@ impl Process {
         }
         match thread.phase() {
             now if now == before => {}
+            Phase::Counting => {
+                if let Some((_, Origin::Volatile)) = self.code.from(thread.context.target) {
+                    let time = thread.schedule().map_or(0, |it| it.represented);
+                    self.stream.write(&[Tag::Generated.with(time)]);
+                }
+            }
             Phase::Measuring => {
                 self.bursts += 1;
                 thread.burst = self.bursts;

@@ -61,9 +61,9 @@ pub struct Schedule {
     owed: i64,
     /// The CPU time at which the phase began, or the part of the burst that records.
     since: u64,
-    /// While counting: the instructions and indirect branches so far, and the dispatcher's time.
+    /// While counting: the instructions so far, our own work as more of them, and the dispatcher's time.
     counted: u64,
-    branches: u64,
+    added: u64,
     overhead: u64,
     is_young: bool,
     /// In instructions or in native time: the thread's age, the current period, and its burst.
@@ -71,7 +71,7 @@ pub struct Schedule {
     period: (u64, u64),
     moment: u64,
     /// The native time that the burst stands for.
-    represented: u64,
+    pub represented: u64,
     /// A running mean of the CPU time that a burst adds, and what this one's counting has added.
     cost: u64,
     counting_cost: u64,
@@ -99,7 +99,7 @@ impl Schedule {
             owed: 0,
             since: 0,
             counted: 0,
-            branches: 0,
+            added: 0,
             overhead: 0,
             is_young: true,
             age: 0,
@@ -138,13 +138,13 @@ impl Schedule {
         }
     }
 
-    pub fn note_work(&mut self, count: u64, indirect_branches: u64) {
+    pub fn note_work(&mut self, count: u64, own_work: u64) {
         self.left = self.left.saturating_sub(count);
         if self.is_young {
             self.age += count;
         } else if self.phase == Phase::Counting {
             self.counted += count;
-            self.branches += indirect_branches;
+            self.added += own_work;
         } else {
             self.owed += count as i64;
         }
@@ -197,7 +197,7 @@ impl Schedule {
             return self.set_timer(self.moment - self.age);
         }
         (self.phase, self.counted, self.overhead) = (Phase::Counting, 0, 0);
-        (self.branches, self.is_on_the_clock) = (0, true);
+        (self.added, self.is_on_the_clock) = (0, true);
         self.set_timer(SHORTEST_COUNT + SHORTEST_COUNT / 8);
     }
 
@@ -221,15 +221,15 @@ impl Schedule {
     /// The part of the time spent counting that native code would not have needed. The figures were
     /// fitted to the programs of `benchmarks/bursts.py`.
     fn slowing(&self, spent: u64) -> u64 {
-        /// An indirect branch's copy takes as long as so many more of the program's instructions,
-        const BRANCH_INSTRUCTIONS: u64 = 9;
-        /// unless they are slow because they wait for each other, which hides it.
-        const MOST_BRANCH_NANOSECONDS: u64 = 4;
+        const USUAL_NANOSECONDS: f64 = 0.25;
+        const MOST_SHARE: f64 = 0.8;
         // Translating spoils the processor's caches.
         let spoiled = (self.overhead / 12).min(spent / 3);
-        let added = self.branches * BRANCH_INSTRUCTIONS;
-        let share = (spent - spoiled) as f64 * added as f64 / (self.counted + added + 1) as f64;
-        spoiled + (share as u64).min(self.branches * MOST_BRANCH_NANOSECONDS)
+        let rest = (spent - spoiled) as f64;
+        let mean = rest / (self.counted + self.added + 1) as f64;
+        // A harmonic mean, since instructions that wait for each other hide the added ones.
+        let each = 2.0 / (1.0 / mean + 1.0 / USUAL_NANOSECONDS);
+        spoiled + (self.added as f64 * each).min(MOST_SHARE * rest) as u64
     }
 
     fn warm_up(&mut self) {

@@ -6,9 +6,7 @@ use pagelab_events::words::instructions_of;
 use pagelab_pool::Span;
 
 use crate::allocations::Pending;
-use crate::arch::{
-    self, BRANCH_SHIFT, COUNT_LIMIT, Context, Decoder, JUMP_LEN, ROOM_UNIT, Refusal,
-};
+use crate::arch::{self, COUNT_LIMIT, Context, Decoder, EXTRA_SHIFT, JUMP_LEN, ROOM_UNIT, Refusal};
 use crate::cache::{CACHE_LEN, Cache, Mode, Reason};
 use crate::code::Code;
 use crate::schedule::{Phase, Schedule};
@@ -91,22 +89,22 @@ impl Thread {
     /// They stay as they are until the thread runs translated code again. With them come the
     /// instructions that were counted meanwhile, which the words do not tell.
     pub fn take_words(&mut self) -> (&'static [u64], u64) {
+        if self.mode.is_some_and(Mode::uses_mmx) {
+            self.context.take_mmx(None);
+        }
         let len = (core::mem::replace(&mut self.context.cursor, self.region) - self.region) / 8;
         // SAFETY: translated code has written so many words.
         let words = unsafe { core::slice::from_raw_parts(self.region as *const u64, len as usize) };
         let mut count = core::mem::take(&mut self.context.count);
-        if self.mode.is_some_and(Mode::uses_mmx) {
-            count += self.context.take_mmx_count();
-        }
         self.was_full = count >= COUNT_LIMIT && self.mode.is_some_and(Mode::has_limit_in_mmx);
         count -= core::mem::take(&mut self.count_start);
-        let counted = count % (1 << BRANCH_SHIFT);
+        let counted = count % (1 << EXTRA_SHIFT);
         if let Some(schedule) = self.schedule().filter(|it| it.left < u64::MAX) {
             if schedule.phase == Phase::WarmingUp {
                 schedule.warm_up.note(words);
             }
             let told = || words.iter().map(|word| instructions_of(*word)).sum::<u32>().into();
-            schedule.note_work(if counted > 0 { counted } else { told() }, count >> BRANCH_SHIFT);
+            schedule.note_work(if counted > 0 { counted } else { told() }, count >> EXTRA_SHIFT);
         }
         (words, counted)
     }
@@ -118,7 +116,7 @@ impl Thread {
         let address = if point.address == 0 { self.context.target } else { point.address };
         self.context.correct(frame, &point, address);
         if self.mode.take().is_some_and(Mode::uses_mmx) {
-            self.context.count += arch::take_count_of_frame(frame);
+            self.context.take_mmx(Some(frame));
         }
         true
     }
@@ -150,8 +148,8 @@ impl Thread {
             }
             _ if code.modules.is_some() => (Mode::Record, Mode::Record, 0),
             _ => {
-                let room = left.div_ceil(ROOM_UNIT as u64).min(COUNT_LIMIT >> BRANCH_SHIFT);
-                (Mode::RecordInMmx, Mode::Record, COUNT_LIMIT - (room << BRANCH_SHIFT))
+                let room = left.div_ceil(ROOM_UNIT as u64).min(COUNT_LIMIT >> EXTRA_SHIFT);
+                (Mode::RecordInMmx, Mode::Record, COUNT_LIMIT - (room << EXTRA_SHIFT))
             }
         };
         let is_lent = in_mmx.uses_mmx() && !self.uses_x87 && self.context.lend_mmx(count_start);

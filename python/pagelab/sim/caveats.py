@@ -9,6 +9,7 @@ from pagelab.sim.variants import Variant
 from pagelab.units import format_size
 
 _NOTABLY_COVERED = 0.9
+_NOTABLY_GENERATED = 0.2
 
 
 def caveats_for(
@@ -137,6 +138,12 @@ def _of_trace(info: TraceInfo) -> list[str]:
         caveats.append(
             f"The bursts stand for only {info.sampling.covered:.0%} of the program's time, so the "
             "totals are too low; the intervals allow for that. The rest may be brief threads'."
+        )
+    if info.sampling and info.sampling.generated > _NOTABLY_GENERATED:
+        caveats.append(
+            f"{info.sampling.generated:.0%} of the time is in generated code, whose speed bursts "
+            "measure poorly, so the totals may be off by a factor of two, as the intervals allow. "
+            "Rates suffer less, and `stat` counts every instruction."
         )
     if info.sampling and info.sampling.abandoned:
         caveats.append(

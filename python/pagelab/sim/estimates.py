@@ -9,11 +9,13 @@ from pagelab.sim.results import Estimate, Sampling
 
 #: The standard error of a thread's native speed as bursts measure it, which no number of bursts
 #: reduces. `docs/figures.md` has the errors that it was taken from.
-_SPEED_ERROR = 0.08
+_SPEED_ERROR = 0.1
+#: How far the truth lay below and above a total, as a share of that, in a JIT compiler's code.
+_GENERATED_EXCESS, _GENERATED_SHORTFALL = 0.25, 1.5
 #: That of one phase's speed against another's. Counting slows a phase that overlaps its misses.
 _PHASE_ERROR = 0.12
 _FEWEST_BURSTS = 3
-#: The most that walks were off where a warm-up filled next to none of the L2 TLB.
+#: The most that walks were too low where a warm-up filled next to none of the L2 TLB.
 _COLD_ERROR = 0.3
 #: Fewer walks for each instruction are too few for their error to need a caveat.
 _NOTABLE_WALKS = 1e-5
@@ -24,13 +26,19 @@ _Burst = Mapping[str, int]
 _Machine = Mapping[str, Any]
 
 
-def unfilled_share(rate: float, entries: int, machine: _Machine, sampling: Sampling) -> float:
-    """Of the L2 TLB's entries, after a warm-up at this rate of walks; 0 if it cannot matter."""
-    if not (sampling.bursts and entries and rate >= _NOTABLE_WALKS):
-        return 0.0
+def filling_rate(entries: int, machine: _Machine, sampling: Sampling) -> float:
+    """The walks for each instruction at which a warm-up fills an L2 TLB of so many entries."""
     is_bimodal = any(it["replacement"] == "bimodal" for it in machine["l2_tlb"])
-    fills = rate * sampling.warm_up * (_BIMODAL_FILLS if is_bimodal else 1)
-    return max(0.0, 1 - fills / entries)
+    return entries / max(1, sampling.warm_up) / (_BIMODAL_FILLS if is_bimodal else 1)
+
+
+def unfilled_share(rate: float, filling: float, sampling: Sampling) -> float:
+    """Of the L2 TLB's entries, after a warm-up at this rate of walks; 0 if it cannot matter."""
+    return _unfilled(rate, filling) if sampling.bursts and rate >= _NOTABLE_WALKS else 0.0
+
+
+def _unfilled(rate: float, filling: float) -> float:
+    return 1 - rate / filling if rate < filling else 0.0
 
 
 def estimates(
@@ -38,15 +46,16 @@ def estimates(
     instructions: int,
     bursts: Sequence[_Burst],
     sampling: Sampling,
-    unfilled: float,
+    filling: float,
 ) -> dict[str, Estimate]:
     """`totals` include what was traced whole, which has no error."""
     bursts = [it for it in bursts if it["weight"]]
     weights = sum(it["weight"] for it in bursts)
     sampled_share = min(1.0, weights * sampling.measured / max(1, instructions))
     quantile, found = _quantile(len(bursts) - 1), {}
-    # So few walks may all be of pages that only the time between the bursts had touched.
-    are_walks_rare = totals["walks"] < _NOTABLE_WALKS * instructions
+    # A burst's walks may be of pages that the rest of the TLB would have held.
+    measured = max(1, sampling.measured)
+    doubts = [_unfilled(it["walks"] / it["weight"] / measured, filling) for it in bursts]
     for name, total in totals.items():
         if 0 < len(bursts) < _FEWEST_BURSTS:
             continue
@@ -56,18 +65,21 @@ def estimates(
         mean = sampled / max(1, weights)
         unevenness = sum(abs(it[name] - mean * it["weight"]) for it in bursts)
         spread = math.hypot(spread, _PHASE_ERROR * unevenness)
-        rate = total / max(1, instructions)
         of_total = quantile * math.hypot(spread, _SPEED_ERROR * sampled)
         # Speeds that are all wrong alike move a rate only against the part that was traced whole.
         shift = _SPEED_ERROR * (sampled - sampled_share * total)
-        of_rate = quantile * math.hypot(spread, shift) / max(1, instructions)
-        cold = _COLD_ERROR * unfilled * sampled if name != "l1_misses" else 0
-        spurious = sampled if are_walks_rare and name != "l1_misses" else cold
+        generated = sampling.generated * sampled
+        of_rate = quantile * math.hypot(spread, shift) + _GENERATED_EXCESS * generated
+        doubted = (doubt * it[name] for doubt, it in zip(doubts, bursts, strict=True))
+        spurious = 0 if name == "l1_misses" else sum(doubted)
+        cold = _COLD_ERROR * spurious
+        low = total - of_total - spurious - _GENERATED_EXCESS * generated
+        high = total + of_total + cold + _GENERATED_SHORTFALL * generated
         found[name] = Estimate(
-            low=max(total - sampled, round(total - of_total - spurious)),
-            high=round((total + of_total + cold) / sampling.covered),
-            rate_low=1000 * max(0.0, rate - of_rate - spurious / max(1, instructions)),
-            rate_high=1000 * (rate + of_rate + cold / max(1, instructions)),
+            low=max(total - sampled, round(low)),
+            high=round(high / sampling.covered),
+            rate_low=1000 * max(0.0, total - of_rate - spurious) / max(1, instructions),
+            rate_high=1000 * (total + of_rate + cold) / max(1, instructions),
         )
     return found
 

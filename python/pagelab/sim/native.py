@@ -43,6 +43,7 @@ class Coverage(BaseModel):
     bursts: int
     warm_up: int
     measured: int
+    generated_seconds: float
     abandoned: int
     first_abandoned: int | None
 
@@ -120,6 +121,7 @@ def require_followed(
             measured=coverage.measured // coverage.bursts if coverage.bursts else bursts.measured,
             covered=share,
             abandoned=coverage.abandoned,
+            generated=min(1.0, coverage.generated_seconds / (coverage.seconds or 1)),
         )
     if coverage.abandoned or proof.unplaced_programs or streams < proof.placed_programs:
         where = coverage.first_abandoned

@@ -9,9 +9,17 @@ from pagelab.layouts.kinds import MemoryKind
 from pagelab.layouts.layout import HEAP_POOLS, PAGE_2M, POOL_CAPACITY
 from pagelab.run.evidence import Frames
 from pagelab.sim.blame import sites_of, walks_by_function
-from pagelab.sim.estimates import estimates, unfilled_share
+from pagelab.sim.estimates import estimates, filling_rate, unfilled_share
 from pagelab.sim.recording import TraceInfo
-from pagelab.sim.results import Area, CacheLevel, CurvePoint, DesignResult, MemoryUse, Misses, RegionMisses
+from pagelab.sim.results import (
+    Area,
+    CacheLevel,
+    CurvePoint,
+    DesignResult,
+    MemoryUse,
+    Misses,
+    RegionMisses,
+)
 from pagelab.sim.settings import describe_system
 from pagelab.sim.variants import Variant
 
@@ -56,11 +64,10 @@ def design_result(
         totals = {name: getattr(result, name) for name in ("l1_misses", "walks", "walk_cycles")}
         instructions, entries = simulation["instructions"], outcome["base_entries"][1]
         machine = describe_system(cpu, variant.settings, info.detail)["machine"]
-        rate = result.walks / max(1, instructions)
-        result.unfilled = unfilled_share(rate, entries, machine, info.sampling)
-        result.intervals = estimates(
-            totals, instructions, outcome["bursts"], info.sampling, result.unfilled
-        )
+        rate, sampling = result.walks / max(1, instructions), info.sampling
+        filling = filling_rate(entries, machine, sampling)
+        result.unfilled = unfilled_share(rate, filling, sampling)
+        result.intervals = estimates(totals, instructions, outcome["bursts"], sampling, filling)
         result.memory, result.shootdowns, result.events = None, None, {}
         for misses in filter(None, (result, result.fetches, result.sibling)):
             misses.cold_misses = misses.cold_walks = misses.cold_walk_refs = None

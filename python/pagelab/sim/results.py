@@ -81,6 +81,8 @@ class Sampling(BaseModel):
     covered: float
     #: How often the tracer met something that it could not follow.
     abandoned: int
+    #: The share of the time that ran natively in code that a JIT compiler has written.
+    generated: float = 0.0
 
     def describe(self) -> str:
         return (

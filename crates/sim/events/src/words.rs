@@ -41,6 +41,8 @@ pub enum Tag {
     Notice,
     /// So many more nanoseconds of CPU time have been traced, or stood for by a burst.
     Covered,
+    /// A burst that stands for so many of them has found its thread in code that may change.
+    Generated,
     /// The tracer could not follow a thread to the address.
     Abandoned,
     /// The next words took more instructions than they tell. See [`counted_in`].
@@ -67,6 +69,7 @@ impl Tag {
             Self::Covered => other(4, 0),
             Self::Abandoned => other(5, 0),
             Self::Counted => other(6, 0),
+            Self::Generated => other(7, 0),
         }
     }
 
@@ -107,6 +110,7 @@ impl Tag {
                 4 => Self::Covered,
                 5 => Self::Abandoned,
                 6 => Self::Counted,
+                7 => Self::Generated,
                 _ => return None,
             },
         })

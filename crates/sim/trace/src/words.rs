@@ -17,6 +17,8 @@ const LEAST_SHARED_WORDS: u64 = 256;
 pub struct Coverage {
     /// The CPU time that was traced, or that bursts stand for.
     pub nanoseconds: u64,
+    /// The part of it that ran natively in code that a JIT compiler may have written.
+    pub generated_nanoseconds: u64,
     pub bursts: u64,
     /// The instructions of all their warm-ups, and of all their measured parts.
     pub warm_up: u64,
@@ -29,6 +31,7 @@ pub struct Coverage {
 impl std::ops::AddAssign for Coverage {
     fn add_assign(&mut self, other: Self) {
         self.nanoseconds += other.nanoseconds;
+        self.generated_nanoseconds += other.generated_nanoseconds;
         self.bursts += other.bursts;
         self.warm_up += other.warm_up;
         self.measured += other.measured;
@@ -182,6 +185,7 @@ impl Words {
                 self.counted = (instructions, words + 1);
             }
             Tag::Covered => self.coverage.nanoseconds += value,
+            Tag::Generated => self.coverage.generated_nanoseconds += value,
             Tag::Abandoned => {
                 let first_abandoned = Some(value).filter(|it| *it != 0);
                 self.coverage += Coverage { abandoned: 1, first_abandoned, ..Coverage::default() };

@@ -142,6 +142,10 @@ impl Assembler {
         self.operate(false, &[0x0f, 0xd4], to, amount);
     }
 
+    pub fn load_from_mmx(&mut self, to: Register, from: u8) {
+        self.operate(true, &[0x0f, 0x7e], from, Operand::Register(to));
+    }
+
     /// pextrw, of the highest 16 bits.
     pub fn load_top_of_mm0(&mut self, to: Register) {
         self.operate(false, &[0x0f, 0xc5], to, Operand::Register(0));

@@ -9,11 +9,16 @@ use super::translate::SYSCALL_LEN;
 use super::unwind::Frame;
 use crate::cache::Point;
 
-/// A count has the instructions below this bit. Above it are the indirect branches, or while
-/// recording the room that has been taken.
-pub const BRANCH_SHIFT: u32 = 34;
+/// A count has the instructions below this bit. Above it is the tracer's own work, as so many more
+/// of them, or while recording the room that has been taken.
+pub const EXTRA_SHIFT: u32 = 34;
+/// The work of an indirect branch's copy. It was fitted to the programs of `benchmarks/bursts.py`.
+pub(super) const BRANCH_WORK: usize = 9;
 /// A unit of room holds so many words, or so many instructions.
 pub const ROOM_UNIT: usize = 4;
+
+/// The MMX register that has the cursor. Those below it count.
+pub(super) const MMX_CURSOR: u8 = 7;
 
 /// A count that is to end starts so far below this.
 pub const COUNT_LIMIT: u64 = 1 << 48;
@@ -41,10 +46,11 @@ pub struct FloatState {
 }
 
 impl FloatState {
-    /// Sums the MMX registers, and leaves them empty.
-    fn take_count(&mut self) -> u64 {
+    /// The count and the cursor in the MMX registers, which it leaves empty.
+    fn take_mmx(&mut self) -> (u64, u64) {
         self.in_use = 0;
-        core::mem::take(&mut self.x87).iter().map(|it| it[0]).fold(0, u64::wrapping_add)
+        let [counts @ .., cursor] = core::mem::take(&mut self.x87).map(|it| it[0]);
+        (counts.into_iter().fold(0, u64::wrapping_add), cursor)
     }
 }
 
@@ -74,10 +80,16 @@ pub struct Context {
     pub(super) counts: [[u64; MOST_INSTRUCTIONS + 1]; 2],
     /// The same with the room for its instructions.
     pub(super) recorded_counts: [u64; MOST_INSTRUCTIONS + 1],
+    /// The bytes of so many words.
+    pub(super) strides: [u64; MOST_INSTRUCTIONS + 1],
+}
+
+pub(super) fn count_with(instructions: usize, extra: usize) -> u64 {
+    ((extra << EXTRA_SHIFT) + instructions) as u64
 }
 
 pub(super) fn recorded_count(instructions: usize, words: usize) -> u64 {
-    ((words.div_ceil(ROOM_UNIT) << BRANCH_SHIFT) + instructions) as u64
+    count_with(instructions, words.div_ceil(ROOM_UNIT))
 }
 
 /// A field of a context, as an operand.
@@ -87,9 +99,9 @@ pub(super) fn field<T>(of: &T) -> Operand {
 
 impl Context {
     pub fn prepare(&mut self) {
-        self.counts =
-            [0, 1 << BRANCH_SHIFT].map(|branch| core::array::from_fn(|it| branch + it as u64));
+        self.counts = [0, BRANCH_WORK].map(|work| core::array::from_fn(|it| count_with(it, work)));
         self.recorded_counts = core::array::from_fn(|it| recorded_count(it, it));
+        self.strides = core::array::from_fn(|it| 8 * it as u64);
     }
 
     pub(super) fn slot(&self, register: Register) -> Operand {
@@ -177,12 +189,19 @@ impl Context {
         if is_free {
             (self.floats.x87, self.floats.status) = (Default::default(), self.floats.status & !TOP);
             self.floats.x87[0][0] = start;
+            self.floats.x87[usize::from(MMX_CURSOR)][0] = self.cursor;
         }
         is_free
     }
 
-    pub fn take_mmx_count(&mut self) -> u64 {
-        self.floats.take_count()
+    /// Ends that loan, in the frame of a signal if there is one. Doing so twice changes nothing.
+    pub fn take_mmx(&mut self, frame: Option<&mut libc::ucontext_t>) {
+        let (count, cursor) = match frame {
+            // SAFETY: the kernel has saved the registers there, in the layout of `fxsave`.
+            Some(it) => unsafe { (*it.uc_mcontext.fpregs.cast::<FloatState>()).take_mmx() },
+            None => self.floats.take_mmx(),
+        };
+        (self.count, self.cursor) = (self.count + count, self.cursor.max(cursor));
     }
 }
 
@@ -192,9 +211,4 @@ pub fn interrupted_at(frame: &libc::ucontext_t) -> u64 {
 
 pub fn resume_at(frame: &mut libc::ucontext_t, address: u64) {
     frame.uc_mcontext.gregs[libc::REG_RIP as usize] = address as i64;
-}
-
-pub fn take_count_of_frame(frame: &mut libc::ucontext_t) -> u64 {
-    // SAFETY: the kernel has saved the registers there, in the layout of `fxsave`.
-    unsafe { (*frame.uc_mcontext.fpregs.cast::<FloatState>()).take_count() }
 }

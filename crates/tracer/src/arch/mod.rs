@@ -12,9 +12,7 @@ mod translate;
 mod unwind;
 
 pub use assembler::{Assembler, JUMP_LEN};
-pub use context::{
-    BRANCH_SHIFT, COUNT_LIMIT, Context, ROOM_UNIT, interrupted_at, resume_at, take_count_of_frame,
-};
+pub use context::{COUNT_LIMIT, Context, EXTRA_SHIFT, ROOM_UNIT, interrupted_at, resume_at};
 pub use decode::Decoder;
 pub use dependence::mark_independent_loads;
 pub use entries::{Saved, gate, return_from_signal, signal_entry, signal_restorer, spawn};

@@ -7,7 +7,7 @@ use iced_x86::{Code, DecoderOptions, Instruction, Mnemonic, OpKind, Register as 
 use pagelab_pool::PAGE;
 
 use super::assembler::{JUMP_LEN, Operand, R11, RAX, RCX, RSP, Register, ShortJump};
-use super::context::{Context, field, recorded_count};
+use super::context::{BRANCH_WORK, Context, MMX_CURSOR, count_with, field, recorded_count};
 use super::decode::{Decoder, Step, is_branch, number};
 use super::record::Recorder;
 use crate::cache::{Cache, Exit, Mode, NEAR, Point, Reason};
@@ -18,6 +18,8 @@ pub const SYSCALL_LEN: u64 = 2;
 pub const SEARCHING: [Register; 2] = [RCX, R11];
 /// Makes the checksum of a block's words depend on their order.
 const CHECKSUM_FACTOR: u64 = 3;
+/// Comparing it takes as long as so many of the program's instructions, and one for each word.
+const CHECKSUM_WORK: usize = 3;
 
 pub enum Refusal {
     Untranslatable,
@@ -59,7 +61,10 @@ pub fn translate(
         block.record(body, last, near != 0);
     } else {
         block.watch(last);
-        block.count(counted, is_indirect(&last.instruction) && mode == Mode::CountInMmx);
+        let checking =
+            if origin == Origin::Volatile { decoder.words().count() + CHECKSUM_WORK } else { 0 };
+        let work = checking + usize::from(is_indirect(&last.instruction)) * BRANCH_WORK;
+        block.count(counted, if mode == Mode::CountInMmx { work } else { 0 });
         body.iter().for_each(|step| block.copy(step));
     }
     if is_ended {
@@ -103,6 +108,15 @@ impl Block<'_> {
         self.mark();
     }
 
+    /// Neighbouring blocks get different ones. A register's way through memory takes longer than a
+    /// block, so they would otherwise wait for each other.
+    fn two_unused(&self) -> [Register; 2] {
+        let (taken, turn) = (self.decoder.registers, 2 * (self.cache.blocks() % 4) as Register);
+        let upper = (0..8).map(|it| 15 - (it + turn) % 8);
+        let mut free = upper.chain((0..8).rev()).filter(|it| taken >> it & 1 == 0);
+        [(); 2].map(|()| free.next().expect("the decoder leaves two"))
+    }
+
     fn exit(&mut self, address: u64, reason: Reason) -> u64 {
         self.cache.add_exit(self.context, Exit { address, reason })
     }
@@ -140,17 +154,22 @@ impl Block<'_> {
         self.require_zero(&[RAX, RCX], Reason::Changed { near });
     }
 
-    fn count(&mut self, instructions: usize, is_indirect: bool) {
+    fn count(&mut self, instructions: usize, own_work: usize) {
         if instructions == 0 {
             return;
         }
         if self.mode.uses_mmx() {
             // Without a limit to watch, neighbouring blocks need not wait for each other.
-            let (register, amount) = (
-                if self.mode == Mode::CountInMmx { self.cache.blocks() % 8 } else { 0 },
-                &self.context.counts[usize::from(is_indirect)][instructions],
-            );
-            return self.cache.code.add_to_mmx(register as u8, field(amount));
+            let register = if self.mode == Mode::CountInMmx {
+                self.cache.blocks() % usize::from(MMX_CURSOR)
+            } else {
+                0
+            };
+            let amount = match own_work {
+                0 | BRANCH_WORK => field(&self.context.counts[own_work.min(1)][instructions]),
+                _ => Operand::At(self.cache.literal(count_with(instructions, own_work))),
+            };
+            return self.cache.code.add_to_mmx(register as u8, amount);
         }
         self.borrow(&[RAX]);
         self.cache.code.load(RAX, field(&self.context.count));
@@ -204,11 +223,13 @@ impl Block<'_> {
 
     /// Returns their number.
     fn write_words(&mut self, body: &[Step], last: &Step, start: u64, is_near: bool) -> usize {
-        let mut unused = (0..16).rev().filter(|it| self.decoder.registers >> it & 1 == 0);
-        let [cursor, spare] = [(); 2].map(|()| unused.next().expect("the decoder leaves two"));
+        let [cursor, spare] = self.two_unused();
         let mut recorder = Recorder { cursor, spare, words: 0, start, is_independent: false };
         self.borrow(&[cursor, spare]);
-        self.cache.code.load(cursor, field(&self.context.cursor));
+        match self.mode {
+            Mode::RecordInMmx => self.cache.code.load_from_mmx(cursor, MMX_CURSOR),
+            _ => self.cache.code.load(cursor, field(&self.context.cursor)),
+        }
         if !is_near {
             let counted = if self.mode == Mode::Record { self.decoder.steps.len() } else { 0 };
             recorder.fetch(&mut self.cache.code, start, counted);
@@ -223,8 +244,15 @@ impl Block<'_> {
         if is_branch(&last.instruction) {
             recorder.before(&mut self.cache.code, self.context, last);
         }
-        self.cache.code.address(cursor, Operand::beyond(cursor, 8 * recorder.words));
-        self.cache.code.store(field(&self.context.cursor), cursor);
+        if self.mode == Mode::RecordInMmx {
+            let stride = self.context.strides.get(recorder.words as usize).map(field);
+            let literal = || Operand::At(self.cache.literal(8 * recorder.words as u64));
+            let stride = stride.unwrap_or_else(literal);
+            self.cache.code.add_to_mmx(MMX_CURSOR, stride);
+        } else {
+            self.cache.code.address(cursor, Operand::beyond(cursor, 8 * recorder.words));
+            self.cache.code.store(field(&self.context.cursor), cursor);
+        }
         self.give_back(&[cursor, spare]);
         recorder.words as usize
     }
