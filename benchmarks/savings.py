@@ -30,7 +30,7 @@ _SHARE_OF_SAVING, _SHARE_OF_RUNTIME = 0.3, 0.02
 
 
 def user_times(command: list[str], rounds: int) -> list[list[float]]:
-    """On 4K and on 2M pages, in time slices: runs in turn differ by more than huge pages save."""
+    """On 4K and on 2M pages, in turn: time slices evict each other's entries, and so overstate."""
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         run = [sys.executable, "-m", "pagelab", "run", "-q"]
         commands = [
@@ -39,7 +39,7 @@ def user_times(command: list[str], rounds: int) -> list[list[float]]:
         ]
 
         def one_round() -> list[float]:
-            assert not any(it.failure for it in pair(commands, [1.0, 1.0]))
+            assert not any(it.failure for it in pair(commands, None))
             return [json.loads(Path(name).read_text())["user_time"] for name in _BACKINGS]
 
         return [one_round() for _ in range(rounds)]
@@ -56,7 +56,7 @@ def saved_cycles(command: list[str]) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(_WORKLOADS))
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=11)
     options = parser.parse_args()
     rows, met = [], 0
     for name in options.workloads:

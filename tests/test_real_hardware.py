@@ -1,14 +1,16 @@
 """The presets' policies and prices, and the dependence that the tracer finds."""
 
 import json
+import os
 import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
 
 import pagelab
 from pagelab.host.cpu import cpu_for, load_cpu, preset_names, resumed_cpu
-from pagelab.host.latencies import measure_latencies
+from pagelab.host.latencies import measure_latencies, user_time_of_a_fault
 from pagelab.host.machine import this_processor
 from pagelab.host.probe_analysis import Findings, Latencies
 from pagelab.sim.estimates import estimates
@@ -135,11 +137,11 @@ def test_the_intervals_allow_for_pages_that_did_not_fault_in_order(loader):
     assert any("faulted in order" in it for it in sampled.caveats)
 
 
-@pytest.mark.parametrize(("instructions", "low"), [(10**11, 100), (10**8, 80_000)])
-def test_rare_walks_may_all_come_from_the_gaps_between_bursts(instructions, low):
+@pytest.mark.parametrize(("filled", "low"), [(0.001, 100), (0.5, 30_000), (2, 80_000)])
+def test_walks_may_come_from_the_gaps_between_bursts_as_far_as_the_tlb_is_unfilled(filled, low):
     bursts = [{"weight": 100, "walks": 1000}] * 100
-    sampling = Sampling.model_construct(measured=1000, covered=1.0)
-    bounds = estimates({"walks": 100_100}, instructions, bursts, sampling, 0.0)["walks"]
+    sampling, rate = Sampling.model_construct(measured=1000, covered=1.0), 0.01
+    bounds = estimates({"walks": 100_100}, 10**7, bursts, sampling, rate / filled)["walks"]
     assert bounds.low == pytest.approx(low, rel=0.1)
 
 
@@ -182,25 +184,52 @@ def test_entries_outlast_a_lap_in_the_last_cache_only_if_others_let_them(tmp_pat
 
 def test_the_host_takes_the_measured_latencies():
     measured = Latencies(
-        caches=[5, 15, 60], memory=500, l2_tlb=6, walk=50, last_cache_lifetime=10**7
+        caches=[5, 15, 60], memory=500, l2_tlb=6, walk=50, last_cache_lifetime=10**7, fault=900
     )
     guest = replace(this_processor(), hypervisor=True)
     host = cpu_for(guest, Findings(latencies=measured, splinters=True))
     assert [it.latency for it in host.caches] == [5, 15, 60]
-    assert host.last_cache_lifetime == 10**7
+    assert (host.last_cache_lifetime, host.fault_overhead) == (10**7, 900)
     assert (host.memory_latency, host.l2_tlb_latency, host.walk_overhead) == (500, 6, 30)
 
 
 def test_measured_latencies_grow_with_the_distance():
-    found = measure_latencies(cpu_for(this_processor()), Findings(), 3e9)
+    found = measure_latencies(cpu_for(this_processor()), Findings(), 3e9, 0.01)
     assert found.caches[0] < found.caches[1] < found.memory
 
 
-@pytest.mark.parametrize(("refreshed", "expected"), [(60, 60), (500, 48)])
-def test_neighbours_that_evict_the_last_cache_do_not_make_it_as_slow_as_memory(
-    monkeypatch, refreshed, expected
+def test_a_fault_costs_the_user_time_that_the_kernel_charges_another_program():
+    script = (
+        "import mmap\n"
+        "for _ in range(40):\n"
+        "    memory = mmap.mmap(-1, 1 << 26, mmap.MAP_PRIVATE)\n"
+        "    memory.madvise(mmap.MADV_NOHUGEPAGE)\n"
+        "    memory[::4096] = bytes(1 << 14)\n"
+    )
+    *_, usage = os.wait4(os.spawnl(os.P_NOWAIT, sys.executable, "python", "-Sc", script), 0)
+    expected = usage.ru_utime / usage.ru_minflt
+    # The system time of a fault is about five times as much.
+    assert expected / 3 < user_time_of_a_fault(1) < expected * 3
+
+
+def test_each_fault_adds_its_overhead_to_the_exposed_cycles(tmp_path):
+    trace = loads(tmp_path, [*range(1024)] * 2)
+
+    def exposed(**settings):
+        simulation = pagelab.simulate(trace, cpu="haswell", designs=["4k", "2m"], settings=settings)
+        return [it.exposed_cycles for it in simulation.results]
+
+    small, huge = exposed()
+    assert exposed(fault_overhead=1000) == [small + 1024 * 1000, huge + 2 * 1000]
+
+
+@pytest.mark.parametrize(("unpaused", "expected"), [(60, 60), (500, 48)])
+def test_the_last_caches_latency_has_no_hits_in_a_nearer_one_and_no_misses(
+    monkeypatch, unpaused, expected
 ):
     class Crowded:
+        """A cycle through many lines mostly hits the nearer cache, or else is evicted by others."""
+
         def __init__(self, *_):
             pass
 
@@ -211,10 +240,12 @@ def test_neighbours_that_evict_the_last_cache_do_not_make_it_as_slow_as_memory(
             return 500
 
         def time_aged_chase(self, _offsets, filler, pause):
-            return (500 if pause >= 2_000_000 else 50) if filler else refreshed
+            if filler < 2 << 20:
+                return 30
+            return 500 if pause >= 2_000_000 else 50 if pause else unpaused
 
     monkeypatch.setattr("pagelab.host.latencies.Arena", Crowded)
-    found = measure_latencies(load_cpu("zen5"), Findings(l1_miss_ns=1e-9), 1e9)
+    found = measure_latencies(load_cpu("zen5"), Findings(l1_miss_ns=1e-9), 1e9, 0.01)
     assert (found.caches[-1], found.last_cache_lifetime) == (expected, 2_000_000)
 
 

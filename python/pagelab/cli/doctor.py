@@ -49,6 +49,7 @@ def _probe(diagnosis: "Diagnosis") -> str:
     if it := found.latencies:
         caches = (f"L{level} {cycles}" for level, cycles in enumerate(it.caches, start=1))
         rows["a load's cycles"] = ", ".join([*caches, f"memory {it.memory}"])
+        rows["a page fault"] = f"{it.fault:,} cycles of user time"
         if it.last_cache_lifetime:
             milliseconds = it.last_cache_lifetime / ghz / 1e6
             rows["the last cache"] = f"others evict a line from it after {milliseconds:.1f} ms"

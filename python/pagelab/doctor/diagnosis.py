@@ -69,7 +69,7 @@ def doctor(*, seconds: float = 3.0) -> Diagnosis:
     findings = seen.without_sizes_below(known)
     kept = keep(findings).model_copy(update={"latencies": None})
     typical = cpu_for(machine.processor, kept)
-    findings.latencies = measure_latencies(typical, kept, clock_hz)
+    findings.latencies = measure_latencies(typical, kept, clock_hz, seconds / 3)
     host = cpu_for(machine.processor, keep(findings))
     checks = [
         _cpu(machine.processor, preset, host),

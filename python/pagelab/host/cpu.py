@@ -110,6 +110,8 @@ class Cpu(_Part):
     #: The cycles of a lookup in the L2 TLB, and those of a walk beyond its reads.
     l2_tlb_latency: int = Field(7, ge=0, le=100_000)
     walk_overhead: int = Field(0, ge=0, le=100_000)
+    #: The cycles of user time that a page fault costs, beside the kernel's time.
+    fault_overhead: int = Field(0, ge=0, le=1_000_000)
     walkers: int = Field(1, gt=0, le=64)
     #: The instructions that can be in flight. With none, nothing overlaps.
     window: int = Field(0, ge=0, le=1 << 32)
@@ -140,8 +142,9 @@ class Cpu(_Part):
             name: [array.model_copy(update=plain) for array in getattr(self, name)]
             for name in ("l1_tlb", "l2_tlb", "l1_itlb", "l2_itlb")
         }
-        rest = {"walk_overhead": 0, "walkers": 1, "window": 0, "contiguity": None}
-        return self.model_copy(update=levels | rest)
+        costs = {"walk_overhead": 0, "fault_overhead": 0}
+        rest = {"walkers": 1, "window": 0, "contiguity": None}
+        return self.model_copy(update=levels | costs | rest)
 
 
 def preset_names() -> list[str]:
@@ -237,6 +240,7 @@ def _with_latencies(cpu: Cpu, measured: Latencies) -> Cpu:
         "memory_latency": measured.memory,
         "last_cache_lifetime": measured.last_cache_lifetime,
         "l2_tlb_latency": measured.l2_tlb,
+        "fault_overhead": measured.fault,
     }
     if measured.walk is not None:
         # That walk finds its entry in the second cache, and the host's entry in the first.

@@ -59,6 +59,8 @@ class Latencies(BaseModel):
     #: What a lookup in the L2 TLB adds, and what a walk with cached entries adds to that.
     l2_tlb: int
     walk: int | None
+    #: The user time that a page fault costs.
+    fault: int = 0
 
 
 class Findings(BaseModel):

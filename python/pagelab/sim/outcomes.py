@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 from pagelab.formats.recordings.recording import rank_functions
-from pagelab.host.cpu import Cpu
 from pagelab.layouts.kinds import MemoryKind
 from pagelab.layouts.layout import HEAP_POOLS, PAGE_2M, POOL_CAPACITY
 from pagelab.run.evidence import Frames
@@ -20,7 +19,6 @@ from pagelab.sim.results import (
     Misses,
     RegionMisses,
 )
-from pagelab.sim.settings import describe_system
 from pagelab.sim.variants import Variant
 
 
@@ -29,13 +27,12 @@ def design_result(
     outcome: dict[str, Any],
     simulation: dict[str, Any],
     info: TraceInfo,
-    cpu: Cpu,
+    machine: dict[str, Any],
     profile: bool,
 ) -> DesignResult:
     memory = outcome["memory"]
     bloat = memory["resident_bytes"] / memory["touched_bytes"] - 1 if memory["touched_bytes"] else 0
-    cpu = variant.cpu or cpu
-    levels = [*(f"L{number}" for number in range(1, len(cpu.caches) + 1)), "memory"]
+    levels = [*(f"L{number}" for number in range(1, len(machine["caches"]) + 1)), "memory"]
     # The repeats that a trace drops are hits in the first cache.
     beyond_first = outcome["data_refs_by_level"][1:]
     data_refs = [max(0, simulation["accesses"] - sum(beyond_first)), *beyond_first]
@@ -47,7 +44,7 @@ def design_result(
         accesses=simulation["accesses"],
         has_only_4k_pages=variant.has_only_4k_pages,
         **_misses(outcome["data"]).model_dump(),
-        fetches=_misses(outcome["fetches"]) if cpu.l1_itlb and info.instructions else None,
+        fetches=_misses(outcome["fetches"]) if machine["l1_itlb"] and info.instructions else None,
         sibling=_misses(outcome["sibling"]) if outcome["sibling"] else None,
         shootdowns=outcome["shootdowns"],
         events=outcome["events"],
@@ -63,7 +60,6 @@ def design_result(
     if info.sampling:
         totals = {name: getattr(result, name) for name in ("l1_misses", "walks", "walk_cycles")}
         instructions, entries = simulation["instructions"], outcome["base_entries"][1]
-        machine = describe_system(cpu, variant.settings, info.detail)["machine"]
         rate, sampling = result.walks / max(1, instructions), info.sampling
         filling = filling_rate(entries, machine, sampling)
         result.unfilled = unfilled_share(rate, filling, sampling)
@@ -71,6 +67,9 @@ def design_result(
         result.memory, result.shootdowns, result.events = None, None, {}
         for misses in filter(None, (result, result.fetches, result.sibling)):
             misses.cold_misses = misses.cold_walks = misses.cold_walk_refs = None
+    else:
+        faulting = memory["faults"] * machine["fault_overhead"]
+        result.exposed_cycles = outcome["data"]["exposed_cycles"] + faulting
     return result
 
 

@@ -45,7 +45,7 @@ _LEVELS = {"l1": "l1_tlb", "l2": "l2_tlb", "itlb": "l1_itlb"}
 _POLICIES = {f"{level}.{key}" for level in _LEVELS for key in ("replacement", "index")}
 _CPU_PARTS = (
     *("l1_tlb", "l1_itlb", "l2_tlb", "l2_itlb", "walk_caches", "caches", "memory_latency"),
-    *("l2_tlb_latency", "walk_overhead", "walkers", "window"),
+    *("l2_tlb_latency", "walk_overhead", "fault_overhead", "walkers", "window"),
 )
 
 _Share = Annotated[float, Field(ge=0, le=1)]

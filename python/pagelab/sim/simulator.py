@@ -223,9 +223,10 @@ class Experiment:
             if variant.curve:
                 curves.append(curve_point(variant, outcome, raw["accesses"]))
                 continue
-            result = design_result(variant, outcome, raw, info, self.cpu, self.profile)
+            machine = self._system(variant, info.detail)["machine"]
+            result = design_result(variant, outcome, raw, info, machine, self.profile)
             if position in bounds:
-                bound = design_result(variant, bounds[position], raw, info, self.cpu, False)
+                bound = design_result(variant, bounds[position], raw, info, machine, False)
                 result.intervals = covering(result.intervals, bound.intervals)
             if outcome["blamed"]:
                 add_blame(result, outcome["blamed"], info, self.functions, self.allocations)
