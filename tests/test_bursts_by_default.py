@@ -12,7 +12,7 @@ from support import MIB
 
 pytestmark = pytest.mark.usefixtures("thp", "no_pmu")
 SMALL = {"cpu": "skylake", "layouts": 4, "repeats": 2, "warm_memory": False, "counters": False}
-STEPS = 4_000_000
+STEPS = 8_000_000
 
 
 @pytest.fixture(autouse=True)
