@@ -73,7 +73,7 @@ def measure_latencies(cpu: Cpu, findings: Findings, clock_hz: float, seconds: fl
 
 
 def user_time_of_a_fault(seconds: float) -> float:
-    """The kernel divides a thread's whole life into user and system time, so this takes a new one."""
+    """The kernel divides a thread's whole life into user and system time, so this starts one."""
 
     def fault() -> float:
         with mmap.mmap(-1, _FAULTED_BYTES, mmap.MAP_PRIVATE) as memory:

@@ -142,8 +142,8 @@ def _of_trace(info: TraceInfo) -> list[str]:
     if info.sampling and info.sampling.generated > _NOTABLY_GENERATED:
         caveats.append(
             f"{info.sampling.generated:.0%} of the time is in generated code, whose speed bursts "
-            "measure poorly, so the totals may be off by a factor of two, as the intervals allow. "
-            "Rates suffer less, and `stat` counts every instruction."
+            "measure poorly, so the totals may be off by a factor of two or three, as the "
+            "intervals allow. Rates suffer less, and `stat` counts every instruction."
         )
     if info.sampling and info.sampling.abandoned:
         caveats.append(

@@ -10,8 +10,10 @@ from pagelab.sim.results import Estimate, Sampling
 #: The standard error of a thread's native speed as bursts measure it, which no number of bursts
 #: reduces. `docs/figures.md` has the errors that it was taken from.
 _SPEED_ERROR = 0.1
-#: How far the truth lay below and above a total, as a share of that, in a JIT compiler's code.
-_GENERATED_EXCESS, _GENERATED_SHORTFALL = 0.25, 1.5
+#: How far the truth may lie below and above a total, as a share of that, in a JIT compiler's code.
+#: It is below if a loop's own waits hide the checks for which the tracer has taken time off.
+_GENERATED_EXCESS, _GENERATED_SHORTFALL = 0.8, 1.5
+_GENERATED_RATE_ERROR = 0.25
 #: That of one phase's speed against another's. Counting slows a phase that overlaps its misses.
 _PHASE_ERROR = 0.12
 _FEWEST_BURSTS = 3
@@ -69,7 +71,7 @@ def estimates(
         # Speeds that are all wrong alike move a rate only against the part that was traced whole.
         shift = _SPEED_ERROR * (sampled - sampled_share * total)
         generated = sampling.generated * sampled
-        of_rate = quantile * math.hypot(spread, shift) + _GENERATED_EXCESS * generated
+        of_rate = quantile * math.hypot(spread, shift) + _GENERATED_RATE_ERROR * generated
         doubted = (doubt * it[name] for doubt, it in zip(doubts, bursts, strict=True))
         spurious = 0 if name == "l1_misses" else sum(doubted)
         cold = _COLD_ERROR * spurious
