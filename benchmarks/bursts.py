@@ -1,4 +1,4 @@
-"""`sim --sample` beside native runs and whole traces, on programs of about five seconds or more."""
+"""`sim --sample` beside native runs and whole traces, on programs of five seconds or more."""
 
 import argparse
 import json
@@ -19,31 +19,31 @@ from markdown_table import print_table
 _SOURCES = Path(__file__).with_name("programs")
 _ENVIRONMENT = os.environ | {"PYTHONHASHSEED": "0", "LC_ALL": "C"}
 _DICT = """
-keys = 2_700_000
+keys = 3_600_000
 table = {key * 7919: str(key) for key in range(keys)}
 print(sum(len(table[step * 104729 % keys * 7919]) for step in range(4 * keys)))
 """
 _SQL = """
 create table t(a integer primary key, b, c);
-with recursive n(i) as (select 1 union all select i + 1 from n where i < 1200000)
+with recursive n(i) as (select 1 union all select i + 1 from n where i < 1700000)
 insert into t select i, i * 2654435761 % 4294967291, printf('%x', i * 40503 % 1000003) from n;
 create index by_b on t(b);
 select count(distinct c) from t;
-select sum(length(u.c)) from t join t u on u.b = (t.a * 7919 % 1200000) * 2654435761 % 4294967291;
+select sum(length(u.c)) from t join t u on u.b = (t.a * 7919 % 1700000) * 2654435761 % 4294967291;
 """
 _DUCKDB = """
 import duckdb
 db = duckdb.connect(config={"threads": 2})
 db.sql("set enable_progress_bar = false")
 groups = "select hash(i) % 8000000 k, count(*) c, sum(i) s from t group by k"
-db.sql("create table t as select * from range(54000000) t(i)")
+db.sql("create table t as select * from range(66000000) t(i)")
 for _ in range(2):
     print(db.sql(f"select count(*), max(c), sum(s) from ({groups})").fetchall())
 """
 _NODE = """
 let state = 1, sum = 0;
 const next = () => (state = (state * 48271) % 2147483647);
-for (let round = 0; round < 12; round++) {
+for (let round = 0; round < 26; round++) {
   const items = Array.from({ length: 400000 }, (_, at) => ({ key: next(), at }));
   sum += items.sort((one, other) => one.key - other.key)[5].at;
   const n = 200, cells = new Float64Array(n * n).map(next);
@@ -57,6 +57,8 @@ for (let round = 0; round < 12; round++) {
 console.log(sum);
 """
 _HEAVY_FILE = """
+#include <algorithm>
+#include <map>
 #include <regex>
 template <class T>
 bool matches(const std::basic_string<T> &text, const std::basic_string<T> &rule) {
@@ -67,6 +69,14 @@ template bool matches(const std::wstring &, const std::wstring &);
 std::string without(const char *text, const std::regex &rule) {
     return std::regex_replace(text, rule, "");
 }
+template <class T> void order(std::vector<std::map<T, std::basic_string<T>>> &all) {
+    std::stable_sort(all.begin(), all.end());
+    std::sort(all.rbegin(), all.rend());
+}
+template void order(std::vector<std::map<char, std::string>> &);
+template void order(std::vector<std::map<wchar_t, std::wstring>> &);
+template void order(std::vector<std::map<char16_t, std::u16string>> &);
+template void order(std::vector<std::map<char32_t, std::u32string>> &);
 """
 #: The share of the touched regions that a layout may make huge.
 _BUDGET = 0.25
@@ -91,8 +101,8 @@ def _built(*command: object) -> str:
 def _redis() -> list[str]:
     """The work is a script of the server's own, so no client is traced with it."""
     work = (
-        "for k = 0, 900000 do redis.call('set', 'key:' .. k, k) end local sum = 0 "
-        "for k = 0, 2700000 do sum = sum + redis.call('get', 'key:' .. k * 7919 % 900000) end "
+        "for k = 0, 1200000 do redis.call('set', 'key:' .. k, k) end local sum = 0 "
+        "for k = 0, 3600000 do sum = sum + redis.call('get', 'key:' .. k * 7919 % 1200000) end "
         "return sum"
     )
     client = "redis-cli -s socket"
@@ -107,24 +117,24 @@ def _redis() -> list[str]:
 
 def _go() -> list[str]:
     _built("go", "build", "-o", "heap", _SOURCES / "heap.go")
-    return ["./heap", "740"]
+    return ["./heap", "1000"]
 
 
 def _gathers() -> list[str]:
     _built("cc", "-O3", "-march=native", "-o", "gathers", _SOURCES / "gathers.c")
-    return ["./gathers", "512", "30"]
+    return ["./gathers", "512", "35"]
 
 
 PROGRAMS: dict[str, Callable[[], list[str]]] = {
     "Python": lambda: [sys.executable, "-S", "-c", _DICT],
-    "xz": lambda: ["xz", "-6", "-T1", "-c", _numbers(380_000)],
+    "xz": lambda: ["xz", "-6", "-T1", "-c", _numbers(500_000)],
     "SQLite": lambda: ["sqlite3", ":memory:", _SQL],
-    "sort": lambda: ["sort", "--parallel=1", "-S1G", _numbers(9_600_000)],
-    "g++": lambda: ["g++", "-O2", "-S", "-o-", _file("heavy.cc", _HEAVY_FILE)],
+    "sort": lambda: ["sort", "--parallel=1", "-S1G", _numbers(12_000_000)],
+    "g++": lambda: ["g++", "-O3", "-S", "-o-", _file("heavy.cc", _HEAVY_FILE)],
     "Redis": _redis,
     "JVM": lambda: [
-        *("java", "-Xmx2g", "-cp", _built("javac", "-d", ".", _SOURCES / "Heap.java")),
-        *("Heap", "860"),
+        *("java", "-Xmx3g", "-cp", _built("javac", "-d", ".", _SOURCES / "Heap.java")),
+        *("Heap", "1100"),
     ],
     "Go": _go,
     "DuckDB": lambda: [sys.executable, "-c", _DUCKDB],
