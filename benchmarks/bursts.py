@@ -1,4 +1,4 @@
-"""`sim --sample` beside native runs and whole traces, on programs of five seconds or more."""
+"""`sim --sample` beside native runs and whole traces, on programs of about five seconds or more."""
 
 import argparse
 import json
