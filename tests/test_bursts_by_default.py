@@ -67,12 +67,19 @@ def test_stat_labels_its_estimates_and_names_functions_in_the_same_run(program, 
     )
 
 
-def test_mappings_that_lie_elsewhere_in_each_run_still_get_counts(program, tmp_path, no_drawing):
+@pytest.mark.parametrize(
+    "varies_after", ["count", "study/output/trace.stdout", "study/simulation.json"]
+)
+def test_mappings_that_lie_elsewhere_in_each_run_still_get_counts(
+    program, tmp_path, no_drawing, varies_after
+):
+    """From the start, from the first trace on, or only in the layouts' runs."""
     count = tmp_path / "count"
     count.write_text("0")
-    # The cold memory before the hot part has another size each time.
-    script = f"read n <{count}; echo $((n + 1)) >{count}; "
-    script += f"exec {program[0]} large $((32 + n % 5 * 24)) 16 1"
+    # Once that file exists, the cold memory before the hot part has another size each time.
+    script = f"read n <{count}; test -e {tmp_path / varies_after} && n=$((n + 1)); "
+    script += f"echo $n >{count}; "
+    script += f"exec {program[0]} large $((32 + n % 3 * 24)) 16 1"
     study = library.study(["sh", "-c", script], tmp_path / "study", **SMALL)
     runs = pd.read_csv(tmp_path / "study/runs.csv")
     assert runs["walks"].notna().all()

@@ -16,10 +16,12 @@ from pagelab.layouts.generators import PAPER_LAYOUT_COUNT
 from pagelab.layouts.layout import PAGE_2M
 from pagelab.models.validation import held_out_error
 from pagelab.run.backing import page_needs
+from pagelab.study.files import SimulationFile
 from pagelab.study.layouts import Chooser, begin_layouts, trace_if_possible
 from pagelab.study.profile import UNWANTED, Sources
 from pagelab.study.steps import MOST_RUNS, USUAL_REPEATS, StudyInProgress
 from pagelab.study.tables import SampleTables, model_samples
+from pagelab.study.tracing import has_outgrown_trace
 from pagelab.timing.engine import OutOfTime
 from pagelab.timing.subject import ALL_1G, ALL_2M, ALL_4K, BASELINES, NATIVE, Candidate
 from pagelab.timing.survey import Survey
@@ -221,6 +223,19 @@ class Modeller:
             survey = replace(survey, repeats=_SIZED_REPEATS - 1)
         if not job.engine.time("layouts", survey, self._deadline, self._most_runs):
             raise OutOfTime
+        self._follow_stray_runs(chooser.simulation)
+
+    def _follow_stray_runs(self, simulation: SimulationFile) -> None:
+        """Takes the further traces that the first few runs gave no cause for."""
+        job, others = self.job, len(self.job.folder.other_traces)
+        replays = (1 + others) * len(simulation.layouts) * simulation.seconds_a_layout
+        seconds = replays + others * _LEAST_TRACING_COST * self._user_time
+        may_trace = (
+            not self.sources.untraced_because and time.monotonic() + seconds < self._deadline
+        )
+        if may_trace and has_outgrown_trace(simulation, job.runs):
+            trace_if_possible(job, simulation, self.sources)
+            job.keep(simulation)
 
 
 def has_stopped_improving(errors: Sequence[float | None], is_impatient: bool = False) -> bool:

@@ -12,7 +12,7 @@ from pagelab.errors import PagelabError
 from pagelab.files import replacing
 from pagelab.run.launch import Unattended
 from pagelab.run.output import Output
-from pagelab.run.placement import placement_mismatch
+from pagelab.run.placement import Span, placement_mismatch
 from pagelab.run.program import variables_set
 from pagelab.seals import can_check, secrets_directory
 from pagelab.secret_names import MASK
@@ -95,10 +95,8 @@ def add_trace(
     layouts[ALL_4K] = runner.subject.layout()
     started = time.monotonic()
     replayed = replay_layouts([folder.trace], simulation.cpu, layouts, profile=True)
-    seconds, others = time.monotonic() - started, []
-    if _does_placement_vary(info, _regions(replayed), runner.runs):
-        _log.info("The program's mappings lie elsewhere in each run, so one trace will not do.")
-        others = [_trace(it, folder, runner, bursts_for(user_time)) for it in folder.other_traces]
+    seconds = time.monotonic() - started
+    if others := _trace_others(info, _regions(replayed), folder, runner, bursts_for(user_time)):
         seconds *= 1 + len(others)
         replayed = replay_layouts(
             folder.other_traces, simulation.cpu, layouts, profile=True, earlier=[replayed]
@@ -122,13 +120,39 @@ def _regions(replayed: Simulation) -> list[int]:
     return sorted({region.address for it in replayed.results for region in it.profile or ()})
 
 
-def _does_placement_vary(info: TraceInfo, regions: list[int], runs: Sequence[RunRecord]) -> bool:
-    """Further traces would not help if the runs agree among themselves, but not with the trace."""
-    placed = [it.placement for it in runs if it.placement and not (it.rejected or it.threads)]
-    differ = partial(placement_mismatch, touched_regions=regions)
-    astray = sum(bool(differ([info.placement], run=it)) for it in placed)
-    agree = len(placed) > 1 and not any(differ(placed[:1], run=it) for it in placed[1:])
-    return astray > _MOST_ASTRAY * len(placed) and not agree
+def has_outgrown_trace(simulation: SimulationFile, runs: Sequence[RunRecord]) -> bool:
+    """Whether its only trace describes some runs, but later ones have strayed from it."""
+    if simulation.trace is None or simulation.other_placements:
+        return False
+    return _MOST_ASTRAY < _astray(simulation.trace.placement, simulation.traced_regions, runs) < 1
+
+
+def _placements(runs: Sequence[RunRecord]) -> list[list[Span]]:
+    return [it.placement for it in runs if it.placement and not (it.rejected or it.threads)]
+
+
+def _astray(placement: list[Span], regions: list[int], runs: Sequence[RunRecord]) -> float:
+    """The share of the runs whose mappings lay elsewhere."""
+    placed = _placements(runs)
+    astray = sum(bool(placement_mismatch([placement], regions, it)) for it in placed)
+    return astray / max(1, len(placed))
+
+
+def _trace_others(
+    first: TraceInfo, regions: list[int], folder: StudyDirectory, runner: Runner, bursts: Bursts
+) -> list[TraceInfo]:
+    """None if one trace will do, or if more would not help."""
+    if _astray(first.placement, regions, runner.runs) <= _MOST_ASTRAY:
+        return []
+    _log.info("The program's mappings lie elsewhere in some runs, so one trace will not do.")
+    path, *later = folder.other_traces
+    second = _trace(path, folder, runner, bursts)
+    # A few runs may agree by chance, so the traces must agree too to show that no race is at work.
+    do_runs_agree = not _astray(_placements(runner.runs)[0], regions, runner.runs)
+    if do_runs_agree and not placement_mismatch([first.placement], regions, second.placement):
+        path.unlink()
+        return []
+    return [second, *(_trace(it, folder, runner, bursts) for it in later)]
 
 
 def _trace(path: Path, folder: StudyDirectory, runner: Runner, bursts: Bursts) -> TraceInfo:
