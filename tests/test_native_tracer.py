@@ -11,6 +11,8 @@ import pagelab as library
 from catalogue import PROGRAMS
 from pagelab.errors import PagelabError
 from pagelab.sim.bursts import WHOLE, Bursts
+from pagelab.sim.estimates import estimates
+from pagelab.sim.results import Sampling
 from support import BIN, SMALL_GUPS, WORKLOAD, error_of, output_of, pagelab, pagelab_json, python
 
 #: A thread goes from phase to phase as often as it can, natively or not between the bursts.
@@ -24,7 +26,23 @@ LOOKUPS = """
 table = {key * 7919: str(key) for key in range(150_000)}
 sum(len(table[step * 104729 % 150_000 * 7919]) for step in range(150_000))
 """
-CASES = ["interrupted", "faults", "rewrites", "long_doubles", "threads", "children"]
+CASES = [
+    "interrupted",
+    "faults",
+    "rewrites",
+    "long_doubles",
+    "pending_exception",
+    "threads",
+    "children",
+]
+#: `seq` counts in long doubles, which keep the tracer from its MMX registers.
+BRANCHY = {
+    "calls": ["100"],
+    "dispatch": ["60"],
+    "objects": ["5"],
+    "x87": ["400"],
+    "seq": ["sh", "-c", "seq -f %g 1 0.25 600000 >/dev/null"],
+}
 
 
 @pytest.fixture
@@ -118,6 +136,29 @@ def test_intervals_hold_the_totals_of_generated_code_too(c_program, is_generated
     assert (sampled.sampling.generated > 0.5) == is_generated
     assert any("generated code" in it for it in sampled.caveats) == is_generated
     assert row.intervals["l1_misses"].low < exact.l1_misses < row.intervals["l1_misses"].high
+
+
+@pytest.mark.parametrize("case", BRANCHY)
+def test_a_threads_speed_is_found_however_much_counting_slows_it(c_program, case):
+    words = BRANCHY[case]
+    command = words if case == "seq" else [c_program("branchy"), case, *words]
+    counted, _ = counts(command, sample=Bursts(youth=2**64 - 1))
+    timed, _ = counts(command, sample=Bursts(youth=0))
+    assert 0.55 < timed.instructions / counted.instructions < 1.8
+
+
+@pytest.mark.parametrize(("slowing", "error"), [(0, 0.1), (0.2, 0.1), (0.6, 0.21)])
+def test_an_interval_grows_with_the_time_that_was_taken_off(slowing, error):
+    sampling = Sampling(bursts=1000, warm_up=3, measured=1, covered=1, abandoned=0, slowing=slowing)
+    bursts = [{"weight": 1, "walks": 1000}] * 1000
+    found = estimates({"walks": 10**6}, 1000, bursts, sampling, 0)["walks"]
+    assert found.high - 10**6 == pytest.approx(1.96 * error * 10**6, rel=0.01)
+
+
+def test_the_tracer_tells_how_much_time_it_has_taken_off(c_program):
+    commands = [[c_program("branchy"), case, *BRANCHY[case]] for case in ("objects", "calls")]
+    little, much = (counts(it, sample=Bursts(youth=0))[0].sampling.slowing for it in commands)
+    assert 0 < little < 0.25 < much < 0.6
 
 
 def test_walks_that_a_full_tlb_would_have_spared_lie_above_the_lower_bound(c_program):

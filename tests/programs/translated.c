@@ -140,6 +140,29 @@ static void long_doubles(void)
     }
 }
 
+static uint16_t x87_status(void)
+{
+    uint16_t status;
+    __asm__ volatile("fnstsw %0" : "=m"(status));
+    return status;
+}
+
+/* As feenableexcept leaves it after an inexact long double: the next x87 or MMX instruction would
+   raise SIGFPE, but the program has none. */
+static void pending_exception(void)
+{
+    const uint16_t masked = 0x37f, unmasked = 0x35f, inexact = 0x20;
+    while (has_time()) {
+        volatile long double third = 1;
+        third /= 3;
+        REQUIRE(churn(1000000) == 1000000 && (x87_status() & 0xff) == inexact);
+        __asm__ volatile("fldcw %0" : : "m"(unmasked));
+        REQUIRE(churn(1000000) == 1000000 && x87_status() & 0x80);
+        __asm__ volatile("fnclex; fldcw %0" : : "m"(masked));
+        REQUIRE(churn(1000000) == 1000000 && (x87_status() & 0xb8ff) == 0);
+    }
+}
+
 static void *work_and_wait(void *unused)
 {
     sigset_t all;
@@ -215,6 +238,7 @@ int main(int count, char **given)
     const struct { const char *name; void (*run)(void); } cases[] = {
         CASE(interrupted), CASE(faults), CASE(rewrites), CASE(reloads), CASE(long_doubles),
         CASE(threads), CASE(children), CASE(masks), CASE(far_return), CASE(sandboxed),
+        CASE(pending_exception),
     };
     arguments = given + 2;
     for (size_t at = 0; count > 1 && at < sizeof cases / sizeof *cases; at++)

@@ -52,6 +52,7 @@ impl Recorder {
                 "warm_up": recording.coverage.warm_up,
                 "measured": recording.coverage.measured,
                 "generated_seconds": recording.coverage.generated_nanoseconds as f64 / 1e9,
+                "slowed_seconds": recording.coverage.slowed_nanoseconds as f64 / 1e9,
                 "abandoned": recording.coverage.abandoned,
                 "first_abandoned": recording.coverage.first_abandoned,
             },

@@ -27,8 +27,9 @@ pub enum Mode {
     CountInMmx,
     /// The same, up to a limit.
     SkipInMmx,
-    /// In place of either.
+    /// In place of those two, where the program uses the registers.
     CountInMemory,
+    SkipInMemory,
     /// Accesses are recorded, but fetches only on the way into a page. Instructions are counted.
     RecordInMmx,
     /// Each block is recorded too, with its address and its number of instructions.
@@ -88,6 +89,8 @@ pub enum Reason {
     Full,
     /// The block's original is no longer what was translated.
     Changed { near: u64 },
+    /// The block could make an x87 exception pending.
+    UsesX87,
     /// The code at `plain` would make the call.
     SystemCall { plain: u64 },
 }

@@ -68,7 +68,7 @@ impl Process {
         // three looks at the clock.
         if let Some(([first, second], schedule)) = entered.zip(self.threads[index].schedule()) {
             let end = if is_call { second } else { cpu_time() };
-            schedule.note_overhead(end.saturating_sub(first) + 3 * (second - first));
+            schedule.count.overhead += end.saturating_sub(first) + 3 * (second - first);
         }
         Served::Plain
     }

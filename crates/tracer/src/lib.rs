@@ -23,6 +23,7 @@ mod modules;
 mod process;
 mod schedule;
 mod signals;
+mod speed;
 mod stream;
 mod thread;
 mod timer;

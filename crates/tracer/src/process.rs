@@ -203,8 +203,11 @@ impl Process {
     }
 
     pub fn report_covered(&mut self, index: usize) {
-        let covered = self.threads[index].schedule().map_or(0, Schedule::take_covered);
-        self.stream.write(&[Tag::Covered.with(covered)]);
+        if let Some(schedule) = self.threads[index].schedule() {
+            let covered = schedule.take_covered();
+            let slowed = (covered as f64 * schedule.slowing) as u64;
+            self.stream.write(&[Tag::Covered.with(covered), Tag::Slowed.with(slowed)]);
+        }
     }
 
     fn note_company(&mut self, index: usize) {
@@ -222,9 +225,11 @@ impl Process {
         match thread.phase() {
             now if now == before => {}
             Phase::Counting => {
-                if let Some((_, Origin::Volatile)) = self.code.from(thread.context.target) {
-                    let time = thread.schedule().map_or(0, |it| it.represented);
-                    self.stream.write(&[Tag::Generated.with(time)]);
+                if let Some((_, Origin::Volatile)) = self.code.from(thread.context.target)
+                    && let Some(schedule) = thread.schedule()
+                {
+                    schedule.runs_generated_code = true;
+                    self.stream.write(&[Tag::Generated.with(schedule.represented)]);
                 }
             }
             Phase::Measuring => {

@@ -10,6 +10,7 @@
 use libc::{CLOCK_MONOTONIC, CLOCK_THREAD_CPUTIME_ID};
 use pagelab_pool::Bursts;
 
+use crate::speed::Count;
 use crate::timer::{Timer, cpu_time};
 use crate::warm_up::WarmUp;
 
@@ -49,6 +50,8 @@ pub struct Schedule {
     pub is_on_the_clock: bool,
     /// Other threads take bursts too, so each can do with fewer, and cores may be scarce.
     pub has_company: bool,
+    /// A burst has found it there.
+    pub runs_generated_code: bool,
     pub phase: Phase,
     /// The timer has expired.
     pub is_due: bool,
@@ -61,10 +64,8 @@ pub struct Schedule {
     owed: i64,
     /// The CPU time at which the phase began, or the part of the burst that records.
     since: u64,
-    /// While counting: the instructions so far, our own work as more of them, and the dispatcher's time.
-    counted: u64,
-    added: u64,
-    overhead: u64,
+    /// Of the latest phase of counting.
+    pub count: Count,
     is_young: bool,
     /// In instructions or in native time: the thread's age, the current period, and its burst.
     age: u64,
@@ -77,6 +78,8 @@ pub struct Schedule {
     counting_cost: u64,
     /// The CPU time that has been accounted for since `take_covered`.
     covered: u64,
+    /// The share of the latest counting's time that was taken for our own work.
+    pub slowing: f64,
     random: u64,
 }
 
@@ -89,6 +92,7 @@ impl Schedule {
             timers: (exact < u64::MAX).then(timers).flatten(),
             is_on_the_clock: false,
             has_company: false,
+            runs_generated_code: false,
             warm_up: WarmUp::new(bursts),
             counting_cost: 0,
             phase: Phase::Exact,
@@ -98,9 +102,7 @@ impl Schedule {
             left: exact,
             owed: 0,
             since: 0,
-            counted: 0,
-            added: 0,
-            overhead: 0,
+            count: Count::default(),
             is_young: true,
             age: 0,
             period: (0, 0),
@@ -108,6 +110,7 @@ impl Schedule {
             represented: 0,
             cost: 0,
             covered: 0,
+            slowing: 0.0,
             random: seed,
         }
     }
@@ -143,18 +146,14 @@ impl Schedule {
         if self.is_young {
             self.age += count;
         } else if self.phase == Phase::Counting {
-            self.counted += count;
-            self.added += own_work;
+            self.count.instructions += count;
+            self.count.added += own_work;
         } else {
             self.owed += count as i64;
         }
         if self.phase == Phase::Measuring {
             self.owed -= (count * self.weight) as i64;
         }
-    }
-
-    pub fn note_overhead(&mut self, nanoseconds: u64) {
-        self.overhead += nanoseconds;
     }
 
     /// Moves on to the next phase, if it is time.
@@ -196,40 +195,28 @@ impl Schedule {
         if self.represented == 0 {
             return self.set_timer(self.moment - self.age);
         }
-        (self.phase, self.counted, self.overhead) = (Phase::Counting, 0, 0);
-        (self.added, self.is_on_the_clock) = (0, true);
+        (self.phase, self.count, self.is_on_the_clock) = (Phase::Counting, Count::default(), true);
         self.set_timer(SHORTEST_COUNT + SHORTEST_COUNT / 8);
     }
 
     fn end_counting(&mut self) {
-        let spent = (cpu_time() - self.since).saturating_sub(self.overhead);
+        let Count { instructions, overhead, .. } = self.count;
+        let spent = (cpu_time() - self.since).saturating_sub(overhead);
         if spent < SHORTEST_COUNT {
             return self.set_timer(SHORTEST_COUNT - spent + SHORTEST_COUNT / 8);
         }
         self.is_on_the_clock = false;
-        let slowing = self.slowing(spent);
-        self.counting_cost = self.overhead + slowing;
+        self.count.has_slow_blocks |= self.runs_generated_code;
+        let slowing = self.count.slowing(spent);
+        self.counting_cost = overhead + slowing;
+        self.slowing = slowing as f64 / spent as f64;
         let spent = spent - slowing;
-        let native = u128::from(self.counted) * u128::from(self.represented) / u128::from(spent);
-        self.owed += (self.counted + native as u64) as i64;
+        let native = u128::from(instructions) * u128::from(self.represented) / u128::from(spent);
+        self.owed += (instructions + native as u64) as i64;
         self.covered += core::mem::take(&mut self.represented);
         self.covered += self.lap();
-        let most = 2 * self.counted * SHORTEST_COUNT / spent;
+        let most = 2 * instructions * SHORTEST_COUNT / spent;
         (self.phase, self.left) = (Phase::Displacing, self.below(most.min(MOST_DISPLACEMENT) + 1));
-    }
-
-    /// The part of the time spent counting that native code would not have needed. The figures were
-    /// fitted to the programs of `benchmarks/bursts.py`.
-    fn slowing(&self, spent: u64) -> u64 {
-        const USUAL_NANOSECONDS: f64 = 0.25;
-        const MOST_SHARE: f64 = 0.8;
-        // Translating spoils the processor's caches.
-        let spoiled = (self.overhead / 12).min(spent / 3);
-        let rest = (spent - spoiled) as f64;
-        let mean = rest / (self.counted + self.added + 1) as f64;
-        // A harmonic mean, since instructions that wait for each other hide the added ones.
-        let each = 2.0 / (1.0 / mean + 1.0 / USUAL_NANOSECONDS);
-        spoiled + (self.added as f64 * each).min(MOST_SHARE * rest) as u64
     }
 
     fn warm_up(&mut self) {

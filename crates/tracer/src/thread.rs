@@ -95,7 +95,8 @@ impl Thread {
         let len = (core::mem::replace(&mut self.context.cursor, self.region) - self.region) / 8;
         // SAFETY: translated code has written so many words.
         let words = unsafe { core::slice::from_raw_parts(self.region as *const u64, len as usize) };
-        let mut count = core::mem::take(&mut self.context.count);
+        let tallied = self.context.take_tallies();
+        let mut count = core::mem::take(&mut self.context.count) + tallied;
         self.was_full = count >= COUNT_LIMIT && self.mode.is_some_and(Mode::has_limit_in_mmx);
         count -= core::mem::take(&mut self.count_start);
         let counted = count % (1 << EXTRA_SHIFT);
@@ -103,6 +104,7 @@ impl Thread {
             if schedule.phase == Phase::WarmingUp {
                 schedule.warm_up.note(words);
             }
+            schedule.count.has_slow_blocks |= tallied > 0;
             let told = || words.iter().map(|word| instructions_of(*word)).sum::<u32>().into();
             schedule.note_work(if counted > 0 { counted } else { told() }, count >> EXTRA_SHIFT);
         }
@@ -132,7 +134,7 @@ impl Thread {
             // The table may well have the address: at the limit, every search fails.
             reason = Reason::Full;
         }
-        self.uses_x87 &= reason != Reason::Full;
+        self.uses_x87 = self.uses_x87 && reason != Reason::Full || reason == Reason::UsesX87;
         self.enter(reason, code, decoder)
     }
 
@@ -144,7 +146,7 @@ impl Thread {
             Phase::Native => return true,
             Phase::Counting => (Mode::CountInMmx, Mode::CountInMemory, 0),
             Phase::Skipping | Phase::Displacing => {
-                (Mode::SkipInMmx, Mode::CountInMemory, COUNT_LIMIT - left)
+                (Mode::SkipInMmx, Mode::SkipInMemory, COUNT_LIMIT - left)
             }
             _ if code.modules.is_some() => (Mode::Record, Mode::Record, 0),
             _ => {

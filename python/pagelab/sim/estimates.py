@@ -10,9 +10,11 @@ from pagelab.sim.results import Estimate, Sampling
 #: The standard error of a thread's native speed as bursts measure it, which no number of bursts
 #: reduces. `docs/figures.md` has the errors that it was taken from.
 _SPEED_ERROR = 0.1
+#: Where counting slows a thread much, that error is this share of the slowing instead.
+_SLOWING_ERROR = 0.35
 #: How far the truth may lie below and above a total, as a share of that, in a JIT compiler's code.
 #: It is below if a loop's own waits hide the checks for which the tracer has taken time off.
-_GENERATED_EXCESS, _GENERATED_SHORTFALL = 0.8, 1.5
+_GENERATED_EXCESS, _GENERATED_SHORTFALL = 0.7, 1.5
 _GENERATED_RATE_ERROR = 0.25
 #: That of one phase's speed against another's. Counting slows a phase that overlaps its misses.
 _PHASE_ERROR = 0.12
@@ -55,6 +57,7 @@ def estimates(
     weights = sum(it["weight"] for it in bursts)
     sampled_share = min(1.0, weights * sampling.measured / max(1, instructions))
     quantile, found = _quantile(len(bursts) - 1), {}
+    speed_error = max(_SPEED_ERROR, _SLOWING_ERROR * sampling.slowing)
     # A burst's walks may be of pages that the rest of the TLB would have held.
     measured = max(1, sampling.measured)
     doubts = [_unfilled(it["walks"] / it["weight"] / measured, filling) for it in bursts]
@@ -67,9 +70,9 @@ def estimates(
         mean = sampled / max(1, weights)
         unevenness = sum(abs(it[name] - mean * it["weight"]) for it in bursts)
         spread = math.hypot(spread, _PHASE_ERROR * unevenness)
-        of_total = quantile * math.hypot(spread, _SPEED_ERROR * sampled)
+        of_total = quantile * math.hypot(spread, speed_error * sampled)
         # Speeds that are all wrong alike move a rate only against the part that was traced whole.
-        shift = _SPEED_ERROR * (sampled - sampled_share * total)
+        shift = speed_error * (sampled - sampled_share * total)
         generated = sampling.generated * sampled
         of_rate = quantile * math.hypot(spread, shift) + _GENERATED_RATE_ERROR * generated
         doubted = (doubt * it[name] for doubt, it in zip(doubts, bursts, strict=True))

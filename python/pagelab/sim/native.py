@@ -44,6 +44,7 @@ class Coverage(BaseModel):
     warm_up: int
     measured: int
     generated_seconds: float
+    slowed_seconds: float
     abandoned: int
     first_abandoned: int | None
 
@@ -122,6 +123,7 @@ def require_followed(
             covered=share,
             abandoned=coverage.abandoned,
             generated=min(1.0, coverage.generated_seconds / (coverage.seconds or 1)),
+            slowing=coverage.slowed_seconds / (coverage.seconds or 1),
         )
     if coverage.abandoned or proof.unplaced_programs or streams < proof.placed_programs:
         where = coverage.first_abandoned

@@ -83,6 +83,8 @@ class Sampling(BaseModel):
     abandoned: int
     #: The share of the time that ran natively in code that a JIT compiler has written.
     generated: float = 0.0
+    #: The share of the time spent counting that the tracer took for its own work.
+    slowing: float = 0.0
 
     def describe(self) -> str:
         return (

@@ -43,6 +43,8 @@ pub enum Tag {
     Covered,
     /// A burst that stands for so many of them has found its thread in code that may change.
     Generated,
+    /// Those nanoseconds, times the share of the burst's counting that was the tracer's own work.
+    Slowed,
     /// The tracer could not follow a thread to the address.
     Abandoned,
     /// The next words took more instructions than they tell. See [`counted_in`].
@@ -70,6 +72,7 @@ impl Tag {
             Self::Abandoned => other(5, 0),
             Self::Counted => other(6, 0),
             Self::Generated => other(7, 0),
+            Self::Slowed => other(8, 0),
         }
     }
 
@@ -111,6 +114,7 @@ impl Tag {
                 5 => Self::Abandoned,
                 6 => Self::Counted,
                 7 => Self::Generated,
+                8 => Self::Slowed,
                 _ => return None,
             },
         })

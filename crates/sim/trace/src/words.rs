@@ -19,6 +19,8 @@ pub struct Coverage {
     pub nanoseconds: u64,
     /// The part of it that ran natively in code that a JIT compiler may have written.
     pub generated_nanoseconds: u64,
+    /// See [`Tag::Slowed`].
+    pub slowed_nanoseconds: u64,
     pub bursts: u64,
     /// The instructions of all their warm-ups, and of all their measured parts.
     pub warm_up: u64,
@@ -32,6 +34,7 @@ impl std::ops::AddAssign for Coverage {
     fn add_assign(&mut self, other: Self) {
         self.nanoseconds += other.nanoseconds;
         self.generated_nanoseconds += other.generated_nanoseconds;
+        self.slowed_nanoseconds += other.slowed_nanoseconds;
         self.bursts += other.bursts;
         self.warm_up += other.warm_up;
         self.measured += other.measured;
@@ -186,6 +189,7 @@ impl Words {
             }
             Tag::Covered => self.coverage.nanoseconds += value,
             Tag::Generated => self.coverage.generated_nanoseconds += value,
+            Tag::Slowed => self.coverage.slowed_nanoseconds += value,
             Tag::Abandoned => {
                 let first_abandoned = Some(value).filter(|it| *it != 0);
                 self.coverage += Coverage { abandoned: 1, first_abandoned, ..Coverage::default() };

@@ -152,6 +152,11 @@ impl Assembler {
         self.bytes(&[3]);
     }
 
+    /// fnstsw, which raises no pending exception.
+    pub fn store_x87_status(&mut self, to: Operand) {
+        self.operate(false, &[0xdd], 7, to);
+    }
+
     pub fn set(&mut self, to: Register, value: u64) {
         if let Ok(short) = i32::try_from(value as i64) {
             self.operate(true, &[0xc7], 0, Operand::Register(to));

@@ -69,11 +69,14 @@ pub struct Context {
     pub signal_mask: u64,
     /// Where the next word goes.
     pub cursor: u64,
-    /// Grows by the instructions that are counted in memory.
+    /// Grows by the instructions that are counted in memory, up to a limit.
     pub count: u64,
+    /// Without one, blocks take turns at these, so as not to wait for each other.
+    pub(super) tallies: [u64; 8],
     pub thread_pointer: u64,
     /// The address of one of the tables of `calls.rs`.
     pub served_calls: u64,
+    pub(super) x87_status: u16,
     /// The indices of a gather or a scatter.
     pub(super) lanes: [u8; 64],
     /// What a block adds, by its indirect branches and its instructions. MMX adds no constants.
@@ -110,6 +113,10 @@ impl Context {
 
     fn register(&mut self, register: Register) -> &mut u64 {
         &mut self.registers[usize::from(register)]
+    }
+
+    pub fn take_tallies(&mut self) -> u64 {
+        core::mem::take(&mut self.tallies).iter().sum()
     }
 
     pub fn stack_pointer(&mut self) -> &mut u64 {
@@ -181,11 +188,13 @@ impl Context {
         (self.flags, self.target) = (saved[libc::REG_EFL as usize] as u64 & !CLEARED, handler);
     }
 
-    /// Has the MMX registers count from `start`, unless the program has values there.
+    /// Has the MMX registers count from `start`, unless the program has values there, or an x87
+    /// exception is pending, which any MMX instruction would raise.
     pub fn lend_mmx(&mut self, start: u64) -> bool {
         /// Which register is saved first. Any MMX instruction makes that the lowest.
         const TOP: u16 = 0x3800;
-        let is_free = self.floats.in_use == 0;
+        const PENDING: u16 = 0x80;
+        let is_free = self.floats.in_use == 0 && self.floats.status & PENDING == 0;
         if is_free {
             (self.floats.x87, self.floats.status) = (Default::default(), self.floats.status & !TOP);
             self.floats.x87[0][0] = start;

@@ -173,7 +173,9 @@ fn is_translatable(instruction: &Instruction) -> bool {
 /// Whether it could notice that the MMX registers are in use.
 fn uses_x87(instruction: &Instruction) -> bool {
     use CpuidFeature::*;
-    let only_controls = matches!(instruction.mnemonic(), Mnemonic::Fnstcw | Mnemonic::Fldcw);
+    // Python sets the precision for each number that it prints, and NumPy reads the status often.
+    let only_controls =
+        matches!(instruction.mnemonic(), Mnemonic::Fnstcw | Mnemonic::Fldcw | Mnemonic::Fnstsw);
     let is_x87 = |it: &CpuidFeature| {
         matches!(
             it,

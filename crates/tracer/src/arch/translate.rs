@@ -20,6 +20,8 @@ pub const SEARCHING: [Register; 2] = [RCX, R11];
 const CHECKSUM_FACTOR: u64 = 3;
 /// Comparing it takes as long as so many of the program's instructions, and one for each word.
 const CHECKSUM_WORK: usize = 3;
+/// And so does adding to a tally in memory.
+const TALLY_WORK: usize = 4;
 
 pub enum Refusal {
     Untranslatable,
@@ -54,6 +56,10 @@ pub fn translate(
     if origin == Origin::Volatile {
         block.verify(near);
     }
+    let unmasks = |step: &Step| step.instruction.mnemonic() == Mnemonic::Fldcw;
+    if mode.uses_mmx() && decoder.steps.iter().any(unmasks) {
+        block.require_no_x87_exception();
+    }
     let is_ended = is_branch(&last.instruction);
     let body = &decoder.steps[..decoder.steps.len() - usize::from(is_ended)];
     let counted = if origin == Origin::FrontEnd { 0 } else { decoder.steps.len() };
@@ -64,7 +70,7 @@ pub fn translate(
         let checking =
             if origin == Origin::Volatile { decoder.words().count() + CHECKSUM_WORK } else { 0 };
         let work = checking + usize::from(is_indirect(&last.instruction)) * BRANCH_WORK;
-        block.count(counted, if mode == Mode::CountInMmx { work } else { 0 });
+        block.count(counted, work);
         body.iter().for_each(|step| block.copy(step));
     }
     if is_ended {
@@ -154,28 +160,48 @@ impl Block<'_> {
         self.require_zero(&[RAX, RCX], Reason::Changed { near });
     }
 
+    /// One that the block unmasks would be raised by our next MMX instruction.
+    fn require_no_x87_exception(&mut self) {
+        self.borrow(&[RCX]);
+        self.cache.code.store_x87_status(field(&self.context.x87_status));
+        self.cache.code.load_byte(RCX, field(&self.context.x87_status));
+        self.require_zero(&[RCX], Reason::UsesX87);
+    }
+
     fn count(&mut self, instructions: usize, own_work: usize) {
         if instructions == 0 {
             return;
         }
-        if self.mode.uses_mmx() {
+        let (context, turn) = (self.context, self.cache.blocks());
+        match self.mode {
             // Without a limit to watch, neighbouring blocks need not wait for each other.
-            let register = if self.mode == Mode::CountInMmx {
-                self.cache.blocks() % usize::from(MMX_CURSOR)
-            } else {
-                0
-            };
-            let amount = match own_work {
-                0 | BRANCH_WORK => field(&self.context.counts[own_work.min(1)][instructions]),
-                _ => Operand::At(self.cache.literal(count_with(instructions, own_work))),
-            };
-            return self.cache.code.add_to_mmx(register as u8, amount);
+            Mode::CountInMmx => {
+                let amount = match own_work {
+                    0 | BRANCH_WORK => field(&context.counts[own_work.min(1)][instructions]),
+                    _ => Operand::At(self.cache.literal(count_with(instructions, own_work))),
+                };
+                self.cache.code.add_to_mmx((turn % usize::from(MMX_CURSOR)) as u8, amount);
+            }
+            Mode::CountInMemory => {
+                let tally = &context.tallies[turn % context.tallies.len()];
+                self.add_to_memory(tally, count_with(instructions, own_work + TALLY_WORK));
+            }
+            mode if mode.uses_mmx() => {
+                self.cache.code.add_to_mmx(0, field(&context.counts[0][instructions]))
+            }
+            _ => self.add_to_memory(&context.count, instructions as u64),
         }
-        self.borrow(&[RAX]);
-        self.cache.code.load(RAX, field(&self.context.count));
-        self.cache.code.address(RAX, Operand::beyond(RAX, instructions as i32));
-        self.cache.code.store(field(&self.context.count), RAX);
-        self.give_back(&[RAX]);
+    }
+
+    fn add_to_memory(&mut self, sum: &u64, amount: u64) {
+        let registers @ [total, addend] = self.two_unused();
+        self.borrow(&registers);
+        let code = &mut self.cache.code;
+        code.load(total, field(sum));
+        code.set(addend, amount);
+        code.add(total, addend);
+        code.store(field(sum), total);
+        self.give_back(&registers);
     }
 
     /// Leaves once the words are many, or the count has reached `COUNT_LIMIT`.
@@ -185,7 +211,7 @@ impl Block<'_> {
         let target = last.instruction.near_branch_target();
         let target = if is_branch(&last.instruction) { target } else { end };
         let is_needed = match self.mode {
-            Mode::CountInMmx => false,
+            Mode::CountInMmx | Mode::CountInMemory => false,
             mode if mode.has_limit_in_mmx() && is_indirect(&last.instruction) => false,
             // Without words, a way that ends by itself may be as long as it likes.
             Mode::SkipInMmx => target < end && !last.instruction.is_call_near(),
@@ -196,7 +222,7 @@ impl Block<'_> {
             let byte = |word: &u64, number| Operand::At(&raw const *word as u64 + number);
             match self.mode {
                 Mode::Record => self.cache.code.load_byte(RCX, byte(&self.context.cursor, 2)),
-                Mode::CountInMemory => self.cache.code.load_byte(RCX, byte(&self.context.count, 6)),
+                Mode::SkipInMemory => self.cache.code.load_byte(RCX, byte(&self.context.count, 6)),
                 _ => self.cache.code.load_top_of_mm0(RCX),
             }
             self.require_zero(&[RCX], Reason::Full);
