@@ -11,7 +11,8 @@ from contextlib import chdir
 import pandas as pd
 
 import pagelab
-from bursts import PROGRAMS, timed
+from burst_programs import PROGRAMS
+from bursts import timed
 from markdown_table import print_table
 
 

@@ -4,6 +4,7 @@ from typing import Literal, Protocol, TypedDict
 MemoryKind = Literal["heap", "static", "shared", "file", "code", "stack"]
 _TraceFile = tuple[Path, str, bool]
 
+FAVOURED_ONE_IN: int
 IGNORED_VARIABLE: str
 LOG_SUFFIX: str
 LARGEST_LOG: int

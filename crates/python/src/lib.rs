@@ -38,6 +38,7 @@ mod _native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        module.add("FAVOURED_ONE_IN", pagelab_mmu::Replacement::FAVOURED_ONE_IN)?;
         crate::inject::add_constants(module)
     }
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
+from pagelab import _native
 from pagelab.sim.results import Estimate, Sampling
 
 #: The standard error of a thread's native speed as bursts measure it, which no number of bursts
@@ -23,8 +24,6 @@ _FEWEST_BURSTS = 3
 _COLD_ERROR = 0.3
 #: Fewer walks for each instruction are too few for their error to need a caveat.
 _NOTABLE_WALKS = 1e-5
-#: The share of misses whose entries a bimodal TLB keeps.
-_BIMODAL_FILLS = 0.25
 
 _Burst = Mapping[str, int]
 _Machine = Mapping[str, Any]
@@ -33,7 +32,7 @@ _Machine = Mapping[str, Any]
 def filling_rate(entries: int, machine: _Machine, sampling: Sampling) -> float:
     """The walks for each instruction at which a warm-up fills an L2 TLB of so many entries."""
     is_bimodal = any(it["replacement"] == "bimodal" for it in machine["l2_tlb"])
-    return entries / max(1, sampling.warm_up) / (_BIMODAL_FILLS if is_bimodal else 1)
+    return entries / max(1, sampling.warm_up) * (_native.FAVOURED_ONE_IN if is_bimodal else 1)
 
 
 def unfilled_share(rate: float, filling: float, sampling: Sampling) -> float:

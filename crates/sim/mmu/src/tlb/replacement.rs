@@ -5,10 +5,11 @@ use crate::Replacement;
 
 /// The ways of one tree in [`Replacement::GroupedPlru`].
 const GROUP: usize = 4;
-/// [`Replacement::Bimodal`] takes one in so many new entries for used. That suits Zen 5.
-const FAVOURED_ONE_IN: usize = 4;
 
 impl Replacement {
+    /// [`Self::Bimodal`] takes one in so many new entries for used. That suits Zen 5.
+    pub const FAVOURED_ONE_IN: usize = 4;
+
     /// Otherwise its times are those at which the ways were filled.
     pub(super) fn notes_hits(self) -> bool {
         self != Self::Fifo
@@ -17,7 +18,7 @@ impl Replacement {
     /// Otherwise a new entry keeps the time of its victim.
     #[inline(always)]
     pub(super) fn notes_fill(self, draws: &mut u64) -> bool {
-        self != Self::Bimodal || draw(draws, FAVOURED_ONE_IN) == 0
+        self != Self::Bimodal || draw(draws, Self::FAVOURED_ONE_IN) == 0
     }
 
     /// `draws` is the state of the array's random numbers.
