@@ -99,7 +99,8 @@ def c_program(tmp_path_factory):
 def gups_study(tmp_path_factory, thp):
     """A finished study, for tests that only read it."""
     directory = tmp_path_factory.mktemp("gups") / "study"
-    flags = ["--cpu", "skylake", "--layouts", 12, "--repeats", 2]
+    # By default a slow first run would bring slices, and with them other numbers of runs.
+    flags = ["--cpu", "skylake", "--layouts", 12, "--repeats", 2, "--no-sliced"]
     done = pagelab("study", "-o", directory, *flags, "--", *SMALL_GUPS)
     return directory, done
 
