@@ -35,14 +35,9 @@ CASES = [
     "threads",
     "children",
 ]
-#: `seq` counts in long doubles, which keep the tracer from its MMX registers.
-BRANCHY = {
-    "calls": ["100"],
-    "dispatch": ["60"],
-    "objects": ["5"],
-    "x87": ["400"],
-    "seq": ["sh", "-c", "seq -f %g 1 0.25 600000 >/dev/null"],
-}
+MILLIONS = {"calls": "100", "dispatch": "60", "objects": "5", "x87": "400"}
+#: It counts in long doubles, which keep the tracer from its MMX registers.
+SEQ = ["sh", "-c", "seq -f %g 1 0.25 600000 >/dev/null"]
 
 
 @pytest.fixture
@@ -138,10 +133,9 @@ def test_intervals_hold_the_totals_of_generated_code_too(c_program, is_generated
     assert row.intervals["l1_misses"].low < exact.l1_misses < row.intervals["l1_misses"].high
 
 
-@pytest.mark.parametrize("case", BRANCHY)
+@pytest.mark.parametrize("case", [*MILLIONS, "seq"])
 def test_a_threads_speed_is_found_however_much_counting_slows_it(c_program, case):
-    words = BRANCHY[case]
-    command = words if case == "seq" else [c_program("branchy"), case, *words]
+    command = SEQ if case == "seq" else [c_program("branchy"), case, MILLIONS[case]]
     counted, _ = counts(command, sample=Bursts(youth=2**64 - 1))
     timed, _ = counts(command, sample=Bursts(youth=0))
     assert 0.55 < timed.instructions / counted.instructions < 1.8
@@ -156,7 +150,7 @@ def test_an_interval_grows_with_the_time_that_was_taken_off(slowing, error):
 
 
 def test_the_tracer_tells_how_much_time_it_has_taken_off(c_program):
-    commands = [[c_program("branchy"), case, *BRANCHY[case]] for case in ("objects", "calls")]
+    commands = [[c_program("branchy"), case, MILLIONS[case]] for case in ("objects", "calls")]
     little, much = (counts(it, sample=Bursts(youth=0))[0].sampling.slowing for it in commands)
     assert 0 < little < 0.25 < much < 0.6
 

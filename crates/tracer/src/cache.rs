@@ -14,6 +14,7 @@ const TABLE_LEN: usize = 1 << 16;
 const EXIT_LEN: u64 = 16;
 /// Where each part starts. The tables come first, since each must be aligned to its size.
 const LITERALS: u64 = 3 * MIB;
+const _: () = assert!((Mode::Record as u64 + 1) * 8 * TABLE_LEN as u64 <= LITERALS);
 const EXITS: u64 = 16 * MIB;
 const CODE: u64 = 64 * MIB;
 pub const CACHE_LEN: u64 = 224 * MIB;

@@ -43,7 +43,7 @@ pub enum Tag {
     Covered,
     /// A burst that stands for so many of them has found its thread in code that may change.
     Generated,
-    /// Those nanoseconds, times the share of the burst's counting that was the tracer's own work.
+    /// The nanoseconds of `Covered`, times the share of the counting that was the tracer's own work.
     Slowed,
     /// The tracer could not follow a thread to the address.
     Abandoned,

@@ -20,7 +20,7 @@ pub const SEARCHING: [Register; 2] = [RCX, R11];
 const CHECKSUM_FACTOR: u64 = 3;
 /// Comparing it takes as long as so many of the program's instructions, and one for each word.
 const CHECKSUM_WORK: usize = 3;
-/// And so does adding to a tally in memory.
+/// Adding to a tally in memory takes as long as so many of them.
 const TALLY_WORK: usize = 4;
 
 pub enum Refusal {
