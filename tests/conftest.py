@@ -63,6 +63,15 @@ def madvise_mode(thp):
         pytest.skip("this machine's THP gives huge pages unasked, and changing that needs root")
 
 
+@pytest.fixture(scope="module")
+def obeyed_tunable():
+    """With lazy binding, an older glibc ignores its tunable for huge pages at random, and chance
+    would decide which candidates a study times."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LD_BIND_NOW", "1")
+        yield
+
+
 @pytest.fixture
 def no_pmu(monkeypatch):
     for name in ("why_no_pmu", "why_no_sampling"):
@@ -101,7 +110,8 @@ def gups_study(tmp_path_factory, thp):
     directory = tmp_path_factory.mktemp("gups") / "study"
     # By default a slow first run would bring slices, and with them other numbers of runs.
     flags = ["--cpu", "skylake", "--layouts", 12, "--repeats", 2, "--no-sliced"]
-    done = pagelab("study", "-o", directory, *flags, "--", *SMALL_GUPS)
+    environment = os.environ | {"LD_BIND_NOW": "1"}  # As in `obeyed_tunable`.
+    done = pagelab("study", "-o", directory, *flags, "--", *SMALL_GUPS, env=environment)
     return directory, done
 
 

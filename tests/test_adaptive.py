@@ -85,6 +85,7 @@ def test_two_batches_without_improvement_end_the_search(errors, stops):
     assert has_stopped_improving(errors) == stops
 
 
+@pytest.mark.usefixtures("obeyed_tunable")
 def test_an_adaptive_study_fills_gaps_and_can_be_continued(tmp_path, thp):
     flags = ["-o", tmp_path, "--cpu=skylake", "--adaptive", "--layouts", 8, "--repeats", 1]
     study_here(*flags, "--", *SMALL_GUPS)
@@ -100,6 +101,7 @@ def test_an_adaptive_study_fills_gaps_and_can_be_continued(tmp_path, thp):
     assert len(pd.read_csv(tmp_path / "runs.csv")) == len(runs)
 
 
+@pytest.mark.usefixtures("obeyed_tunable")
 def test_the_1g_layout_is_run_and_predicted_by_models_that_never_saw_it(tmp_path, thp):
     options = {"cpu": "skylake", "layouts": 4, "repeats": 1, "warm_memory": False}
     with hugetlb_pages(GIB, 0), pytest.raises(library.PagelabError, match="pages of 1G"):

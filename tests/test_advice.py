@@ -24,7 +24,7 @@ from pagelab.study.files import SimulationFile
 from pagelab.timing.records import samples_of
 from support import BIN, MIB, output_of, pagelab
 
-pytestmark = pytest.mark.usefixtures("thp")
+pytestmark = pytest.mark.usefixtures("thp", "obeyed_tunable")
 
 OPTIONS = {"cpu": "skylake", "layouts": 8, "repeats": 1, "warm_memory": False, "counters": False}
 COPIES = []

@@ -10,7 +10,7 @@ from pagelab.run.placement import placement_mismatch
 from pagelab.sim import bursts
 from support import MIB
 
-pytestmark = pytest.mark.usefixtures("thp", "no_pmu")
+pytestmark = pytest.mark.usefixtures("thp", "no_pmu", "obeyed_tunable")
 SMALL = {"cpu": "skylake", "layouts": 4, "repeats": 2, "warm_memory": False, "counters": False}
 STEPS = 8_000_000
 

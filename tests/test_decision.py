@@ -29,7 +29,7 @@ from pagelab.timing.subject import Candidate, Subject
 from pagelab.units import parse_duration
 from support import BIN, MIB, output_of, pagelab_here, study_here
 
-pytestmark = pytest.mark.usefixtures("no_drawing")
+pytestmark = pytest.mark.usefixtures("no_drawing", "obeyed_tunable")
 
 FEW = {"quick": True, "repeats": 1, "warm_memory": False, "sliced": False}
 #: Its wall time depends on nothing but its backing, so that noise cannot change the decision. It

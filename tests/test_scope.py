@@ -19,7 +19,7 @@ from pagelab.study.directory import StudyDirectory
 from pagelab.study.scope import Scope
 from support import BIN, MIB
 
-pytestmark = pytest.mark.usefixtures("madvise_mode", "no_drawing")
+pytestmark = pytest.mark.usefixtures("madvise_mode", "no_drawing", "obeyed_tunable")
 
 
 @pytest.fixture

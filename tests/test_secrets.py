@@ -22,7 +22,7 @@ from pagelab.study.tracing import as_studied, with_all_secrets
 from pagelab.timing.subject import Candidate
 from support import WORKLOAD, pagelab_here, study_here
 
-pytestmark = pytest.mark.usefixtures("thp")
+pytestmark = pytest.mark.usefixtures("thp", "obeyed_tunable")
 
 # It fails without the true secrets, and repeats them as careless programs do.
 PROGRAM = f"""

@@ -24,7 +24,7 @@ from pagelab.timing.subject import Subject
 from support import MIB, PAGELAB, error_of, hugetlb_pages, output_of, pagelab, wait_until
 from turns import alone
 
-pytestmark = pytest.mark.usefixtures("madvise_mode", "no_drawing")
+pytestmark = pytest.mark.usefixtures("madvise_mode", "no_drawing", "obeyed_tunable")
 needs_root = pytest.mark.skipif(not may_switch(), reason="needs root, to change THP's settings")
 FEW = {"quick": True, "warm_memory": False}
 

@@ -35,7 +35,7 @@ from support import (
     study_here,
 )
 
-pytestmark = pytest.mark.usefixtures("thp")
+pytestmark = pytest.mark.usefixtures("thp", "obeyed_tunable")
 
 GUPS = shlex.join(SMALL_GUPS)
 

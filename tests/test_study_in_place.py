@@ -21,7 +21,7 @@ from pagelab.study import screen
 from support import MIB
 
 pytestmark = [
-    pytest.mark.usefixtures("thp"),
+    pytest.mark.usefixtures("thp", "obeyed_tunable"),
     pytest.mark.skipif(not can_scan(), reason="this kernel lacks PAGEMAP_SCAN, from Linux 6.7"),
 ]
 

@@ -13,7 +13,7 @@ from pagelab.run.counters import why_no_counters
 from stand_in_pmu import stand_in_cpu
 from support import IS_TRACED, MIB, PAGELAB, SMALL_GUPS, output_of, study_here
 
-pytestmark = pytest.mark.usefixtures("thp")
+pytestmark = pytest.mark.usefixtures("thp", "obeyed_tunable")
 
 FEW = {"layouts": 3, "repeats": 1, "warm_memory": False}
 

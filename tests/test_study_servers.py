@@ -22,7 +22,7 @@ from pagelab.timing.records import RunRecord
 from pagelab.timing.subject import Subject
 from support import PAGELAB, pagelab, study_here, wait_until
 
-pytestmark = pytest.mark.usefixtures("thp")
+pytestmark = pytest.mark.usefixtures("thp", "obeyed_tunable")
 
 #: Burns CPU and faults before it listens. A request makes it touch 4,000 pages.
 SERVER = """
