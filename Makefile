@@ -78,6 +78,7 @@ bench: setup test-tools
 	$(BIN)/python benchmarks/simulator_scale.py
 	$(BIN)/python benchmarks/sweeps.py
 	$(BIN)/python benchmarks/savings.py
+	$(BIN)/python benchmarks/overlap.py
 	$(BIN)/python benchmarks/bursts.py
 	$(BIN)/python benchmarks/traced_commands.py
 	$(BIN)/python benchmarks/compatibility.py

@@ -27,6 +27,7 @@ _WORKLOADS = {
 _POOLS = ["brk", "mmap"]
 _BACKINGS = {"4k.json": [], "2m.json": [f"--huge={it}" for it in _POOLS]}
 _SHARE_OF_SAVING, _SHARE_OF_RUNTIME = 0.3, 0.02
+_ROUNDS_A_PROBE = 5
 
 
 def user_times(command: list[str], rounds: int) -> list[list[float]]:
@@ -45,36 +46,39 @@ def user_times(command: list[str], rounds: int) -> list[list[float]]:
         return [one_round() for _ in range(rounds)]
 
 
-def saved_cycles(command: list[str]) -> int:
-    layouts = {"2m": pagelab.build_layout(huge=_POOLS)}
-    small, huge = pagelab.simulate_command(command, designs="4k", layouts=layouts).results
+def simulated_saving(trace: Path) -> float:
+    clock_hz, layouts = pagelab.doctor().clock_hz, {"2m": pagelab.build_layout(huge=_POOLS)}
+    small, huge = pagelab.simulate(trace, designs="4k", layouts=layouts).results
     assert small.exposed_cycles
     assert huge.exposed_cycles
-    return small.exposed_cycles - huge.exposed_cycles
+    return (small.exposed_cycles - huge.exposed_cycles) / clock_hz
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(_WORKLOADS))
-    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--probes", type=int, default=5)
     options = parser.parse_args()
     rows, met = [], 0
     for name in options.workloads:
         command = pagelab.workload_command(name, *_WORKLOADS[name].split())
-        rounds = user_times(command, options.rounds)
+        rounds, estimates = [], []
+        with tempfile.NamedTemporaryFile() as trace:
+            pagelab.trace(command, trace.name)
+            # In turn, since other guests change what this one gets of the last cache.
+            for _ in range(options.probes):
+                rounds += user_times(command, _ROUNDS_A_PROBE)
+                estimates.append(simulated_saving(Path(trace.name)))
         runtime = statistics.median(small for small, _ in rounds)
         low, saved, high = statistics.quantiles([small - huge for small, huge in rounds], n=4)
-        # Anew each time, since other guests change what this one gets of the last cache.
-        clock_hz = pagelab.doctor().clock_hz
-        simulated = saved_cycles(command) / clock_hz
+        simulated = statistics.median(estimates)
         is_met = abs(simulated - saved) <= max(
             _SHARE_OF_SAVING * saved, _SHARE_OF_RUNTIME * runtime
         )
         met += is_met
         measured = f"{saved:.3f} s ({low:.3f} to {high:.3f})"
-        rows.append(
-            [name, f"{runtime:.2f} s", measured, f"{simulated:.3f} s", "yes" if is_met else "no"]
-        )
+        estimated = f"{simulated:.3f} s ({min(estimates):.3f} to {max(estimates):.3f})"
+        rows.append([name, f"{runtime:.2f} s", measured, estimated, "yes" if is_met else "no"])
         print(*rows[-1], sep="\t", file=sys.stderr)
     print_table(
         ["workload", "user time on 4K", "saved, measured", "saved, simulated", "within"], rows

@@ -2,6 +2,8 @@
 
 import json
 import os
+import random
+import statistics
 import subprocess
 import sys
 from dataclasses import replace
@@ -9,9 +11,11 @@ from dataclasses import replace
 import pytest
 
 import pagelab
+from pagelab._native import Arena
 from pagelab.host.cpu import cpu_for, load_cpu, preset_names, resumed_cpu
 from pagelab.host.latencies import measure_latencies, user_time_of_a_fault
 from pagelab.host.machine import this_processor
+from pagelab.host.probe import adjacent_offsets
 from pagelab.host.probe_analysis import Findings, Latencies
 from pagelab.sim.estimates import estimates
 from pagelab.sim.results import Sampling
@@ -168,18 +172,29 @@ def test_a_stride_of_one_page_costs_the_same_in_either_detail(tmp_path):
 
 @pytest.mark.parametrize("detail", ["pages", "lines"])
 def test_entries_outlast_a_lap_in_the_last_cache_only_if_others_let_them(tmp_path, detail):
-    trace = loads(tmp_path, [*range(0, 8 * 20_000, 8)] * 6)
+    pages, laps, cpu = range(0, 8 * 20_000, 8), 6, load_cpu("haswell")
+    # Each load has a line of entries to itself, and a line of data that is spread over the sets.
+    trace, lines = tmp_path / "ring.din", random.Random(1).choices(range(64), k=len(pages))
+    lap = (f"r {BASE + page * PAGE + 64 * it:x} 8\n" for page, it in zip(pages, lines, strict=True))
+    trace.write_text("".join(lap) * laps)
 
     def from_memory(lifetime):
-        settings = {"last_cache_lifetime": lifetime, "caches.2.size": "8M"}
+        settings = {"last_cache_lifetime": lifetime, "caches.2.size": "128M"}
         result = pagelab.simulate(
-            trace, cpu="haswell", designs="4k", detail=detail, settings=settings
+            trace, cpu=cpu, designs="4k", detail=detail, settings=settings
         ).results[0]
         return result.caches[-1].walk_refs / result.walks
 
-    # A lap takes some millions of cycles, and only the first must read its entries from memory.
-    assert from_memory("none") == pytest.approx(from_memory(10**10), rel=0.05)
-    assert from_memory("none") < 0.4 < 0.9 < from_memory(3 * 10**5)
+    def cycles_of_a_lap(latency):
+        """By hand: each load waits for the L2 TLB, a walk that reads one entry, and its data."""
+        return len(pages) * (cpu.l2_tlb_latency + cpu.walk_overhead + 2 * latency)
+
+    # Lines that have once missed make a lap so long that they may miss for ever.
+    hitting, missing = map(cycles_of_a_lap, (cpu.caches[2].latency, cpu.memory_latency))
+    for lifetime in ("none", round(1.25 * missing)):
+        assert from_memory(lifetime) == pytest.approx(1 / laps, rel=0.1)
+    assert from_memory(round(0.8 * missing)) > 1.5 / laps
+    assert from_memory(round(0.8 * hitting)) > 0.95
 
 
 def test_the_host_takes_the_measured_latencies():
@@ -190,12 +205,26 @@ def test_the_host_takes_the_measured_latencies():
     host = cpu_for(guest, Findings(latencies=measured, splinters=True))
     assert [it.latency for it in host.caches] == [5, 15, 60]
     assert (host.last_cache_lifetime, host.fault_overhead) == (10**7, 900)
+    assert host.window == cpu_for(guest, Findings(splinters=True)).window
+    with_window = Findings(latencies=measured.model_copy(update={"window": 123}), splinters=True)
+    assert cpu_for(guest, with_window).window == 123
     assert (host.memory_latency, host.l2_tlb_latency, host.walk_overhead) == (500, 6, 30)
 
 
 def test_measured_latencies_grow_with_the_distance():
     found = measure_latencies(cpu_for(this_processor()), Findings(), 3e9, 0.01)
     assert found.caches[0] < found.caches[1] < found.memory
+    # Any core overlaps some loads, and none has a reorder buffer of 1,000.
+    assert 50 < found.window < 1000
+
+
+def test_a_filler_pushes_lines_out_of_the_nearer_cache_however_often_it_has_been_used():
+    """Zen 5's second cache learns to keep its lines against those that are used only once."""
+    arena, offsets = Arena(16 << 20, "4k"), adjacent_offsets(256)
+    size = min(cpu_for(this_processor()).caches[1].size, 4 << 20)
+    timings = [arena.time_aged_chase(offsets, 2 * size, 0) for _ in range(40)]
+    nearer = min(arena.time_aged_chase(offsets, size // 4, 0) for _ in range(10))
+    assert statistics.median(timings[20:]) > 2 * nearer
 
 
 def test_a_fault_costs_the_user_time_that_the_kernel_charges_another_program():
@@ -238,6 +267,9 @@ def test_the_last_caches_latency_has_no_hits_in_a_nearer_one_and_no_misses(
 
         def time_flushed_chase(self, _):
             return 500
+
+        def measure_window(self, _):
+            return 200
 
         def time_aged_chase(self, _offsets, filler, pause):
             if filler < 2 << 20:

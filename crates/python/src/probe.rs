@@ -35,6 +35,10 @@ impl Arena {
         self.0.time_flushed_chase(&offsets).ok_or_else(refusal)
     }
 
+    fn measure_window(&mut self, offsets: Vec<u32>) -> PyResult<f64> {
+        self.0.measure_window(&offsets).ok_or_else(refusal)
+    }
+
     fn time_aged_chase(
         &mut self,
         offsets: Vec<u32>,

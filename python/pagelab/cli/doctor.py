@@ -50,6 +50,8 @@ def _probe(diagnosis: "Diagnosis") -> str:
         caches = (f"L{level} {cycles}" for level, cycles in enumerate(it.caches, start=1))
         rows["a load's cycles"] = ", ".join([*caches, f"memory {it.memory}"])
         rows["a page fault"] = f"{it.fault:,} cycles of user time"
+        if it.window:
+            rows["loads overlap"] = f"within about {it.window} instructions"
         if it.last_cache_lifetime:
             milliseconds = it.last_cache_lifetime / ghz / 1e6
             rows["the last cache"] = f"others evict a line from it after {milliseconds:.1f} ms"

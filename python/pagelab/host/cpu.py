@@ -241,6 +241,7 @@ def _with_latencies(cpu: Cpu, measured: Latencies) -> Cpu:
         "last_cache_lifetime": measured.last_cache_lifetime,
         "l2_tlb_latency": measured.l2_tlb,
         "fault_overhead": measured.fault,
+        "window": measured.window or cpu.window,
     }
     if measured.walk is not None:
         # That walk finds its entry in the second cache, and the host's entry in the first.

@@ -51,6 +51,7 @@ def measure_latencies(cpu: Cpu, findings: Findings, clock_hz: float, seconds: fl
 
     pages = min(max(8, entries_for_4k(cpu.l2_tlb) // 2), _LARGEST_CHASE // _PAGE)
     memory = cycles(arena.time_flushed_chase(adjacent_offsets(pages)), pages)
+    windows = [arena.measure_window(adjacent_offsets(pages)) for _ in range(_TIMINGS)]
     # A busy sibling leaves little of the first cache, and twice its size seldom hits in it.
     sizes = [cpu.caches[0].size // 8, *(it.size * 2 for it in cpu.caches[:-1])]
     caches = list(map(chase, sizes[:-1]))
@@ -69,6 +70,7 @@ def measure_latencies(cpu: Cpu, findings: Findings, clock_hz: float, seconds: fl
         l2_tlb=round(lookup),
         walk=round((walk - l1_miss) * cycles_a_nanosecond) if walk and l1_miss else None,
         fault=round(user_time_of_a_fault(seconds) * clock_hz),
+        window=max(1, round(statistics.median(windows))),
     )
 
 

@@ -61,6 +61,8 @@ class Latencies(BaseModel):
     walk: int | None
     #: The user time that a page fault costs.
     fault: int = 0
+    #: The instructions, not cycles, within which independent loads overlap.
+    window: int | None = None
 
 
 class Findings(BaseModel):

@@ -39,6 +39,41 @@ pub fn idle(rounds: u64) -> u64 {
     192 * rounds
 }
 
+/// The instructions from one load of `load_spaced` to the next.
+pub const SPACING: usize = 65;
+
+/// Loads the word at each offset, none of which waits for another. Of the instructions between
+/// them, two in three need a register renamed, as in compiled code.
+///
+/// # Safety
+/// There must be offsets, and the words must be readable.
+pub unsafe fn load_spaced(base: *const usize, offsets: &[u32]) {
+    let std::ops::Range { start, end } = offsets.as_ptr_range();
+    // SAFETY: the caller vouches for the loads, and only the declared registers change.
+    unsafe {
+        std::arch::asm!(
+            "2:",
+            "mov {word:e}, [{next}]",
+            "mov {word}, [{base} + {word}]",
+            ".rept {triples}",
+            "add {sum}, {end}",
+            "lea {word}, [{base} + {end}]",
+            "nop",
+            ".endr",
+            "add {next}, 4",
+            "cmp {next}, {end}",
+            "jne 2b",
+            triples = const (SPACING - 5) / 3,
+            base = in(reg) base,
+            end = in(reg) end,
+            next = inout(reg) start => _,
+            word = out(reg) _,
+            sum = inout(reg) 0u64 => _,
+            options(readonly, nostack),
+        );
+    }
+}
+
 /// Takes these lines out of all caches.
 ///
 /// # Safety

@@ -16,6 +16,13 @@ const LEAST_LOADS: usize = 4096;
 const BURSTS: usize = 4;
 const FLUSHED_LAPS: usize = 31;
 const AGED_LAPS: usize = 9;
+/// A cache may learn to keep its lines against ones that are used only once. So a filler is used
+/// again and again, a part at a time.
+const FILLER_PARTS: usize = 8;
+const FILLER_PASSES: usize = 3;
+
+/// Loads the word at each offset once.
+type Lap = fn(&Arena, &[u32]) -> usize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backing {
@@ -80,14 +87,31 @@ impl Arena {
 
     /// The same for single laps that find no line in any cache, of which it takes the median.
     pub fn time_flushed_chase(&mut self, offsets: &[u32]) -> Option<f64> {
-        self.time_laps(offsets, FLUSHED_LAPS, |arena| {
+        self.time_flushed_laps(offsets, Self::chase_once)
+    }
+
+    /// The instructions that the core has in flight at once. Of loads that are independent, and
+    /// that all miss the caches, it overlaps as many as lie within those.
+    pub fn measure_window(&mut self, offsets: &[u32]) -> Option<f64> {
+        let spaced = self.time_flushed_laps(offsets, |arena, offsets| {
+            // SAFETY: `time_laps` has checked the offsets.
+            unsafe { arch::load_spaced(arena.word(0), offsets) };
+            0
+        })?;
+        let overlapping = self.time_flushed_chase(offsets)? / spaced;
+        // The window ends somewhere between the last of those and the next.
+        Some((overlapping - 0.5).max(0.0) * arch::SPACING as f64)
+    }
+
+    fn time_flushed_laps(&mut self, offsets: &[u32], lap: Lap) -> Option<f64> {
+        self.time_laps(offsets, FLUSHED_LAPS, lap, |arena| {
             // SAFETY: `time_laps` has checked the offsets.
             unsafe { arch::flush(offsets.iter().map(|it| arena.word(*it as usize))) };
         })
     }
 
-    /// The same for laps that follow a pause, before which the arena's last `filler` bytes have
-    /// pushed the lines out of the nearer caches.
+    /// Like `time_flushed_chase`, for laps that follow a pause, before which the arena's last
+    /// `filler` bytes have pushed the lines out of the nearer caches.
     pub fn time_aged_chase(
         &mut self,
         offsets: &[u32],
@@ -95,9 +119,11 @@ impl Arena {
         pause: Duration,
     ) -> Option<f64> {
         let start = self.size.checked_sub(filler.next_multiple_of(LINE))?;
-        self.time_laps(offsets, AGED_LAPS, |arena| {
-            let lines =
-                offsets.iter().map(|it| *it as usize).chain((start..arena.size).step_by(LINE));
+        let part = (filler / FILLER_PARTS).max(1).next_multiple_of(LINE);
+        self.time_laps(offsets, AGED_LAPS, Self::chase_once, |arena| {
+            let passes = (start..arena.size).step_by(part).flat_map(|it| [it; FILLER_PASSES]);
+            let filling = passes.flat_map(|it| (it..arena.size.min(it + part)).step_by(LINE));
+            let lines = offsets.iter().map(|it| *it as usize).chain(filling);
             for word in lines.map(|it| arena.word(it)) {
                 // SAFETY: each is a word of the arena, and `time_laps` has checked that it is writable.
                 unsafe { word.write_volatile(word.read_volatile()) };
@@ -107,14 +133,20 @@ impl Arena {
         })
     }
 
-    fn time_laps(&mut self, offsets: &[u32], count: usize, prepare: impl Fn(&Self)) -> Option<f64> {
+    fn time_laps(
+        &mut self,
+        offsets: &[u32],
+        count: usize,
+        lap: Lap,
+        prepare: impl Fn(&Self),
+    ) -> Option<f64> {
         self.require_words(offsets).filter(|()| self.backing != Backing::Aliased)?;
         self.link(offsets);
-        let lap = |_| {
+        let timed = |_| {
             prepare(self);
-            seconds_of(|| self.follow_links(offsets[0], offsets.len()))
+            seconds_of(|| lap(self, offsets))
         };
-        let mut laps: Vec<_> = (0..count).map(lap).collect();
+        let mut laps: Vec<_> = (0..count).map(timed).collect();
         laps.sort_by(f64::total_cmp);
         Some(laps[count / 2] * 1e9 / offsets.len() as f64)
     }
@@ -133,6 +165,10 @@ impl Arena {
             // SAFETY: `time_chase` checked the offsets, and this backing is writable.
             unsafe { self.word(from as usize).write(self.start + to as usize) };
         }
+    }
+
+    fn chase_once(&self, offsets: &[u32]) -> usize {
+        self.follow_links(offsets[0], offsets.len())
     }
 
     fn follow_links(&self, first: u32, loads: usize) -> usize {
@@ -202,6 +238,7 @@ mod tests {
             assert!(arena.time_chase(&[0, 64, 0]).is_some());
             for offsets in [&[][..], &[4], &[0, HUGE_PAGE as u32]] {
                 assert_eq!(arena.time_chase(offsets), None);
+                assert_eq!(arena.measure_window(offsets), None);
             }
         }
     }

@@ -24,6 +24,12 @@ impl Line {
         Self(page.0 * LINES_IN_PAGE + number % LINES_IN_PAGE)
     }
 
+    /// Of one of the program's.
+    #[inline(always)]
+    pub fn page(self) -> Page {
+        Page(self.0 / LINES_IN_PAGE)
+    }
+
     /// `table` tells the levels apart, and a guest's from its host's.
     pub fn holding(table: usize, entry: u64) -> Self {
         Self(1 << 63 | (table as u64) << 56 | entry >> 3)
@@ -59,7 +65,7 @@ impl Caches {
     pub fn touch_data(&mut self, line: Line) -> (usize, u64) {
         match self {
             Self::Exact(caches) => (caches.read(line), 1),
-            Self::Sampled(caches) => (caches.probe(Page(line.0 / LINES_IN_PAGE)), LINES_IN_PAGE),
+            Self::Sampled(caches) => (caches.probe(line.page()), LINES_IN_PAGE),
         }
     }
 

@@ -260,6 +260,7 @@ impl Seat<'_> {
             return;
         }
         let (level, accesses) = self.caches.touch_data(line);
+        self.core.mmu.overlap.note_data(line.page(), self.rules.latencies[level]);
         if accesses == 1 {
             self.tally.outcome.data_refs_by_level[level] += self.process.weight;
         }

@@ -20,7 +20,7 @@ pub(super) struct Mmu {
     pub l2: SecondLevel,
     prefetched: Prefetched,
     walker: Walker,
-    overlap: Overlap,
+    pub overlap: Overlap,
 }
 
 impl Mmu {
@@ -220,10 +220,13 @@ impl Passage<'_> {
     #[inline(always)]
     pub(super) fn wait(&mut self) {
         if self.spent > 0 {
-            self.mmu.overlap.reach(self.miss.time);
-            let (active, end) = self.mmu.overlap.walk(std::mem::take(&mut self.spent));
+            let (overlap, cycles) = (&mut self.mmu.overlap, std::mem::take(&mut self.spent));
+            overlap.reach(self.miss.time);
+            let (active, end) = overlap.walk(cycles);
+            let hidden = if self.miss.is_awaited { 0 } else { overlap.hidden(end - cycles) };
             self.cost.active += active;
-            self.cost.exposed += self.mmu.overlap.wait_until(end);
+            self.cost.exposed += overlap.wait_until(end - hidden);
+            overlap.expect_data(self.miss.page);
         }
     }
 

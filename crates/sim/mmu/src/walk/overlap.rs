@@ -3,8 +3,12 @@
 //! Walks come in *rounds*. One starts with a walk, and lasts for as many instructions as the core
 //! can have in flight, or up to a miss whose data the next accesses need. Its walks start together,
 //! each on the walker that is free first.
+//!
+//! But a core does not drain between rounds. While an independent access waits for a walker, those
+//! before it wait for their data, which they would do without any walks too.
 
 use crate::Machine;
+use crate::pages::Page;
 
 pub(crate) struct Overlap {
     window: u64,
@@ -15,12 +19,16 @@ pub(crate) struct Overlap {
     free_at: Vec<u64>,
     active: u64,
     exposed: u64,
+    /// The page of the latest walk, until the trace shows where some data of it comes from.
+    walked: Option<Page>,
+    /// Of the latest such data.
+    data_latency: u64,
 }
 
 impl Overlap {
     pub fn new(machine: &Machine) -> Self {
-        let free_at = vec![0; machine.walkers.max(1)];
-        Self { window: machine.window, end: 0, free_at, active: 0, exposed: 0 }
+        let (window, free_at) = (machine.window, vec![0; machine.walkers.max(1)]);
+        Self { window, end: 0, free_at, active: 0, exposed: 0, walked: None, data_latency: 0 }
     }
 
     /// For a miss at that instruction, before any of its walks.
@@ -40,6 +48,24 @@ impl Overlap {
         let added = walker.saturating_sub(self.active);
         self.active += added;
         (added, *walker)
+    }
+
+    /// The part of an independent walk's wait for a walker that the data of earlier accesses hides.
+    #[inline(always)]
+    pub fn hidden(&self, start: u64) -> u64 {
+        start.min(self.data_latency)
+    }
+
+    #[inline(always)]
+    pub fn expect_data(&mut self, page: Page) {
+        self.walked = Some(page);
+    }
+
+    #[inline(always)]
+    pub fn note_data(&mut self, page: Page, latency: u64) {
+        if self.walked.take_if(|it| *it == page).is_some() {
+            self.data_latency = latency;
+        }
     }
 
     /// When the last of the round's walks ends.

@@ -1,7 +1,7 @@
 //! Index functions, replacement, coalescing and overlap.
 
 use pagelab_mmu::{Index, Replacement, TlbSpec};
-use pagelab_trace::Notice;
+use pagelab_trace::{Detail, Notice};
 
 use crate::script::*;
 use crate::setup::{Setup, array, l1_misses};
@@ -80,10 +80,33 @@ fn cycles(step: fn(u64) -> Step, gap: u64, walkers: usize, window: u64) -> [u64;
 fn dependent_walks_add_up_and_independent_ones_share_the_walkers() {
     let dependent = |address| Step::Touch(pagelab_trace::AccessKind::Load, address);
     assert_eq!(cycles(dependent, 1, 4, 1000), [1200, 1800]);
-    assert_eq!(cycles(Step::LoadIndependently, 1, 4, 1000), [300, 300]);
-    assert_eq!(cycles(Step::LoadIndependently, 1, 1, 1000), [1200, 1200]);
+    // The data's own 7 cycles hide as many of the wait for a walker.
+    assert_eq!(cycles(Step::LoadIndependently, 1, 4, 1000), [300, 293]);
+    assert_eq!(cycles(Step::LoadIndependently, 1, 1, 1000), [1200, 1193]);
     // With no window, not even a lookup in the L2 TLB is hidden.
     assert_eq!(cycles(Step::LoadIndependently, 1, 4, 0), [1200, 1800]);
+}
+
+#[test]
+fn data_from_memory_hides_as_much_of_the_wait_for_a_walker() {
+    let exposed = |memory_latency| {
+        let mut setup = Setup { detail: Detail::Lines, ..Setup::all_on(K4) };
+        let machine = &mut setup.machine;
+        (machine.l1_tlb, machine.l2_tlb) = (vec![array(1, 1, &[K4])], Vec::new());
+        (machine.walk_overhead, machine.walkers, machine.window) = (3, 2, 1000);
+        machine.caches.iter_mut().for_each(|it| it.latency = 7);
+        machine.memory_latency = memory_latency;
+        // The tables are cached, and so is the first line of each page, but not the second.
+        let warm_up = Script::default().load(0..121).then(Step::Switch(0));
+        let load = |script: Script, page| {
+            script.then(Step::Run(1)).then(Step::LoadIndependently(ORIGIN + page * K4 + 64))
+        };
+        let data = setup.run_after(warm_up, |it| (0..120).fold(it, load).call(Notice::End)).data;
+        assert_eq!(data.walk_cycles, 600);
+        data.exposed_cycles
+    };
+    // However slow the data is, the program waits for one walk.
+    assert_eq!([100, 250, 5000].map(exposed), [500, 350, 10]);
 }
 
 #[test]

@@ -22,6 +22,10 @@ pub struct Core {
     /// The oldest first.
     pub prefetched: Vec<Entry>,
     pub round: Round,
+    /// The page that was walked last, if no data of it has been seen since, and the latency of the
+    /// latest data that followed its walk.
+    pub walked: Option<u64>,
+    pub data_latency: u64,
     /// The most recently used first.
     ranges: Vec<Pages>,
     pub walker: Walker,
@@ -121,8 +125,20 @@ impl Core {
             }
         }
         let (unit, walker) = (Unit::new(setup.design, options), Walker::new(machine));
-        let (ranges, prefetched, round) = Default::default();
-        Self { l1, l1_code, l2, l2_code, unit, prefetched, round, ranges, walker }
+        let (ranges, prefetched, round, walked, data_latency) = Default::default();
+        Self {
+            l1,
+            l1_code,
+            l2,
+            l2_code,
+            unit,
+            prefetched,
+            round,
+            walked,
+            data_latency,
+            ranges,
+            walker,
+        }
     }
 
     /// Or the range TLB beside it, whose ranges are those of `process`.

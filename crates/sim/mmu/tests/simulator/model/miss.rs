@@ -179,7 +179,11 @@ impl Miss<'_> {
         }
         if cycles > 0 {
             let end = self.occupy_walker(cycles);
-            self.wait_until(end);
+            self.wait_until(match self.kind {
+                AccessKind::Store => end.saturating_sub(self.core.data_latency).max(cycles),
+                _ => end,
+            });
+            self.core.walked = Some(page);
         }
         if !is_hit && is_data {
             for distance in self.core.unit.predict(&self.setup.options, page, self.instruction) {

@@ -20,7 +20,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use pagelab_mmu::{Outcome, Perfect};
-use pagelab_trace::{AccessKind, Detail, Notice};
+use pagelab_trace::{AccessKind, Detail, Notice, slot_of};
 
 use self::caches::{Caches, Line};
 use self::core::Core;
@@ -65,13 +65,15 @@ struct Hardware {
     seats: BTreeMap<u64, usize>,
     running: usize,
     last_fetch: Option<u64>,
+    last_probe: Option<u64>,
     instruction: u64,
 }
 
 impl Hardware {
     fn new(setup: &Setup) -> Self {
         let (cores, caches) = (vec![Core::new(setup)], Caches::new(&setup.machine));
-        Self { cores, caches, seats: BTreeMap::new(), running: 0, last_fetch: None, instruction: 0 }
+        let (seats, last_fetch, last_probe) = Default::default();
+        Self { cores, caches, seats, running: 0, last_fetch, last_probe, instruction: 0 }
     }
 
     fn threads_on(&self, core: usize) -> usize {
@@ -163,11 +165,30 @@ impl Model<'_> {
         let faulted = self.os.access(page, kind == AccessKind::Store)?;
         self.shoot_down();
         self.translate(kind, page, faulted, is_first_touch);
-        if self.setup.detail == Detail::Lines && kind != AccessKind::Fetch {
-            let line = Line::Data(page * 64 + address / 64 % 64);
-            self.outcome.data_refs_by_level[self.hardware[self.os.running].caches.read(line)] += 1;
+        if kind != AccessKind::Fetch {
+            self.read_data(address);
         }
         Some(())
+    }
+
+    /// A page-level trace shows one line of each page, and not twice in a row.
+    fn read_data(&mut self, address: u64) {
+        let (hardware, machine) = (&mut self.hardware[self.os.running], &self.setup.machine);
+        let (page, place) = (page_of(address), address / 64 % 64);
+        let has_lines = self.setup.detail == Detail::Lines;
+        if has_lines
+            || place == slot_of(address / K4) as u64 % 64
+                && hardware.last_probe.replace(address / K4) != Some(address / K4)
+        {
+            let level = hardware.caches.read(Line::Data(page * 64 + place));
+            self.outcome.data_refs_by_level[level] += u64::from(has_lines);
+            let core = &mut hardware.cores[hardware.running];
+            if core.walked == Some(page) {
+                let latency =
+                    machine.caches.get(level).map_or(machine.memory_latency, |it| it.latency);
+                (core.walked, core.data_latency) = (None, latency);
+            }
+        }
     }
 
     fn translate(&mut self, kind: AccessKind, page: u64, faulted: bool, is_first_touch: bool) {
