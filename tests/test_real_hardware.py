@@ -185,16 +185,18 @@ def test_entries_outlast_a_lap_in_the_last_cache_only_if_others_let_them(tmp_pat
         ).results[0]
         return result.caches[-1].walk_refs / result.walks
 
-    def cycles_of_a_lap(latency):
-        """By hand: each load waits for the L2 TLB, a walk that reads one entry, and its data."""
-        return len(pages) * (cpu.l2_tlb_latency + cpu.walk_overhead + 2 * latency)
+    def by_hand(lifetime):
+        """Each load waits for the L2 TLB, a walk that reads one entry, and its data. A line lasts
+        from half to one and a half lifetimes, and the first lap finds none."""
+        shares, hit, overhead = [1.0], cpu.caches[2].latency, cpu.l2_tlb_latency + cpu.walk_overhead
+        while len(shares) < laps:
+            latency = hit + shares[-1] * (cpu.memory_latency - hit)
+            shares.append(min(1, max(0, len(pages) * (overhead + 2 * latency) / lifetime - 0.5)))
+        return statistics.fmean(shares)
 
-    # Lines that have once missed make a lap so long that they may miss for ever.
-    hitting, missing = map(cycles_of_a_lap, (cpu.caches[2].latency, cpu.memory_latency))
-    for lifetime in ("none", round(1.25 * missing)):
-        assert from_memory(lifetime) == pytest.approx(1 / laps, rel=0.1)
-    assert from_memory(round(0.8 * missing)) > 1.5 / laps
-    assert from_memory(round(0.8 * hitting)) > 0.95
+    assert from_memory("none") == pytest.approx(1 / laps, rel=0.1)
+    for lifetime in (6 * 10**6, 8 * 10**6, 3 * 10**7):
+        assert from_memory(lifetime) == pytest.approx(by_hand(lifetime), abs=0.1)
 
 
 def test_the_host_takes_the_measured_latencies():

@@ -37,7 +37,7 @@ impl ExactCaches {
         self.due += cycles as f64 * self.foreign_lines_a_cycle;
         for _ in 0..(self.due as u64).min(last.entries()) {
             self.foreign_lines += 1;
-            last.touch(self.foreign_lines, FIRST_FOREIGN_LINE + self.foreign_lines);
+            last.touch(scatter(self.foreign_lines), FIRST_FOREIGN_LINE + self.foreign_lines);
         }
         self.due = self.due.fract();
     }

@@ -17,6 +17,8 @@ use crate::{CacheSpec, Machine};
 
 /// With fewer, the age of a set's oldest line would vary too much.
 const FEWEST_WAYS: usize = 4;
+/// In cycles: weeks, and yet small enough to multiply.
+const UNLIMITED_LIFETIME: u64 = 1 << 54;
 
 #[derive(Clone, Copy)]
 struct Entry {
@@ -76,13 +78,13 @@ pub(crate) struct SampledCaches {
 impl SampledCaches {
     pub fn new(machine: &Machine) -> Self {
         let levels = machine.caches.iter().map(ScaledCache::new).collect();
-        let lifetime = machine.last_cache_lifetime.unwrap_or(u64::MAX);
+        let lifetime = machine.last_cache_lifetime.unwrap_or(UNLIMITED_LIFETIME);
         Self { levels, last_use: FxHashMap::default(), now: 0, lifetime }
     }
 
     #[inline(always)]
     pub fn pass(&mut self, cycles: u64) {
-        self.now += cycles.min(self.lifetime);
+        self.now += cycles.min(2 * self.lifetime);
     }
 
     /// The program touches the sampled line of a page.
@@ -94,18 +96,22 @@ impl SampledCaches {
         self.now += 1;
         for number in 0..self.levels.len() {
             let last_use = self.levels[number].touch(line, place, self.now);
-            if last_use >= self.expiry(number) {
+            if last_use >= self.expiry(number, scatter(line) as u32) {
                 return number;
             }
         }
         self.levels.len()
     }
 
-    /// Other machines have evicted what was last used in that level before this time.
+    /// Other machines have evicted a line that was last used in that level before this time.
+    ///
+    /// Lines last from half to one and a half lifetimes, as timings show. If all lasted alike, a
+    /// loop would lose all its lines or none, and a slightly faster design would seem to save all.
     #[inline(always)]
-    fn expiry(&self, level: usize) -> u64 {
+    fn expiry(&self, level: usize, hash: u32) -> u64 {
         let is_last = level + 1 == self.levels.len();
-        if is_last { self.now.saturating_sub(self.lifetime).max(1) } else { 1 }
+        let own = self.lifetime * (128 + u64::from(hash as u8)) / 256;
+        if is_last { self.now.saturating_sub(own).max(1) } else { 1 }
     }
 
     #[inline(always)]
@@ -118,7 +124,11 @@ impl SampledCaches {
         let (levels, hash) = (self.levels.iter().enumerate().rev(), scatter(line.0) as u32);
         let source = levels.fold(self.levels.len(), |farther, (number, level)| {
             let horizon = level.horizons[level.set_of(hash, index)];
-            select_unpredictable(last_use >= horizon.max(self.expiry(number)), number, farther)
+            select_unpredictable(
+                last_use >= horizon.max(self.expiry(number, hash)),
+                number,
+                farther,
+            )
         });
         if index == scatter(table) % LINES_IN_PAGE {
             self.touch(line.0, index);

@@ -4,8 +4,9 @@ use super::Miss;
 
 /// Of code that hits the caches.
 const INSTRUCTIONS_A_CYCLE: u64 = 2;
-/// The accesses that wait for a cache or for memory at once, if none needs another's data.
-const OVERLAPPING_ACCESSES: u64 = 10;
+/// The accesses that wait for a cache or for memory at once, if none needs another's data. Recent
+/// cores have room for 16 to 24 misses of their first cache.
+const OVERLAPPING_ACCESSES: u64 = 20;
 
 #[derive(Default)]
 pub(super) struct Pace {
