@@ -1,5 +1,6 @@
 """The native tracer, against native runs and against Valgrind."""
 
+import itertools
 import os
 import random
 import sys
@@ -76,6 +77,31 @@ def test_nor_can_a_static_one(traced, c_program, case, way):
 def test_a_library_may_take_the_place_of_another(traced, c_program, way):
     libraries = [c_program("translated", "-shared", f"-DANSWER={it}") for it in range(2)]
     assert traced([c_program("translated"), "reloads", *libraries], WAYS[way])[0] == "intact\n"
+
+
+@pytest.mark.parametrize(
+    ("closing", "way"),
+    [*itertools.product(["range", "each", "reuse"], ["whole", "young"]), ("range", "dense")],
+)
+def test_a_program_may_close_the_descriptors_that_it_does_not_know(traced, c_program, closing, way):
+    printed, info = traced([c_program("closer"), closing], WAYS[way])
+    assert (printed, info.exit_status) == ("intact\n", 0)
+
+
+def test_an_emulators_guest_leaves_the_pools_to_the_emulator(traced):
+    command = ["qemu-x86_64", sys.executable, "-Sc", "print(len(b'x' * 9_000_000))"]
+    assert pagelab("run", "--", *command).stdout == traced(command, WHOLE)[0] == "9000000\n"
+
+
+def test_a_third_of_the_time_in_generated_code_may_hide_most_misses():
+    """PyPy's lookups in a dictionary had 3.6 times the estimated walks, at 2.6 times the rate."""
+    bursts = [{"weight": 100, "walks": 100_000}] * 100
+    sampling = Sampling(
+        bursts=100, warm_up=1, measured=10_000, covered=1, abandoned=0, generated=0.35
+    )
+    found = estimates({"walks": 10**7}, 10**8, bursts, sampling, 0)["walks"]
+    assert found.high > 3.6 * 10**7
+    assert found.rate_high > 2.6 * 100
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

@@ -10,13 +10,17 @@ use crate::arch::{self, Context};
 use crate::process::Process;
 use crate::schedule::Schedule;
 use crate::thread::Tenant;
-use crate::{code, mappings};
+use crate::{code, descriptor, mappings};
 
 /// The calls that are to come to the dispatcher, by the low byte of their number.
 pub static TRACED: [bool; 256] = {
     let (mut table, mut index) = ([false; 256], 0);
-    while index < TRACED_CALLS.len() {
-        table[TRACED_CALLS[index] as u8 as usize] = true;
+    while index < TRACED_CALLS.len() + descriptor::CALLS.len() {
+        let number = match index.checked_sub(TRACED_CALLS.len()) {
+            Some(beyond) => descriptor::CALLS[beyond],
+            None => TRACED_CALLS[index],
+        };
+        table[number as u8 as usize] = true;
         index += 1;
     }
     table
@@ -97,6 +101,9 @@ pub fn serve(process: &mut Process, index: usize) -> Served {
         libc::SYS_exit_group | libc::SYS_execve | libc::SYS_execveat | LEAVING => {
             process.end(index);
             if call.number == LEAVING { Served::Done(0) } else { Served::Plain }
+        }
+        number if descriptor::CALLS.contains(&number) => {
+            descriptor::serve(&mut process.stream, &call)
         }
         number if TRACED_CALLS.contains(&number) => {
             if number == libc::SYS_shmdt {

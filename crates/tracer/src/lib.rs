@@ -16,6 +16,7 @@ mod cache;
 mod calls;
 mod cells;
 mod code;
+mod descriptor;
 mod dispatch;
 mod fates;
 mod mappings;

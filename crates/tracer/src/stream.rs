@@ -1,5 +1,7 @@
 //! This process's words, which it leaves in shared memory and announces on a socket.
 
+use core::ops::RangeInclusive;
+
 use pagelab_events::Notice;
 use pagelab_events::words::{CHUNK_WORDS, CHUNKS, GREETING, GREETING_WITH_ADDRESSES, Tag, URGENT};
 use pagelab_in_process::file::File;
@@ -23,6 +25,8 @@ pub struct Stream {
     /// The words in the chunk that is being filled, with its first.
     len: usize,
     unflushed: usize,
+    /// How often the program has tried to close the descriptor.
+    pub refusals: u32,
 }
 
 impl Stream {
@@ -48,11 +52,29 @@ impl Stream {
         Kernel.mmap(MapCall { address: SHARED.start, flags, fd, ..map }).ok()?;
         hand_over(socket, fd, if tracing.addresses { GREETING_WITH_ADDRESSES } else { GREETING })
             .ok()?;
-        Some(Self { socket, inode: inode_of(socket)?, sent: 0, taken: 0, len: 1, unflushed: 0 })
+        let inode = inode_of(socket)?;
+        Some(Self { socket, inode, sent: 0, taken: 0, len: 1, unflushed: 0, refusals: 0 })
     }
 
     pub fn is_open(&self) -> bool {
         self.inode != 0
+    }
+
+    /// Its descriptor, if that is one of these.
+    pub fn lies_in(&self, descriptors: RangeInclusive<u64>) -> Option<u64> {
+        Some(self.socket).filter(|it| descriptors.contains(it) && inode_of(*it) == Some(self.inode))
+    }
+
+    /// Moves to a higher descriptor, if there is one.
+    pub fn make_way(&mut self) {
+        let old = self.socket;
+        // SAFETY: both descriptors are ours.
+        unsafe {
+            if let Ok(new) = call(libc::SYS_fcntl, [old, libc::F_DUPFD_CLOEXEC as u64, old]) {
+                self.socket = new;
+                let _ = call(libc::SYS_close, [old]);
+            }
+        }
     }
 
     pub fn close(&mut self) {

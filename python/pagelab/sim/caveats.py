@@ -9,7 +9,7 @@ from pagelab.sim.variants import Variant
 from pagelab.units import format_size
 
 _NOTABLY_COVERED = 0.9
-_NOTABLY_GENERATED = 0.2
+_NOTABLY_GENERATED = 0.1
 
 
 def caveats_for(
@@ -142,8 +142,8 @@ def _of_trace(info: TraceInfo) -> list[str]:
     if info.sampling and info.sampling.generated > _NOTABLY_GENERATED:
         caveats.append(
             f"{info.sampling.generated:.0%} of the time is in generated code, whose speed bursts "
-            "measure poorly, so the totals may be off by a factor of two or three, as the "
-            "intervals allow. Rates suffer less, and `stat` counts every instruction."
+            "measure poorly, so the counts may be several times too low or too high, as the "
+            "intervals allow. `stat` counts every instruction, and so has no such error."
         )
     if info.sampling and info.sampling.abandoned:
         caveats.append(

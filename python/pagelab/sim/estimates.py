@@ -15,8 +15,10 @@ _SPEED_ERROR = 0.1
 _SLOWING_ERROR = 0.35
 #: How far the truth may lie below and above a total, as a share of that, in a JIT compiler's code.
 #: It is below if a loop's own waits hide the checks for which the tracer has taken time off.
-_GENERATED_EXCESS, _GENERATED_SHORTFALL = 0.7, 1.5
+_GENERATED_EXCESS, _GENERATED_SHORTFALL = 0.7, 2.5
 _GENERATED_RATE_ERROR = 0.25
+#: Generated code that has this share of the time may make all the misses.
+_GENERATED_HOT = 1 / 3
 #: That of one phase's speed against another's. Counting slows a phase that overlaps its misses.
 _PHASE_ERROR = 0.12
 _FEWEST_BURSTS = 3
@@ -74,16 +76,19 @@ def estimates(
         shift = speed_error * (sampled - sampled_share * total)
         generated = sampling.generated * sampled
         of_rate = quantile * math.hypot(spread, shift) + _GENERATED_RATE_ERROR * generated
+        shortfall = _GENERATED_SHORTFALL * min(sampled, generated / _GENERATED_HOT)
+        # The instructions are too few as well, but only those of generated code.
+        rate_shortfall = shortfall * (1 - sampling.generated)
         doubted = (doubt * it[name] for doubt, it in zip(doubts, bursts, strict=True))
         spurious = 0 if name == "l1_misses" else sum(doubted)
         cold = _COLD_ERROR * spurious
         low = total - of_total - spurious - _GENERATED_EXCESS * generated
-        high = total + of_total + cold + _GENERATED_SHORTFALL * generated
+        high = total + of_total + cold + shortfall
         found[name] = Estimate(
             low=max(total - sampled, round(low)),
             high=round(high / sampling.covered),
             rate_low=1000 * max(0.0, total - of_rate - spurious) / max(1, instructions),
-            rate_high=1000 * (total + of_rate + cold) / max(1, instructions),
+            rate_high=1000 * (total + of_rate + cold + rate_shortfall) / max(1, instructions),
         )
     return found
 

@@ -44,4 +44,4 @@ pub use calls::{Call, serve};
 pub use process::{fork, has_pools, unmap_after_exit};
 pub use runtime::{PageAllocator, die};
 pub use stack::{Strings, code_segments};
-pub use start::start;
+pub use start::{is_emulated, start};

@@ -63,6 +63,16 @@ pub unsafe fn start(arguments: Strings, environment: Strings, obstacle: Option<&
     true
 }
 
+/// Whether this is the guest of an emulator such as QEMU's, whose own process has the pools. It
+/// answers for its guest under only one of the process's two names.
+pub fn is_emulated() -> bool {
+    let mut buffers = [(); 2].map(|()| alloc::vec![0; libc::PATH_MAX as usize]);
+    let [first, second] = &mut buffers;
+    let names =
+        read_link(c"/proc/self/exe", first).zip(read_link(c"/proc/thread-self/exe", second));
+    names.is_some_and(|(guest, host)| guest != host) && !arch::is_under_valgrind()
+}
+
 /// A program goes by the path that it was started with, by `argv[0]` and by its executable's path.
 fn is_target(target: &[u8], arguments: Strings, auxiliary: Auxiliary) -> bool {
     let mut buffer: Vec<u8> = alloc::vec![0; libc::PATH_MAX as usize];

@@ -36,6 +36,9 @@ unsafe extern "C" fn start(
     arguments: *const *const c_char,
     environment: *const *const c_char,
 ) {
+    if pagelab_in_process::is_emulated() {
+        return;
+    }
     let libc = pagelab_glibc::find();
     let obstacle = sanitizers::obstacle(&libc);
     // SAFETY: the dynamic linker passes the kernel's arrays to the first constructor of all.

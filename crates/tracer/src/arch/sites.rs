@@ -1,5 +1,6 @@
 //! Leads to the gate the calls that glibc makes past the front end's hooks: those that start
-//! threads and processes, the dynamic linker's own mapping calls, and in Go its `rt_sigaction`.
+//! threads and processes or close many descriptors, the dynamic linker's own mapping calls, and in
+//! Go its `rt_sigaction`.
 
 use alloc::vec::Vec;
 
@@ -9,7 +10,8 @@ use pagelab_pool::{MapCall, Span, System};
 use super::assembler::{Assembler, JUMP_LEN, Operand, R11, RAX, RCX};
 use super::entries::gate;
 
-const CALLS: [i64; 6] = [
+const CALLS: [i64; 7] = [
+    libc::SYS_close_range,
     libc::SYS_rt_sigaction,
     libc::SYS_clone,
     libc::SYS_clone3,
