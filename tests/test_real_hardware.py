@@ -1,5 +1,6 @@
 """The presets' policies and prices, and the dependence that the tracer finds."""
 
+import itertools
 import json
 import os
 import random
@@ -276,7 +277,12 @@ def test_the_last_caches_latency_has_no_hits_in_a_nearer_one_and_no_misses(
         def time_aged_chase(self, _offsets, filler, pause):
             if filler < 2 << 20:
                 return 30
-            return 500 if pause >= 2_000_000 else 50 if pause else unpaused
+            # Other guests are busy at one moment.
+            if pause == 500_000 and next(moments) < 2:
+                return 500
+            return 500 if pause >= 2_000_000 else 300 if pause else unpaused
+
+    moments = itertools.count()
 
     monkeypatch.setattr("pagelab.host.latencies.Arena", Crowded)
     found = measure_latencies(load_cpu("zen5"), Findings(l1_miss_ns=1e-9), 1e9, 0.01)

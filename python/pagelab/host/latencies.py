@@ -21,6 +21,8 @@ _LARGEST_CHASE = 16 * MIB
 #: In nanoseconds. A line that outlasts the longest is taken to be safe from other machines.
 _PAUSES = [round(250_000 * 2 ** (step / 2)) for step in range(15)]
 _AGED_PAGES = 256
+#: Of memory's latency. After a pause, a load that misses often has to walk through memory too.
+_EVICTED = 0.8
 _FAULTED_BYTES = 32 * MIB
 
 
@@ -59,10 +61,11 @@ def measure_latencies(cpu: Cpu, findings: Findings, clock_hz: float, seconds: fl
     caches.append(last if last < memory / 2 else cpu.caches[-1].latency)
 
     def is_evicted_after(pause: int) -> bool:
-        return in_last_cache(pause) > (caches[-1] + memory) / 2
+        return in_last_cache(pause) > _EVICTED * memory
 
     lifetimes = [next(filter(is_evicted_after, _PAUSES), math.inf) for _ in range(_TIMINGS)]
-    lifetime = statistics.median(lifetimes) * cycles_a_nanosecond
+    # The finding is kept for long, and one of a busy moment would make every walk miss.
+    lifetime = max(lifetimes) * cycles_a_nanosecond
     return Latencies(
         caches=caches,
         memory=memory,
